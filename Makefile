@@ -1,0 +1,38 @@
+PYTHON ?= python3
+BIN := .venv/bin
+READY := .venv/.ready
+CUDA_SOURCES = $(shell find kernels workflow -name '*.cu' -o -name '*.cuh' -o -name '*.h' -o -name '*.cpp')
+
+.PHONY: run setup test lint format docs
+
+run: $(READY)
+	$(BIN)/snakemake --cores 1
+
+setup: $(READY)
+
+test: $(READY)
+	$(BIN)/python -m pytest
+
+lint: $(READY)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/snakefmt --check Snakefile workflow/rules
+	$(BIN)/clang-format --dry-run --Werror $(CUDA_SOURCES)
+
+format: $(READY)
+	$(BIN)/ruff format .
+	$(BIN)/ruff check --fix .
+	$(BIN)/snakefmt Snakefile workflow/rules
+	$(BIN)/clang-format -i $(CUDA_SOURCES)
+
+# Rewrites the figures in README.md and docs/results.md from results/recorded.
+docs: $(READY)
+	PYTHONPATH=workflow $(BIN)/python -m ridgepoint.report.figures
+
+$(READY): requirements.txt
+	@$(PYTHON) -c 'import sys; sys.version_info < (3, 11) and sys.exit("ridgepoint needs Python 3.11 or newer. Name one: make PYTHON=python3.12")'
+	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --no-deps -r requirements.txt
+	PYTHONPATH=workflow $(BIN)/python -m ridgepoint.build.pycuda_setup
+	touch $@

@@ -1,0 +1,24 @@
+// L2 eviction policies, and loads that carry one.
+#pragma once
+#include <stdint.h>
+
+namespace ptx {
+
+// Data that is read once should leave L2 first: it then displaces nothing that is used again.
+__device__ inline uint64_t l2_policy(bool evict_first) {
+  uint64_t first, normal;
+  asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(first));
+  asm("createpolicy.fractional.L2::evict_normal.b64 %0;" : "=l"(normal));
+  return evict_first ? first : normal;
+}
+
+// Reads 16 bytes without keeping them in L1.
+__device__ inline uint4 load_streaming(const uint4* source, uint64_t policy) {
+  uint4 value;
+  asm volatile("ld.global.L1::no_allocate.L2::cache_hint.v4.u32 {%0, %1, %2, %3}, [%4], %5;"
+               : "=r"(value.x), "=r"(value.y), "=r"(value.z), "=r"(value.w)
+               : "l"(source), "l"(policy));
+  return value;
+}
+
+}  // namespace ptx

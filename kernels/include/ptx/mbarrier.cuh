@@ -1,0 +1,51 @@
+// Barriers in shared memory. A phase ends when all arrivals and all expected bytes are in.
+#pragma once
+#include <ptx/shared.cuh>
+
+namespace ptx {
+
+__device__ inline void mbarrier_init(uint64_t* barrier, int arrivals) {
+  asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;"
+               :
+               : "r"(shared_address(barrier)), "r"(arrivals)
+               : "memory");
+}
+
+// Publishes the barriers that this thread has initialised.
+__device__ inline void fence_mbarrier_init() {
+  asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
+}
+
+__device__ inline void mbarrier_arrive(uint64_t* barrier) {
+  asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(shared_address(barrier))
+               : "memory");
+}
+
+__device__ inline void mbarrier_arrive_expecting(uint64_t* barrier, int bytes) {
+  asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;"
+               :
+               : "r"(shared_address(barrier)), "r"(bytes)
+               : "memory");
+}
+
+// Returns once the phase of this parity has ended; on a new barrier, parity 1 has. It traps
+// after some 17 seconds, so that a broken pipeline cannot hold the card.
+__device__ inline void mbarrier_wait(uint64_t* barrier, uint32_t parity) {
+  const auto ended = [&] {
+    uint32_t answer;
+    asm volatile(
+        "{ .reg .pred p; mbarrier.try_wait.parity.shared::cta.b64 p, [%1], %2;"
+        "  selp.b32 %0, 1, 0, p; }"
+        : "=r"(answer)
+        : "r"(shared_address(barrier)), "r"(parity)
+        : "memory");
+    return answer != 0;
+  };
+  if (ended()) return;
+  const long long start = clock64();
+  while (!ended()) {
+    if (clock64() - start > (1ll << 35)) __trap();
+  }
+}
+
+}  // namespace ptx

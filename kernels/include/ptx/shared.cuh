@@ -1,0 +1,35 @@
+// Shared memory: its one accessor, named barriers and matrix stores.
+#pragma once
+#include <stdint.h>
+
+namespace ptx {
+
+// The block's dynamic shared memory. The 128-byte swizzle repeats every 1024 bytes.
+__device__ inline uint8_t* dynamic_shared() {
+  extern __shared__ __align__(1024) uint8_t dynamic_shared_bytes[];
+  return dynamic_shared_bytes;
+}
+
+__device__ inline uint32_t shared_address(const void* pointer) {
+  return static_cast<uint32_t>(__cvta_generic_to_shared(pointer));
+}
+
+// A barrier among `threads` threads of the block. Barrier 0 belongs to __syncthreads. An id
+// chosen at run time would make the kernel reserve all sixteen.
+template <int Id>
+__device__ inline void named_barrier(int threads) {
+  asm volatile("bar.sync %0, %1;" ::"n"(Id), "r"(threads) : "memory");
+}
+
+// Stores four 8x8 matrices of 16-bit values, each transposed. Lane l holds row l / 4, columns
+// 2 (l % 4) and the next, of every matrix, and gives the address of stored row l % 8 of matrix l
+// / 8.
+__device__ inline void store_matrices_transposed(void* row, const uint32_t (&pairs)[4]) {
+  asm volatile("stmatrix.sync.aligned.m8n8.x4.trans.shared.b16 [%0], {%1, %2, %3, %4};"
+               :
+               : "r"(shared_address(row)), "r"(pairs[0]), "r"(pairs[1]), "r"(pairs[2]),
+                 "r"(pairs[3])
+               : "memory");
+}
+
+}  // namespace ptx

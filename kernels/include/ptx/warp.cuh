@@ -1,0 +1,18 @@
+// Ways to tell the compiler what is the same across a warp. Barrier and copy instructions take
+// warp-wide operands, and where the compiler is unsure it wraps each in a loop over the lanes.
+#pragma once
+#include <stdint.h>
+
+namespace ptx {
+
+__device__ inline int warp_index() { return __shfl_sync(~0u, threadIdx.x / 32, 0); }
+
+// The whole warp calls this. It is true in one lane, the same each time.
+__device__ inline bool elect_one() {
+  uint32_t elected;
+  asm volatile("{ .reg .pred p; elect.sync _|p, 0xffffffff; selp.b32 %0, 1, 0, p; }"
+               : "=r"(elected));
+  return elected != 0;
+}
+
+}  // namespace ptx

@@ -1,0 +1,1 @@
+"""Finds the compilers and turns sources into binaries."""

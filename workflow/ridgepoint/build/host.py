@@ -1,0 +1,88 @@
+"""Compiles the CPU executor, and a kernel's unmodified source to run on it."""
+
+import re
+import subprocess
+import tempfile
+from collections.abc import Iterable
+from functools import partial
+from pathlib import Path
+
+from ridgepoint.build import toolchain
+from ridgepoint.build.cubin import first_error, source_options
+from ridgepoint.errors import UserError
+from ridgepoint.files import PACKAGE, kernels_root, replacing
+from ridgepoint.plan.jobs import Build
+from ridgepoint.plan.keys import source_files
+from ridgepoint.plan.store import Store
+
+EXECUTOR = PACKAGE / "device" / "executor"
+
+# Makes every load and store call a hook in executor/memory.cpp. The address sanitizer's hooks would
+# do too, but it leaves out a store that follows a load of the same place.
+_INSTRUMENT = "-fsanitize=thread,alignment"
+_WRAP = "-Wl,--wrap=memcpy,--wrap=memset"
+# Makes the loader allocate the library's thread-local storage, where static shared memory lives.
+_TOUCH_SHARED = """
+static thread_local char executor_shared;
+extern "C" void* executor_touch_shared() { return &executor_shared; }
+"""
+_COMMENTS_AND_STRINGS = re.compile(r'//[^\n]*|/\*.*?\*/|"(?:\\.|[^"\\\n])*"', re.DOTALL)
+_CARD_ONLY = {
+    r"\b(asm|__asm|__asm__)\b": "inline PTX",
+    r"\b(__CUDA_ARCH\w*|__CUDACC\w*|__NVCC__|NV_IF_\w+)\b": "code chosen by the compiler or card",
+    r"\bextern\s+__shared__\b": "extern __shared__ (ptx::dynamic_shared() works on both)",
+}
+
+
+def _compile(source: str, options: list[str], library: Path, *link_options: str) -> str:
+    """Returns the compiler's first error, or an empty string.
+
+    Linking is a step of its own, or g++ would add its sanitizers' libraries.
+    """
+    headers = toolchain.cuda_headers()
+    command = [
+        *("g++", "-c", "-fPIC", "-O2", "-w", "-fno-strict-aliasing"),
+        "-U_FORTIFY_SOURCE",  # Its longjmp refuses to change stacks.
+        f"-I{EXECUTOR / 'include'}",  # First, so that <ptx/...> finds the twins.
+        *(*options, f"-I{headers}", f"-I{headers / 'cccl'}", "-x", "c++", "-"),
+    ]
+    run = partial(subprocess.run, text=True, capture_output=True, check=True)
+    try:
+        with tempfile.NamedTemporaryFile(suffix=".o") as compiled, replacing(library) as linked:
+            run([*command, "-o", compiled.name], input=source)
+            run(["g++", "-shared", compiled.name, *link_options, "-o", str(linked)])
+    except subprocess.CalledProcessError as error:
+        print(error.stderr)
+        return first_error(error.stderr)
+    return ""
+
+
+def compile_executor(library: Path) -> None:
+    source = "".join(f"#include <{file.name}>\n" for file in sorted(EXECUTOR.glob("*.cpp")))
+    if error := _compile(source, ["-std=c++17", f"-I{EXECUTOR}"], library):
+        raise UserError(f"g++ cannot compile the CPU executor: {error}")
+
+
+def _card_only_feature(source: str) -> str:
+    """What g++ might accept, but would not run as the card does."""
+    for file in source_files(source):
+        has_twin = (EXECUTOR / "include" / "ptx" / file.name).exists()
+        if has_twin and file.parent == kernels_root() / "include" / "ptx":
+            continue
+        code = _COMMENTS_AND_STRINGS.sub("", file.read_text(errors="replace"))
+        for pattern, feature in _CARD_ONLY.items():
+            if re.search(pattern, code):
+                return f"{file.name} uses {feature}"
+    return ""
+
+
+def compile_for_cpu(build: Build, kernels: Iterable[str], store: Store) -> str:
+    """Returns why the executor cannot run this build, or an empty string."""
+    entries = "".join(f"EXECUTOR_ENTRY({kernel})\n" for kernel in kernels)
+    source = f'#include <cuda_on_cpu.h>\n#include "{build.source}"\n{entries}{_TOUCH_SHARED}'
+    macros = re.findall(r"(?:^| )(?:-D ?|--define-macro[ =])(\S+)", build.flags)
+    options = [*source_options(build), *(f"-D{macro}" for macro in macros), _INSTRUMENT]
+    lack = _card_only_feature(build.source) or _compile(
+        source, options, store.build(build.name, "so"), _WRAP
+    )
+    return lack and f"the CPU executor cannot run it: {lack}"

@@ -1,0 +1,90 @@
+"""Builds PyCUDA, which has no wheels, on a machine with no CUDA toolkit and no driver.
+
+It links against a stub of libcuda, made from the names in NVIDIA's headers. The stub lies on no
+library path, so it cannot hide a real driver: only `load_driver_or_stub` ever loads it.
+"""
+
+import ctypes
+import importlib.util
+import re
+import subprocess
+import sys
+import sysconfig
+import tarfile
+import tempfile
+from pathlib import Path
+
+from ridgepoint.build.toolchain import host_compiler_version, wheel_toolkit
+from ridgepoint.errors import UserError
+
+PYCUDA = "pycuda==2026.1"
+STUB = Path(sys.prefix) / "share" / "ridgepoint" / "libcuda.so"
+CUDA_ERROR_STUB_LIBRARY = 34
+
+
+def load_driver_or_stub() -> None:
+    """PyCUDA's compiler imports its driver module, which needs some libcuda in the process."""
+    try:
+        ctypes.CDLL("libcuda.so.1")
+    except OSError:
+        if not STUB.exists():
+            raise UserError("PyCUDA is not set up in this environment. Run `make setup`.") from None
+        ctypes.CDLL(str(STUB))
+
+
+def _build_stub(headers: Path) -> None:
+    declarations = subprocess.check_output(
+        ["g++", "-E", "-P", f"-I{headers}", "-include", "cuda.h", headers / "cudaProfiler.h"],
+        text=True,
+    )
+    names = sorted(set(re.findall(r"CUresult\s+(cu\w+)\s*\(", declarations)))
+    source = "".join(
+        f'extern "C" int {name}() {{ return {CUDA_ERROR_STUB_LIBRARY}; }}\n' for name in names
+    )
+    STUB.parent.mkdir(parents=True, exist_ok=True)
+    command = ["g++", "-shared", "-fPIC", "-Wl,-soname,libcuda.so.1", "-x", "c++", "-", "-o"]
+    subprocess.run([*command, STUB], input=source, text=True, check=True)
+
+
+def _pip(*arguments: str | Path) -> None:
+    command = [sys.executable, "-m", "pip", *arguments, "--no-deps", "--no-build-isolation"]
+    done = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+    if done.returncode:
+        raise UserError(f"{done.stdout[-4000:]}\nPyCUDA could not be built: pip's output is above.")
+
+
+def install() -> None:
+    host_compiler_version()
+    toolkit = wheel_toolkit()
+    if toolkit is None:
+        raise UserError("NVIDIA's compiler wheels are missing. Install requirements.txt first.")
+    _build_stub(toolkit / "include")
+    if importlib.util.find_spec("pycuda"):
+        return
+    if not Path(sysconfig.get_path("include"), "Python.h").exists():
+        raise UserError(
+            "Building PyCUDA needs Python's headers (python3-dev on Debian and Ubuntu)."
+        )
+    print("Building PyCUDA. This happens once, and takes two or three minutes.", flush=True)
+    with tempfile.TemporaryDirectory() as work:
+        _pip("download", "--dest", work, PYCUDA)
+        with tarfile.open(next(Path(work).glob("*.tar.gz"))) as archive:
+            archive.extraction_filter = getattr(tarfile, "data_filter", None)  # From Python 3.11.4.
+            archive.extractall(work)
+        source = next(path for path in Path(work).iterdir() if path.is_dir())
+        settings = {
+            "CUDA_ROOT": str(toolkit),
+            "CUDADRV_LIB_DIR": [str(STUB.parent)],
+            "CUDA_ENABLE_CURAND": False,
+            "CXXFLAGS": ["-g0", "-O1"],
+        }
+        lines = (f"{name} = {value!r}\n" for name, value in settings.items())
+        (source / "siteconf.py").write_text("".join(lines))
+        _pip("install", source)
+
+
+if __name__ == "__main__":
+    try:
+        install()
+    except UserError as error:
+        sys.exit(str(error))

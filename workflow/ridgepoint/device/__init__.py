@@ -1,0 +1,1 @@
+"""What runs a launch: the GPU, the CPU executor, cuBLASLt."""

@@ -1,0 +1,126 @@
+// mbarriers and asynchronous copies. A copy poisons its destination at once, and lands only when
+// a thread waits for its barrier.
+#include <string.h>
+
+#include <ptx/bulk_copy.cuh>
+#include <ptx/mbarrier.cuh>
+
+#include "machine.h"
+
+namespace executor {
+namespace {
+
+Mbarrier& mbarrier_at(const uint64_t* address) {
+  const auto found = thread->block->mbarriers.find(address);
+  if (found == thread->block->mbarriers.end()) {
+    fail("uses an mbarrier that was never initialised, at %s", place_of(address).c_str());
+  }
+  return found->second;
+}
+
+void end_phase_if_complete(Mbarrier& barrier) {
+  if (barrier.missing_arrivals != 0 || barrier.missing_bytes != 0) return;
+  barrier.missing_arrivals = barrier.arrivals;
+  ++barrier.phase;
+}
+
+void land_copies(Mbarrier& barrier) {
+  while (barrier.missing_arrivals == 0 && barrier.missing_bytes > 0 && !barrier.copies.empty()) {
+    barrier.copies.front().land();
+    barrier.missing_bytes -= barrier.copies.front().bytes;
+    barrier.copies.pop_front();
+    end_phase_if_complete(barrier);
+  }
+}
+
+void start_copy(void* destination, size_t alignment, uint64_t* barrier, Copy copy) {
+  check_shared(destination, copy.bytes, alignment);
+  memset(destination, kPoison, copy.bytes);
+  mbarrier_at(barrier).copies.push_back(std::move(copy));
+  maybe_switch_thread();
+}
+
+void check_bulk_source(const void* source, int bytes) {
+  if (bytes <= 0 || bytes % 16 || reinterpret_cast<uintptr_t>(source) % 16) {
+    fail("copies %d bytes from %s; both must be multiples of 16", bytes, place_of(source).c_str());
+  }
+  check_global(source, bytes, false);
+}
+
+void check_box_source(const ptx::TensorMap& map, int column) {
+  if (column * map.item_bytes % 16) fail("copies a box that starts at no multiple of 16 bytes");
+  check_global(map.start, map.rows * map.columns * map.item_bytes, false);
+}
+
+// In pieces of 16 bytes, which lie wholly inside the matrix or wholly outside.
+void land_box(uint8_t* shared, uint32_t address, const ptx::TensorMap& map, int column, int row) {
+  const int64_t pitch = map.columns * map.item_bytes, left = column * map.item_bytes;
+  for (int64_t y = row; y < row + map.box_rows; ++y) {
+    for (int64_t x = left; x < left + map.box_columns * map.item_bytes; x += 16, address += 16) {
+      uint8_t* const piece = shared + swizzle(address, map.swizzle_bytes);
+      if (y >= 0 && y < map.rows && x >= 0 && x < pitch) {
+        memcpy(piece, map.start + y * pitch + x, 16);
+      } else {
+        memset(piece, 0, 16);
+      }
+    }
+  }
+}
+
+}  // namespace
+}  // namespace executor
+
+namespace ptx {
+using namespace executor;
+
+void mbarrier_init(uint64_t* barrier, int arrivals) {
+  check_shared(barrier, 8, 8);
+  thread->block->mbarriers[barrier] = {arrivals, arrivals};
+}
+
+void mbarrier_arrive(uint64_t* barrier) { mbarrier_arrive_expecting(barrier, 0); }
+
+void mbarrier_arrive_expecting(uint64_t* address, int bytes) {
+  Mbarrier& barrier = mbarrier_at(address);
+  if (barrier.missing_arrivals-- == 0) {
+    fail("arrives at the mbarrier at %s, though nobody has waited for its last phase to end",
+         place_of(address).c_str());
+  }
+  barrier.missing_bytes += bytes;
+  end_phase_if_complete(barrier);
+  switch_thread();
+}
+
+void mbarrier_wait(uint64_t* address, uint32_t parity) {
+  Mbarrier& barrier = mbarrier_at(address);
+  const auto ended = [&] {
+    if (barrier.phase % 2 == parity) land_copies(barrier);
+    return barrier.phase % 2 != parity;
+  };
+  const auto describe = [&] {
+    return text("parity %u of the mbarrier at %s, which lacks %d arrivals and %d bytes", parity,
+                place_of(address).c_str(), barrier.missing_arrivals, barrier.missing_bytes);
+  };
+  wait_until(std::ref(ended), std::ref(describe));
+}
+
+void load_bulk(void* destination, const void* source, int bytes, uint64_t* barrier, uint64_t) {
+  check_bulk_source(source, bytes);
+  start_copy(destination, 16, barrier, {bytes, [=] { memcpy(destination, source, bytes); }});
+}
+
+void load_box(void* destination, const TensorMap& map, int column, int row, uint64_t* barrier,
+              uint64_t) {
+  check_box_source(map, column);
+  const int bytes = map.box_rows * map.box_columns * map.item_bytes;
+  const uint32_t address = shared_address(destination);
+  const auto land = [=, shared = dynamic_shared()] { land_box(shared, address, map, column, row); };
+  start_copy(destination, 128, barrier, {bytes, land});
+}
+
+void prefetch_bulk(const void* source, int bytes, uint64_t) { check_bulk_source(source, bytes); }
+void prefetch_box(const TensorMap& map, int column, int, uint64_t) {
+  check_box_source(map, column);
+}
+
+}  // namespace ptx

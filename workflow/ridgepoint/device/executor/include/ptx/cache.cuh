@@ -1,0 +1,10 @@
+// Host twin of kernels/include/ptx/cache.cuh.
+#pragma once
+#include "../executor.h"
+
+namespace ptx {
+
+inline uint64_t l2_policy(bool) { return 0; }
+inline uint4 load_streaming(const uint4* source, uint64_t) { return *source; }
+
+}  // namespace ptx

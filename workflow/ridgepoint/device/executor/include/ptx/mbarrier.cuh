@@ -1,0 +1,13 @@
+// Host twin of kernels/include/ptx/mbarrier.cuh.
+#pragma once
+#include <ptx/shared.cuh>
+
+namespace ptx {
+
+void mbarrier_init(uint64_t* barrier, int arrivals);
+inline void fence_mbarrier_init() {}
+void mbarrier_arrive(uint64_t* barrier);
+void mbarrier_arrive_expecting(uint64_t* barrier, int bytes);
+void mbarrier_wait(uint64_t* barrier, uint32_t parity);
+
+}  // namespace ptx

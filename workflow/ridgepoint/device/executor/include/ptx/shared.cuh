@@ -1,0 +1,16 @@
+// Host twin of kernels/include/ptx/shared.cuh.
+#pragma once
+#include "../executor.h"
+
+namespace ptx {
+
+uint8_t* dynamic_shared();
+uint32_t shared_address(const void* pointer);
+void store_matrices_transposed(void* row, const uint32_t (&pairs)[4]);
+
+template <int Id>
+void named_barrier(int threads) {
+  executor::block_barrier(Id, threads);
+}
+
+}  // namespace ptx

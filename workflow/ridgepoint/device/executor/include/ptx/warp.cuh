@@ -1,0 +1,14 @@
+// Host twin of kernels/include/ptx/warp.cuh.
+#pragma once
+#include "../executor.h"
+
+namespace ptx {
+
+inline int warp_index() { return executor::thread_index().x / 32; }
+
+inline bool elect_one() {
+  executor::exchange(~0u, nullptr, 0);
+  return executor::lane_index() == 0;
+}
+
+}  // namespace ptx

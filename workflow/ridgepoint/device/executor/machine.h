@@ -1,0 +1,135 @@
+// The executor's state. Every CUDA thread is a fiber, and one runs at a time.
+#pragma once
+#include <setjmp.h>
+
+#include <deque>
+#include <functional>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "executor.h"
+
+namespace executor {
+
+constexpr uint8_t kPoison = 0xFF;  // NaN in every floating-point type.
+constexpr size_t kStackBytes = 256 << 10;
+
+struct Range {
+  const uint8_t* start = nullptr;
+  size_t bytes = 0;
+
+  bool holds(const void* address, size_t size) const {
+    const size_t offset = static_cast<const uint8_t*>(address) - start;
+    return offset <= bytes && size <= bytes - offset;
+  }
+};
+
+// Region and Launch are filled in by device/cpu.py.
+struct Region {
+  Range range;
+  const char* name;
+  bool writable, constant;
+};
+
+struct Launch {
+  void (*entry)(const Argument*, size_t);
+  const Argument* arguments;
+  size_t argument_count;
+  const Region* regions;
+  size_t region_count;
+  Range parameters;  // Holds the arguments and their table.
+  dim3 grid, block;
+  size_t shared_bytes;
+  size_t resident_blocks;
+  uint64_t seed;
+  bool chained;
+};
+
+struct Meeting {
+  int arrived = 0;
+  unsigned generation = 0;
+};
+
+// Lanes run at most one meeting apart, so two sets of values are enough.
+struct WarpMeeting : Meeting {
+  Lanes lanes[2];
+};
+
+struct Warp {
+  unsigned alive = 0;
+  unsigned pace = 1;  // It runs in one round out of this many.
+  std::map<unsigned, WarpMeeting> meetings;
+};
+
+struct Copy {
+  int bytes;
+  std::function<void()> land;
+};
+
+struct Mbarrier {
+  int arrivals, missing_arrivals, missing_bytes = 0;
+  unsigned phase = 0;
+  std::deque<Copy> copies;
+};
+
+struct Wgmma {
+  float* d;
+  int count;
+  uint64_t a, b;
+  bool accumulate;
+};
+
+struct Block;
+
+struct Thread {
+  jmp_buf context;
+  Range stack;
+  Block* block;
+  int rank;
+  bool ended;
+  std::function<bool()> ready;  // Empty while it waits for nothing.
+  std::function<std::string()> waits_for;
+
+  const void* last_address;  // To recognise a spin.
+  uint64_t last_value;
+  int repeats;
+
+  std::vector<Wgmma> wgmmas;
+  size_t committed_wgmmas;
+  std::map<float*, std::vector<float>> accumulators;  // Their true values, while in flight.
+};
+
+struct Block {
+  uint3 index;
+  std::vector<Thread*> threads;
+  int alive;
+  std::vector<Warp> warps;
+  Meeting barriers[16];
+  std::map<const uint64_t*, Mbarrier> mbarriers;
+  std::vector<uint8_t> static_shared;  // Kept here while another block runs.
+  std::vector<uint8_t> dynamic_storage;
+  uint8_t* dynamic_shared;
+  bool previous_kernel_ended;
+};
+
+inline const Launch* launch;
+inline Thread* thread;
+inline Range library, static_shared;  // The kernel's library, and its thread-local storage.
+
+__attribute__((format(printf, 1, 2))) std::string text(const char* format, ...);
+[[noreturn]] void unsupported(const char* what);
+void switch_thread();
+void maybe_switch_thread();
+void wait_until(std::function<bool()> ready, std::function<std::string()> waits_for);
+
+void check_global(const void* address, size_t bytes, bool is_write);
+void check_shared(const void* address, size_t bytes, size_t alignment);
+std::string place_of(const void* address);
+
+// Where a byte of dynamic shared memory lies under a swizzle of 32, 64 or 128 bytes, or none.
+inline uint32_t swizzle(uint32_t address, uint32_t swizzle_bytes) {
+  return swizzle_bytes ? address ^ (address >> 7 & (swizzle_bytes / 16 - 1)) << 4 : address;
+}
+
+}  // namespace executor

@@ -1,0 +1,65 @@
+// Places where threads meet: block barriers, and what the lanes of a warp do together.
+#include <string.h>
+
+#include <ptx/shared.cuh>
+
+#include "machine.h"
+
+namespace executor {
+namespace {
+
+// `expected` is asked anew each time, since a thread that ends is no longer waited for.
+template <typename Expected, typename Name>
+void meet(Meeting& meeting, Expected expected, Name name) {
+  const unsigned generation = meeting.generation;
+  const auto over = [&] {
+    if (meeting.generation == generation && meeting.arrived >= expected()) {
+      meeting = {0, generation + 1};
+    }
+    return meeting.generation != generation;
+  };
+  const auto describe = [&] { return name() + text(" (%d of %d)", meeting.arrived, expected()); };
+  ++meeting.arrived;
+  over();
+  wait_until(std::ref(over), std::ref(describe));
+}
+
+}  // namespace
+
+void block_barrier(int id, int threads) {
+  Block& block = *thread->block;
+  meet(
+      block.barriers[id], [&] { return threads ? threads : block.alive; },
+      [&] { return id ? text("barrier %d", id) : "__syncthreads"; });
+}
+
+const Lanes& exchange(unsigned mask, const void* value, size_t bytes) {
+  if (!(mask >> lane_index() & 1)) fail("is not in its own mask %#x", mask);
+  if (bytes > kLaneBytes) unsupported("a shuffle of such a large type");
+  Warp& warp = thread->block->warps[thread->rank / 32];
+  WarpMeeting& meeting = warp.meetings[mask];
+  Lanes& lanes = meeting.lanes[meeting.generation % 2];
+  if (meeting.arrived == 0) memset(lanes, kPoison, sizeof lanes);
+  if (bytes) memcpy(lanes[lane_index()], value, bytes);
+  meet(
+      meeting, [&] { return __builtin_popcount(mask & warp.alive); },
+      [&] { return text("lanes %#x of the warp", mask); });
+  return lanes;
+}
+
+void read_lane(unsigned mask, void* value, size_t bytes, int source) {
+  memcpy(value, exchange(mask, value, bytes)[source], bytes);
+}
+
+}  // namespace executor
+
+void ptx::store_matrices_transposed(void* row, const uint32_t (&pairs)[4]) {
+  using namespace executor;
+  check_shared(row, 16, 16);
+  const Lanes& lanes = exchange(~0u, pairs, sizeof pairs);
+  const int matrix = lane_index() / 8, column = lane_index() % 8;
+  for (int i = 0; i < 8; ++i) {
+    const uint8_t* element = lanes[4 * i + column / 2] + 4 * matrix + 2 * (column % 2);
+    memcpy(static_cast<uint8_t*>(row) + 2 * i, element, 2);
+  }
+}

@@ -1,0 +1,134 @@
+// Checks every load and store. g++ calls the hooks at the end of this file because kernels are
+// compiled with -fsanitize=thread,alignment; no sanitizer library is involved.
+#include <string.h>
+
+#include <algorithm>
+#include <ptx/shared.cuh>
+
+#include "machine.h"
+
+namespace executor {
+namespace {
+
+constexpr int kSpinRepeats = 20000;
+
+Range dynamic_range() { return {thread->block->dynamic_shared, launch->shared_bytes}; }
+
+bool is_shared(const void* address, size_t bytes) {
+  return dynamic_range().holds(address, bytes) || static_shared.holds(address, bytes);
+}
+
+uint64_t value_at(const void* address, size_t bytes) {
+  uint64_t value = 0;
+  memcpy(&value, address, std::min(bytes, sizeof value));
+  return value;
+}
+
+// A thread that only ever finds one value at one address is waiting for it to change. Saying so
+// lets the scheduler report a deadlock.
+void notice_spin(const void* address, size_t bytes) {
+  const uint64_t value = value_at(address, bytes);
+  if (address != thread->last_address || value != thread->last_value) {
+    thread->last_address = address, thread->last_value = value, thread->repeats = 0;
+  } else if (++thread->repeats > kSpinRepeats) {
+    wait_until([=] { return value_at(address, bytes) != value; },
+               [=] { return "a change at " + place_of(address); });
+  }
+}
+
+}  // namespace
+
+std::string place_of(const void* address) {
+  std::string nearest;
+  size_t least = SIZE_MAX;
+  const auto consider = [&](Range range, const char* name) {
+    const ptrdiff_t offset = static_cast<const uint8_t*>(address) - range.start;
+    const size_t distance = offset < 0 ? -offset : std::max<ptrdiff_t>(0, offset - range.bytes);
+    if (distance >= least) return;
+    least = distance;
+    nearest = text("byte %td of %s (%zu bytes)", offset, name, range.bytes);
+  };
+  consider(dynamic_range(), "dynamic shared memory");
+  consider(static_shared, "static shared memory");
+  for (size_t i = 0; i < launch->region_count; ++i) {
+    consider(launch->regions[i].range, launch->regions[i].name);
+  }
+  return nearest;
+}
+
+void check_global(const void* address, size_t bytes, bool is_write) {
+  const char* verb = is_write ? "writes" : "reads";
+  const Region* const end = launch->regions + launch->region_count;
+  const Region* const region = std::find_if(
+      launch->regions, end, [&](const Region& r) { return r.range.holds(address, bytes); });
+  if (region == end) {
+    fail("%s %zu bytes out of bounds, at %s", verb, bytes, place_of(address).c_str());
+  }
+  if (is_write && !region->writable) fail("writes to an input, at %s", place_of(address).c_str());
+  if (!region->constant && !thread->block->previous_kernel_ended) {
+    fail("%s %s before waiting for the previous kernel", verb, region->name);
+  }
+}
+
+void check_shared(const void* address, size_t bytes, size_t alignment) {
+  if (!is_shared(address, bytes)) {
+    fail("uses %zu bytes of shared memory out of bounds, at %s", bytes, place_of(address).c_str());
+  }
+  if (reinterpret_cast<uintptr_t>(address) % alignment) {
+    fail("uses %s, which is not aligned to %zu", place_of(address).c_str(), alignment);
+  }
+}
+
+void access(const void* address, size_t bytes, bool is_write) {
+  if (thread->stack.holds(address, bytes) || launch->parameters.holds(address, bytes)) return;
+  if (!is_shared(address, bytes) && !library.holds(address, bytes)) {
+    check_global(address, bytes, is_write);
+  }
+  notice_spin(address, bytes);
+  maybe_switch_thread();
+}
+
+}  // namespace executor
+
+uint8_t* ptx::dynamic_shared() { return executor::thread->block->dynamic_shared; }
+
+uint32_t ptx::shared_address(const void* pointer) {
+  if (executor::static_shared.holds(pointer, 1)) {
+    executor::unsupported("the address of static shared memory as a number");
+  }
+  executor::check_shared(pointer, 0, 1);
+  return static_cast<const uint8_t*>(pointer) - dynamic_shared();
+}
+
+extern "C" {
+
+#define HOOKS(BYTES)                                                        \
+  void __tsan_read##BYTES(void* at) { executor::access(at, BYTES, false); } \
+  void __tsan_write##BYTES(void* at) { executor::access(at, BYTES, true); }
+HOOKS(1)
+HOOKS(2)
+HOOKS(4)
+HOOKS(8)
+HOOKS(16)
+void __tsan_read_range(void* at, size_t bytes) { executor::access(at, bytes, false); }
+void __tsan_write_range(void* at, size_t bytes) { executor::access(at, bytes, true); }
+void __tsan_init() {}
+void __tsan_func_entry(void*) {}
+void __tsan_func_exit() {}
+
+void __ubsan_handle_type_mismatch_v1(void*, void* at) {
+  executor::fail("makes a misaligned access at %s", executor::place_of(at).c_str());
+}
+
+// The linker sends a kernel's calls of these two here, since g++ does not instrument them.
+void* __wrap_memcpy(void* to, const void* from, size_t bytes) {
+  executor::access(from, bytes, false);
+  executor::access(to, bytes, true);
+  return memcpy(to, from, bytes);
+}
+
+void* __wrap_memset(void* to, int value, size_t bytes) {
+  executor::access(to, bytes, true);
+  return memset(to, value, bytes);
+}
+}

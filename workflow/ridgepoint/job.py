@@ -1,0 +1,154 @@
+"""What the rules run: `python -m ridgepoint.job VERB ROOT NAME`, where ROOT is `results/<device>`.
+
+Each verb imports its stage when it is called, so that a compile does not wait for pandas.
+"""
+
+import sys
+import tempfile
+from collections.abc import Iterable
+from contextlib import AbstractContextManager, nullcontext
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import typer
+
+from ridgepoint.errors import UserError
+from ridgepoint.files import read_json, write_json, write_text
+from ridgepoint.plan.jobs import Build, Check, Race, Roofs, Run
+from ridgepoint.plan.keys import operation_key, source_key
+from ridgepoint.plan.store import Store
+from ridgepoint.provenance import made_now
+
+app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
+
+# The tables that each target answers for.
+TARGET_TABLES = {
+    "compile": ("builds",),
+    "check": ("builds", "checks"),
+    "all": ("builds", "checks", "timings", "roofs"),
+}
+
+
+def _require_unedited(name: str, planned: str, now: str) -> None:
+    if planned != now:
+        raise UserError(f"{name} was edited while the run was under way. Run it again.")
+
+
+@app.command("compile")
+def compile_build(root: Path, name: str) -> None:
+    from ridgepoint.build.cubin import compile_cubin
+    from ridgepoint.build.host import compile_for_cpu
+
+    store = Store(root)
+    build = store.load(Build, name)
+    result = compile_cubin(build, store)
+    if build.executor and result["status"] == "ok":
+        result["cpu_lacks"] = compile_for_cpu(build, result["kernels"], store)
+    _require_unedited(build.source, build.source_key, source_key(build.source))
+    write_json(store.build(name), result | made_now())
+
+
+@app.command()
+def compile_executor(root: Path, name: str) -> None:
+    from ridgepoint.build import host
+
+    host.compile_executor(Store(root).build(name, "so"))
+
+
+def _card_lock(uuid: str) -> AbstractContextManager[Any]:
+    """Keeps other checkouts on this machine off the card meanwhile."""
+    from filelock import FileLock
+
+    path = Path(tempfile.gettempdir(), f"ridgepoint-{uuid}.lock")
+    return FileLock(path, mode=0o666) if uuid else nullcontext()
+
+
+@app.command()
+def measure(root: Path, stage: str, key: str, timeout_s: float, index: int, uuid: str = "") -> None:
+    from ridgepoint.measure.task import run_task
+    from ridgepoint.measure.worker import supervise
+
+    store = Store(root)
+    kinds: dict[str, type[Check | Race | Roofs]] = {"checks": Check, "races": Race, "roofs": Roofs}
+    job = store.load(kinds[stage], key)
+    with _card_lock(uuid):
+        returned, settled = supervise(partial(run_task, job, store, index), timeout_s)
+    if not isinstance(job, Roofs):
+        check = job.check if isinstance(job, Race) else job
+        _require_unedited(check.operation, check.operation_key, operation_key(check.operation))
+    write_json(store.measured(stage, key), {"rows": (returned or []) + settled} | made_now())
+
+
+@app.command()
+def aggregate(root: Path, table: str, key: str) -> None:
+    from ridgepoint.tables import aggregate as tables
+
+    store = Store(root)
+    store.clear_stamps(table, "plots", "passed")
+    getattr(tables, f"write_{table}")(store.load(Run, key), store)
+    write_text(store.stamp(table, key), "")
+
+
+@app.command()
+def plot(root: Path, key: str) -> None:
+    from ridgepoint.report.render import render
+
+    store = Store(root)
+    render(store.load(Run, key), store)
+    write_text(store.stamp("plots", key), "")
+
+
+@app.command()
+def summarise(root: Path, target: str, key: str) -> None:
+    """Exits with 1, and leaves no stamp, if anything failed."""
+    from ridgepoint.report import summary
+    from ridgepoint.report.source import measurements_for
+
+    store = Store(root)
+    if target == "all" and (measurements := measurements_for(store.load(Run, key), store)):
+        summary.print_winners(measurements)
+    if target != "compile":
+        print(summary.check_counts(store))
+    print(f"Tables: {root}/*.parquet. SASS: {root}/builds/.")
+    if target == "all":
+        print(f"Plots: {root}/plots/, and all on one page in {root}/report.html.")
+    if lines := summary.failures(store, TARGET_TABLES[target]):
+        summary.print_failures(lines)
+        raise typer.Exit(1)
+    write_text(store.stamp(f"passed-{target}", key), "")
+
+
+@app.command()
+def record(root: Path) -> None:
+    from ridgepoint.report import record as publishing
+
+    print(f"Recorded in {publishing.record(Store(root))}.")
+
+
+@app.command()
+def retry(root: Path, key: str) -> None:
+    """Forgets the jobs in which something timed out or ran out of memory."""
+    store = Store(root)
+    run = store.load(Run, key)
+    stages: dict[str, Iterable[str]] = {
+        "checks": run.checks,
+        "races": run.races,
+        "roofs": [run.roofs.key] if run.roofs else [],
+    }
+    paths = (store.measured(stage, key) for stage, keys in stages.items() for key in keys)
+    forgotten = 0
+    for path in filter(Path.exists, paths):
+        rows = read_json(path)["rows"]
+        if any(r["status"] == "timeout" or r["reason"].startswith("out of memory") for r in rows):
+            store.clear_stamps("checks", "timings", "plots", "passed")
+            path.unlink()
+            forgotten += 1
+    print(f"Jobs that the next run measures again: {forgotten}.")
+
+
+if __name__ == "__main__":
+    try:
+        app()
+    except UserError as error:
+        sys.exit(str(error))

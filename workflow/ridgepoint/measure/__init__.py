@@ -1,0 +1,1 @@
+"""Checks, timings and roofs, each in a worker process."""

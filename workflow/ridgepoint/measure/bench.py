@@ -1,0 +1,197 @@
+"""A problem's buffers on the device: rotating copies between guard bands."""
+
+from collections.abc import Hashable, Iterable
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ridgepoint.device.base import DTYPES, Call, Device, View
+from ridgepoint.plan.buffers import Buffer, Role
+from ridgepoint.plan.keys import key_of
+from ridgepoint.plan.launch import (
+    Argument,
+    Int64,
+    Launch,
+    Pointer,
+    Program,
+    Step,
+    ceil_div,
+    round_up,
+)
+
+GUARD_BYTES = 4096
+POISON = 0xFF  # NaN in every floating-point type, so that a stray read spoils the result too.
+
+
+@dataclass
+class Allocation:
+    """A guard band, then each copy followed by another band."""
+
+    buffer: Buffer
+    copies: int
+    address: int = 0
+    intact: list[int] = field(default_factory=list)  # Fingerprints before any candidate ran.
+
+    @property
+    def stride(self) -> int:
+        return round_up(self.buffer.nbytes, GUARD_BYTES) + GUARD_BYTES
+
+    @property
+    def nbytes(self) -> int:
+        return GUARD_BYTES + self.copies * self.stride
+
+    def view(self, copy: int) -> View:
+        return View(self.buffer, self.address + GUARD_BYTES + copy % self.copies * self.stride)
+
+
+class Bench:
+    """Even copies hold one draw of the operands and odd copies another, so that two references
+    cover them all, and no call can pass with what the call before it left behind."""
+
+    def __init__(
+        self, device: Device, tools: str, operands: Iterable[Buffer], copies: int = 1
+    ) -> None:
+        self.device = device
+        self.copies = copies
+        self._tools = tools
+        self._workspaces: dict[Hashable, Allocation] = {}
+        self._prepared: set[Hashable] = set()
+        self.operands: dict[str, Allocation] = {}
+        self._sums = device.allocate(8 * (2 * copies + 1))
+        try:
+            for operand in operands:
+                self.operands[operand.name] = self._allocate(operand, copies)
+        except BaseException:
+            self.close()
+            raise
+
+    def close(self) -> None:
+        self.device.free(self._sums)
+        for allocation in (*self.operands.values(), *self._workspaces.values()):
+            self.device.free(allocation.address)
+
+    def _allocate(self, buffer: Buffer, copies: int) -> Allocation:
+        allocation = Allocation(buffer, copies)
+        allocation.address = self.device.allocate(allocation.nbytes)
+        self.device.fill(allocation.address, allocation.nbytes, POISON)
+        allocation.intact = self.fingerprints(allocation)
+        return allocation
+
+    def _run_tool(
+        self, kernel: str, allocation: Allocation, items: int, rows: int, *arguments: Argument
+    ) -> None:
+        """The kernel gets the whole allocation as `all`, and `rows` rows of blocks."""
+        card = self.device.card
+        threads = 8 if card.is_cpu else 256  # On the executor, threads cost and buy nothing.
+        blocks = min(ceil_div(items, 4 * threads), 1 if card.is_cpu else 8 * card.multiprocessors)
+        views = {
+            "all": View(Buffer("all", (allocation.nbytes,), "u8", Role.OUTPUT), allocation.address),
+            "first": allocation.view(0),
+            "sums": View(Buffer("sums", (8 * rows,), "u8", Role.OUTPUT), self._sums),
+        }
+        launch = Launch(kernel, (blocks, rows), (threads,), arguments)
+        self.device.bind(launch, self._tools, views, False)()
+
+    def fingerprints(self, allocation: Allocation) -> list[int]:
+        """Of the bands (even entries) and the copies (odd entries)."""
+        regions, nbytes = 2 * allocation.copies + 1, allocation.buffer.nbytes
+        self.device.fill(self._sums, 8 * regions, 0)
+        sizes = map(Int64, (GUARD_BYTES, nbytes, allocation.stride))
+        arguments: tuple[Argument, ...] = (Pointer("all"), *sizes, Pointer("sums"))
+        self._run_tool("fingerprint", allocation, ceil_div(nbytes, 8), regions, *arguments)
+        return list(map(int, self.device.download(self._sums, 8 * regions).view(np.uint64)))
+
+    def draw(self, seed: Any, exact: bool = False) -> None:
+        """Fills the inputs and constants, and mends all guard bands."""
+        for allocation in (*self.operands.values(), *self._workspaces.values()):
+            self.device.fill(allocation.address, allocation.nbytes, POISON)
+        self._prepared.clear()
+        for name, allocation in self.operands.items():
+            buffer = allocation.buffer
+            values = buffer.exact_values if exact else buffer.values
+            if values is None:
+                continue
+            sizes = (int(key_of(seed, name, exact), 16) >> 1, buffer.count, allocation.stride)
+            draw: Argument = (*map(Int64, sizes), int(values.law), float(values.a), float(values.b))
+            kernel = f"draw_{buffer.dtype}"
+            self._run_tool(kernel, allocation, buffer.count, self.copies, Pointer("first"), draw)
+            allocation.intact = self.fingerprints(allocation)
+
+    def allocations(self, program: Program, build: str | None) -> dict[str, Allocation]:
+        """Candidates that ask for the same workspace, or prepare weights alike, share one."""
+        found = dict(self.operands)
+        for buffer in program.buffers:
+            rotates = buffer.role is Role.CONSTANT
+            key = (buffer, build, program.prepare) if rotates else buffer
+            if key not in self._workspaces:
+                self._workspaces[key] = self._allocate(buffer, self.copies if rotates else 1)
+            found[buffer.name] = self._workspaces[key]
+        return found
+
+    def views(self, program: Program, build: str | None, copy: int = 0) -> dict[str, View]:
+        return {name: a.view(copy) for name, a in self.allocations(program, build).items()}
+
+    def _bind(
+        self, steps: Iterable[Step], build: str | None, views: dict[str, View], chained: bool
+    ) -> Call:
+        calls = [self.device.bind(step, build, views, chained) for step in steps]
+
+        def call() -> None:
+            for step in calls:
+                step()
+
+        return call
+
+    def call(
+        self, program: Program, build: str | None, copy: int = 0, chained: bool = False
+    ) -> Call:
+        return self._bind(program.steps, build, self.views(program, build, copy), chained)
+
+    def _prepare(self, program: Program, build: str | None) -> None:
+        made = [buffer for buffer in program.buffers if buffer.role is Role.CONSTANT]
+        key = (tuple(made), build, program.prepare)
+        if not program.prepare or key in self._prepared:
+            return
+        for copy in range(self.copies):
+            views = self.views(program, build, copy)
+            for buffer in made:
+                views[buffer.name] = View(
+                    replace(buffer, role=Role.OUTPUT), views[buffer.name].address
+                )
+            self._bind(program.prepare, build, views, False)()
+        for buffer in made:
+            allocation = self.allocations(program, build)[buffer.name]
+            allocation.intact[1::2] = self.fingerprints(allocation)[1::2]
+        self._prepared.add(key)
+
+    def reset(self, program: Program, build: str | None) -> None:
+        """Prepares weights, poisons outputs and scratch, and zeroes state."""
+        self._prepare(program, build)
+        for allocation in self.allocations(program, build).values():
+            buffer = allocation.buffer
+            if buffer.read_only:
+                continue
+            self.device.fill(allocation.address, allocation.nbytes, POISON)
+            if buffer.role is Role.STATE:
+                self.device.fill(allocation.view(0).address, buffer.nbytes, 0)
+
+    def damage(self, program: Program, build: str | None) -> str:
+        """What the calls since `reset` did that they should not have, or an empty string."""
+        for name, allocation in self.allocations(program, build).items():
+            now = self.fingerprints(allocation)
+            if now[::2] != allocation.intact[::2]:
+                return f"wrote outside {name}"
+            if allocation.buffer.read_only and now[1::2] != allocation.intact[1::2]:
+                return f"changed its input {name}"
+            if allocation.buffer.role is Role.STATE and any(now[1::2]):
+                return f"did not leave its state {name} zero"
+        return ""
+
+    def read(self, view: View, rows: range | None = None) -> NDArray[Any]:
+        height, *rest = view.buffer.shape
+        rows, pitch = rows or range(height), view.buffer.nbytes // height
+        raw = self.device.download(view.address + rows.start * pitch, len(rows) * pitch)
+        values: NDArray[Any] = raw.view(DTYPES[view.buffer.dtype])
+        return values.reshape(len(rows), *rest)

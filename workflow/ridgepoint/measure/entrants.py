@@ -1,0 +1,99 @@
+"""Turns the planned candidates of a job into programs for one case on one device."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, cast
+
+from ridgepoint.errors import Unsupported
+from ridgepoint.files import read_json
+from ridgepoint.measure.bench import Bench
+from ridgepoint.measure.worker import Progress, Row
+from ridgepoint.plan.floor import all_variants
+from ridgepoint.plan.jobs import Candidate, Check
+from ridgepoint.plan.launch import Launch, Matmul, Program, require_fit
+from ridgepoint.plan.operation import Case, Value, load_operation
+from ridgepoint.plan.store import Store
+
+if TYPE_CHECKING:
+    from ridgepoint.device.gpu import Gpu
+
+
+@dataclass(frozen=True)
+class Entrant:
+    """`row` holds the columns that identify it."""
+
+    candidate: Candidate
+    program: Program
+    row: Row
+
+
+def identity(job: Check, case: Case, candidate: Candidate) -> Row:
+    variant = all_variants(load_operation(job.operation))[candidate.variant]
+    traits = ", ".join(f"{name} {candidate.params[name]}" for name in variant.series)
+    series = f"{variant.name} ({traits})" if traits else variant.name
+    return {
+        "id": f"{case}/{candidate.key}",
+        "candidate": candidate.key,
+        "shape": case.shape,
+        "options": case.options,
+        "variant": candidate.variant,
+        "kind": candidate.kind,
+        "series": "floor" if candidate.kind == "floor" else series,
+        "params": candidate.params,
+        "build": candidate.build,
+    }
+
+
+def skipped(row: Row, reason: Any) -> Row:
+    return row | {"status": "skipped", "reason": str(reason)}
+
+
+def library_choices(program: Program, bench: Bench) -> list[tuple[Program, dict[str, Value]]]:
+    """A program that calls cuBLASLt stands for one program for each algorithm on offer."""
+    match program.steps:
+        case (Matmul() as step,):
+            gpu = cast("Gpu", bench.device)
+            algorithms = gpu.cublaslt.algorithms(step, bench.views(program, None))
+            return [
+                (replace(program, steps=(replace(step, choice=i),)), {"choice": i, **algorithm})
+                for i, algorithm in enumerate(algorithms)
+            ]
+    return [(program, {})]
+
+
+def enter(
+    job: Check, case: Case, bench: Bench, store: Store, progress: Progress
+) -> Iterator[Entrant]:
+    """Those that are not settled yet. It settles the ones that cannot even start."""
+    variants = all_variants(load_operation(job.operation))
+    for candidate in job.candidates:
+        row = identity(job, case, candidate)
+        if row["id"] in progress.settled:
+            continue
+        if candidate.skipped:
+            progress.settle(skipped(row, candidate.skipped))
+            continue
+        if candidate.build and (built := read_json(store.build(candidate.build)))["status"] != "ok":
+            progress.settle(row | {"status": built["status"], "reason": built["reason"]})
+            continue
+        try:
+            with progress.blaming(row):
+                card = bench.device.card
+                program = variants[candidate.variant].program(case, candidate.params, card)
+                require_fit(program, card)
+                choices = library_choices(program, bench)
+        except Unsupported as reason:
+            progress.settle(skipped(row, reason))
+            continue
+        for chosen, extra in choices:
+            own_row = row | {
+                "id": row["id"] + (f"/{extra['choice']}" if extra else ""),
+                "params": candidate.params | extra,
+                "prepared": bool(chosen.prepare),
+                "accuracy": chosen.accuracy,
+                "dynamic_shared_bytes": max(
+                    (s.shared_bytes for s in chosen.steps if isinstance(s, Launch)), default=None
+                ),
+            }
+            if own_row["id"] not in progress.settled:
+                yield Entrant(candidate, chosen, own_row)

@@ -1,0 +1,138 @@
+"""Times all candidates of one case, interleaved, and checks them again afterwards."""
+
+import statistics
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Any
+
+from ridgepoint.errors import Unsupported
+from ridgepoint.files import read_json
+from ridgepoint.measure.bench import Bench
+from ridgepoint.measure.entrants import Entrant, enter, skipped
+from ridgepoint.measure.judge import Judge, Verdict
+from ridgepoint.measure.timing import MOST_COPIES, Entry, Timer, copies_needed
+from ridgepoint.measure.worker import Progress, Row
+from ridgepoint.plan.jobs import Race
+from ridgepoint.plan.operation import Case, load_operation
+from ridgepoint.plan.store import Store
+
+if TYPE_CHECKING:
+    from ridgepoint.device.gpu import Gpu
+
+SWEEP_ROUNDS, FINAL_ROUNDS = 9, 31
+SWEEP_SHARE = 0.6  # Of the time budget.
+CLOSE, FEWEST_FINALISTS, MOST_FINALISTS = 1.01, 2, 5
+# Very slow: both many times the leader's time and long in itself; or just very long.
+SLOW_RATIO, SLOW_US, SLOWEST_US = 10, 250, 100_000
+
+
+def barred(job: Race, store: Store) -> Iterator[Row]:
+    """The rows of those that did not pass their checks."""
+    edge_rows = read_json(store.measured("checks", job.edge_check))["rows"]
+    failed = {row["candidate"]: row for row in edge_rows if row["status"] not in ("ok", "skipped")}
+    for row in read_json(store.measured("checks", job.check.key))["rows"]:
+        if row["status"] != "ok":
+            yield row
+        elif edge := failed.get(row["candidate"]):
+            reason = f"at {Case(edge['shape'], {})}: {edge['reason']}"
+            yield row | {"status": edge["status"], "reason": reason}
+
+
+def mark_very_slow(entries: Sequence[Entry]) -> None:
+    leader = min((e.first_us for e in entries if e.row["kind"] != "floor"), default=SLOWEST_US)
+    for entry in entries:
+        entry.very_slow = entry.first_us > min(SLOWEST_US, max(SLOW_US, SLOW_RATIO * leader))
+
+
+def finalists(entries: Sequence[Entry]) -> list[Entry]:
+    """The leaders of each series. The fastest of many is partly lucky, so they are timed anew."""
+    groups = defaultdict(list)
+    for entry in entries:
+        if not entry.very_slow:
+            groups[entry.mode, entry.row["series"]].append((entry.estimate("sweep").median, entry))
+    chosen = []
+    for group in groups.values():
+        group.sort(key=lambda pair: pair[0])
+        close = sum(time <= CLOSE * group[0][0] for time, _ in group)
+        chosen += [entry for _, entry in group[: min(MOST_FINALISTS, max(FEWEST_FINALISTS, close))]]
+    return chosen
+
+
+def _median(samples: Sequence[Row], name: str) -> float | None:
+    values = [sample[name] for sample in samples if sample[name] is not None]
+    return statistics.median(values) if values else None
+
+
+def timing_columns(entry: Entry, too_few_copies: bool) -> Row:
+    stage = "final" if "final" in entry.samples else "sweep"
+    time, samples = entry.estimate(stage), entry.samples[stage]
+    throttles = {r for sample in samples for r in sample["throttle_reasons"].split(",") if r}
+    flags = {
+        "very_slow": entry.very_slow,
+        "imprecise": not entry.very_slow and not time.precise,
+        "throttled": bool(throttles),
+        "too_few_copies": too_few_copies and entry.mode in ("serial", "chained"),
+    }
+    return {
+        **{"time_us": time.median, "time_low_us": time.low, "time_high_us": time.high},
+        **{"samples": time.count, "calls_per_sample": entry.graph.calls, "copies": entry.copies},
+        **{"finalist": stage == "final", "overlaps": entry.graph.overlaps},
+        **{
+            name: _median(samples, name) for name in ("sm_clock_mhz", "memory_clock_mhz", "power_w")
+        },
+        "throttle_reasons": ",".join(sorted(throttles)),
+        "flags": ",".join(name for name, is_set in flags.items() if is_set),
+        "raw": [{"stage": name, **s} for name, taken in entry.samples.items() for s in taken],
+    }
+
+
+def _check_again(entrant: Entrant, entry: Entry, judge: Judge, progress: Progress) -> Verdict:
+    with progress.blaming(entrant.row):
+        judge.bench.reset(entrant.program, entrant.candidate.build)
+        entry.graph.run()
+    return judge.verdict(entrant.candidate, entrant.program, entry.copies)
+
+
+def run_race(job: Race, gpu: "Gpu", store: Store, progress: Progress) -> list[Row]:
+    """The rows of those that were timed. All others are settled."""
+    check, (case,) = job.check, job.check.cases
+    operation, setting = load_operation(check.operation), check.setting
+    for row in barred(job, store):
+        progress.settle(row)
+    needed = copies_needed(operation.useful_bytes(case), gpu.card.l2_bytes)
+    try:
+        timer = Timer(gpu, setting, progress)
+        bench = Bench(
+            gpu, setting.tools["operands"], operation.operands(case), min(needed, MOST_COPIES)
+        )
+    except Unsupported as reason:
+        for row in read_json(store.measured("checks", check.key))["rows"]:
+            if row["id"] not in progress.settled:
+                progress.settle(skipped(row, reason))
+        return []
+    bench.draw((setting.seed, "timing"))
+
+    field: list[tuple[Entrant, list[Entry]]] = []
+    for entrant in enter(check, case, bench, store, progress):
+        timed: tuple[Any, ...] = (bench, entrant.program, entrant.candidate.build)
+        try:
+            field.append((entrant, [timer.entry(entrant.row, mode, *timed) for mode in job.modes]))
+        except Unsupported as reason:
+            progress.settle(skipped(entrant.row, reason))
+    entries = [entry for _, own in field for entry in own]
+    mark_very_slow(entries)
+    timer.sample(entries, "sweep", SWEEP_ROUNDS, SWEEP_SHARE * job.budget_s)
+    timer.sample(finalists(entries), "final", FINAL_ROUNDS, (1 - SWEEP_SHARE) * job.budget_s)
+
+    judge = Judge(bench, operation, case, check.reference_build, (setting.seed, "after timing"))
+    rows = []
+    for entrant, own in field:
+        verdicts = [(entry, _check_again(entrant, entry, judge, progress)) for entry in own]
+        if wrong := next(((e, verdict) for e, verdict in verdicts if verdict.reason), None):
+            reason_text = f"after timing ({wrong[0].mode}): {wrong[1].reason}"
+            progress.settle(entrant.row | wrong[1].row() | {"reason": reason_text})
+            continue
+        for entry, verdict in verdicts:
+            columns = timing_columns(entry, too_few_copies=needed > MOST_COPIES)
+            rows.append(entrant.row | {"mode": entry.mode} | verdict.row() | columns)
+    return rows

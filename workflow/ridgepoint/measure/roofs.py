@@ -1,0 +1,124 @@
+"""Measures the card's limits, with the same timer as the races."""
+
+from collections.abc import Callable
+from contextlib import closing
+from dataclasses import dataclass
+
+from ridgepoint.device.gpu import Gpu
+from ridgepoint.errors import Unsupported
+from ridgepoint.measure.bench import Bench
+from ridgepoint.measure.entrants import library_choices, skipped
+from ridgepoint.measure.race import timing_columns
+from ridgepoint.measure.timing import Timer
+from ridgepoint.measure.worker import Progress, Row
+from ridgepoint.plan.buffers import Buffer, Distribution, Law, Role
+from ridgepoint.plan.floor import bulk_floor, vector_floor
+from ridgepoint.plan.jobs import Roofs
+from ridgepoint.plan.launch import Int64, Launch, Matmul, Pointer, Program
+from ridgepoint.plan.operation import Case
+from ridgepoint.plan.sweep import parameter_sets
+
+NORMAL = Distribution(Law.NORMAL, 0, 1)
+ROUNDS, BUDGET_S = 7, 1.0
+STREAM_BYTES = 2 << 30
+GEMM_SIZE = 8192
+
+
+@dataclass(frozen=True)
+class Roof:
+    """The fastest of `programs`, each with its build, does `amount` bytes or FLOPs."""
+
+    operands: tuple[Buffer, ...]
+    programs: list[tuple[Program, str | None]]
+    amount: int
+    unit: str
+
+
+def _read(job: Roofs) -> Roof:
+    operands = (Buffer("source", (STREAM_BYTES // 4,), "fp32", Role.CONSTANT, NORMAL),)
+    floors = [floor(lambda _: operands) for floor in (vector_floor, bulk_floor)]
+    programs: list[tuple[Program, str | None]] = [
+        (floor.program(Case({}, {}), params, job.setting.card), job.builds[floor.name])
+        for floor in floors
+        if floor.name in job.builds
+        for tuning in parameter_sets(floor)
+        for params in (tuning, tuning | {"cache_hint": "none"})
+    ]
+    return Roof(operands, programs, STREAM_BYTES, "GB/s")
+
+
+def _copy(job: Roofs) -> Roof:
+    shape, pieces = (STREAM_BYTES // 8,), STREAM_BYTES // 32
+    operands = (
+        Buffer("a", shape, "fp32", Role.INPUT, NORMAL),
+        Buffer("b", shape, "fp32", Role.OUTPUT),
+    )
+    arguments = (Pointer("a"), Pointer("b"), Int64(pieces))
+    launches = [Launch("copy", (pieces // n,), (n,), arguments) for n in (128, 256, 512)]
+    return Roof(
+        operands, [(Program((x,)), job.builds["roofs"]) for x in launches], STREAM_BYTES, "GB/s"
+    )
+
+
+def _fp32(job: Roofs) -> Roof:
+    blocks, threads, rounds, chains = 16 * job.setting.card.multiprocessors, 256, 4096, 16
+    shape = (blocks * threads,)
+    operands = (
+        Buffer("a", shape, "fp32", Role.INPUT, NORMAL),
+        Buffer("b", shape, "fp32", Role.OUTPUT),
+    )
+    launch = Launch("multiply_add", (blocks,), (threads,), (Pointer("a"), Pointer("b"), rounds))
+    flops = 2 * chains * rounds * blocks * threads
+    return Roof(operands, [(Program((launch,)), job.builds["roofs"])], flops, "TFLOP/s")
+
+
+def _tensor(dtype: str, out_dtype: str) -> Roof:
+    shape = (GEMM_SIZE, GEMM_SIZE)
+    inputs = (Buffer(name, shape, dtype, Role.INPUT, NORMAL) for name in "xw")
+    workspace = Buffer("workspace", (128 << 20,), "u8", Role.SCRATCH)
+    step = Matmul("x", "w", "y", workspace.name, fast_accumulation=dtype == "e4m3")
+    operands = (*inputs, Buffer("y", shape, out_dtype, Role.OUTPUT))
+    return Roof(operands, [(Program((step,), (workspace,)), None)], 2 * GEMM_SIZE**3, "TFLOP/s")
+
+
+def _launch(job: Roofs) -> Roof:
+    return Roof((), [(Program((Launch("empty", (1,), (32,), ()),)), job.builds["roofs"])], 0, "us")
+
+
+ROOFS: dict[str, Callable[[Roofs], Roof]] = {
+    "launch": _launch,
+    "read": _read,
+    "copy": _copy,
+    "fp32": _fp32,
+    "fp8": lambda _: _tensor("e4m3", "bf16"),
+    "fp16": lambda _: _tensor("fp16", "fp16"),
+}
+
+
+def _measure(row: Row, roof: Roof, job: Roofs, gpu: Gpu, timer: Timer) -> Row:
+    with closing(Bench(gpu, job.setting.tools["operands"], roof.operands)) as bench:
+        bench.draw(job.setting.seed)
+        entries = [
+            timer.entry(row, "serial", bench, chosen, build)
+            for program, build in roof.programs
+            for chosen, _ in library_choices(program, bench)
+        ]
+        timer.sample(entries, "sweep", ROUNDS, BUDGET_S)
+        best = min(entries, key=lambda entry: entry.estimate("sweep").median)
+    columns = timing_columns(best, too_few_copies=False)
+    per_us = roof.amount / columns["time_us"]
+    value = {"GB/s": per_us / 1e3, "TFLOP/s": per_us / 1e6, "us": columns["time_us"]}[roof.unit]
+    return row | columns | {"status": "ok", "reason": "", "value": value}
+
+
+def run_roofs(job: Roofs, gpu: Gpu, progress: Progress) -> None:
+    timer = Timer(gpu, job.setting, progress)
+    for name, describe in ROOFS.items():
+        roof = describe(job)
+        row = {"id": name, "roof": name, "unit": roof.unit}
+        if name in progress.settled:
+            continue
+        try:
+            progress.settle(_measure(row, roof, job, gpu, timer))
+        except Unsupported as reason:
+            progress.settle(skipped(row, reason))

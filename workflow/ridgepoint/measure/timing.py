@@ -1,0 +1,115 @@
+"""Builds the graph that times a program in a mode, and samples many such graphs in rounds."""
+
+import math
+import random
+import time
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field
+from functools import cache
+from typing import TYPE_CHECKING
+
+from ridgepoint.device.base import Call
+from ridgepoint.measure.bench import Bench
+from ridgepoint.measure.statistics import Estimate, estimate
+from ridgepoint.measure.worker import Progress, Row
+from ridgepoint.plan.buffers import Buffer, Role
+from ridgepoint.plan.config import Mode
+from ridgepoint.plan.floor import vector_floor
+from ridgepoint.plan.jobs import Setting
+from ridgepoint.plan.launch import Memset, Program, ceil_div
+from ridgepoint.plan.operation import Case
+
+if TYPE_CHECKING:
+    from ridgepoint.device.gpu import Gpu
+    from ridgepoint.device.graph import TimedGraph
+
+L2_MULTIPLE = 3
+MOST_COPIES = 1024
+SAMPLE_US = 1000
+FEWEST_SAMPLES = 3
+MOST_ROUNDS = 400
+
+
+def copies_needed(nbytes: int, l2_bytes: int) -> int:
+    return ceil_div(L2_MULTIPLE * l2_bytes, nbytes)
+
+
+@dataclass
+class Entry:
+    """A candidate in one mode. `copies` is how many sets of operands its graph uses."""
+
+    row: Row
+    mode: Mode
+    graph: "TimedGraph"
+    copies: int
+    first_us: float
+    very_slow: bool = False
+    samples: dict[str, list[Row]] = field(default_factory=dict)
+
+    def estimate(self, stage: str) -> Estimate:
+        return estimate([sample["time_us"] for sample in self.samples[stage]])
+
+
+class Timer:
+    def __init__(self, gpu: "Gpu", setting: Setting, progress: Progress) -> None:
+        self._gpu, self._progress = gpu, progress
+        self._order = random.Random(setting.seed)
+        # Reading leaves L2 full of clean lines. A memset would leave dirty ones, whose write-back
+        # the next kernel would pay for.
+        filler = Buffer("filler", (L2_MULTIPLE * gpu.card.l2_bytes,), "u8", Role.CONSTANT)
+        bench = Bench(gpu, setting.tools["operands"], (filler,))
+        params = {"block_size": 512, "blocks_per_sm": 2, "cache_hint": "none"}
+        reader = vector_floor(lambda _: (filler,)).program(Case({}, {}), params, gpu.card)
+        self._scrub = bench.call(reader, setting.tools["scrub"])
+        self._flush = bench.call(Program((Memset(filler.name),)), None)
+
+    def entry(
+        self, row: Row, mode: Mode, bench: Bench, program: Program, build: str | None
+    ) -> Entry:
+        """Grows the graph until its timed part lasts SAMPLE_US."""
+        copies = bench.copies if mode in ("serial", "chained") else 1
+        chained = mode == "chained"
+
+        @cache
+        def call(copy: int, chained: bool) -> Call:
+            return bench.call(program, build, copy, chained)
+
+        def calls(count: int) -> list[Call]:
+            # The first follows no call of its own, so it has nothing to overlap.
+            return [call(i % copies, chained and i > 0) for i in range(count)]
+
+        count = 1
+        with self._progress.blaming(row):
+            bench.reset(program, build)
+            call(0, False)()  # A library loads its kernels now, which it may not do in a capture.
+            untimed = [self._flush] if mode == "flushed" else [self._scrub, *calls(copies)]
+            while True:
+                graph = self._gpu.timed_graph(untimed, calls(count), chained)
+                call_us = max(graph.run(), 0.1)
+                if mode == "flushed" or call_us * count >= 1.05 * SAMPLE_US:
+                    return Entry(row, mode, graph, copies, call_us)
+                graph.close()
+                count = math.ceil(1.2 * SAMPLE_US / call_us)
+
+    def sample(self, entries: Sequence[Entry], stage: str, rounds: int, budget_s: float) -> None:
+        """Runs at least `rounds` shuffled rounds, and more until every median is precise.
+
+        All stay in to the end, so that they all meet the same drift. When the budget is spent,
+        FEWEST_SAMPLES are enough.
+        """
+        deadline = time.monotonic() + budget_s
+        running = list(entries)
+        for number in range(1, MOST_ROUNDS + 1):
+            self._order.shuffle(running)
+            for entry in running:
+                with self._progress.blaming(entry.row):
+                    time_us = entry.graph.run()
+                sample = {"round": number, "time_us": time_us, **asdict(self._gpu.sensors.read())}
+                entry.samples.setdefault(stage, []).append(sample)
+            if number < FEWEST_SAMPLES:
+                continue
+            running = [entry for entry in running if not entry.very_slow]
+            if time.monotonic() > deadline:
+                return
+            if number >= rounds and all(entry.estimate(stage).precise for entry in running):
+                return

@@ -1,0 +1,104 @@
+"""Runs a task in a worker process, so that a kernel that crashes or hangs becomes a row.
+
+The task says which candidate it is running. If the worker then dies or overruns the timeout, that
+candidate's row is settled as failed, and the task starts over in a new worker, knowing all that
+is settled.
+"""
+
+import multiprocessing
+import os
+import signal
+import sys
+import traceback
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from multiprocessing.connection import Connection
+from typing import Any
+
+from ridgepoint.errors import Unsupported
+
+Row = dict[str, Any]
+SETUP_TIMEOUT_S = 900  # For what runs between candidates: drawing operands, the reference.
+
+
+class Progress:
+    """The worker's end. Every row has an `id`."""
+
+    def __init__(self, pipe: Connection, settled: dict[str, Row]) -> None:
+        self._pipe = pipe
+        self.settled = settled
+
+    def settle(self, row: Row) -> None:
+        self.settled[row["id"]] = row
+        self._pipe.send(("settle", row))
+
+    @contextmanager
+    def blaming(self, row: Row) -> Iterator[None]:
+        """Holds this row's candidate answerable for what happens inside, and starts its clock."""
+        self._pipe.send(("begin", row))
+        try:
+            yield
+        except Unsupported:
+            self._pipe.send(("end", None))
+            raise
+        self._pipe.send(("end", None))
+
+
+Task = Callable[[Progress], Any]
+
+
+def _work(task: Task, pipe: Connection, settled: dict[str, Row]) -> None:
+    try:
+        pipe.send(("done", task(Progress(pipe, settled))))
+    except Exception as error:
+        traceback.print_exc(file=sys.stdout)  # The job's log.
+        pipe.send(("crashed", str(error) or type(error).__name__))
+    sys.stdout.flush()
+    sys.stderr.flush()
+    os._exit(0)  # After a fault, the driver's clean-up can fail or hang.
+
+
+def _follow(
+    pipe: Connection, settled: dict[str, Row], timeout_s: float
+) -> tuple[str, Any, Row | None]:
+    """How the worker ended, what it said last, and whose turn it was."""
+    blamed = None
+    while pipe.poll(limit := timeout_s if blamed else SETUP_TIMEOUT_S):
+        try:
+            event, content = pipe.recv()
+        except EOFError:
+            return "died", None, blamed
+        if event == "settle":
+            settled[content["id"]] = content
+        elif event in ("begin", "end"):
+            blamed = content
+        else:
+            return event, content, blamed
+    return "timeout", f"did not finish in {limit:g} s", blamed
+
+
+def supervise(task: Task, timeout_s: float) -> tuple[Any, list[Row]]:
+    """The task's result, and all settled rows. `task` must be picklable."""
+    context = multiprocessing.get_context("spawn")
+    settled: dict[str, Row] = {}
+    while True:
+        ours, theirs = context.Pipe(duplex=False)
+        worker = context.Process(target=_work, args=(task, theirs, settled))
+        worker.start()
+        theirs.close()
+        try:
+            ending, content, blamed = _follow(ours, settled, timeout_s)
+            if ending == "died":
+                worker.join(10)
+                code = worker.exitcode or 0
+                cause = signal.strsignal(-code) if code < 0 else f"exit status {code}"
+                ending, content = "crashed", f"the worker process died: {cause}"
+        finally:
+            worker.kill()
+            worker.join()
+            ours.close()
+        if ending == "done":
+            return content, list(settled.values())
+        if blamed is None or blamed["id"] in settled:
+            raise RuntimeError(f"the worker failed outside any candidate: {content}")
+        settled[blamed["id"]] = blamed | {"status": ending, "reason": content}

@@ -1,0 +1,1 @@
+"""From a config to jobs named by content. Imports no CUDA and no pandas."""

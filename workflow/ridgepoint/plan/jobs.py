@@ -1,0 +1,139 @@
+"""The jobs of a run. Each holds all that affects its result, and is named by the hash of that."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from ridgepoint.plan.card import Card
+from ridgepoint.plan.config import Mode
+from ridgepoint.plan.keys import key_of
+from ridgepoint.plan.operation import Case, Kind, Value
+
+
+def plain(content: Any) -> Any:
+    """Dataclasses as JSON's types."""
+    if hasattr(content, "__dataclass_fields__"):
+        return {name: plain(getattr(content, name)) for name in content.__dataclass_fields__}
+    if isinstance(content, dict):
+        return {name: plain(value) for name, value in content.items()}
+    if isinstance(content, list | tuple):
+        return [plain(value) for value in content]
+    return content
+
+
+@dataclass(frozen=True)
+class Keyed:
+    @cached_property
+    def key(self) -> str:
+        return key_of(plain(self))
+
+
+@dataclass(frozen=True)
+class Build(Keyed):
+    """With an `executor`, the source is also compiled to run on that."""
+
+    source: str
+    source_key: str
+    defines: dict[str, Value]
+    flags: str
+    arch: str
+    nvcc: str
+    code_key: str
+    executor: str
+
+    @cached_property
+    def name(self) -> str:
+        """Starts with the file's name, so that a reader can find its SASS."""
+        return f"{self.source.rpartition('/')[2].removesuffix('.cu')}-{self.key}"
+
+
+@dataclass(frozen=True)
+class Candidate(Keyed):
+    """`build` is None for a library, and where `skipped` gives a reason."""
+
+    variant: str
+    kind: Kind
+    params: dict[str, Value]
+    build: str | None
+    skipped: str = ""
+
+
+@dataclass(frozen=True)
+class Setting:
+    """What all measurements of a run share. `tools` names the builds of the measuring kernels,
+    and `executor` that of the CPU executor, in a run that uses it."""
+
+    card: Card
+    seed: int
+    label: str
+    versions: dict[str, str]
+    code_key: str
+    tools: dict[str, str]
+    executor: str
+
+
+@dataclass(frozen=True)
+class Check(Keyed):
+    """Checks candidates at one configured shape, or at all of an operation's edge shapes."""
+
+    operation: str
+    operation_key: str
+    cases: tuple[Case, ...]
+    edge: bool
+    candidates: tuple[Candidate, ...]
+    reference_build: str | None
+    setting: Setting
+
+    @property
+    def builds(self) -> list[str]:
+        names = [*self.setting.tools.values(), self.reference_build]
+        names += [candidate.build for candidate in self.candidates]
+        return sorted({name for name in names if name})
+
+
+@dataclass(frozen=True)
+class Race(Keyed):
+    """Times the candidates that passed `check` and the edge check with the key `edge_check`."""
+
+    check: Check
+    edge_check: str
+    modes: tuple[Mode, ...]
+    budget_s: float
+
+
+@dataclass(frozen=True)
+class Roofs(Keyed):
+    builds: dict[str, str]
+    setting: Setting
+
+
+@dataclass(frozen=True)
+class ExperimentJobs:
+    """`races` is empty on the CPU."""
+
+    name: str
+    edge_check: Check
+    checks: tuple[Check, ...]
+    races: tuple[Race, ...]
+
+
+@dataclass(frozen=True)
+class Run(Keyed):
+    """`sources` holds the key of each kernel source, and of each operation's Python."""
+
+    config: dict[str, Any]
+    setting: Setting
+    builds: tuple[Build, ...]
+    experiments: tuple[ExperimentJobs, ...]
+    roofs: Roofs | None
+    output_code_key: str
+    recorded_key: str
+    sources: dict[str, str]
+
+    @property
+    def checks(self) -> dict[str, Check]:
+        return {c.key: c for e in self.experiments for c in (e.edge_check, *e.checks)}
+
+    @property
+    def races(self) -> dict[str, Race]:
+        return {race.key: race for experiment in self.experiments for race in experiment.races}

@@ -1,0 +1,125 @@
+"""One call of a kernel variant, as plain data that any device can run.
+
+Arguments name buffers, and are bound to addresses later. A Python `int` is a C `int`, a `float` a
+C `float`, and a tuple a struct.
+"""
+
+import math
+from dataclasses import dataclass
+
+from ridgepoint.errors import Unsupported
+from ridgepoint.plan.buffers import Buffer
+from ridgepoint.plan.card import Card
+
+MAX_THREADS = 1024
+MAX_GRID = (2**31 - 1, 65535, 65535)
+
+
+@dataclass(frozen=True)
+class Pointer:
+    buffer: str
+
+
+@dataclass(frozen=True)
+class Int64:
+    value: int
+
+
+@dataclass(frozen=True)
+class TensorMap:
+    """A two-dimensional buffer, which the copy engine reads in boxes of (rows, columns)."""
+
+    buffer: str
+    box: tuple[int, int]
+    swizzle_bytes: int = 128
+    l2_promotion_bytes: int = 128
+
+
+Argument = int | float | Int64 | Pointer | TensorMap | tuple["Argument", ...]
+
+
+@dataclass(frozen=True)
+class Launch:
+    """`chainable` promises that the kernel waits for the previous one before it touches anything
+    but constants, so that it may be launched early."""
+
+    kernel: str
+    grid: tuple[int, ...]
+    block: tuple[int, ...]
+    arguments: tuple[Argument, ...]
+    shared_bytes: int = 0
+    chainable: bool = False
+
+
+@dataclass(frozen=True)
+class Memset:
+    """Zeroes a buffer."""
+
+    buffer: str
+
+
+@dataclass(frozen=True)
+class Matmul:
+    """y = x wᵀ through cuBLASLt, with the algorithm at place `choice` of its heuristic's list."""
+
+    x: str
+    w: str
+    y: str
+    workspace: str
+    x_scale: str | None = None
+    w_scale: str | None = None
+    fast_accumulation: bool = False
+    choice: int = 0
+
+
+Step = Launch | Memset | Matmul
+
+
+@dataclass(frozen=True)
+class Program:
+    """`steps` are one call. `prepare` runs once, untimed, and fills the constants in `buffers`.
+
+    `accuracy` tells the operation which of its error bounds the program claims to meet.
+    """
+
+    steps: tuple[Step, ...]
+    buffers: tuple[Buffer, ...] = ()
+    prepare: tuple[Launch, ...] = ()
+    accuracy: str = "standard"
+
+
+def ceil_div(total: int, part: int) -> int:
+    return -(-total // part)
+
+
+def round_up(total: int, multiple: int) -> int:
+    return ceil_div(total, multiple) * multiple
+
+
+def three_dimensions(sizes: tuple[int, ...]) -> tuple[int, ...]:
+    return (*sizes, 1, 1)[:3]
+
+
+def require(condition: bool, reason: str) -> None:
+    if not condition:
+        raise Unsupported(reason)
+
+
+def require_fit(program: Program, card: Card) -> None:
+    for launch in (*program.prepare, *program.steps):
+        if not isinstance(launch, Launch):
+            continue
+        threads = math.prod(launch.block)
+        require(
+            threads <= MAX_THREADS,
+            f"needs {threads} threads a block; the card allows {MAX_THREADS}",
+        )
+        require(
+            launch.shared_bytes <= card.shared_bytes_per_block,
+            f"needs {launch.shared_bytes} bytes of shared memory a block; "
+            f"the card allows {card.shared_bytes_per_block}",
+        )
+        require(
+            all(size <= limit for size, limit in zip(launch.grid, MAX_GRID, strict=False)),
+            f"needs a grid of {launch.grid}; the card allows {MAX_GRID}",
+        )

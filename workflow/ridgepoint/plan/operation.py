@@ -1,0 +1,131 @@
+"""What a `kernels/<operation>/operation.py` declares, and how such files are found."""
+
+import importlib.util
+import sys
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from functools import cache
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
+
+from ridgepoint.files import kernels_root
+from ridgepoint.plan.buffers import Buffer
+from ridgepoint.plan.card import Card
+from ridgepoint.plan.launch import Launch, Program
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+Value = bool | int | str
+Params = Mapping[str, Any]
+Kind = Literal["own", "peer", "floor", "reference"]
+Arrays = Mapping[str, "NDArray[Any]"]
+
+
+@dataclass(frozen=True)
+class Case:
+    """One problem to solve: an operation's dimensions and options."""
+
+    shape: dict[str, int]
+    options: dict[str, Value]
+
+    def __str__(self) -> str:
+        return "x".join(str(size) for size in self.shape.values())
+
+
+@dataclass(frozen=True)
+class Parameter:
+    """Takes one of `choices`, or a whole number from `minimum` up where that is given.
+
+    A compile-time parameter reaches the source as a macro, its name in capitals.
+    """
+
+    default: Value
+    choices: tuple[Value, ...] = ()
+    minimum: int | None = None
+    compile_time: bool = False
+
+
+@dataclass(frozen=True)
+class Variant:
+    """One way to do an operation. `program` raises Unsupported where it cannot run.
+
+    `sweep` is the default sweep: a list of products. `source` is relative to `kernels/`, and a
+    library has none. `series` names parameters that make a candidate a different kind of thing
+    rather than a different tuning, so that each value is ranked and drawn by itself.
+    """
+
+    name: str
+    source: str | None
+    program: Callable[[Case, Params, Card], Program]
+    parameters: Mapping[str, Parameter] = field(default_factory=dict)
+    sweep: tuple[Mapping[str, Any], ...] = ({},)
+    kind: Kind = "own"
+    series: tuple[str, ...] = ()
+    min_capability: int = 80
+    only_arch: str | None = None
+
+    def unsupported_on(self, card: Card) -> str:
+        """The reason, or an empty string."""
+        if self.source is None and card.is_cpu:
+            return "a library needs a GPU"
+        if self.only_arch not in (None, card.arch):
+            return f"needs {self.only_arch}; the card is {card.arch}"
+        if card.capability < self.min_capability:
+            return f"needs sm_{self.min_capability} or later; the card is {card.arch}"
+        return ""
+
+
+@dataclass(frozen=True)
+class DeviceReference:
+    """The reference as a kernel. For the given rows it fills two FP64 buffers for each output,
+    `<output>.value` and `<output>.magnitude`."""
+
+    source: str
+    launch: Callable[[Case, range], Launch]
+
+
+@dataclass(frozen=True)
+class Operation:
+    """A problem, and the ways to solve it.
+
+    `reference` gives, for some rows of each output, the FP64 value and the sum of the magnitudes
+    of its terms. From those two and a program's accuracy, `bound` gives the error allowed in each
+    element. `roof` names the measured rate that limits its arithmetic.
+    """
+
+    name: str
+    dimensions: tuple[str, ...]
+    options: Mapping[str, Parameter]
+    operands: Callable[[Case], tuple[Buffer, ...]]
+    flops: Callable[[Case], int]
+    roof: str
+    reference: Callable[[Arrays, range], Mapping[str, tuple["NDArray[Any]", "NDArray[Any]"]]]
+    bound: Callable[[Case, str, "NDArray[Any]", "NDArray[Any]"], "NDArray[Any]"]
+    edge_shapes: tuple[tuple[int, ...], ...]
+    variants: tuple[Variant, ...]
+    device_reference: DeviceReference | None = None
+
+    def useful_bytes(self, case: Case) -> int:
+        """Each operand crosses the memory bus once."""
+        return sum(operand.nbytes for operand in self.operands(case))
+
+
+def operation_folders() -> dict[str, Path]:
+    return {file.parent.name: file.parent for file in sorted(kernels_root().glob("*/operation.py"))}
+
+
+@cache
+def load_operation(name: str) -> Operation:
+    """Imports the folder as a package, so that `operation.py` can import its neighbours."""
+    folder = operation_folders()[name]
+    spec = importlib.util.spec_from_file_location(
+        f"ridgepoint_operation_{name}",
+        folder / "operation.py",
+        submodule_search_locations=[str(folder)],
+    )
+    assert spec and spec.loader
+    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    operation: Operation = module.OPERATION
+    return operation

@@ -1,0 +1,68 @@
+"""The layout of `results/<device>/`.
+
+Every job has a description in `jobs/`, written while planning, and a result named by its key.
+"""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeVar
+
+from pydantic import TypeAdapter
+
+from ridgepoint.files import project_root, write_json
+from ridgepoint.plan.jobs import Keyed, Run, plain
+
+Job = TypeVar("Job", bound=Keyed)
+
+
+@dataclass(frozen=True)
+class Store:
+    root: Path
+
+    def job(self, name: str) -> Path:
+        return self.root / "jobs" / f"{name}.json"
+
+    def build(self, name: str, suffix: str = "json") -> Path:
+        return self.root / "builds" / f"{name}.{suffix}"
+
+    def measured(self, stage: str, key: str) -> Path:
+        """`stage` is checks, races or roofs."""
+        return self.root / "measured" / stage / f"{key}.json"
+
+    def manifest(self, key: str) -> Path:
+        return self.root / "runs" / f"{key}.json"
+
+    def table(self, name: str) -> Path:
+        return self.root / f"{name}.parquet"
+
+    def log(self, name: str) -> Path:
+        return self.root / "logs" / f"{name}.log"
+
+    def stamp(self, stage: str, key: str) -> Path:
+        """Tables and plots have fixed names, so a stamp says which run they show."""
+        return self.root / ".stamps" / f"{stage}-{key}"
+
+    def clear_stamps(self, *stages: str) -> None:
+        for stage in stages:
+            for stamp in self.stamp(stage, "").parent.glob(f"{stage}-*"):
+                stamp.unlink()
+
+    def describe(self, run: Run) -> None:
+        jobs: dict[str, Keyed] = {build.name: build for build in run.builds}
+        jobs |= {**run.checks, **run.races, run.key: run}
+        if run.roofs:
+            jobs[run.roofs.key] = run.roofs
+        for name, job in jobs.items():
+            if not self.job(name).exists():
+                write_json(self.job(name), plain(job))
+
+    def load(self, kind: type[Job], name: str) -> Job:
+        return TypeAdapter(kind).validate_json(self.job(name).read_bytes())
+
+
+def recorded_runs() -> list[Path]:
+    """The published runs in the working folder, or else those that ship with the project."""
+    for base in (Path(), project_root()):
+        if tables := sorted(base.glob("results/recorded/*/timings.parquet")):
+            return [table.parent for table in tables]
+    return []

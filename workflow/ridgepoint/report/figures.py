@@ -1,0 +1,111 @@
+"""Writes the figures in README.md and docs/results.md from the recorded run (`make docs`).
+
+A block between `<!-- figures: NAME -->` and `<!-- end -->` is replaced. NAME is a key of BLOCKS,
+followed by an experiment's name where the block shows one.
+"""
+
+import re
+from collections.abc import Callable, Sequence
+
+import pandas as pd
+
+from ridgepoint.files import project_root, write_text
+from ridgepoint.report.source import Measurements, read_measurements
+from ridgepoint.report.summary import against_peer, shown, tuning
+from ridgepoint.tables.rank import Standing, leaders, standings
+
+PAGES = ("README.md", "docs/results.md")
+RECORDING = "results/recorded/nvidia-h100-80gb-hbm3"
+_BLOCK = re.compile(r"(<!-- figures: (\w+) ?(\w*) -->\n).*?(<!-- end -->)", re.DOTALL)
+
+
+def _markdown(rows: Sequence[dict[str, str]]) -> str:
+    lines = [list(rows[0]), ["---"] * len(rows[0]), *(list(row.values()) for row in rows)]
+    return "".join(f"| {' | '.join(line)} |\n" for line in lines)
+
+
+def _of(run: Measurements, experiment: str) -> pd.DataFrame:
+    return run.timings[run.timings["experiment"] == experiment]
+
+
+def _contest(standing: Standing) -> str:
+    assert standing.own
+    return f"{standing.own['mode']}, {'packed' if standing.own['prepared'] else 'row-major'}"
+
+
+def _headline(run: Measurements, experiment: str) -> str:
+    rows: dict[str, dict[str, str]] = {}
+    for standing in standings(_of(run, experiment)):
+        if (own := standing.own) and (peer := standing.peer):
+            row = rows.setdefault(own["shape"], {"MxNxK": own["shape"]})
+            row.setdefault("best peer, serial", f"{peer['time_us']:.1f} µs")
+            row[_contest(standing)] = f"{own['time_us']:.1f} µs, **{against_peer(standing)}**"
+    return _markdown(list(rows.values()))
+
+
+def _standings(run: Measurements, experiment: str) -> str:
+    return _markdown(
+        [
+            {
+                "MxNxK": own["shape"],
+                "mode, weights": _contest(standing),
+                "ours, µs": shown(own["time_us"], ".2f"),
+                "best peer, µs": f"{peer['time_us']:.2f} {peer['series']}",
+                "speed-up": against_peer(standing),
+                "of floor": f"{floor['time_us'] / own['time_us']:.0%}",
+                "of datasheet": shown(own["share_of_datasheet"], ".0%"),
+                "tuning": tuning(own, run.timings),
+            }
+            for standing in standings(_of(run, experiment))
+            if (own := standing.own) and (peer := standing.peer) and (floor := standing.floor)
+        ]
+    )
+
+
+def _ladder(run: Measurements, experiment: str) -> str:
+    best = leaders(_of(run, experiment))
+    best = best[best["mode"] == "serial"]
+    rows = []
+    for series, of_series in sorted(best.groupby("series"), key=lambda g: -g[1]["time_us"].sum()):
+        times = zip(of_series["shape"], of_series["time_us"], strict=True)
+        rows.append(
+            {"series": str(series)}
+            | {f"{shape}, µs": f"{time:,.1f}" for shape, time in times}
+            | {"largest error": shown(of_series["max_abs_error"].max(), ".2f")}
+            | {"error / bound": shown(of_series["error_over_bound"].max(), ".2f")}
+        )
+    return _markdown(rows)
+
+
+def _roofs(run: Measurements, _: str) -> str:
+    return _markdown(
+        [
+            {
+                "roof": row["roof"],
+                "measured": f"{row['value']:,.{2 * (row['value'] < 10)}f} {row['unit']}",
+                "datasheet": shown(row["datasheet"], ",.0f"),
+                "SM clock, MHz": shown(row["sm_clock_mhz"], ".0f"),
+                "flags": row["flags"],
+            }
+            for row in run.roofs.to_dict("records")
+        ]
+    )
+
+
+BLOCKS: dict[str, Callable[[Measurements, str], str]] = {
+    "origin": lambda run, _: f"{run.origin}\n",
+    "headline": _headline,
+    "standings": _standings,
+    "ladder": _ladder,
+    "roofs": _roofs,
+}
+
+
+def with_figures(text: str) -> str:
+    run = read_measurements(project_root() / RECORDING)
+    return _BLOCK.sub(lambda m: f"{m[1]}\n{BLOCKS[m[2]](run, m[3])}\n{m[4]}", text)
+
+
+if __name__ == "__main__":
+    for page in (project_root() / name for name in PAGES):
+        write_text(page, with_figures(page.read_text(encoding="utf-8")))

@@ -1,0 +1,21 @@
+"""Publishes a run: its tables, its config and its headline plots."""
+
+import shutil
+from pathlib import Path
+
+from ridgepoint.plan.store import Store
+
+PUBLISHED = ("*.parquet", "config.yaml", "plots/roofline.*", "plots/bandwidth-*")
+
+
+def record(store: Store) -> Path:
+    """Replaces the card's recording only once the new one is complete."""
+    target = store.root.parent / "recorded" / store.root.name
+    staged = store.root / ".recording"
+    shutil.rmtree(staged, ignore_errors=True)
+    (staged / "plots").mkdir(parents=True)
+    for file in (file for pattern in PUBLISHED for file in store.root.glob(pattern)):
+        shutil.copyfile(file, staged / file.relative_to(store.root))
+    shutil.rmtree(target, ignore_errors=True)
+    target.parent.mkdir(exist_ok=True)
+    return staged.rename(target)

@@ -1,0 +1,62 @@
+"""The roofline: each series at its best, under the measured roofs."""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import seaborn as sns
+
+from ridgepoint.report.style import GREY, Style, new_figure, plain_log_axis, save
+from ridgepoint.tables.rank import MODES, leaders
+
+
+def plot_roofline(timings: pd.DataFrame, roofs: pd.DataFrame, style: Style, folder: Path) -> None:
+    best = leaders(timings[timings["kind"] != "floor"])
+    if best.empty:
+        return
+    mode = next(mode for mode in MODES if mode in set(best["mode"]))
+    best = best[best["mode"] == mode]
+    figure, ((axes,),) = new_figure(1, 1, width=7.5)
+    figure.set_figheight(6)
+
+    limits = {row["roof"]: row for row in roofs[roofs["status"] == "ok"].to_dict("records")}
+    left = min(4, best["flops_per_byte"].min() / 2)
+    intensity = np.geomspace(left, max(4096, best["flops_per_byte"].max() * 2), 400)
+    read = limits.get("read")
+    for name in ("fp32", "fp16", "fp8") if read else ():
+        if read is None or name not in limits:
+            continue
+        for column, look in (("value", "-"), ("datasheet", ":")):
+            height = np.minimum(limits[name][column], intensity * read[column] / 1000)
+            if not np.isnan(height).all():
+                label = "measured roofs" if column == "value" else "datasheet"
+                axes.plot(intensity, height, look, color=GREY, linewidth=1.2, label=label)
+        value = limits[name]["value"]
+        text = f"{name.upper()} {value:,.0f} TFLOP/s"
+        axes.annotate(
+            text, (intensity[-1], value), (-3, -12), textcoords="offset points", ha="right"
+        )
+    if read:
+        place = (left, left * read["value"] / 1000)
+        text = f"read {read['value']:,.0f} GB/s"
+        axes.annotate(text, place, (6, -8), textcoords="offset points")
+
+    sns.scatterplot(
+        best,
+        x="flops_per_byte",
+        y="tflop_per_s",
+        style="series",
+        markers=style.markers,
+        s=55,
+        alpha=0.85,
+        zorder=3,
+        ax=axes,
+        **style.of(best),
+    )
+    plain_log_axis(axes, "x", base=2)
+    plain_log_axis(axes, "y")
+    axes.set(xlim=(left, intensity[-1]), xlabel="useful FLOPs per useful byte", ylabel="TFLOP/s")
+    notes = [f"One point for each shape: the best tuning, {mode}."]
+    save(
+        figure, "How far is each kernel from the card's limits?", style, folder / "roofline", notes
+    )

@@ -1,0 +1,68 @@
+"""The measurements that a report shows: this run's, or without a GPU the recorded run's."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from ridgepoint.plan.jobs import Run
+from ridgepoint.plan.store import Store, recorded_runs
+from ridgepoint.plan.sweep import canonical
+from ridgepoint.tables.schema import read_table
+
+MOST_NAMED = 6
+
+
+@dataclass(frozen=True)
+class Measurements:
+    """`origin` says where they are from; `warnings` say what they do not cover."""
+
+    timings: pd.DataFrame
+    roofs: pd.DataFrame
+    provenance: dict[str, Any]
+    origin: str
+    warnings: tuple[str, ...] = ()
+
+
+def describe(provenance: dict[str, Any]) -> str:
+    card, versions = provenance["card"], provenance["versions"]
+    return (
+        f"{card['name']}, commit {', '.join(provenance['commits'])}, {provenance['dates'][-1]} "
+        f"(driver {card['driver']}, nvcc {versions['nvcc']}, cuBLAS {versions['cublas']})"
+    )
+
+
+def _listed(names: list[str]) -> str:
+    more = f" and {len(names) - MOST_NAMED} more" if len(names) > MOST_NAMED else ""
+    return ", ".join(names[:MOST_NAMED]) + more
+
+
+def _gaps(run: Run, timings: pd.DataFrame, provenance: dict[str, Any]) -> tuple[str, ...]:
+    then = provenance["sources"]
+    changed = [name for name, key in run.sources.items() if then.get(name, key) != key]
+    recorded = set(timings[["operation", "shape", "options"]].itertuples(index=False, name=None))
+    missing = [name for name in run.sources if name not in then] + [
+        f"{check.operation} {case}"
+        for check in run.checks.values()
+        for case in check.cases
+        if not check.edge and (check.operation, str(case), canonical(case.options)) not in recorded
+    ]
+    gaps = {"Changed since the recording": changed, "Never recorded": missing}
+    return tuple(f"{what}: {_listed(names)}." for what, names in gaps.items() if names)
+
+
+def read_measurements(folder: Path, lead: str = "Measured on") -> Measurements:
+    timings, provenance = read_table(Store(folder).table("timings"))
+    roofs, _ = read_table(Store(folder).table("roofs"))
+    return Measurements(timings, roofs, provenance, f"{lead} {describe(provenance)}.")
+
+
+def measurements_for(run: Run, store: Store) -> Measurements | None:
+    if not run.setting.card.is_cpu:
+        return read_measurements(store.root)
+    if not (folders := recorded_runs()):
+        return None
+    found = read_measurements(folders[0], "Not measured here. Recorded on")
+    warnings = _gaps(run, found.timings, found.provenance)
+    return Measurements(found.timings, found.roofs, found.provenance, found.origin, warnings)

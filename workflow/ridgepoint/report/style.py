@@ -1,0 +1,94 @@
+"""What all plots share: the look, one colour for each series, and the footnote."""
+
+import itertools
+import textwrap
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import matplotlib as mpl
+import pandas as pd
+import seaborn as sns
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from ridgepoint.files import replacing
+from ridgepoint.plan.card import slug
+from ridgepoint.plan.keys import key_of
+
+GREY = "#666666"
+# From Okabe and Ito's and Tol's colour-blind palettes: cool for ours, warm for peers.
+_COLOURS = {
+    "own": ("#0072B2", "#009E73", "#56B4E9", "#332288", "#999933", "#AA4499", "#44AA99", "#117733"),
+    "peer": ("#D55E00", "#E69F00", "#882255", "#CC6677"),
+    "floor": ("#000000",),
+    "reference": ("#999999",),
+}
+_MARKERS = {"own": "osDPhp", "peer": "^v<>", "floor": "X", "reference": "*"}
+
+
+@dataclass(frozen=True)
+class Style:
+    colours: dict[str, str]
+    markers: dict[str, str]
+    footnote: str
+
+    def of(self, rows: pd.DataFrame) -> dict[str, Any]:
+        """seaborn's arguments for drawing these rows by series."""
+        order = [series for series in self.colours if series in set(rows["series"])]
+        return {"hue": "series", "hue_order": order, "palette": self.colours}
+
+
+def make_style(timings: pd.DataFrame, footnote: str) -> Style:
+    sns.set_theme("notebook", "whitegrid", font_scale=0.9)
+    # Names from a config are text, never mathtext. The salt keeps SVG files the same run to run.
+    mpl.rcParams.update({"text.parse_math": False, "svg.hashsalt": "0", "svg.fonttype": "none"})
+    colours: dict[str, str] = {}
+    markers: dict[str, str] = {}
+    for kind, palette in _COLOURS.items():
+        # The contenders get the first colours. Among them the name decides, not the noise.
+        best = timings[timings["kind"] == kind].groupby("series")["gb_per_s"].max()
+        order = sorted(best.index, key=lambda name: (-round(best[name] / best.max()), name))
+        colours |= dict(zip(order, itertools.cycle(palette)))
+        markers |= dict(zip(order, itertools.cycle(_MARKERS[kind])))
+    return Style(colours, markers, footnote)
+
+
+def file_stem(*parts: str) -> str:
+    """A name that is safe as a file, and differs wherever the parts do."""
+    safe = [slug(part).replace("-", "_")[:60] for part in parts]
+    return "-".join(safe) + ("" if safe == list(parts) else f"-{key_of(parts)[:6]}")
+
+
+def new_figure(rows: int, columns: int, width: float = 4.6, **options: Any) -> tuple[Figure, Any]:
+    figure = Figure(figsize=(width * columns + 3.2, 3.9 * rows + 0.9), layout="constrained")
+    return figure, figure.subplots(rows, columns, squeeze=False, **options)
+
+
+def plain_log_axis(axes: Axes, which: str, base: int = 10) -> None:
+    getattr(axes, f"set_{which}scale")("log", base=base)
+    axis = getattr(axes, f"{which}axis")
+    axis.set_major_formatter(mpl.ticker.FuncFormatter(lambda value, _: f"{value:,g}"))
+    axis.set_minor_formatter(mpl.ticker.NullFormatter())
+
+
+def save(figure: Figure, title: str, style: Style, stem: Path, notes: Sequence[str] = ()) -> None:
+    """Moves the legends of all panels into one, and writes PNG and SVG."""
+    legend: dict[str, Any] = {}
+    for axes in figure.axes:
+        handles, labels = axes.get_legend_handles_labels()
+        legend |= dict(zip(labels, handles, strict=True))
+        if own := axes.get_legend():
+            own.remove()
+    figure.legend(list(legend.values()), list(legend), loc="outside right center", frameon=False)
+    width = int(figure.get_figwidth() * 15)
+    figure.suptitle(textwrap.fill(title, width * 2 // 3), fontweight="bold", x=0.01, ha="left")
+    footer = "\n".join(
+        textwrap.fill(line, width) for line in (*notes, *style.footnote.splitlines())
+    )
+    figure.supxlabel(footer, fontsize=8, color=GREY, x=0.01, ha="left")
+    for suffix in ("png", "svg"):
+        with replacing(stem.with_name(f"{stem.name}.{suffix}")) as partial:
+            figure.savefig(partial, dpi=130, metadata={"Date": None})
+        figure.set_layout_engine("none")  # The layout is settled, and it is the slow part.

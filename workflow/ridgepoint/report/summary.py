@@ -1,0 +1,114 @@
+"""The short table of winners, and the list of failures."""
+
+import json
+from collections.abc import Iterable
+from typing import Any
+
+import pandas as pd
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from ridgepoint.plan.store import Store
+from ridgepoint.report.source import Measurements
+from ridgepoint.tables.rank import Standing, standings, tunables
+from ridgepoint.tables.schema import FAILURES, read_table
+
+MOST_FAILURES = 20
+
+
+def shown(value: Any, form: str) -> str:
+    return "" if pd.isna(value) else format(value, form)
+
+
+def against_peer(standing: Standing) -> str:
+    return "" if standing.speedup is None else f"{standing.speedup:.2f}x" + " (tie)" * standing.tie
+
+
+def tuning(row: Any, timings: pd.DataFrame) -> str:
+    """The row's values of the parameters that its series sweeps."""
+    same = (timings["race"] == row["race"]) & (timings["series"] == row["series"])
+    params = json.loads(row["params"])
+    names = tunables(timings[same & (timings["variant"] == row["variant"])])
+    return " ".join(f"{name}={params[name]}" for name in names if name in params)
+
+
+def winner_rows(timings: pd.DataFrame) -> list[dict[str, str]]:
+    return [
+        {
+            "experiment": (winner := standing.winner)["experiment"],
+            "shape": winner["shape"],
+            "mode": winner["mode"],
+            "winner": winner["series"],
+            "µs": shown(winner["time_us"], ",.2f"),
+            "of floor": shown(standing.share_of_floor, ".0%"),
+            "of datasheet": shown(winner["share_of_datasheet"], ".0%"),
+            "ours vs peer": against_peer(standing),
+            "error/bound": shown(winner["error_over_bound"], ".2f"),
+            "flags": winner["flags"],
+            "tuning": tuning(winner, timings),
+        }
+        for standing in standings(timings)
+    ]
+
+
+def failures(store: Store, tables: Iterable[str]) -> list[str]:
+    """One line for each candidate that failed, from the first table in which it did."""
+    lines: dict[tuple[str, ...], str] = {}
+    broken_builds = set()
+    for table in tables:
+        rows, _ = read_table(store.table(table))
+        for row in rows[rows["status"].isin(FAILURES)].to_dict("records"):
+            if table == "builds":
+                broken_builds.add(row["build"])
+                name, where = f"{row['source']} {row['defines']} {row['nvcc_flags']}".strip(), ""
+            elif table == "roofs":
+                name, where = f"the {row['roof']} roof", ""
+            elif row["build"] in broken_builds:
+                continue
+            else:
+                name = f"{row['experiment']}/{row['variant']} {row['params']}"
+                where = f" at {row['shape']}"
+            lines.setdefault((name,), f"{name}: {row['status']}{where}: {row['reason']}")
+    return list(lines.values())
+
+
+def check_counts(store: Store) -> str:
+    checks, provenance = read_table(store.table("checks"))
+    counts = ", ".join(f"{n} {status}" for status, n in checks["status"].value_counts().items())
+    return f"Checks on {provenance['card']['name']}: {counts}."
+
+
+def _console() -> Console:
+    console = Console(markup=False, highlight=False, emoji=False)
+    if not console.is_terminal:
+        console.width = 200
+    return console
+
+
+def print_winners(measurements: Measurements) -> None:
+    console = _console()
+    rows = winner_rows(measurements.timings)
+    for experiment in dict.fromkeys(row["experiment"] for row in rows):
+        chosen = [row for row in rows if row["experiment"] == experiment]
+        columns = [name for name in list(chosen[0])[1:] if any(row[name] for row in chosen)]
+        if console.width < 150 and "tuning" in columns:
+            columns.remove("tuning")  # It stands in report.html.
+        table = Table(title=Text(experiment), title_justify="left", box=box.SIMPLE_HEAD)
+        for name in columns:
+            is_number = chosen[0][name][:1].isdigit() and name != "shape"
+            table.add_column(name, justify="right" if is_number else "left", overflow="fold")
+        for row in chosen:
+            table.add_row(*(Text(row[name]) for name in columns))
+        console.print(table)
+    for line in (measurements.origin, *measurements.warnings):
+        print(line)
+
+
+def print_failures(lines: list[str]) -> None:
+    print(f"\n{len(lines)} failed:")
+    for line in lines[:MOST_FAILURES]:
+        print(f"  {line}")
+    if len(lines) > MOST_FAILURES:
+        print(f"  and {len(lines) - MOST_FAILURES} more; the tables have them all.")

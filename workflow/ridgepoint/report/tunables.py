@@ -1,0 +1,62 @@
+"""Time against each tunable of each variant."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+import seaborn as sns
+
+from ridgepoint.report.style import Style, file_stem, new_figure, save
+from ridgepoint.tables.rank import MODES, timed, tunables
+
+MOST_SHAPES = 4
+
+
+def _order(value: Any) -> tuple[bool, Any]:
+    return isinstance(value, str), value
+
+
+def _plot_one(rows: pd.DataFrame, name: str, style: Style, folder: Path) -> None:
+    experiment, variant = rows["experiment"].iloc[0], rows["variant"].iloc[0]
+    values = [json.loads(params)[name] for params in rows["params"]]
+    ticks = sorted(set(values), key=_order)
+    rows = rows.assign(tick=[ticks.index(value) for value in values])
+    best = rows.groupby(["shape", "mode", "series", "tick"], as_index=False, sort=False)[
+        "time_us"
+    ].min()
+
+    shapes = list(rows["shape"].unique())
+    notes = ["Each point is the best over all other tunables."]
+    if len(shapes) > MOST_SHAPES:
+        notes.append(f"{MOST_SHAPES} of {len(shapes)} shapes are drawn; timings.parquet has all.")
+        shapes = [shapes[i * (len(shapes) - 1) // (MOST_SHAPES - 1)] for i in range(MOST_SHAPES)]
+    figure, (panels,) = new_figure(1, len(shapes), width=3.3 if len(shapes) > 1 else 5)
+    for axes, shape in zip(panels, shapes, strict=True):
+        of_shape = best[best["shape"] == shape]
+        modes = [mode for mode in MODES if mode in set(of_shape["mode"])]
+        sns.lineplot(
+            of_shape,
+            x="tick",
+            y="time_us",
+            style="mode",
+            style_order=modes,
+            markers=True,
+            markersize=7,
+            errorbar=None,
+            ax=axes,
+            **style.of(of_shape),
+        )
+        labels = [str(tick) or "none" for tick in ticks]
+        axes.set_xticks(range(len(ticks)), labels, rotation=20 * (len("".join(labels)) > 28))
+        axes.set(title=shape, xlabel=name, ylabel="µs a call", xlim=(-0.4, len(ticks) - 0.6))
+    title = f"{experiment}: which {name} is fastest for {variant}?"
+    save(figure, title, style, folder / file_stem("time", experiment, variant, name), notes)
+
+
+def plot_tunables(timings: pd.DataFrame, style: Style, folder: Path) -> None:
+    """`timings` are those of one experiment."""
+    ours = timed(timings[timings["kind"] == "own"])
+    for _, rows in ours.groupby("variant", sort=False):
+        for name in tunables(rows):
+            _plot_one(rows, name, style, folder)

@@ -1,0 +1,1 @@
+"""Parquet tables, and the ranking read from them."""

@@ -1,0 +1,145 @@
+"""Gathers the results of a run's jobs into its tables."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from ruamel.yaml import YAML
+
+from ridgepoint.files import read_json, replacing, write_json
+from ridgepoint.plan.jobs import Check, Race, Run, plain
+from ridgepoint.plan.operation import Case, load_operation
+from ridgepoint.plan.store import Store
+from ridgepoint.plan.sweep import canonical
+from ridgepoint.tables.datasheet import datasheet
+from ridgepoint.tables.rank import COLD_MODES, clearly_faster
+from ridgepoint.tables.schema import FORMAT_VERSION, write_table
+
+Row = dict[str, Any]
+
+
+def _dimensions(run: Run) -> list[str]:
+    return list({name: 0 for check in run.checks.values() for name in check.cases[0].shape})
+
+
+def _provenance(run: Run, results: list[Row]) -> Row:
+    """Commits and dates are those of the jobs that measured, which may be older than this run."""
+    return {
+        "card": plain(run.setting.card),
+        "versions": run.setting.versions,
+        "sources": run.sources,
+        "measuring_code": run.setting.code_key,
+        "seed": run.setting.seed,
+        "label": run.setting.label,
+        "commits": sorted({result["commit"] for result in results}),
+        "dates": sorted({result["date"] for result in results}),
+    }
+
+
+def _flat(row: Row, experiment: str, check: Check) -> Row:
+    return row | {
+        **{"experiment": experiment, "operation": check.operation},
+        **{"shape": str(Case(row["shape"], {})), **row["shape"]},
+        **{"options": canonical(row["options"]), "params": canonical(row["params"])},
+        "device": check.setting.card.name,
+    }
+
+
+def write_builds(run: Run, store: Store) -> None:
+    results = [read_json(store.build(build.name)) for build in run.builds]
+    rows = []
+    for build, result in zip(run.builds, results, strict=True):
+        sass = store.build(build.name, "sass").relative_to(store.root)
+        row = result | {
+            **{"build": build.name, "source": build.source, "defines": canonical(build.defines)},
+            **{"nvcc_flags": build.flags, "arch": build.arch},
+            "sass": str(sass) if result["status"] == "ok" else None,
+        }
+        rows += [row | {"kernel": k, **used} for k, used in result["kernels"].items()] or [row]
+    write_table(store.table("builds"), rows, _provenance(run, results))
+
+
+def write_checks(run: Run, store: Store) -> None:
+    results = {key: read_json(store.measured("checks", key)) for key in run.checks}
+    rows = [
+        _flat(row, experiment.name, check) | {"edge": check.edge}
+        for experiment in run.experiments
+        for check in (*experiment.checks, experiment.edge_check)
+        for row in results[check.key]["rows"]
+    ]
+    provenance = _provenance(run, list(results.values()))
+    write_table(store.table("checks"), rows, provenance, _dimensions(run))
+
+
+def _rates(row: Row, race: Race, roofs: dict[str, float], floor: Row | None) -> Row:
+    """Adds what follows from a time, and flags a time that should not be possible."""
+    gb_per_s, tflop_per_s = row["bytes"] / row["time_us"] / 1e3, row["flops"] / row["time_us"] / 1e6
+    is_floor, is_cold = row["kind"] == "floor", row["mode"] in COLD_MODES
+    memory_roof = max((roofs[name] for name in ("read", "copy") if name in roofs), default=None)
+    flags = {
+        "above_roof": (is_cold and memory_roof is not None and gb_per_s > memory_roof)
+        or (not is_floor and tflop_per_s > roofs.get(row["roof"], tflop_per_s)),
+        "beats_floor": is_cold
+        and not is_floor
+        and floor is not None
+        and clearly_faster(row, floor),
+    }
+    peak = datasheet(race.check.setting.card.name, "read")
+    return row | {
+        "gb_per_s": gb_per_s,
+        "tflop_per_s": None if is_floor else tflop_per_s,
+        "share_of_datasheet": peak and gb_per_s / peak,
+        "flags": ",".join(filter(None, [row["flags"], *(name for name in flags if flags[name])])),
+    }
+
+
+def timing_rows(
+    experiment: str, race: Race, rows: list[Row], roofs: dict[str, float]
+) -> Iterator[Row]:
+    operation, (case,) = load_operation(race.check.operation), race.check.cases
+    nbytes, flops = operation.useful_bytes(case), operation.flops(case)
+    work = {"bytes": nbytes, "flops": flops, "flops_per_byte": flops / nbytes}
+    for mode in race.modes:
+        # A candidate that was not timed has one row, which stands for every mode.
+        of_mode = [row for row in rows if row.get("mode", mode) == mode]
+        floors = (row for row in of_mode if row["kind"] == "floor" and row.get("finalist"))
+        floor = min(floors, key=lambda row: row["time_us"], default=None)
+        for row in of_mode:
+            row = _flat(row, experiment, race.check) | work
+            row |= {"mode": mode, "race": race.key, "roof": operation.roof}
+            yield _rates(row, race, roofs, floor) if row["status"] == "ok" else row
+
+
+def write_timings(run: Run, store: Store) -> None:
+    """With their samples and roofs. On the CPU these tables have their columns and no rows."""
+    results = {key: read_json(store.measured("races", key)) for key in run.races}
+    roofs, card = [], run.setting.card.name
+    if run.roofs:
+        results["roofs"] = read_json(store.measured("roofs", run.roofs.key))
+        for row in results["roofs"]["rows"]:
+            roofs.append(row | {"datasheet": datasheet(card, row["roof"]), "device": card})
+    limits = {row["roof"]: row["value"] for row in roofs if row["status"] == "ok"}
+    timings = [
+        row
+        for experiment in run.experiments
+        for race in experiment.races
+        for row in timing_rows(experiment.name, race, results[race.key]["rows"], limits)
+    ]
+    samples = (row | sample for row in timings for sample in row.get("raw", ()))
+    provenance = _provenance(run, list(results.values()))
+    write_table(store.table("timings"), timings, provenance, _dimensions(run))
+    write_table(store.table("samples"), samples, provenance, _dimensions(run))
+    write_table(store.table("roofs"), roofs, provenance)
+
+    with replacing(store.root / "config.yaml") as partial:
+        yaml = YAML(typ="safe")
+        yaml.default_flow_style, yaml.sort_base_mapping_type_on_output = None, False  # type: ignore[assignment]
+        yaml.dump(run.config, partial)
+    manifest = {
+        "format_version": FORMAT_VERSION,
+        "provenance": provenance,
+        "config": run.config,
+        "roofs": run.roofs and run.roofs.key,
+        "races": {e.name: [race.key for race in e.races] for e in run.experiments},
+        "checks": {e.name: [c.key for c in (*e.checks, e.edge_check)] for e in run.experiments},
+    }
+    write_json(store.manifest(run.key), manifest)

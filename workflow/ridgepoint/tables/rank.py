@@ -1,0 +1,81 @@
+"""Who won each race. Ratios are only ever taken inside one race and one mode."""
+
+import json
+from collections.abc import Hashable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+
+from ridgepoint.measure.statistics import PRECISION
+
+MODES = ("serial", "chained", "warm", "flushed")  # In the order in which they are reported.
+COLD_MODES = ("serial", "chained", "flushed")
+
+Row = Mapping[Any, Any]
+
+
+def clearly_faster(a: Row, b: Row) -> bool:
+    """The intervals are apart, and the medians differ by more than the timer's precision."""
+    apart = a["time_high_us"] < b["time_low_us"]
+    return bool(apart and a["time_us"] * (1 + PRECISION) < b["time_us"])
+
+
+def timed(timings: pd.DataFrame) -> pd.DataFrame:
+    return timings[timings["status"] == "ok"]
+
+
+def leaders(timings: pd.DataFrame) -> pd.DataFrame:
+    """The best row of each series in each race and mode, from fresh samples where there are any."""
+    ordered = timed(timings).sort_values(["finalist", "time_us"], ascending=[False, True])
+    return ordered.drop_duplicates(["experiment", "race", "mode", "series"]).sort_index()
+
+
+def tunables(rows: pd.DataFrame) -> list[str]:
+    """The parameters that differ among these rows of one variant."""
+    sets = [json.loads(params) for params in rows["params"].unique()]
+    return [name for name in sets[0] if len({str(params.get(name)) for params in sets}) > 1]
+
+
+@dataclass(frozen=True)
+class Standing:
+    """The best of ours, with the peers' layout or with prepared weights, against the best peer."""
+
+    own: Row | None
+    peer: Row | None
+    floor: Row | None
+
+    @property
+    def winner(self) -> Row:
+        return min(filter(None, (self.own, self.peer)), key=lambda row: row["time_us"])
+
+    @property
+    def tie(self) -> bool:
+        if self.own is None or self.peer is None:
+            return False
+        return not clearly_faster(self.own, self.peer) and not clearly_faster(self.peer, self.own)
+
+    @property
+    def speedup(self) -> float | None:
+        """Of ours over the best peer. Under 1 is a loss."""
+        return self.peer["time_us"] / self.own["time_us"] if self.own and self.peer else None
+
+    @property
+    def share_of_floor(self) -> float | None:
+        return self.floor["time_us"] / self.winner["time_us"] if self.floor else None
+
+
+def _fastest(rows: pd.DataFrame) -> dict[Hashable, Any] | None:
+    return None if rows.empty else rows.nsmallest(1, "time_us").to_dict("records")[0]
+
+
+def standings(timings: pd.DataFrame) -> Iterator[Standing]:
+    """For each experiment: like for like first, then prepared weights, then the other modes."""
+    for _, experiment in leaders(timings).groupby("experiment", sort=False):
+        for mode in MODES:
+            for prepared in (False, True):
+                for _, race in experiment[experiment["mode"] == mode].groupby("race", sort=False):
+                    own = _fastest(race[(race["kind"] == "own") & (race["prepared"] == prepared)])
+                    peer, floor = (_fastest(race[race["kind"] == k]) for k in ("peer", "floor"))
+                    if own or (peer and not prepared):
+                        yield Standing(own, peer, floor)

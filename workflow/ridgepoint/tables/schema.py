@@ -1,0 +1,99 @@
+"""Writes and reads the tables. docs/tables.md describes their columns."""
+
+import json
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from ridgepoint.errors import UserError
+from ridgepoint.files import replacing
+
+FORMAT_VERSION = 1
+FAILURES = ("wrong", "compile_error", "crashed", "timeout")
+
+
+def _columns(kind: Any, names: str) -> dict[str, Any]:
+    return dict.fromkeys(names.split(), kind)
+
+
+_TEXT, _WHOLE, _REAL, _BOOL = pa.string(), pa.int64(), pa.float64(), pa.bool_()
+_CASE = _columns(_TEXT, "experiment operation shape")
+_CANDIDATE = _columns(_TEXT, "options variant kind series params")
+_STATUS = _columns(_TEXT, "status reason")
+_ERROR = _columns(_TEXT, "accuracy") | _columns(_REAL, "max_abs_error error_over_bound")
+_TIME = _columns(_REAL, "time_us time_low_us time_high_us")
+_SENSORS = _columns(_REAL, "sm_clock_mhz memory_clock_mhz power_w") | {"throttle_reasons": _TEXT}
+
+COLUMNS: dict[str, dict[str, Any]] = {
+    "builds": _columns(_TEXT, "build source kernel defines nvcc_flags arch")
+    | _STATUS
+    | _columns(_WHOLE, "registers spill_store_bytes spill_load_bytes stack_bytes")
+    | {"static_shared_bytes": _WHOLE, "compile_seconds": _REAL, "sass": _TEXT},
+    "checks": _CASE
+    | _CANDIDATE
+    | {"edge": _BOOL}
+    | _STATUS
+    | _ERROR
+    | {"reference_seconds": _REAL}
+    | _columns(_TEXT, "build device"),
+    "timings": _CASE
+    | _CANDIDATE
+    | {"mode": _TEXT}
+    | _STATUS
+    | _TIME
+    | _ERROR
+    | _columns(_WHOLE, "bytes flops")
+    | _columns(_REAL, "gb_per_s tflop_per_s flops_per_byte share_of_datasheet")
+    | _columns(_BOOL, "prepared overlaps finalist")
+    | _columns(_WHOLE, "samples calls_per_sample copies dynamic_shared_bytes")
+    | _SENSORS
+    | _columns(_TEXT, "flags roof build race device"),
+    "samples": _CASE
+    | _columns(_TEXT, "variant params mode stage")
+    | {"round": _WHOLE, "time_us": _REAL}
+    | _SENSORS,
+    "roofs": _columns(_TEXT, "roof unit")
+    | _STATUS
+    | _columns(_REAL, "value datasheet")
+    | _TIME
+    | _SENSORS
+    | _columns(_TEXT, "flags device"),
+}
+
+
+def write_table(
+    path: Path,
+    rows: Iterable[Mapping[str, Any]],
+    provenance: Mapping[str, Any],
+    dimensions: Sequence[str] = (),
+) -> None:
+    """The file's name picks the columns. One for each dimension follows `shape`."""
+    fields = []
+    for name, kind in COLUMNS[path.stem].items():
+        fields += [
+            (name, kind),
+            *((dimension, _WHOLE) for dimension in dimensions if name == "shape"),
+        ]
+    metadata = {"format_version": str(FORMAT_VERSION), "provenance": json.dumps(provenance)}
+    table = pa.Table.from_pylist(list(rows), pa.schema(fields, metadata))
+    with replacing(path) as partial:
+        pq.write_table(table, partial, compression="zstd")
+
+
+def read_table(path: Path) -> tuple[pd.DataFrame, dict[str, Any]]:
+    """The rows and their provenance."""
+    try:
+        table = pq.read_table(path)
+    except (OSError, pa.ArrowInvalid) as error:
+        raise UserError(f"{path} cannot be read as a table: {error}") from None
+    metadata = table.schema.metadata or {}
+    version = metadata.get(b"format_version", b"none").decode()
+    if version != str(FORMAT_VERSION):
+        raise UserError(
+            f"{path} has format version {version}; this release reads {FORMAT_VERSION}."
+        )
+    return table.to_pandas(), json.loads(metadata[b"provenance"])

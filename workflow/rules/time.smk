@@ -1,0 +1,33 @@
+RACES = RUN.races
+
+
+rule time_race:
+    input:
+        lambda w: STUDY.measured("checks", [RACES[w.key].check.key, RACES[w.key].edge_check]),
+    output:
+        STORE.measured("races", "{key}"),
+    log:
+        STORE.log("race-{key}"),
+    resources:
+        gpu=GPUS,
+    params:
+        title=lambda w: STUDY.title(RACES[w.key].check),
+    message:
+        "Timing {params.title}"
+    shell:
+        "{MEASURE} races {wildcards.key} {STUDY.worker_options} > {log:q}"
+
+
+rule measure_roofs:
+    input:
+        lambda w: STUDY.binaries([*RUN.roofs.builds.values(), *RUN.setting.tools.values()]),
+    output:
+        STORE.measured("roofs", "{key}"),
+    log:
+        STORE.log("roofs-{key}"),
+    resources:
+        gpu=GPUS,
+    message:
+        "Measuring the roofs"
+    shell:
+        "{MEASURE} roofs {wildcards.key} {STUDY.worker_options} > {log:q}"
