@@ -1,0 +1,42 @@
+KERNELS = """
+extern "C" __global__ void tidy(float* out) {
+  __shared__ float tile[100];
+  tile[threadIdx.x] = *out;
+  __syncthreads();
+  *out = tile[SIZE];
+}
+extern "C" __global__ void hungry(float* out, int n) {
+  float values[48];
+  for (float& value : values) value = *out++;
+  for (int i = 0; i < n; ++i) for (int j = 0; j < 48; ++j) values[j] *= values[(j + 1) % 48];
+  for (float value : values) *out++ = value / n;
+}
+"""
+
+
+def test_resources_are_reported_for_each_kernel(cpu):
+    kernels = cpu.result(cpu.build_text(KERNELS, defines={"SIZE": 3}))["kernels"]
+    assert kernels["tidy"]["static_shared_bytes"] == 400
+    assert kernels["hungry"]["static_shared_bytes"] == kernels["hungry"]["spill_store_bytes"] == 0
+    assert kernels["hungry"]["registers"] > 48 > kernels["tidy"]["registers"] > 0
+
+
+def test_flags_reach_the_compiler(cpu):
+    build = cpu.build_text(KERNELS, flags="-DSIZE=3 --maxrregcount=32 --use_fast_math")
+    hungry = cpu.result(build)["kernels"]["hungry"]
+    assert hungry["registers"] <= 32 and hungry["spill_store_bytes"] > 0
+    assert "FMUL.FTZ" in cpu.store.build(build, "sass").read_text()
+    assert cpu.result(build)["cpu_lacks"] == ""
+
+
+def test_a_compile_error_names_its_line(cpu):
+    result = cpu.result(cpu.build_text(KERNELS))
+    assert result["status"] == "compile_error"
+    assert '.cu(6): error: identifier "SIZE" is undefined' in result["reason"]
+
+
+def test_the_tuned_kernel_uses_the_copy_engine_and_wgmma_and_never_spills(cpu):
+    build = cpu.build("gemm_fp8/tma_wgmma.cu")
+    sass = cpu.store.build(build, "sass").read_text()
+    assert "UTMALDG" in sass and "QGMMA" in sass
+    assert {used["stack_bytes"] for used in cpu.result(build)["kernels"].values()} == {0}

@@ -1,0 +1,84 @@
+"""Bugs planted in copies of the real kernels, which the CPU check must catch in any order."""
+
+import re
+from contextlib import closing
+
+import pytest
+
+from ridgepoint.device.base import DeviceFault
+from ridgepoint.measure.judge import Judge
+from ridgepoint.plan.jobs import Candidate
+from support.lab import GEMM, gemm_case
+from support.mutants import mutant
+
+WRONG = "out of bound;"
+# The variant, the edit, and what the check says of it.
+BUGS = {
+    "a wrong tail bound": ("tma_wgmma", "row < tile.rows", "row <= tile.rows", "out of bounds"),
+    "a wrong tail in K": ("mma_sync", "k < p.k && n < p.n", "n < p.n", "out of bounds"),
+    "a dropped wait for the copy": ("tma_wgmma", "ring.wait_until_full();", "", "mbarrier|never"),
+    "a dropped wait for the stage": (
+        *("tma_wgmma", "ptx::mbarrier_wait(empty(), lap_parity ^ 1);", ""),
+        f"mbarrier|{WRONG}",
+    ),
+    "a stage released early": (
+        "tma_wgmma",
+        "ptx::wgmma_wait(partial);\n    if (threadIdx.x % 32 == 0) ring.release();",
+        "if (threadIdx.x % 32 == 0) ring.release();\n    ptx::wgmma_wait(partial);",
+        f"deadlock|{WRONG}",
+    ),
+    "a dropped wait for wgmma": (
+        "tma_wgmma",
+        "ptx::wgmma_wait(partial);",
+        "",
+        "wgmma that it never",
+    ),
+    "a wrong swizzle in the packing": (
+        "tma_wgmma",
+        "piece ^ (row % 8)",
+        "piece ^ (row % 4)",
+        WRONG,
+    ),
+    "a wrong swizzle in wgmma": ("tma_wgmma", "kSwizzleMode = 1", "kSwizzleMode = 2", WRONG),
+    "a wrong phase bit": (
+        "tma_wgmma",
+        "empty(), lap_parity ^ 1",
+        "empty(), lap_parity",
+        "deadlock",
+    ),
+    "a phase bit that never flips": ("tma_wgmma", "lap_parity ^= 1;", "", f"mbarrier|{WRONG}"),
+    "a dropped wait for the previous kernel": (
+        *("tma_wgmma", "ptx::wait_for_previous_kernel();  // x is", "// x is"),
+        "reads x before waiting",
+    ),
+    "a dropped __syncthreads": ("shared_tiles", "__syncthreads();  // The next", "//", WRONG),
+}
+PARAMS = {"tma_wgmma": {"stages": 2, "weights": "packed", "tile_n": 128}}
+CASE = gemm_case(5, 144, 1040)
+
+
+def findings(cpu, variant, *edits):
+    program, _ = cpu.program(variant, CASE, **PARAMS.get(variant, {}))
+    text = mutant(f"gemm_fp8/{variant}.cu", *edits)
+    build = cpu.build_text(text, defines={"TILE_K": 64})
+    for seed in range(4):
+        with closing(cpu.bench(GEMM.operands(CASE), device=cpu.cpu(seed))) as bench:
+            judge = Judge(bench, GEMM, CASE, None, seed)
+            bench.reset(program, build)
+            try:
+                bench.call(program, build, chained=True)()
+                yield judge.verdict(Candidate(variant, "own", {}, build), program).reason
+            except DeviceFault as fault:
+                yield str(fault)
+
+
+@pytest.mark.parametrize("variant", sorted({bug[0] for bug in BUGS.values()}))
+def test_a_copy_with_no_bug_passes(cpu, variant):
+    assert set(findings(cpu, variant)) == {""}
+
+
+@pytest.mark.parametrize("bug", BUGS)
+def test_the_bug_is_caught(cpu, bug):
+    variant, old, new, expected = BUGS[bug]
+    for finding in findings(cpu, variant, (old, new)):
+        assert re.search(expected, finding), finding

@@ -1,0 +1,66 @@
+import shutil
+from dataclasses import replace
+
+import pytest
+
+from ridgepoint.files import project_root
+from ridgepoint.plan.store import Store
+from ridgepoint.report.figures import PAGES, RECORDING, with_figures
+from ridgepoint.report.record import record
+from ridgepoint.report.render import draw_plots
+from ridgepoint.report.source import read_measurements
+from ridgepoint.report.style import file_stem
+from ridgepoint.report.summary import print_winners
+from ridgepoint.tables.schema import COLUMNS, FAILURES
+
+
+@pytest.fixture(scope="module")
+def recorded():
+    return read_measurements(project_root() / RECORDING)
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_published_figures_are_those_of_the_recording(page):
+    text = (project_root() / page).read_text()
+    assert "<!-- figures:" in text and with_figures(text) == text, "run `make docs`"
+
+
+def test_the_recording_holds_no_failure(recorded):
+    assert not recorded.timings["status"].isin(FAILURES).any()
+
+
+def test_every_column_is_documented():
+    text = (project_root() / "docs" / "tables.md").read_text()
+    assert [name for table in COLUMNS.values() for name in table if f"`{name}`" not in text] == []
+
+
+def test_an_odd_name_stays_text(recorded, tmp_path, capsys):
+    name = r"../$\oops$ [bold]x"
+    rows = recorded.timings.query("experiment == 'skinny_fp8' and M == 16 and variant == 'naive'")
+    alone = replace(recorded, timings=rows.assign(experiment=name))
+    draw_plots(alone, tmp_path)
+    stems = [
+        "roofline",
+        file_stem("bandwidth", name),
+        file_stem("time", name, "naive", "block_size"),
+    ]
+    assert {p.name for p in tmp_path.iterdir()} == {
+        f"{s}.{e}" for s in stems for e in ("png", "svg")
+    }
+    assert name in (tmp_path / f"{stems[1]}.svg").read_text()
+    print_winners(alone)
+    assert name in capsys.readouterr().out
+
+
+def test_different_names_never_share_a_file():
+    assert len({file_stem("time", name) for name in ("a b", "a_b", "a/b", "A_b", "a-b")}) == 5
+
+
+def test_recording_replaces_the_last_recording(tmp_path):
+    shutil.copytree(project_root() / RECORDING, tmp_path / "card")
+    (tmp_path / "card" / "plots" / "time-x.png").touch()
+    (tmp_path / "recorded" / "card").mkdir(parents=True)
+    (tmp_path / "recorded" / "card" / "stale.parquet").touch()
+    names = {path.name for path in record(Store(tmp_path / "card")).rglob("*")}
+    assert {"timings.parquet", "roofline.png", "config.yaml"} <= names
+    assert not {"time-x.png", "stale.parquet"} & names

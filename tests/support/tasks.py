@@ -1,0 +1,24 @@
+"""Tasks for a worker process, which must be able to import them."""
+
+import ctypes
+import time
+
+ACTS = {
+    "fine": lambda: None,
+    "raises": lambda: 1 / 0,
+    "segfaults": lambda: ctypes.string_at(1),
+    "hangs": lambda: time.sleep(60),
+}
+
+
+def task(names, progress):
+    for number, name in enumerate(names):
+        if str(number) not in progress.settled:
+            with progress.blaming({"id": str(number)}):
+                ACTS[name]()
+            progress.settle({"id": str(number), "status": "ok", "reason": ""})
+    return "finished"
+
+
+def careless(progress):
+    raise ValueError("no candidate did this")
