@@ -100,7 +100,7 @@ def test_more_copies_change_no_time(gpu, timer, bench):
     """If any weights survived a lap in L2, a longer lap would be slower."""
     with closing(gpu.bench(GEMM.operands(CASE), 4 * bench.copies)) as longer:
         longer.draw(0)
-        program = gpu.program("tma_wgmma", CASE)
+        program = gpu.program("tma_wgmma", CASE, prefetch_steps=4)
         a, b = times(
             timer, *(timer.entry({}, "serial", each, *program) for each in (bench, longer))
         )

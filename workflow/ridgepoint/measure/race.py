@@ -10,7 +10,7 @@ from ridgepoint.files import read_json
 from ridgepoint.measure.bench import Bench
 from ridgepoint.measure.entrants import Entrant, enter, skipped
 from ridgepoint.measure.judge import Judge, Verdict
-from ridgepoint.measure.timing import MOST_COPIES, Entry, Timer, copies_needed
+from ridgepoint.measure.timing import LEAST_L2_MULTIPLE, Entry, Timer, copies_needed
 from ridgepoint.measure.worker import Progress, Row
 from ridgepoint.plan.jobs import Race
 from ridgepoint.plan.operation import Case, load_operation
@@ -99,12 +99,11 @@ def run_race(job: Race, gpu: "Gpu", store: Store, progress: Progress) -> list[Ro
     operation, setting = load_operation(check.operation), check.setting
     for row in barred(job, store):
         progress.settle(row)
-    needed = copies_needed(operation.useful_bytes(case), gpu.card.l2_bytes)
+    nbytes, l2_bytes = operation.useful_bytes(case), gpu.card.l2_bytes
+    copies = copies_needed(nbytes, l2_bytes)
     try:
         timer = Timer(gpu, setting, progress)
-        bench = Bench(
-            gpu, setting.tools["operands"], operation.operands(case), min(needed, MOST_COPIES)
-        )
+        bench = Bench(gpu, setting.tools["operands"], operation.operands(case), copies)
     except Unsupported as reason:
         for row in read_json(store.measured("checks", check.key))["rows"]:
             if row["id"] not in progress.settled:
@@ -133,6 +132,8 @@ def run_race(job: Race, gpu: "Gpu", store: Store, progress: Progress) -> list[Ro
             progress.settle(entrant.row | wrong[1].row() | {"reason": reason_text})
             continue
         for entry, verdict in verdicts:
-            columns = timing_columns(entry, too_few_copies=needed > MOST_COPIES)
+            columns = timing_columns(
+                entry, too_few_copies=copies * nbytes < LEAST_L2_MULTIPLE * l2_bytes
+            )
             rows.append(entrant.row | {"mode": entry.mode} | verdict.row() | columns)
     return rows

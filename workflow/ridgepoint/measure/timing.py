@@ -23,7 +23,9 @@ if TYPE_CHECKING:
     from ridgepoint.device.gpu import Gpu
     from ridgepoint.device.graph import TimedGraph
 
-L2_MULTIPLE = 3
+# A lap over all copies moves this many times L2. Three is the least that counts as cold, but a
+# kernel that marks most of its weights evict-first keeps the rest in L2 for a lap that short.
+LAP_L2_MULTIPLE, LEAST_L2_MULTIPLE = 8, 3
 MOST_COPIES = 1024
 SAMPLE_US = 1000
 FEWEST_SAMPLES = 3
@@ -31,7 +33,7 @@ MOST_ROUNDS = 400
 
 
 def copies_needed(nbytes: int, l2_bytes: int) -> int:
-    return ceil_div(L2_MULTIPLE * l2_bytes, nbytes)
+    return min(MOST_COPIES, ceil_div(LAP_L2_MULTIPLE * l2_bytes, nbytes))
 
 
 @dataclass
@@ -56,7 +58,7 @@ class Timer:
         self._order = random.Random(setting.seed)
         # Reading leaves L2 full of clean lines. A memset would leave dirty ones, whose write-back
         # the next kernel would pay for.
-        filler = Buffer("filler", (L2_MULTIPLE * gpu.card.l2_bytes,), "u8", Role.CONSTANT)
+        filler = Buffer("filler", (LEAST_L2_MULTIPLE * gpu.card.l2_bytes,), "u8", Role.CONSTANT)
         bench = Bench(gpu, setting.tools["operands"], (filler,))
         params = {"block_size": 512, "blocks_per_sm": 2, "cache_hint": "none"}
         reader = vector_floor(lambda _: (filler,)).program(Case({}, {}), params, gpu.card)
