@@ -11,5 +11,5 @@ experiments:
         weights: [row_major, packed]
         stages: [3, 4, 5, 6, 8, 11]
         tile_n: [112, 128]
-        prefetch_steps: [0, 4]
+        cache_hint: [none, evict_first]
         release_steps: [0, 4, 32]

@@ -17,8 +17,7 @@ struct Tuning {
   int stages;
   int packed;  // Problem::w is what pack_weights wrote.
   int evict_first;
-  int release_steps;   // The next kernel is released this many steps before x's last copy.
-  int prefetch_steps;  // How many steps beyond the ring are asked into L2 at the start.
+  int release_steps;  // The next kernel is released this many steps before x's last copy.
 };
 
 __device__ inline int step_count(const Problem& p) {
@@ -61,15 +60,6 @@ __device__ inline void gemm(const ptx::TensorMap& w_map, const ptx::TensorMap& x
       const __nv_fp8_e4m3* packed = p.w + static_cast<int64_t>(n_tile) * steps * bytes;
       for (int step = 0; step < steps; ++step, ring.advance()) {
         uint8_t* const stage = stages + ring.stage * stage_bytes;
-        if (step == t.stages && n_tile == blockIdx.x) {
-#pragma unroll 1
-          for (int ahead = step; ahead < min(steps, step + t.prefetch_steps); ++ahead) {
-            if (t.packed)
-              ptx::prefetch_bulk(packed + static_cast<int64_t>(ahead) * bytes, bytes, policy);
-            else
-              ptx::prefetch_box(w_map, ahead * kSwizzleBytes, n_tile * t.tile_n, policy);
-          }
-        }
         ring.claim(bytes);
         if (t.packed) {
           ptx::load_bulk(stage, packed + static_cast<int64_t>(step) * bytes, bytes, ring.full(),

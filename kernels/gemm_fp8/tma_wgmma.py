@@ -56,7 +56,7 @@ def program(case: Case, params: Params, card: Card) -> Program:
     buffer, prepare = packing(case, tile_n)
     tuning = (
         *(tile_n, stages, packed, params["cache_hint"] == "evict_first"),
-        *(params["release_steps"], params["prefetch_steps"]),
+        params["release_steps"],
     )
     launch = Launch(
         f"tma_wgmma_m{tile_m}",
@@ -86,12 +86,12 @@ VARIANT = Variant(
         "l2_promotion": Parameter(256, (128, 256)),
         "cache_hint": CACHE_HINT,
         "release_steps": Parameter(4, minimum=0),
-        "prefetch_steps": Parameter(0, minimum=0),
     },
     (
         {"weights": LAYOUTS, "stages": [3, 4, 6, 8], "tile_n": ["auto", 128]},
-        {"weights": LAYOUTS, "stages": 8, "tile_n": ["auto", 128], "prefetch_steps": [2, 4]},
-        {"weights": LAYOUTS, "cache_hint": "none"},
+        {"weights": LAYOUTS, "stages": 8, "tile_n": ["auto", 128], "release_steps": [0, 32]},
+        {"weights": LAYOUTS, "stages": 11, "tile_n": 128},
+        {"weights": LAYOUTS, "stages": [4, 8], "tile_n": 128, "cache_hint": "none"},
         {"stages": [4, 8], "l2_promotion": 128},
     ),
     series=("weights",),

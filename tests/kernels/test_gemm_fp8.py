@@ -51,7 +51,6 @@ def test_the_default_sweep_is_right_at_the_edge_shapes(lab):
             "stages": st.integers(1, 5),
             "tile_m": st.sampled_from(["auto", 16, 32, 64, 128]),
             "tile_n": st.sampled_from(["auto", 16, 48, 64, 80, 112, 128]),
-            "prefetch_steps": st.integers(0, 3),
         }
     ),
     seed=st.integers(0, 1000),

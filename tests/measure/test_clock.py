@@ -97,10 +97,10 @@ def test_serial_calls_never_overlap_even_where_the_launch_asks_to(gpu, timer, be
 
 
 def test_more_copies_change_no_time(gpu, timer, bench):
-    """If any weights survived a lap in L2, a longer lap would be slower."""
+    """If any weights survived a lap in L2, a longer lap would be slower. x and y fit either way."""
     with closing(gpu.bench(GEMM.operands(CASE), 4 * bench.copies)) as longer:
         longer.draw(0)
-        program = gpu.program("tma_wgmma", CASE, prefetch_steps=4)
+        program = gpu.program("tma_wgmma", CASE)
         a, b = times(
             timer, *(timer.entry({}, "serial", each, *program) for each in (bench, longer))
         )

@@ -67,6 +67,7 @@ def test_leaders_of_each_series_are_reported_from_fresh_samples(cpu):
 
 
 def test_copies_cover_several_times_l2():
-    assert copies_needed(59_000_000, 50 << 20) * 59_000_000 >= 8 * (50 << 20)
+    assert copies_needed(59_000_000, 50 << 20) == 3
+    assert copies_needed(59_000_000, 50 << 20, 64) == 57
     assert copies_needed(1, 50 << 20) == 1024
     assert copies_needed(10**10, 50 << 20) == 1

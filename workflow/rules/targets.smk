@@ -40,14 +40,9 @@ rule summarise:
         "{SUMMARISE} {wildcards.target} {RUN.key}"
 
 
-if RUN.setting.card.is_cpu and "record" in workflow.dag_settings.targets:
-    raise WorkflowError("`record` needs a GPU: a run on the CPU has no times to publish.")
-
-
 rule record:
     input:
-        TARGETS["all"],
-        STUDY.stamp("passed-all"),
+        [] if RUN.setting.card.is_cpu else [*TARGETS["all"], STUDY.stamp("passed-all")],
     message:
         "Recording the run"
     shell:

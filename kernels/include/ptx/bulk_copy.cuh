@@ -37,20 +37,4 @@ __device__ inline void load_box(void* destination, const TensorMap& map, int col
       : "memory");
 }
 
-// Like load_bulk and load_box, but only as far as L2. Give them the policy of the load that
-// follows: a line keeps the priority that it arrived with.
-__device__ inline void prefetch_bulk(const void* source, int bytes, uint64_t policy) {
-  asm volatile("cp.async.bulk.prefetch.L2.global.L2::cache_hint [%0], %1, %2;"
-               :
-               : "l"(source), "r"(bytes), "l"(policy)
-               : "memory");
-}
-
-__device__ inline void prefetch_box(const TensorMap& map, int column, int row, uint64_t policy) {
-  asm volatile("cp.async.bulk.prefetch.tensor.2d.L2.global.L2::cache_hint [%0, {%1, %2}], %3;"
-               :
-               : "l"(&map), "r"(column), "r"(row), "l"(policy)
-               : "memory");
-}
-
 }  // namespace ptx

@@ -24,10 +24,10 @@ __device__ inline void wgmma_wait(float (&d)[Count]) {
 // extends the one before.
 #define WGMMA_NAMES_8 "%3, %4, %5, %6, %7, %8, %9, %10"
 #define WGMMA_NAMES_16 WGMMA_NAMES_8 ", %11, %12, %13, %14, %15, %16, %17, %18"
-#define WGMMA_NAMES_32                                                                \
-  WGMMA_NAMES_16                                                                      \
-      ", %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31, %32, %33, " \
-      "%34"
+#define WGMMA_NAMES_32                                                            \
+  WGMMA_NAMES_16                                                                  \
+  ", %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31, %32, %33, " \
+  "%34"
 #define WGMMA_NAMES_64                                                               \
   WGMMA_NAMES_32                                                                     \
   ", %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47, %48, %49, %50" \

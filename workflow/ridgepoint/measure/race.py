@@ -10,7 +10,7 @@ from ridgepoint.files import read_json
 from ridgepoint.measure.bench import Bench
 from ridgepoint.measure.entrants import Entrant, enter, skipped
 from ridgepoint.measure.judge import Judge, Verdict
-from ridgepoint.measure.timing import LEAST_L2_MULTIPLE, Entry, Timer, copies_needed
+from ridgepoint.measure.timing import Entry, Timer, copies_needed
 from ridgepoint.measure.worker import Progress, Row
 from ridgepoint.plan.jobs import Race
 from ridgepoint.plan.operation import Case, load_operation
@@ -100,7 +100,7 @@ def run_race(job: Race, gpu: "Gpu", store: Store, progress: Progress) -> list[Ro
     for row in barred(job, store):
         progress.settle(row)
     nbytes, l2_bytes = operation.useful_bytes(case), gpu.card.l2_bytes
-    copies = copies_needed(nbytes, l2_bytes)
+    copies = copies_needed(nbytes, l2_bytes, job.l2_multiple)
     try:
         timer = Timer(gpu, setting, progress)
         bench = Bench(gpu, setting.tools["operands"], operation.operands(case), copies)
@@ -133,7 +133,7 @@ def run_race(job: Race, gpu: "Gpu", store: Store, progress: Progress) -> list[Ro
             continue
         for entry, verdict in verdicts:
             columns = timing_columns(
-                entry, too_few_copies=copies * nbytes < LEAST_L2_MULTIPLE * l2_bytes
+                entry, too_few_copies=copies * nbytes < job.l2_multiple * l2_bytes
             )
             rows.append(entrant.row | {"mode": entry.mode} | verdict.row() | columns)
     return rows

@@ -13,7 +13,7 @@ from ridgepoint.measure.bench import Bench
 from ridgepoint.measure.statistics import Estimate, estimate
 from ridgepoint.measure.worker import Progress, Row
 from ridgepoint.plan.buffers import Buffer, Role
-from ridgepoint.plan.config import Mode
+from ridgepoint.plan.config import LEAST_L2_MULTIPLE, Mode
 from ridgepoint.plan.floor import vector_floor
 from ridgepoint.plan.jobs import Setting
 from ridgepoint.plan.launch import Memset, Program, ceil_div
@@ -23,17 +23,14 @@ if TYPE_CHECKING:
     from ridgepoint.device.gpu import Gpu
     from ridgepoint.device.graph import TimedGraph
 
-# A lap over all copies moves this many times L2. Three is the least that counts as cold, but a
-# kernel that marks most of its weights evict-first keeps the rest in L2 for a lap that short.
-LAP_L2_MULTIPLE, LEAST_L2_MULTIPLE = 8, 3
 MOST_COPIES = 1024
 SAMPLE_US = 1000
 FEWEST_SAMPLES = 3
 MOST_ROUNDS = 400
 
 
-def copies_needed(nbytes: int, l2_bytes: int) -> int:
-    return min(MOST_COPIES, ceil_div(LAP_L2_MULTIPLE * l2_bytes, nbytes))
+def copies_needed(nbytes: int, l2_bytes: int, l2_multiple: int = LEAST_L2_MULTIPLE) -> int:
+    return min(MOST_COPIES, ceil_div(l2_multiple * l2_bytes, nbytes))
 
 
 @dataclass

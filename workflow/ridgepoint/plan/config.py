@@ -14,6 +14,7 @@ from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from ridgepoint.errors import UserError
 
 Mode = Literal["serial", "chained", "warm", "flushed"]
+LEAST_L2_MULTIPLE = 3  # Operands count as cold once a lap over their copies moves this much.
 Place = tuple[str | int, ...]
 
 
@@ -48,6 +49,7 @@ class Experiment(_Model):
     variants: Annotated[dict[str, Sweep], NOT_EMPTY] | None = None
     peers: Annotated[list[str], ONE_OR_MANY] | None = None
     modes: Annotated[list[Mode], NOT_EMPTY, ONE_OR_MANY] = ["serial", "chained"]
+    l2_multiple: Annotated[Whole, Field(ge=LEAST_L2_MULTIPLE)] = LEAST_L2_MULTIPLE
 
     @field_validator("variants", mode="before")
     @classmethod
@@ -60,8 +62,8 @@ class Config(_Model):
     device: str = "auto"
     seed: Annotated[Whole, Field(ge=0)] = 0
     label: str = "first"
-    timeout_s: Annotated[float, Field(gt=0, le=86400)] = 60
-    budget_s: Annotated[float, Field(gt=0, le=86400)] = 10
+    timeout_s: Annotated[float, Field(gt=0, le=86400)] = 60.0
+    budget_s: Annotated[float, Field(gt=0, le=86400)] = 10.0
     only: str | None = None
     experiments: Annotated[list[Experiment], NOT_EMPTY, ONE_OR_MANY]
 

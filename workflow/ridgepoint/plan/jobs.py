@@ -98,6 +98,7 @@ class Race(Keyed):
     check: Check
     edge_check: str
     modes: tuple[Mode, ...]
+    l2_multiple: int
     budget_s: float
 
 

@@ -96,7 +96,8 @@ def _experiment_jobs(
     edge_check = check(tuple(Case(shape, cases[0].options) for shape in shapes), edge=True)
     checks = tuple(check((case,), edge=False) for case in cases)
     modes = tuple(sorted(set(experiment.modes)))
-    races = tuple(Race(check, edge_check.key, modes, config.budget_s) for check in checks)
+    method = (modes, experiment.l2_multiple, config.budget_s)
+    races = tuple(Race(check, edge_check.key, *method) for check in checks)
     return ExperimentJobs(experiment.name, edge_check, checks, () if setting.card.is_cpu else races)
 
 

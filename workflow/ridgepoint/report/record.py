@@ -3,6 +3,8 @@
 import shutil
 from pathlib import Path
 
+from ridgepoint.errors import UserError
+from ridgepoint.plan.card import CPU
 from ridgepoint.plan.store import Store
 
 PUBLISHED = ("*.parquet", "config.yaml", "plots/roofline.*", "plots/bandwidth-*")
@@ -10,6 +12,8 @@ PUBLISHED = ("*.parquet", "config.yaml", "plots/roofline.*", "plots/bandwidth-*"
 
 def record(store: Store) -> Path:
     """Replaces the card's recording only once the new one is complete."""
+    if store.root.name == CPU.slug:
+        raise UserError("`record` needs a GPU: a run on the CPU has no times to publish.")
     target = store.root.parent / "recorded" / store.root.name
     staged = store.root / ".recording"
     shutil.rmtree(staged, ignore_errors=True)

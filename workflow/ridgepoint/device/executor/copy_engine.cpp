@@ -40,18 +40,6 @@ void start_copy(void* destination, size_t alignment, uint64_t* barrier, Copy cop
   maybe_switch_thread();
 }
 
-void check_bulk_source(const void* source, int bytes) {
-  if (bytes <= 0 || bytes % 16 || reinterpret_cast<uintptr_t>(source) % 16) {
-    fail("copies %d bytes from %s; both must be multiples of 16", bytes, place_of(source).c_str());
-  }
-  check_global(source, bytes, false);
-}
-
-void check_box_source(const ptx::TensorMap& map, int column) {
-  if (column * map.item_bytes % 16) fail("copies a box that starts at no multiple of 16 bytes");
-  check_global(map.start, map.rows * map.columns * map.item_bytes, false);
-}
-
 // In pieces of 16 bytes, which lie wholly inside the matrix or wholly outside.
 void land_box(uint8_t* shared, uint32_t address, const ptx::TensorMap& map, int column, int row) {
   const int64_t pitch = map.columns * map.item_bytes, left = column * map.item_bytes;
@@ -105,22 +93,21 @@ void mbarrier_wait(uint64_t* address, uint32_t parity) {
 }
 
 void load_bulk(void* destination, const void* source, int bytes, uint64_t* barrier, uint64_t) {
-  check_bulk_source(source, bytes);
+  if (bytes <= 0 || bytes % 16 || reinterpret_cast<uintptr_t>(source) % 16) {
+    fail("copies %d bytes from %s; both must be multiples of 16", bytes, place_of(source).c_str());
+  }
+  check_global(source, bytes, false);
   start_copy(destination, 16, barrier, {bytes, [=] { memcpy(destination, source, bytes); }});
 }
 
 void load_box(void* destination, const TensorMap& map, int column, int row, uint64_t* barrier,
               uint64_t) {
-  check_box_source(map, column);
+  if (column * map.item_bytes % 16) fail("copies a box that starts at no multiple of 16 bytes");
+  check_global(map.start, map.rows * map.columns * map.item_bytes, false);
   const int bytes = map.box_rows * map.box_columns * map.item_bytes;
   const uint32_t address = shared_address(destination);
   const auto land = [=, shared = dynamic_shared()] { land_box(shared, address, map, column, row); };
   start_copy(destination, 128, barrier, {bytes, land});
-}
-
-void prefetch_bulk(const void* source, int bytes, uint64_t) { check_bulk_source(source, bytes); }
-void prefetch_box(const TensorMap& map, int column, int, uint64_t) {
-  check_box_source(map, column);
 }
 
 }  // namespace ptx

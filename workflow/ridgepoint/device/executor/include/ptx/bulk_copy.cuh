@@ -15,7 +15,5 @@ inline void prefetch_map(const TensorMap&) {}
 void load_bulk(void* destination, const void* source, int bytes, uint64_t* barrier, uint64_t);
 void load_box(void* destination, const TensorMap& map, int column, int row, uint64_t* barrier,
               uint64_t);
-void prefetch_bulk(const void* source, int bytes, uint64_t);
-void prefetch_box(const TensorMap& map, int column, int row, uint64_t);
 
 }  // namespace ptx
