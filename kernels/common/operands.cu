@@ -1,8 +1,7 @@
 // Draws operands on the device, and takes fingerprints of buffers to see what a kernel changed.
-#include <cuda_bf16.h>
-#include <cuda_fp16.h>
-#include <cuda_fp8.h>
 #include <stdint.h>
+
+#include <formats.cuh>
 
 // A bijection in which every input bit moves every output bit, and zero stays zero.
 __device__ inline uint64_t scramble(uint64_t bits) {
@@ -13,8 +12,8 @@ __device__ inline uint64_t scramble(uint64_t bits) {
 
 constexpr uint64_t kGoldenRatio = 0x9E3779B97F4A7C15ull;
 
-// In the order of plan/operation.py's Law.
-enum Law : int { kNormal, kUniform, kSparseIntegers };
+// In the order of plan/buffers.py's Law.
+enum Law : int { kNormal, kUniform, kSparseIntegers, kPowersOfTwo };
 
 struct Draw {
   uint64_t seed;
@@ -28,6 +27,7 @@ __device__ inline float sample(const Draw& draw, uint64_t bits) {
   const float u = ((bits >> 41) + 0.5f) / (1 << 23), v = (bits & 0xFFFFFF) / float{1 << 24};
   if (draw.law == kNormal) return draw.a + draw.b * sqrtf(-2 * logf(u)) * cosf(6.2831853f * v);
   if (draw.law == kUniform) return draw.a + (draw.b - draw.a) * u;
+  if (draw.law == kPowersOfTwo) return ldexpf(1, draw.a + floorf(v * (draw.b - draw.a + 1)));
   const float size = 1 + floorf(v * draw.b);
   return u >= draw.a ? 0 : bits >> 32 & 1 ? size : -size;
 }
@@ -48,9 +48,10 @@ __device__ inline void draw_copy(uint8_t* first_copy, const Draw& draw) {
     draw_copy<ELEMENT>(first_copy, draw);                                  \
   }
 
-DEFINE_DRAW(e4m3, __nv_fp8_e4m3)
-DEFINE_DRAW(bf16, __nv_bfloat16)
-DEFINE_DRAW(fp16, __half)
+DEFINE_DRAW(e4m3, e4m3)
+DEFINE_DRAW(e5m2, e5m2)
+DEFINE_DRAW(bf16, bf16)
+DEFINE_DRAW(fp16, fp16)
 DEFINE_DRAW(fp32, float)
 
 // An allocation is a guard band, then each copy followed by another band. blockIdx.y counts these

@@ -10,8 +10,8 @@ constexpr int kTileM = 16, kTileN = 32;
 
 // A dot product does not mind the order of k, as long as both operands agree. So a lane loads 16
 // neighbouring bytes, and treats them as its share of two instructions.
-__device__ uint4 load_piece(const __nv_fp8_e4m3* row, int k, bool inside) {
-  return inside ? *reinterpret_cast<const uint4*>(row + k) : uint4{};
+__device__ uint4 load_piece(const void* row, int k, bool inside) {
+  return inside ? *reinterpret_cast<const uint4*>(static_cast<const uint8_t*>(row) + k) : uint4{};
 }
 
 extern "C" __global__ void mma_sync(const Problem p) {
@@ -30,9 +30,12 @@ extern "C" __global__ void mma_sync(const Problem p) {
       const int n = n0 + 8 * j + group;
       const uint4 w = load_piece(p.w_row(n), k, k < p.k && n < p.n);
       float partial[4] = {};  // The tensor cores' own sum may be narrower than FP32.
-      ptx::mma_e4m3(partial, {top.x, bottom.x, top.y, bottom.y}, {w.x, w.y});
-      ptx::mma_e4m3(partial, {top.z, bottom.z, top.w, bottom.w}, {w.z, w.w});
-      for (int i = 0; i < 4; ++i) sums[j][i] += partial[i];
+      ptx::mma(Formats<X, W>{}, partial, {top.x, bottom.x, top.y, bottom.y}, {w.x, w.y});
+      ptx::mma(Formats<X, W>{}, partial, {top.z, bottom.z, top.w, bottom.w}, {w.z, w.w});
+      for (int i = 0; i < 4; ++i) {
+        const float x_scale = p.x_inner_scale(min(m0 + group + i / 2 * 8, p.m - 1), k0);
+        sums[j][i] += x_scale * p.w_inner_scale(n0, k0) * partial[i];
+      }
     }
   }
 

@@ -9,7 +9,8 @@ extern "C" __global__ void naive(const Problem p) {
 
   float sum = 0;
   for (int k = 0; k < p.k; ++k) {
-    sum += static_cast<float>(p.x_row(row)[k]) * static_cast<float>(p.w_row(column)[k]);
+    const float x = static_cast<float>(p.x_row(row)[k]) * p.x_inner_scale(row, k);
+    sum += x * static_cast<float>(p.w_row(column)[k]) * p.w_inner_scale(column, k);
   }
   p.store(row, column, sum);
 }

@@ -1,4 +1,4 @@
-"""y[M,N] = x_scale w_scale x[M,K] W[N,K]ᵀ: e4m3 operands, FP32 sums, bf16 output."""
+"""y[M,N] = x[M,K] W[N,K]ᵀ: scaled FP8 operands and FP32 sums."""
 
 import math
 from typing import Any
@@ -11,31 +11,54 @@ from ridgepoint.plan.launch import Launch, Pointer, ceil_div
 from ridgepoint.plan.operation import Arrays, Case, DeviceReference, Operation, Parameter
 
 from . import ladder, peers, tma_wgmma
-from .problem import problem, sizes
+from .problem import SCALE_BLOCK, problem, scale_shapes, scales_output, sizes
 
 Array = NDArray[Any]
+
+LARGEST_E4M3 = 448
+# Half a step of each output type: relative to a normal number, and among the subnormal ones.
+ROUNDING = {"bf16": (2**-8, 0), "fp16": (2**-11, 2**-25), "e4m3": (2**-4, 2**-10)}
 
 
 def operands(case: Case) -> tuple[Buffer, ...]:
     m, n, k = sizes(case)
+    x_dtype, w_dtype, out_dtype = (str(case.options[f"{name}_dtype"]) for name in ("x", "w", "out"))
+    x_scales, w_scales = scale_shapes(case)
     # As after quantising: the values use e4m3's range, and the scales bring them back to about 1.
     values = Distribution(Law.NORMAL, 0, 64)
-    scale = Distribution(Law.UNIFORM, 1 / 128, 1 / 32)
+    scales = Distribution(Law.UNIFORM, 1 / 128, 1 / 32)
     # About 256 terms of a sum are not zero, so it stays a small whole number at any K.
     integers = Distribution(Law.SPARSE_INTEGERS, min(0.75, 16 / math.sqrt(k)), 2)
+    powers = Distribution(Law.POWERS_OF_TWO, -1, 1)
+    into_range = Distribution(Law.UNIFORM, 4 / math.sqrt(k), 16 / math.sqrt(k))
+    y_scale = Buffer(
+        "y_scale", (1,), "fp32", Role.INPUT, into_range, Distribution(Law.POWERS_OF_TWO, -2, -1)
+    )
     return (
-        Buffer("x", (m, k), "e4m3", Role.INPUT, values, integers),
-        Buffer("w", (n, k), "e4m3", Role.CONSTANT, values, integers),
-        Buffer("x_scale", (1,), "fp32", Role.INPUT, scale, Distribution(Law.UNIFORM, 4, 4)),
-        Buffer("w_scale", (1,), "fp32", Role.CONSTANT, scale, Distribution(Law.UNIFORM, 0.5, 0.5)),
-        Buffer("y", (m, n), "bf16", Role.OUTPUT),
+        Buffer("x", (m, k), x_dtype, Role.INPUT, values, integers),
+        Buffer("w", (n, k), w_dtype, Role.CONSTANT, values, integers),
+        Buffer("x_scale", x_scales, "fp32", Role.INPUT, scales, powers),
+        Buffer("w_scale", w_scales, "fp32", Role.CONSTANT, scales, powers),
+        *([y_scale] if scales_output(case) else []),
+        Buffer("y", (m, n), out_dtype, Role.OUTPUT),
     )
 
 
 def reference(inputs: Arrays, rows: range) -> dict[str, tuple[Array, Array]]:
-    x = inputs["x"][rows.start : rows.stop].astype(np.float64) * float(inputs["x_scale"][0])
-    w = inputs["w"].astype(np.float64) * float(inputs["w_scale"][0])
-    return {"y": (x @ w.T, np.abs(x) @ np.abs(w).T)}
+    (m, k), n = inputs["x"].shape, len(inputs["w"])
+    x_scale, w_scale = inputs["x_scale"], inputs["w_scale"]
+    if x_scale.ndim == 2:
+        block_of_k, block_of_n = np.arange(k) // SCALE_BLOCK, np.arange(n) // SCALE_BLOCK
+        x_scale, w_scale = x_scale[block_of_k, :m].T, w_scale[np.ix_(block_of_n, block_of_k)]
+    else:
+        x_scale, w_scale = x_scale[:, None], w_scale[:, None]
+    x = (inputs["x"].astype(np.float64) * x_scale)[rows.start : rows.stop]
+    w = inputs["w"].astype(np.float64) * w_scale
+    value, magnitude = x @ w.T, np.abs(x) @ np.abs(w).T
+    if "y_scale" in inputs:
+        value = np.clip(value * inputs["y_scale"], -LARGEST_E4M3, LARGEST_E4M3)
+        magnitude = magnitude * inputs["y_scale"]
+    return {"y": (value, magnitude)}
 
 
 def reference_launch(case: Case, rows: range) -> Launch:
@@ -44,7 +67,7 @@ def reference_launch(case: Case, rows: range) -> Launch:
 
 
 def bound(case: Case, accuracy: str, value: Array, magnitude: Array) -> Array:
-    """Half a bf16 step, plus what the tensor cores lose, which keep about 14 bits of a sum.
+    """Half a step of the output, plus what the tensor cores lose: they keep 14 bits of a sum.
 
     Where a sum moves to FP32 every 128 terms, those losses add up as a random walk while the
     magnitude grows with K. Fast accumulation never moves it, so it gains nothing from depth.
@@ -54,7 +77,8 @@ def bound(case: Case, accuracy: str, value: Array, magnitude: Array) -> Array:
         share = 2**-10
     else:
         share = 2**-11 * min(1, math.sqrt(64 / case.shape["K"]))
-    allowed: Array = 2**-8 * np.abs(value) + share * magnitude
+    relative, least = ROUNDING[str(case.options["out_dtype"])]
+    allowed: Array = np.maximum(relative * np.abs(value), least) + share * magnitude
     return allowed
 
 
@@ -62,10 +86,10 @@ OPERATION = Operation(
     name="gemm_fp8",
     dimensions=("M", "N", "K"),
     options={
-        "scaling": Parameter("tensor", ("tensor",)),
-        "x_dtype": Parameter("e4m3", ("e4m3",)),
-        "w_dtype": Parameter("e4m3", ("e4m3",)),
-        "out_dtype": Parameter("bf16", ("bf16",)),
+        "scaling": Parameter("tensor", ("tensor", "row", "block"), compile_time=True),
+        "x_dtype": Parameter("e4m3", ("e4m3", "e5m2"), compile_time=True),
+        "w_dtype": Parameter("e4m3", ("e4m3", "e5m2"), compile_time=True),
+        "out_dtype": Parameter("bf16", tuple(ROUNDING), compile_time=True),
     },
     operands=operands,
     flops=lambda case: 2 * math.prod(sizes(case)),
@@ -82,5 +106,5 @@ OPERATION = Operation(
         (33, 48, 1680),  # More steps than any ring has stages.
         (129, 80, 128),  # Two tiles of x.
     ),
-    variants=(*ladder.VARIANTS, tma_wgmma.VARIANT, peers.CUBLASLT),
+    variants=(*ladder.VARIANTS, tma_wgmma.VARIANT, *peers.PEERS),
 )

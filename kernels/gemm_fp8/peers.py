@@ -1,30 +1,158 @@
-"""The libraries to beat."""
+"""The libraries to beat, each at the same scaling as ours."""
+
+import ctypes
+from collections.abc import Callable
+from types import SimpleNamespace
+from typing import Any
 
 from ridgepoint.plan.buffers import Buffer, Role
 from ridgepoint.plan.card import Card
-from ridgepoint.plan.launch import Matmul, Program
-from ridgepoint.plan.operation import Case, Parameter, Params, Variant
+from ridgepoint.plan.launch import Binding, Foreign, Matmul, Program, require
+from ridgepoint.plan.operation import Case, Package, Parameter, Params, Variant
 
-from .problem import require_multiple
+from .problem import SCALE_BLOCK, require_multiple, scale_shapes, scales_output, sizes
 
 # Four times what NVIDIA recommends for Hopper, so that no algorithm is ruled out for want of it.
 WORKSPACE = Buffer("workspace", (128 << 20,), "u8", Role.SCRATCH)
+ACCUMULATION = ("fp32", "fast")
+CUTLASS_KERNELS = (
+    *("pingpong_64x128x128", "swapped_64x16x256", "swapped_64x64x256"),
+    *("cooperative_128x128x128", "stream_k_128x128x128"),
+)
+
+
+def _accuracy(params: Params) -> str:
+    return "fast" if params["accumulation"] == "fast" else "standard"
 
 
 def cublaslt(case: Case, params: Params, card: Card) -> Program:
     require_multiple(case, 16, "K")
+    scaling, fast = str(case.options["scaling"]), params["accumulation"] == "fast"
+    if scaling == "block":
+        require_multiple(case, 4, "M", "N")
+    y_scale = "y_scale" if scales_output(case) else None
+    step = Matmul("x", "w", "y", WORKSPACE.name, "x_scale", "w_scale", y_scale, scaling, fast)
+    return Program((step,), (WORKSPACE,), accuracy=_accuracy(params))
+
+
+def deepgemm_takes(options: Params, params: Params) -> None:
+    wanted = {"scaling": "block", "x_dtype": "e4m3", "w_dtype": "e4m3", "out_dtype": "bf16"}
+    require(options == wanted, "takes block-scaled e4m3 with bf16 output only")
+
+
+def deepgemm(case: Case, params: Params, card: Card) -> Program:
+    require_multiple(case, 16, "N")
+    require_multiple(case, 4 * SCALE_BLOCK, "K")  # It takes no padding in the weights' scales.
+    m, n, k = sizes(case)
+    x_scales, w_scales = scale_shapes(case)
+
+    def bind(binding: Binding) -> Callable[[], None]:
+        import deep_gemm
+        import torch
+
+        def tensor(name: str, dtype: Any, shape: tuple[int, ...]) -> Any:
+            rows, columns = shape
+            interface = {"shape": (rows, columns * dtype.itemsize), "typestr": "|u1", "version": 2}
+            interface["data"] = (binding.addresses[name], False)
+            return torch.as_tensor(
+                SimpleNamespace(__cuda_array_interface__=interface), device="cuda"
+            ).view(dtype)
+
+        fp8, fp32 = torch.float8_e4m3fn, torch.float32
+        x = tensor("x", fp8, (m, k)), tensor("x_scale", fp32, x_scales).T[:m]
+        w = tensor("w", fp8, (n, k)), tensor("w_scale", fp32, w_scales)
+        y, stream = tensor("y", torch.bfloat16, (m, n)), torch.cuda.ExternalStream(binding.stream)
+
+        def call() -> None:
+            deep_gemm.set_pdl(binding.chained)
+            with torch.cuda.stream(stream):
+                deep_gemm.fp8_gemm_nt(x, w, y, compiled_dims="nk")  # Compiled for this weight.
+
+        return call
+
+    return Program((Foreign(bind),))
+
+
+def cutlass_takes(options: Params, params: Params) -> None:
+    require(options["scaling"] != "row", "is set up for tensor and block scaling only")
+    require(options["out_dtype"] != "e4m3", "is set up for 16-bit output only")
     fast = params["accumulation"] == "fast"
-    step = Matmul("x", "w", "y", WORKSPACE.name, "x_scale", "w_scale", fast)
-    return Program((step,), (WORKSPACE,), accuracy="fast" if fast else "standard")
+    require(not (fast and options["scaling"] == "block"), "block scaling has no fast accumulation")
 
 
-CUBLASLT = Variant(
-    "cublaslt",
-    None,
-    cublaslt,
-    {"accumulation": Parameter("fp32", ("fp32", "fast"))},
-    ({"accumulation": ["fp32", "fast"]},),
-    kind="peer",
-    series=("accumulation",),
-    min_capability=89,
+def cutlass(case: Case, params: Params, card: Card) -> Program:
+    require_multiple(case, 16, "N", "K")
+    if case.options["scaling"] == "block":  # It takes no padding in the scales.
+        require_multiple(case, 4, "M")
+        require_multiple(case, 4 * SCALE_BLOCK, "K")
+
+    def bind(binding: Binding) -> Callable[[], None]:
+        library = ctypes.CDLL(binding.library)
+        library.refusal.restype = library.enqueue.restype = ctypes.c_char_p
+        pointers = [
+            binding.addresses[name]
+            for name in ("x", "w", "y", "x_scale", "w_scale", WORKSPACE.name)
+        ]
+        fields = (
+            *pointers,
+            binding.stream,
+            *sizes(case),
+            WORKSPACE.nbytes,
+            card.multiprocessors,
+            binding.chained,
+        )
+        described = (ctypes.c_int64 * len(fields))(*fields)  # The Call struct.
+        refusal = library.refusal(described)
+        require(refusal is None, f"CUTLASS refuses it: {(refusal or b'').decode()}")
+
+        def call() -> None:
+            if error := library.enqueue(described):
+                raise RuntimeError(f"CUTLASS failed: {error.decode()}")
+
+        return call
+
+    return Program((Foreign(bind),), (WORKSPACE,), accuracy=_accuracy(params))
+
+
+PEERS = (
+    Variant(
+        "cublaslt",
+        None,
+        cublaslt,
+        {"accumulation": Parameter("fp32", ACCUMULATION)},
+        ({"accumulation": ACCUMULATION},),
+        kind="peer",
+        series=("accumulation",),
+        min_capability=89,
+    ),
+    Variant(
+        "deepgemm",
+        None,
+        deepgemm,
+        kind="peer",
+        only_arch="sm_90a",
+        takes=deepgemm_takes,
+        package=Package("sgl-deep-gemm", "pip install sgl-deep-gemm==0.1.4.post1 torch==2.11.0"),
+    ),
+    Variant(
+        "cutlass",
+        "gemm_fp8/cutlass.cu",
+        cutlass,
+        {
+            "kernel": Parameter(CUTLASS_KERNELS[0], CUTLASS_KERNELS, compile_time=True),
+            "accumulation": Parameter("fp32", ACCUMULATION, compile_time=True),
+        },
+        ({"kernel": CUTLASS_KERNELS, "accumulation": ACCUMULATION},),
+        kind="peer",
+        series=("kernel",),
+        only_arch="sm_90a",
+        takes=cutlass_takes,
+        package=Package(
+            "nvidia-cutlass",
+            "pip install --no-deps nvidia-cutlass==4.2.0.0",
+            headers="cutlass_library/source/include",
+            flags="--expt-relaxed-constexpr -DNDEBUG",
+        ),
+        on_request=True,  # Each build takes a minute or more.
+    ),
 )

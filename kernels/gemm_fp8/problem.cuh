@@ -1,22 +1,54 @@
-// y[m,n] = x_scale w_scale x[m,k] w[n,k]^T, as every variant receives it. All are row-major.
+// y[m,n] = x[m,k] w[n,k]^T with its scales, as every variant receives it. All are row-major.
+// The operation's options arrive as macros. docs/gemm_fp8.md gives the layout of the scales.
 #pragma once
-#include <cuda_bf16.h>
-#include <cuda_fp8.h>
 #include <stdint.h>
 
+#include <formats.cuh>
+#include <type_traits>
+
+using X = X_DTYPE;
+using W = W_DTYPE;
+using Y = OUT_DTYPE;
+
+enum class Scaling { tensor, row, block };
+constexpr Scaling kScaling = Scaling::SCALING;
+constexpr int kScaleBlock = 128;
+
+// Four FP8 values, which convert to a float4.
+template <typename Element>
+using Quad = std::conditional_t<std::is_same_v<Element, e4m3>, __nv_fp8x4_e4m3, __nv_fp8x4_e5m2>;
+
 struct Problem {
-  const __nv_fp8_e4m3* x;
-  const __nv_fp8_e4m3* w;
+  const X* x;
+  const W* w;
   const float* x_scale;
   const float* w_scale;
-  __nv_bfloat16* y;
+  const float* y_scale;  // For FP8 output only.
+  Y* y;
   int m, n, k;
+  int x_scale_pitch, w_scale_pitch;  // For block scaling only.
 
-  __device__ const __nv_fp8_e4m3* x_row(int64_t row) const { return x + row * k; }
-  __device__ const __nv_fp8_e4m3* w_row(int64_t row) const { return w + row * k; }
-  __device__ float scale() const { return *x_scale * *w_scale; }
+  __device__ const X* x_row(int64_t row) const { return x + row * k; }
+  __device__ const W* w_row(int64_t row) const { return w + row * k; }
 
-  __device__ void store(int64_t row, int64_t column, float sum) const {
-    y[row * n + column] = __float2bfloat16(sum * scale());
+  // The scales that change along k, and so belong inside the sum.
+  __device__ float x_inner_scale(int row, int64_t at) const {
+    return kScaling == Scaling::block ? x_scale[at / kScaleBlock * x_scale_pitch + row] : 1;
+  }
+  __device__ float w_inner_scale(int64_t row, int at) const {
+    if (kScaling != Scaling::block) return 1;
+    return w_scale[row / kScaleBlock * w_scale_pitch + at / kScaleBlock];
+  }
+
+  // All other scales of y[row, column].
+  template <typename Real = float>
+  __device__ Real outer_scale(int row, int column) const {
+    const Real scale = sizeof(Y) == 1 ? *y_scale : 1;
+    if (kScaling == Scaling::row) return scale * x_scale[row] * w_scale[column];
+    return kScaling == Scaling::tensor ? scale * *x_scale * *w_scale : scale;
+  }
+
+  __device__ void store(int64_t row, int column, float sum) const {
+    y[row * n + column] = static_cast<Y>(sum * outer_scale(row, column));
   }
 };

@@ -2,17 +2,20 @@
 // Beside the value it gives the sum of the terms' magnitudes, which scales the error bound.
 #include "problem.cuh"
 
+constexpr double kLargestE4m3 = 448;
+
 extern "C" __global__ void reference(const Problem p, int first_row, int rows, double* value,
                                      double* magnitude) {
   const int64_t element = static_cast<int64_t>(blockIdx.x) * (blockDim.x / 32) + threadIdx.x / 32;
   if (element >= static_cast<int64_t>(rows) * p.n) return;
-  const __nv_fp8_e4m3* x = p.x_row(first_row + element / p.n);
-  const __nv_fp8_e4m3* w = p.w_row(element % p.n);
+  const int row = first_row + element / p.n, column = element % p.n;
 
   double sum = 0, size = 0;
   for (int k = threadIdx.x % 32; k < p.k; k += 32) {
     // Two FP8 significands multiply exactly in FP32.
-    const double term = static_cast<float>(x[k]) * static_cast<float>(w[k]);
+    const double product =
+        static_cast<float>(p.x_row(row)[k]) * static_cast<float>(p.w_row(column)[k]);
+    const double term = product * p.x_inner_scale(row, k) * p.w_inner_scale(column, k);
     sum += term;
     size += fabs(term);
   }
@@ -21,8 +24,9 @@ extern "C" __global__ void reference(const Problem p, int first_row, int rows, d
     size += __shfl_xor_sync(~0u, size, distance);
   }
   if (threadIdx.x % 32 == 0) {
-    const double scale = static_cast<double>(*p.x_scale) * *p.w_scale;
-    value[element] = sum * scale;
+    const double scale = p.outer_scale<double>(row, column);
+    value[element] =
+        sizeof(Y) == 1 ? fmax(-kLargestE4m3, fmin(kLargestE4m3, sum * scale)) : sum * scale;
     magnitude[element] = size * fabs(scale);
   }
 }

@@ -6,20 +6,26 @@
 constexpr int kTileM = 16, kTileN = 64, kThreads = 128;
 constexpr int kPatchM = 4, kPatchN = 2;
 static_assert(kThreads * kPatchM * kPatchN == kTileM * kTileN, "the patches must cover the tile");
-static_assert(TILE_K % 4 == 0, "four values are loaded at a time");
+static_assert(TILE_K % 4 == 0 && kScaleBlock % TILE_K == 0, "whole quads, within one scale block");
 
 // Four floats of padding put the rows that a warp reads at once in different banks.
 using TileRow = float4[TILE_K / 4 + 1];
 
 // What lies outside the matrix becomes zero.
-template <int Rows>
-__device__ void load_tile(TileRow (&tile)[Rows], const __nv_fp8_e4m3* corner, int pitch, int rows,
-                          int depth) {
+template <int Rows, typename Element, typename Scale>
+__device__ void load_tile(TileRow (&tile)[Rows], const Element* corner, int pitch, int rows,
+                          int depth, Scale scale_of) {
 #pragma unroll
   for (int i = threadIdx.x; i < Rows * TILE_K / 4; i += kThreads) {
     const int row = i / (TILE_K / 4), quad = i % (TILE_K / 4);
-    const auto* quads = reinterpret_cast<const __nv_fp8x4_e4m3*>(corner + int64_t{row} * pitch);
-    tile[row][quad] = row < rows && 4 * quad < depth ? static_cast<float4>(quads[quad]) : float4{};
+    float4 v{};
+    if (row < rows && 4 * quad < depth) {
+      v = static_cast<float4>(
+          reinterpret_cast<const Quad<Element>*>(corner + int64_t{row} * pitch)[quad]);
+      const float scale = scale_of(row);
+      v = {scale * v.x, scale * v.y, scale * v.z, scale * v.w};
+    }
+    tile[row][quad] = v;
   }
 }
 
@@ -30,8 +36,10 @@ extern "C" __global__ void __launch_bounds__(kThreads) shared_tiles(const Proble
 
   float sums[kPatchM][kPatchN] = {};
   for (int k0 = 0; k0 < p.k; k0 += TILE_K) {
-    load_tile(x, p.x_row(m0) + k0, p.k, p.m - m0, p.k - k0);
-    load_tile(w, p.w_row(n0) + k0, p.k, p.n - n0, p.k - k0);
+    load_tile(x, p.x_row(m0) + k0, p.k, p.m - m0, p.k - k0,
+              [&](int i) { return p.x_inner_scale(m0 + i, k0); });
+    load_tile(w, p.w_row(n0) + k0, p.k, p.n - n0, p.k - k0,
+              [&](int i) { return p.w_inner_scale(n0 + i, k0); });
     __syncthreads();
 #pragma unroll 8
     for (int quad = 0; quad < TILE_K / 4; ++quad) {

@@ -5,8 +5,9 @@
 
 constexpr int kRows = 8;
 
+template <typename Element>
 struct alignas(16) Piece {
-  __nv_fp8x4_e4m3 quads[4];
+  Quad<Element> quads[4];
 };
 
 extern "C" __global__ void warp_per_row(const Problem p) {
@@ -17,14 +18,16 @@ extern "C" __global__ void warp_per_row(const Problem p) {
   for (int first = 0; first < p.m; first += kRows) {
     float sums[kRows] = {};
     for (int k = 16 * lane; k < p.k; k += 16 * 32) {
-      const Piece w = *reinterpret_cast<const Piece*>(p.w_row(column) + k);
+      const auto w = *reinterpret_cast<const Piece<W>*>(p.w_row(column) + k);
 #pragma unroll
       for (int row = 0; row < kRows; ++row) {
-        const Piece x = *reinterpret_cast<const Piece*>(p.x_row(min(first + row, p.m - 1)) + k);
+        const int m = min(first + row, p.m - 1);
+        const auto x = *reinterpret_cast<const Piece<X>*>(p.x_row(m) + k);
+        const float scale = p.x_inner_scale(m, k) * p.w_inner_scale(column, k);
 #pragma unroll
         for (int i = 0; i < 4; ++i) {
           const float4 a = static_cast<float4>(x.quads[i]), b = static_cast<float4>(w.quads[i]);
-          sums[row] += a.x * b.x + a.y * b.y + a.z * b.z + a.w * b.w;
+          sums[row] += scale * (a.x * b.x + a.y * b.y + a.z * b.z + a.w * b.w);
         }
       }
     }

@@ -1,62 +1,110 @@
-// Writes a warpgroup's transposed sums as bf16. They turn round in shared memory, so that eight
-// threads write one 128-byte line of the output.
+// Rounds a warp's sums and writes them out. They pass through shared memory, so that each thread
+// writes eight neighbouring elements of a row.
 #pragma once
-#include <cuda_bf16.h>
+#include <formats.cuh>
+#include <ptx/shared.cuh>
+#include <tile.cuh>
 
-#include <main_loop.cuh>
+// A staging row holds 64 values of 16 bits. The padding spreads eight rows over all banks.
+constexpr int kStagingPitch = 64 * 2 + 16;
 
-// 16 bytes of padding spread the eight rows of a matrix store over all banks.
-constexpr int kStagingPitch = kWarpgroupRows * sizeof(__nv_bfloat16) + 16;
-
-// The part of the output that a warpgroup owns. `columns` is a multiple of 8.
-struct OutputTile {
-  __nv_bfloat16* corner;
-  int pitch, rows, columns;
-};
-
-__device__ inline uint32_t pack_bf16(float low, float high) {
+// Two values in 16 bits each. FP8 takes the low half of its 16, and saturates.
+__device__ inline uint32_t round_pair(bf16*, float low, float high) {
   const __nv_bfloat162_raw pair = __floats2bfloat162_rn(low, high);
   return pair.x | static_cast<uint32_t>(pair.y) << 16;
 }
 
+__device__ inline uint32_t round_pair(fp16*, float low, float high) {
+  const __half2_raw pair = __floats2half2_rn(low, high);
+  return pair.x | static_cast<uint32_t>(pair.y) << 16;
+}
+
+__device__ inline uint32_t round_pair(e4m3*, float low, float high) {
+  return __byte_perm(__nv_cvt_float2_to_fp8x2({low, high}, __NV_SATFINITE, __NV_E4M3), 0, 0x4140);
+}
+
+// The part of a tile that lies within the output. `size.n` is a multiple of 8.
+template <typename Element>
+struct OutputTile {
+  Element* corner;
+  int pitch;
+  Place size;
+
+  __device__ void write_eight(Place at, const uint8_t* staged) const {
+    const uint4 v = *reinterpret_cast<const uint4*>(staged);
+    if (at.m >= size.m || at.n >= size.n) return;
+    Element* const to = corner + static_cast<int64_t>(at.m) * pitch + at.n;
+    if constexpr (sizeof(Element) == 2) {
+      *reinterpret_cast<uint4*>(to) = v;
+    } else {
+      *reinterpret_cast<uint2*>(to) = {__byte_perm(v.x, v.y, 0x6420),
+                                       __byte_perm(v.z, v.w, 0x6420)};
+    }
+  }
+};
+
+// Puts sums 8 * group to 8 * group + 7 of every lane, a square of 16, at `corner` in the output's
+// order.
+template <typename T, typename Element>
+__device__ inline void stage_square(const float (&sums)[T::kSums], int group, uint8_t* corner) {
+  const int lane = threadIdx.x % 32;
+  const Place matrix = T::at(lane / 8 % 2 * 8, lane / 16 * 8);
+  uint32_t pairs[4];
+#pragma unroll
+  for (int i = 0; i < 4; ++i) {
+    pairs[i] = round_pair(static_cast<Element*>(nullptr), sums[8 * group + 2 * i],
+                          sums[8 * group + 2 * i + 1]);
+  }
+  ptx::store_matrices(corner + (matrix.m + lane % 8) * kStagingPitch + 2 * matrix.n, pairs,
+                      T::kTransposed);
+}
+
 // For blocks of one or two consumer warpgroups.
-__device__ inline void sync_warpgroup() {
-  if (threadIdx.x < kWarpgroupThreads) {
+__device__ inline void sync_team(bool whole_warpgroup) {
+  if (!whole_warpgroup) {
+    __syncwarp();
+  } else if (threadIdx.x < kWarpgroupThreads) {
     ptx::named_barrier<1>(kWarpgroupThreads);
   } else {
     ptx::named_barrier<2>(kWarpgroupThreads);
   }
 }
 
-// `staging` is the warpgroup's own: kStagingPitch bytes for each row of the tile.
-template <int Count>
-__device__ inline void store_tile(const float (&sums)[Count], float scale, uint8_t* staging,
-                                  OutputTile tile) {
-  static_assert(Count % 8 == 0, "one matrix store covers 16 rows of the output");
-  const int thread = threadIdx.x % kWarpgroupThreads, lane = thread % 32;
-
-  uint8_t* lane_row =
-      staging + (lane / 16 * 8 + lane % 8) * kStagingPitch + thread / 32 * 32 + lane / 8 % 2 * 16;
+// `staging` has min(T::kM, 64) rows for each warpgroup. A warp of a transposed tile has only 16
+// elements of each output row, so where the `whole_warpgroup` comes here, it writes rows together.
+template <typename T, typename Element>
+__device__ inline void store_tile(const float (&sums)[T::kSums], int warp, bool whole_warpgroup,
+                                  uint8_t* staging, OutputTile<Element> tile) {
+  const int lane = threadIdx.x % 32;
+  if constexpr (T::kTransposed) {
+    staging += warp / 4 * T::kM * kStagingPitch;
 #pragma unroll
-  for (int group = 0; group < Count / 8; ++group) {
-    uint32_t pairs[4];
-#pragma unroll
-    for (int i = 0; i < 4; ++i) {
-      pairs[i] = pack_bf16(scale * sums[8 * group + 2 * i], scale * sums[8 * group + 2 * i + 1]);
+    for (int group = 0; group < T::kM / 16; ++group) {
+      stage_square<T, Element>(sums, group, staging + 16 * group * kStagingPitch + warp % 4 * 32);
     }
-    ptx::store_matrices_transposed(lane_row + 16 * group * kStagingPitch, pairs);
-  }
-  sync_warpgroup();
-
-  const int column = thread % 8 * 8;
+    sync_team(whole_warpgroup);
+    const int m = whole_warpgroup ? warp % 4 * 4 + lane / 8 : lane / 2;
+    const int n = whole_warpgroup ? lane % 8 * 8 : warp % 4 * 16 + lane % 2 * 8;
 #pragma unroll
-  for (int group = 0; group < Count / 8; ++group) {
-    const int row = 16 * group + thread / 8;
-    const uint4 piece = *reinterpret_cast<const uint4*>(staging + row * kStagingPitch + 2 * column);
-    if (row < tile.rows && column < tile.columns) {
-      *reinterpret_cast<uint4*>(tile.corner + static_cast<size_t>(row) * tile.pitch + column) =
-          piece;
+    for (int top = 0; top < T::kM; top += 16) {
+      tile.write_eight({top + m, warp / 4 * kSlabRows + n},
+                       staging + (top + m) * kStagingPitch + 2 * n);
+    }
+    sync_team(whole_warpgroup);  // The next tile overwrites the staging rows.
+  } else {
+    staging += warp * 16 * kStagingPitch;
+#pragma unroll
+    for (int strip = 0; strip < T::kSums / 32; ++strip) {  // 16 rows of 64.
+#pragma unroll
+      for (int i = 0; i < 4; ++i) stage_square<T, Element>(sums, 4 * strip + i, staging + 32 * i);
+      __syncwarp();
+      const Place corner{T::first_row(warp, strip * 64 / T::kColumns), strip * 64 % T::kColumns};
+#pragma unroll
+      for (int i = 0; i < 4; ++i) {
+        const int m = 4 * i + lane / 8, n = lane % 8 * 8;
+        tile.write_eight({corner.m + m, corner.n + n}, staging + m * kStagingPitch + 2 * n);
+      }
+      __syncwarp();
     }
   }
-  sync_warpgroup();  // The next tile overwrites the staging rows.
 }

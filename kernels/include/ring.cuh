@@ -1,45 +1,83 @@
-// A ring of shared memory stages between producers and consumers. Each stage has a `full`
-// barrier, which the producers' copies complete, and an `empty` one, which the consumers do.
-// Every thread keeps its own copy of the Ring, and with it its own position.
+// A ring of shared memory stages between two producers and the consumer warps. Each stage has a
+// `full` barrier for each producer, which its copies complete, and an `empty` one, which the
+// consumers do. Every thread keeps its own copy of the Ring, and with it its own position.
 #pragma once
+#include <ptx/cluster.cuh>
 #include <ptx/mbarrier.cuh>
-#include <ptx/warp.cuh>
+
+enum Producer { kWeights, kActivations };
 
 struct Ring {
-  uint64_t* barriers;  // Two for each stage.
+  static constexpr int kBarriersPerStage = 3;
+
+  uint64_t* barriers;
   int stages;
+  int sharing_blocks;  // With multicast, a stage is empty only when it is so in all of these.
   int stage = 0;
   uint32_t lap_parity = 0;
 
-  // The whole block calls this, once. A warp sets up one barrier at a time, so all warps share it.
-  __device__ void init(int producers, int consumers) const {
-    const int warp = ptx::warp_index();
-    if (ptx::elect_one()) {
+  // A warp sets up one barrier at a time, so one thread of each warp calls this.
+  __device__ void init(int warp, int warps, int consumer_warps) const {
 #pragma unroll 1
-      for (int i = warp; i < 2 * stages; i += blockDim.x / 32) {
-        ptx::mbarrier_init(barriers + i, i % 2 ? consumers : producers);
-      }
-      ptx::fence_mbarrier_init();
+    for (int i = warp; i < stages; i += warps) {
+      ptx::mbarrier_init(barriers + kBarriersPerStage * i + kWeights, 1);
+      ptx::mbarrier_init(barriers + kBarriersPerStage * i + kActivations, 1);
+      ptx::mbarrier_init(barriers + kBarriersPerStage * i + 2, consumer_warps * sharing_blocks);
     }
-    __syncthreads();
   }
 
-  __device__ uint64_t* full() const { return barriers + 2 * stage; }
-  __device__ uint64_t* empty() const { return barriers + 2 * stage + 1; }
+  __device__ uint64_t* full(Producer producer) const {
+    return barriers + kBarriersPerStage * stage + producer;
+  }
+  __device__ uint64_t* empty() const { return barriers + kBarriersPerStage * stage + 2; }
 
-  // A producer waits for the lap before this one to be consumed, and announces its bytes.
-  __device__ void claim(int bytes) const {
-    ptx::mbarrier_wait(empty(), lap_parity ^ 1);
-    ptx::mbarrier_arrive_expecting(full(), bytes);
+  __device__ void wait_until_empty() const { ptx::mbarrier_wait(empty(), lap_parity ^ 1); }
+  __device__ void wait_until_full(Producer producer) const {
+    ptx::mbarrier_wait(full(producer), lap_parity);
   }
 
-  __device__ void wait_until_full() const { ptx::mbarrier_wait(full(), lap_parity); }
-  __device__ void release() const { ptx::mbarrier_arrive(empty()); }
+  // A whole consumer warp calls this.
+  __device__ void release() const {
+    const int lane = threadIdx.x % 32;
+    if (sharing_blocks == 1) {
+      if (lane == 0) ptx::mbarrier_arrive(empty());
+    } else if (lane < sharing_blocks) {
+      ptx::mbarrier_arrive_in_block(empty(), lane);
+    }
+  }
 
   __device__ void advance() {
     if (++stage == stages) {
       stage = 0;
       lap_parity ^= 1;
     }
+  }
+};
+
+// A producer's view of the ring. It keeps at most `in_flight` copies under way however deep the
+// ring is: a deep ring lets a chained launch load far ahead, but long queues make memory slower.
+struct Feed {
+  Producer producer;
+  Ring next, oldest;
+  int in_flight;
+
+  // Waits for room, announces `bytes`, and calls copy(stage, barrier).
+  template <typename Copy>
+  __device__ void fill(int bytes, Copy copy) {
+    if (in_flight > 0) {
+      --in_flight;
+    } else {
+      oldest.wait_until_full(producer);
+      oldest.advance();
+    }
+    next.wait_until_empty();
+    ptx::mbarrier_arrive_expecting(next.full(producer), bytes);
+    copy(next.stage, next.full(producer));
+    next.advance();
+  }
+
+  // Keeps the block alive until no other block will arrive at its barriers again.
+  __device__ void drain() {
+    for (int left = next.stages; left > 0; --left, next.advance()) next.wait_until_empty();
   }
 };

@@ -31,11 +31,11 @@ extern "C" __global__ void box(const __grid_constant__ ptx::TensorMap map, int c
   for (int i = threadIdx.x; i < bytes; i += blockDim.x) out[i] = shared[i];
 }
 
-extern "C" __global__ void lanes(const uint32_t* in, uint32_t* out) {
+extern "C" __global__ void lanes(const uint32_t* in, uint32_t* out, int transposed) {
   const int lane = threadIdx.x;
   auto* shared = reinterpret_cast<uint32_t*>(ptx::dynamic_shared());
   const uint32_t pairs[4] = {in[lane], in[32 + lane], in[64 + lane], in[96 + lane]};
-  ptx::store_matrices_transposed(shared + 4 * (lane * 5 % 32), pairs);
+  ptx::store_matrices(shared + 4 * (lane * 5 % 32), pairs, transposed);
   __syncwarp();
   for (int i = lane; i < 128; i += 32) out[i] = shared[i];
   out[128 + lane] = __shfl_sync(~0u, in[lane], lane * 3, 8);
@@ -84,23 +84,29 @@ def test_box_copies_agree(cpu, gpu, swizzle, corner):
 
 
 @pytest.mark.gpu
-def test_matrix_stores_and_shuffles_agree(cpu, gpu):
-    launch = Launch("lanes", (1,), (32,), (Pointer("in"), Pointer("out")), 512)
+@pytest.mark.parametrize("transposed", [False, True])
+def test_matrix_stores_and_shuffles_agree(cpu, gpu, transposed):
+    launch = Launch("lanes", (1,), (32,), (Pointer("in"), Pointer("out"), transposed), 512)
     probe_both((cpu, gpu), launch, (512,), 1024)
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("shape", [(1, 16, 16), (17, 144, 400), (50, 80, 272), (129, 208, 144)])
+@pytest.mark.parametrize("options", [{}, {"scaling": "block", "x_dtype": "e5m2"}])
+@pytest.mark.parametrize("shape", [(1, 16, 144), (17, 144, 1040), (50, 80, 272), (129, 208, 144)])
 @pytest.mark.parametrize(
     ("variant", "params"),
     [
         ("mma_sync", {}),
-        ("tma_wgmma", {"stages": 2, "tile_n": 112}),
+        ("tma_wgmma", {"stages": 2, "tile_n": 112, "cluster": "2x2"}),
+        ("tma_wgmma", {"tile_m": 128, "splits": 2, "exchange": "cluster"}),
+        ("tma_wgmma", {"schedule": "stream_k", "reduction": "atomic", "blocks": 3}),
         ("tma_wgmma", {"weights": "packed", "tile_n": 48}),
     ],
 )
-def test_tensor_core_kernels_agree_bit_for_bit_on_small_integers(cpu, gpu, shape, variant, params):
-    case = gemm_case(*shape)
+def test_tensor_core_kernels_agree_bit_for_bit_on_small_integers(
+    cpu, gpu, shape, options, variant, params
+):
+    case = gemm_case(*shape, **options)
     operands = GEMM.operands(case)
     with closing(cpu.bench(operands)) as source:
         source.draw(0, exact=True)

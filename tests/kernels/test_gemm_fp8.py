@@ -1,9 +1,10 @@
+import math
 from contextlib import closing
 from dataclasses import replace
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from ridgepoint.errors import Unsupported
@@ -12,18 +13,31 @@ from ridgepoint.plan.card import CPU
 from ridgepoint.plan.floor import all_variants
 from ridgepoint.plan.launch import require_fit
 from ridgepoint.plan.sweep import parameter_sets
-from support.lab import GEMM, experiment, gemm_case
+from support.lab import GEMM, experiment, gemm_case, gemm_macros
 
-KERNELS = [name for name, variant in all_variants(GEMM).items() if variant.source]
+KERNELS = [name for name, variant in all_variants(GEMM).items() if variant.kind != "peer"]
 
 
-def assert_right(lab, shape, variant, params, seed=0):
-    (jobs,) = lab.plan(experiment(shape, variants={variant: params}), seed=seed).experiments
-    (check,) = jobs.checks
+OPTIONS = [
+    {},
+    {"scaling": "block", "x_dtype": "e5m2", "out_dtype": "fp16"},
+    {"scaling": "row", "w_dtype": "e5m2", "out_dtype": "e4m3"},
+]
+each_option_set = pytest.mark.parametrize("options", OPTIONS, ids=["tensor", "block", "row"])
+
+
+def checked(lab, shape, variant, params, seed=0, options=None):
+    """Each status and reason that the variant's candidates get."""
+    planned = experiment(shape, variants={variant: params}, options=options or {})
+    (check,) = lab.plan(planned, seed=seed).experiments[0].checks
     only = tuple(candidate for candidate in check.candidates if candidate.variant == variant)
     device = lab.cpu(seed) if lab.card.is_cpu else lab.device
-    rows = lab.check(replace(check, candidates=only), device)
-    assert rows and {(row["status"], row["reason"]) for row in rows} == {("ok", "")}
+    return {
+        (row["status"], row["reason"]) for row in lab.check(replace(check, candidates=only), device)
+    }
+
+
+RIGHT = {("ok", "")}
 
 
 def around(*boundaries, step=1):
@@ -38,43 +52,63 @@ def test_the_default_sweep_is_right_at_the_edge_shapes(lab):
     assert all(row["reason"].startswith("needs ") for row in rows if row["status"] == "skipped")
 
 
-@settings(max_examples=60)
+def choices(**values):
+    return st.fixed_dictionaries({name: st.sampled_from(each) for name, each in values.items()})
+
+
+CLUSTERS = ["1x1", "1x2", "2x1", "2x2", "1x4"]
+MEETINGS = {"reduction": ["deterministic", "atomic"], "counters": ["self_resetting", "memset"]}
+
+
+@settings(max_examples=70)
 @given(
     shape=st.tuples(
-        around(1, 16, 32, 64, 128),
+        around(1, 16, 32, 64, 128, 256),
         around(16, 64, 128, 256, step=16),
-        around(16, 128, 256, 384, step=16),
+        around(16, 128, 384, 1024, 4224, step=16),
+    ).filter(lambda shape: math.prod(shape) <= 1 << 24),
+    tile=choices(tile_m=[16, 32, 64], tile_n=["auto", 16, 48, 64, 112, 128])
+    | choices(tile_m=["auto", 128, 256]),
+    ring=choices(
+        weights=["row_major", "packed"],
+        stages=[1, 2, 3, "auto"],
+        in_flight=[1, 2, "auto"],
+        group_m=[1, 2, 8],
     ),
-    params=st.fixed_dictionaries(
-        {
-            "weights": st.sampled_from(["row_major", "packed"]),
-            "stages": st.integers(1, 5),
-            "tile_m": st.sampled_from(["auto", 16, 32, 64, 128]),
-            "tile_n": st.sampled_from(["auto", 16, 48, 64, 80, 112, 128]),
-        }
+    schedule=choices(schedule=["auto", "data_parallel"], cluster=CLUSTERS)
+    | choices(splits=[2, 3, 8], exchange=["cluster"])
+    | choices(splits=[2, 3, 9], exchange=["workspace"], cluster=CLUSTERS, **MEETINGS)
+    | choices(
+        schedule=["stream_k"], stream_waves=[0, 1], blocks=[3, 4, 11], cluster=CLUSTERS, **MEETINGS
     ),
     seed=st.integers(0, 1000),
 )
-def test_the_tuned_kernel_around_tile_and_stage_boundaries(lab, shape, params, seed):
-    assert_right(lab, shape, "tma_wgmma", params, seed)
+@each_option_set
+def test_the_tuned_kernel_around_its_boundaries(lab, options, shape, tile, ring, schedule, seed):
+    found = checked(lab, shape, "tma_wgmma", tile | ring | schedule, seed, options)
+    assume({status for status, _ in found} != {"skipped"})
+    assert found == RIGHT
 
 
-@settings(max_examples=8)
+@settings(max_examples=6)
 @given(
-    shape=st.tuples(around(1, 8, 16), around(1, 32, 64), around(16, 64, 512, step=16)),
+    shape=st.tuples(around(1, 8, 16), around(1, 32, 128), around(16, 64, 512, step=16)),
     seed=st.integers(0, 1000),
 )
 @pytest.mark.parametrize("variant", [name for name in KERNELS if name != "tma_wgmma"])
-def test_the_other_kernels_around_their_boundaries(lab, variant, shape, seed):
-    assert_right(lab, shape, variant, {"nvcc_flags": ""}, seed)
+@each_option_set
+def test_the_other_kernels_around_their_boundaries(lab, options, variant, shape, seed):
+    assert checked(lab, shape, variant, {"nvcc_flags": ""}, seed, options) == RIGHT
 
 
 @pytest.mark.gpu
 @pytest.mark.parametrize(
     "shape", [(1, 16, 65536), (300, 20000, 528), (17000, 32, 144), (7, 4096, 14336)]
 )
-def test_large_shapes(gpu, shape):
-    assert_right(gpu, shape, "tma_wgmma", {"weights": ["row_major", "packed"]})
+@each_option_set
+def test_large_shapes(gpu, options, shape):
+    params = {"weights": ["row_major", "packed"], "schedule": ["auto", "stream_k"]}
+    assert checked(gpu, shape, "tma_wgmma", params, options=options) == RIGHT
 
 
 @pytest.mark.gpu
@@ -83,16 +117,19 @@ def test_cublaslt_meets_the_same_bounds(gpu, shape):
     (check,) = (
         gpu.plan(experiment(shape, variants={"naive": {"block_size": 64}})).experiments[0].checks
     )
-    peers = [row for row in gpu.check(check) if row["kind"] == "peer"]
+    peers = [row for row in gpu.check(check) if row["variant"] == "cublaslt"]
     assert {(row["status"], row["reason"]) for row in peers} == {("ok", "")}
     assert {row["accuracy"] for row in peers} == {"standard", "fast"}
 
 
-def test_the_device_reference_agrees_with_numpy(lab):
-    case = gemm_case(5, 19, 333)
+@each_option_set
+def test_the_device_reference_agrees_with_numpy(lab, options):
+    case = gemm_case(5, 131, 333, **options)
     with closing(lab.bench(GEMM.operands(case))) as bench:
         judge = Judge(bench, GEMM, case, None, seed=0)
-        on_device = judge.on_device(0, range(2, 5), lab.build("gemm_fp8/reference.cu"))["y"]
+        on_device = judge.on_device(
+            0, range(2, 5), lab.build("gemm_fp8/reference.cu", defines=gemm_macros(case))
+        )["y"]
         on_host = judge.on_host(0, range(2, 5))["y"]
     assert np.abs(on_host[0]).max() > 1
     np.testing.assert_allclose(on_device, on_host, rtol=1e-11, atol=1e-11)
@@ -103,7 +140,10 @@ def test_the_device_reference_agrees_with_numpy(lab):
     [
         ("tma_wgmma", (1, 24, 16), {}, "N to be a multiple of 16"),
         ("tma_wgmma", (1, 16, 24), {}, "K to be a multiple of 16"),
-        ("tma_wgmma", (64, 512, 16), {"stages": 12, "tile_n": 128}, "bytes of shared memory"),
+        ("tma_wgmma", (64, 512, 16), {"stages": 15, "tile_n": 128}, "bytes of shared memory"),
+        ("tma_wgmma", (1, 16, 256), {"splits": 3}, "too few steps"),
+        ("tma_wgmma", (1, 16, 4096), {"splits": 9, "exchange": "cluster"}, "at most 8"),
+        ("tma_wgmma", (1, 16, 4096), {"splits": 2, "schedule": "stream_k"}, "need the schedule"),
         ("naive", (1, 1, 1), {"block_size": 2048}, "2048 threads"),
         ("warp_per_row", (1, 1, 16), {"block_size": 48}, "multiple of 32"),
     ],
@@ -111,7 +151,9 @@ def test_the_device_reference_agrees_with_numpy(lab):
 def test_what_cannot_run_says_why(variant, shape, params, reason):
     chosen = all_variants(GEMM)[variant]
     with pytest.raises(Unsupported, match=reason):
-        program = chosen.program(gemm_case(*shape), parameter_sets(chosen)[0] | params, CPU)
+        program = chosen.program(
+            gemm_case(*shape), parameter_sets(chosen, [{n: [v] for n, v in params.items()}])[0], CPU
+        )
         require_fit(program, CPU)
 
 
@@ -119,3 +161,26 @@ def test_useful_bytes_count_each_operand_once():
     case = gemm_case(16, 14336, 4096)
     assert GEMM.useful_bytes(case) == 14336 * 4096 + 16 * 4096 + 2 * 16 * 14336 + 8
     assert GEMM.flops(case) == 2 * 16 * 14336 * 4096
+
+
+def test_block_scales_lie_as_the_docs_say():
+    """x's are [K block][M] and the weights' [N block][K block], rows padded to four."""
+    x_scale, w_scale = np.full((2, 4), np.nan), np.full((2, 4), np.nan)
+    x_scale[:, :2], w_scale[:, :2] = [[1, 2], [3, 4]], [[10, 100], [1000, 10000]]
+    inputs = {
+        "x": np.ones((2, 130)),
+        "w": np.ones((129, 130)),
+        "x_scale": x_scale,
+        "w_scale": w_scale,
+    }
+    y, _ = GEMM.reference(inputs, range(2))["y"]
+    assert y[0, 0] == 128 * 1 * 10 + 2 * 3 * 100 and y[1, 128] == 128 * 2 * 1000 + 2 * 4 * 10000
+
+
+def test_an_absent_peer_says_how_to_install_it():
+    peer, hopper = all_variants(GEMM)["deepgemm"], replace(CPU, name="A card")
+    absent = replace(peer, package=replace(peer.package, name="no-such-package"))
+    assert "pip install" in absent.objection(
+        hopper, gemm_case(1, 1, 1, scaling="block").options, {}
+    )
+    assert "block-scaled" in absent.objection(hopper, gemm_case(1, 1, 1).options, {})

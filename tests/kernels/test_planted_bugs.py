@@ -8,23 +8,28 @@ import pytest
 from ridgepoint.device.base import DeviceFault
 from ridgepoint.measure.judge import Judge
 from ridgepoint.plan.jobs import Candidate
-from support.lab import GEMM, gemm_case
+from support.lab import GEMM, gemm_case, gemm_macros
 from support.mutants import mutant
 
 WRONG = "out of bound;"
 # The variant, the edit, and what the check says of it.
 BUGS = {
-    "a wrong tail bound": ("tma_wgmma", "row < tile.rows", "row <= tile.rows", "out of bounds"),
+    "a wrong tail bound": ("tma_wgmma", "at.m >= size.m", "at.m > size.m", "out of bounds"),
     "a wrong tail in K": ("mma_sync", "k < p.k && n < p.n", "n < p.n", "out of bounds"),
-    "a dropped wait for the copy": ("tma_wgmma", "ring.wait_until_full();", "", "mbarrier|never"),
+    "a dropped wait for the copy": (
+        "tma_wgmma",
+        "ring.wait_until_full(kWeights);",
+        "",
+        f"mbarrier|never|{WRONG}",
+    ),
     "a dropped wait for the stage": (
-        *("tma_wgmma", "ptx::mbarrier_wait(empty(), lap_parity ^ 1);", ""),
+        *("tma_wgmma", "next.wait_until_empty();\n    ptx::", "ptx::"),
         f"mbarrier|{WRONG}",
     ),
     "a stage released early": (
         "tma_wgmma",
-        "ptx::wgmma_wait(partial);\n    if (threadIdx.x % 32 == 0) ring.release();",
-        "if (threadIdx.x % 32 == 0) ring.release();\n    ptx::wgmma_wait(partial);",
+        "ptx::wgmma_wait(partial);\n      if (slab == T::kSlabs - 1) ring.release();",
+        "ring.release(); ptx::wgmma_wait(partial);",
         f"deadlock|{WRONG}",
     ),
     "a dropped wait for wgmma": (
@@ -51,23 +56,46 @@ BUGS = {
         *("tma_wgmma", "ptx::wait_for_previous_kernel();  // x is", "// x is"),
         "reads x before waiting",
     ),
+    "a counter that is not reset": (
+        "tma_wgmma",
+        "resets ? count - 1 : ~0u",
+        "~0u",
+        "state counters",
+    ),
+    "a ticket drawn one too early": (
+        "tma_wgmma",
+        "ticket, 0) == count - 1",
+        "ticket, 0) == count - 2",
+        WRONG,
+    ),
     "a dropped __syncthreads": ("shared_tiles", "__syncthreads();  // The next", "//", WRONG),
 }
-PARAMS = {"tma_wgmma": {"stages": 2, "weights": "packed", "tile_n": 128}}
+PARAMS = {
+    "tma_wgmma": {
+        "stages": 2,
+        "weights": "packed",
+        "tile_n": 128,
+        "splits": 3,
+        "exchange": "workspace",
+        "cluster": "1x1",
+        "blocks": 2,
+    }
+}
 CASE = gemm_case(5, 144, 1040)
 
 
 def findings(cpu, variant, *edits):
     program, _ = cpu.program(variant, CASE, **PARAMS.get(variant, {}))
     text = mutant(f"gemm_fp8/{variant}.cu", *edits)
-    build = cpu.build_text(text, defines={"TILE_K": 64})
+    text = re.sub(r"^DEFINE_KERNEL\((?!16,).*", "", text, flags=re.MULTILINE)  # Compiles faster.
+    build = cpu.build_text(text, defines={"TILE_K": 64} | gemm_macros(CASE))
     for seed in range(4):
         with closing(cpu.bench(GEMM.operands(CASE), device=cpu.cpu(seed))) as bench:
             judge = Judge(bench, GEMM, CASE, None, seed)
             bench.reset(program, build)
             try:
                 bench.call(program, build, chained=True)()
-                yield judge.verdict(Candidate(variant, "own", {}, build), program).reason
+                yield judge.verdict(Candidate(variant, "own", {}, "", build), program).reason
             except DeviceFault as fault:
                 yield str(fault)
 

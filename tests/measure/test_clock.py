@@ -11,7 +11,7 @@ from ridgepoint.measure.timing import Timer, copies_needed
 from ridgepoint.plan.buffers import Buffer, Role
 from ridgepoint.plan.launch import Launch, Program
 from ridgepoint.tables.rank import clearly_faster
-from support.lab import GEMM, gemm_case, unsupervised
+from support.lab import GEMM, gemm_case, gemm_macros, unsupervised
 from support.mutants import mutant
 
 pytestmark = pytest.mark.gpu
@@ -143,15 +143,25 @@ def run_chain(gpu, chained, build=None, **params):
         return bench.read(views["links"])
 
 
-@pytest.mark.parametrize("weights", ["row_major", "packed"])
-def test_a_dependent_chain_gives_the_same_bits_chained_as_serial(gpu, weights):
-    serial = run_chain(gpu, False, weights=weights)
+@pytest.mark.parametrize(
+    "params",
+    [
+        {"schedule": "data_parallel"},
+        {"schedule": "data_parallel", "weights": "packed", "cluster": "1x2"},
+        {"splits": 4, "exchange": "cluster"},
+        {"schedule": "stream_k"},
+        {"schedule": "stream_k", "reduction": "atomic"},
+    ],
+)
+def test_a_dependent_chain_gives_the_same_bits_chained_as_serial(gpu, params):
+    serial = run_chain(gpu, False, **params)
     assert np.isfinite(serial[1:].view(DTYPES["bf16"]).astype(float)).all()
     assert (serial[-1] != serial[-2]).any()
-    np.testing.assert_array_equal(run_chain(gpu, True, weights=weights), serial)
+    np.testing.assert_array_equal(run_chain(gpu, True, **params), serial)
 
 
 def test_the_chain_notices_a_kernel_that_does_not_wait(gpu):
     wait = "ptx::wait_for_previous_kernel();  // x is the previous kernel's output."
-    hasty = gpu.build_text(mutant("gemm_fp8/tma_wgmma.cu", (wait, "ptx::release_next_kernel();")))
+    source = mutant("gemm_fp8/tma_wgmma.cu", (wait, "ptx::release_next_kernel();"))
+    hasty = gpu.build_text(source, defines=gemm_macros(CASE))
     assert (run_chain(gpu, True, hasty) != run_chain(gpu, False)).any()

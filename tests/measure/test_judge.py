@@ -14,7 +14,7 @@ from ridgepoint.plan.launch import Memset, Program
 from support.lab import GEMM, gemm_case
 
 CASE = gemm_case(8, 64, 4096)
-CANDIDATE = Candidate("test", "own", {}, None)
+CANDIDATE = Candidate("test", "own", {}, "", None)
 
 
 def answer(bench, copy=0, terms=slice(None)):
@@ -102,7 +102,7 @@ def test_one_stray_byte_is_found_and_mended(cpu, judge, name, offset, reason):
 
 
 def test_a_floor_must_write_all_of_its_output(judge):
-    floor, bench = Candidate("floor", "floor", {}, None), judge.bench
+    floor, bench = Candidate("floor", "floor", {}, "", None), judge.bench
     program = Program((Memset("y"),))
     assert judge.verdict(floor, program).reason == "did not write all of its output"
     bench.call(program, None)()

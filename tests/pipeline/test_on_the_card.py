@@ -31,7 +31,7 @@ def run(tmp_path_factory):
     }
     project.add_variants("naive", sources)
     variants = {name: {"block_size": 128} for name in BAD} | {"tma_wgmma": {"stages": [4, 60]}}
-    modes = ["serial", "chained", "warm", "flushed"]
+    modes = ["serial", "chained", "activated", "warm", "flushed"]
     project.configure(experiment(SHAPE, variants=variants, modes=modes), timeout_s=2, budget_s=2)
     return project, project.snakemake(succeeds=False)
 
@@ -50,7 +50,7 @@ def test_the_rest_are_measured_and_drawn(run):
     project, _ = run
     timings = project.table("timings")
     good = timings.query("status == 'ok'")
-    assert set(good["kind"]) == {"own", "peer", "floor"} and good["mode"].nunique() == 4
+    assert set(good["kind"]) == {"own", "peer", "floor"} and good["mode"].nunique() == 5
     assert (good["time_low_us"] <= good["time_us"]).all()
     assert (good["time_us"] <= good["time_high_us"]).all()
     assert (good["sm_clock_mhz"] > 0).all()

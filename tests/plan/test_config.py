@@ -53,6 +53,12 @@ def test_flags_and_compile_time_parameters_make_builds_and_block_sizes_do_not(pl
     assert sorted(b.defines["TILE_K"] for b in builds if "tiles" in b.source) == [16, 32]
 
 
+def test_compare_splits_a_variant_into_series(plan):
+    candidates = plan(GOOD + "    compare: block_size\n").experiments[0].checks[0].candidates
+    series = {candidate.series for candidate in candidates if candidate.kind != "peer"}
+    assert series == {"naive (block_size 32)", "naive (block_size 64)", "floor"}
+
+
 def test_a_later_file_replaces_the_experiments(plan, tmp_path):
     (tmp_path / "other.yaml").write_text(GOOD.replace("first", "second").replace("device: cpu", ""))
     run = plan(GOOD, "other.yaml", seed="3")

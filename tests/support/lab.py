@@ -19,7 +19,7 @@ from ridgepoint.plan.config import Layer, validate
 from ridgepoint.plan.floor import all_variants
 from ridgepoint.plan.jobs import plain
 from ridgepoint.plan.keys import source_key
-from ridgepoint.plan.operation import Case, load_operation
+from ridgepoint.plan.operation import Case, load_operation, macros
 from ridgepoint.plan.planner import plan_run
 from ridgepoint.plan.store import Store
 from ridgepoint.plan.sweep import parameter_sets
@@ -30,6 +30,10 @@ GEMM = load_operation("gemm_fp8")
 def gemm_case(m, n, k, **options):
     defaults = {name: option.default for name, option in GEMM.options.items()}
     return Case({"M": m, "N": n, "K": k}, defaults | options)
+
+
+def gemm_macros(case):
+    return macros(GEMM.options, case.options)
 
 
 def experiment(shape=(16, 64, 128), **keys):
@@ -104,7 +108,7 @@ class Lab:
         """A variant of gemm_fp8, and its build."""
         variant = all_variants(GEMM)[variant_name]
         (chosen,) = parameter_sets(replace(variant, sweep=(params,)))
-        defines = {n.upper(): chosen[n] for n, p in variant.parameters.items() if p.compile_time}
+        defines = macros(variant.parameters, chosen) | gemm_macros(case)
         build = variant.source and self.build(variant.source, defines=defines)
         return variant.program(case, chosen, self.card), build
 

@@ -8,6 +8,7 @@ from ridgepoint.plan.keys import source_files
 def mutant(source, *edits):
     """The source and its headers (but for ptx/) as one file, with each (old, new) applied."""
     files = {file.name: file for file in source_files(source) if file.parent.name != "ptx"}
+    files.pop("formats.cuh", None)  # The wrappers include it too.
 
     def inline(name):
         if name not in files:

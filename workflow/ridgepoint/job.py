@@ -39,10 +39,15 @@ def _require_unedited(name: str, planned: str, now: str) -> None:
 def compile_build(root: Path, name: str) -> None:
     from ridgepoint.build.cubin import compile_cubin
     from ridgepoint.build.host import compile_for_cpu
+    from ridgepoint.build.library import compile_library
 
     store = Store(root)
     build = store.load(Build, name)
-    result = compile_cubin(build, store)
+    result = (
+        compile_library(build, build.headers, store)
+        if build.headers
+        else compile_cubin(build, store)
+    )
     if build.executor and result["status"] == "ok":
         result["cpu_lacks"] = compile_for_cpu(build, result["kernels"], store)
     _require_unedited(build.source, build.source_key, source_key(build.source))

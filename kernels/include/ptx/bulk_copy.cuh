@@ -37,4 +37,28 @@ __device__ inline void load_box(void* destination, const TensorMap& map, int col
       : "memory");
 }
 
+// Like those two, but to the same place and barrier in each block of the cluster that is in
+// `ranks`.
+__device__ inline void multicast_bulk(void* destination, const void* source, int bytes,
+                                      uint64_t* barrier, uint64_t policy, uint16_t ranks) {
+  asm volatile(
+      "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster"
+      ".L2::cache_hint [%0], [%1], %2, [%3], %4, %5;"
+      :
+      : "r"(shared_address(destination)), "l"(source), "r"(bytes), "r"(shared_address(barrier)),
+        "h"(ranks), "l"(policy)
+      : "memory");
+}
+
+__device__ inline void multicast_box(void* destination, const TensorMap& map, int column, int row,
+                                     uint64_t* barrier, uint64_t policy, uint16_t ranks) {
+  asm volatile(
+      "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes"
+      ".multicast::cluster.L2::cache_hint [%0], [%1, {%2, %3}], [%4], %5, %6;"
+      :
+      : "r"(shared_address(destination)), "l"(&map), "r"(column), "r"(row),
+        "r"(shared_address(barrier)), "h"(ranks), "l"(policy)
+      : "memory");
+}
+
 }  // namespace ptx

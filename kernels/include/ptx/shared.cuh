@@ -21,15 +21,20 @@ __device__ inline void named_barrier(int threads) {
   asm volatile("bar.sync %0, %1;" ::"n"(Id), "r"(threads) : "memory");
 }
 
-// Stores four 8x8 matrices of 16-bit values, each transposed. Lane l holds row l / 4, columns
-// 2 (l % 4) and the next, of every matrix, and gives the address of stored row l % 8 of matrix l
-// / 8.
-__device__ inline void store_matrices_transposed(void* row, const uint32_t (&pairs)[4]) {
-  asm volatile("stmatrix.sync.aligned.m8n8.x4.trans.shared.b16 [%0], {%1, %2, %3, %4};"
-               :
-               : "r"(shared_address(row)), "r"(pairs[0]), "r"(pairs[1]), "r"(pairs[2]),
-                 "r"(pairs[3])
-               : "memory");
+// Stores four 8x8 matrices of 16-bit values. Lane l holds row l / 4, columns 2 (l % 4) and the
+// next, of every matrix, and gives the address of stored row l % 8 of matrix l / 8.
+__device__ inline void store_matrices(void* row, const uint32_t (&pairs)[4], bool transposed) {
+#define STORE_MATRICES(LAYOUT)                                                              \
+  asm volatile("stmatrix.sync.aligned.m8n8.x4" LAYOUT ".shared.b16 [%0], {%1, %2, %3, %4};" \
+               :                                                                            \
+               : "r"(shared_address(row)), "r"(pairs[0]), "r"(pairs[1]), "r"(pairs[2]),     \
+                 "r"(pairs[3])                                                              \
+               : "memory")
+  if (transposed) {
+    STORE_MATRICES(".trans");
+  } else {
+    STORE_MATRICES("");
+  }
 }
 
 }  // namespace ptx

@@ -15,4 +15,15 @@ __device__ inline bool elect_one() {
   return elected != 0;
 }
 
+// A whole warpgroup gives up registers, or waits to take those that another gave up.
+template <int Count>
+__device__ inline void shrink_registers() {
+  asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(Count));
+}
+
+template <int Count>
+__device__ inline void grow_registers() {
+  asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(Count));
+}
+
 }  // namespace ptx

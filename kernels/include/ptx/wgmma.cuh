@@ -1,5 +1,6 @@
 // Hopper's asynchronous tensor core instruction, issued by a warpgroup of four warps.
 #pragma once
+#include <formats.cuh>
 #include <ptx/shared.cuh>
 
 namespace ptx {
@@ -41,21 +42,21 @@ __device__ inline void wgmma_wait(float (&d)[Count]) {
 // d[64xN] = a[64x32] b[Nx32]^T, plus d if `accumulate`; a and b are shared memory descriptors.
 // Thread t of the warpgroup holds in d[i] row 16 (t / 32) + t % 32 / 4 + 8 (i / 2 % 2) and
 // column 8 (i / 4) + 2 (t % 4) + i % 2.
-#define WGMMA_DEFINE(N, COUNT)                                                                   \
-  __device__ inline void wgmma_e4m3(float (&d)[COUNT], uint64_t a, uint64_t b, int accumulate) { \
-    asm volatile(                                                                                \
-        "{ .reg .pred p; setp.ne.b32 p, %2, 0;"                                                  \
-        "  wgmma.mma_async.sync.aligned.m64n" #N                                                 \
-        "k32.f32.e4m3.e4m3"                                                                      \
-        "  {" WGMMA_NAMES_##COUNT "}, %0, %1, p, 1, 1; }"                                        \
-        : "+l"(a), "+l"(b), "+r"(accumulate), WGMMA_BIND_##COUNT(0)                              \
-        :                                                                                        \
-        : "memory");                                                                             \
+#define WGMMA_DEFINE(A, B, N, COUNT)                                                            \
+  __device__ inline void wgmma(Formats<A, B>, float (&d)[COUNT], uint64_t a, uint64_t b,        \
+                               int accumulate) {                                                \
+    asm volatile(                                                                               \
+        "{ .reg .pred p; setp.ne.b32 p, %2, 0;"                                                 \
+        "  wgmma.mma_async.sync.aligned.m64n" #N "k32.f32." #A "." #B "  {" WGMMA_NAMES_##COUNT \
+        "}, %0, %1, p, 1, 1; }"                                                                 \
+        : "+l"(a), "+l"(b), "+r"(accumulate), WGMMA_BIND_##COUNT(0)                             \
+        :                                                                                       \
+        : "memory");                                                                            \
   }
+#define WGMMA_DEFINE_WIDTHS(A, B) \
+  WGMMA_DEFINE(A, B, 16, 8)       \
+  WGMMA_DEFINE(A, B, 32, 16) WGMMA_DEFINE(A, B, 64, 32) WGMMA_DEFINE(A, B, 128, 64)
 
-WGMMA_DEFINE(16, 8)
-WGMMA_DEFINE(32, 16)
-WGMMA_DEFINE(64, 32)
-WGMMA_DEFINE(128, 64)
+FOR_EACH_FP8_PAIR(WGMMA_DEFINE_WIDTHS)
 
 }  // namespace ptx

@@ -17,6 +17,7 @@ from ridgepoint.plan.launch import Argument, Int64, Pointer, Step, TensorMap, ro
 DTYPES: dict[str, Any] = {
     "u8": np.uint8,
     "e4m3": ml_dtypes.float8_e4m3fn,
+    "e5m2": ml_dtypes.float8_e5m2,
     "bf16": ml_dtypes.bfloat16,
     "fp16": np.float16,
     "fp32": np.float32,

@@ -33,7 +33,12 @@ class _Launch(ctypes.Structure):
         *(("regions", ctypes.POINTER(_Region)), ("region_count", c_size_t)),
         *(("parameters", c_void_p), ("parameter_bytes", c_size_t)),
         *(("grid", c_uint * 3), ("block", c_uint * 3), ("shared_bytes", c_size_t)),
-        *(("resident_blocks", c_size_t), ("seed", c_uint64), ("chained", c_bool)),
+        *(
+            ("cluster", c_size_t),
+            ("resident_blocks", c_size_t),
+            ("seed", c_uint64),
+            ("chained", c_bool),
+        ),
     )
 
 
@@ -108,7 +113,7 @@ class Cpu:
             *((_Region * len(views))(*map(_region, views.values())), len(views)),
             *(block.ctypes.data, block.nbytes),
             *(three_dimensions(step.grid), three_dimensions(step.block), step.shared_bytes),
-            *(self.card.multiprocessors, 0, chained and step.chainable),
+            *(step.cluster, self.card.multiprocessors, 0, chained and step.chainable),
         )
         return partial(self._run, step.kernel, launch, block)
 

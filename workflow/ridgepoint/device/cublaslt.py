@@ -22,16 +22,22 @@ from ridgepoint.plan.operation import Value
 MOST_ALGORITHMS = 32
 _TYPES = {
     "e4m3": CudaDataType.CUDA_R_8F_E4M3,
+    "e5m2": CudaDataType.CUDA_R_8F_E5M2,
     "bf16": CudaDataType.CUDA_R_16BF,
     "fp16": CudaDataType.CUDA_R_16F,
     "fp32": CudaDataType.CUDA_R_32F,
+}
+_SCALE_MODES = {  # Of w and of x.
+    "tensor": (lt.MatmulMatrixScale.SCALAR_32F,) * 2,
+    "row": (lt.MatmulMatrixScale.OUTER_VEC_32F,) * 2,
+    "block": (lt.MatmulMatrixScale.BLK128x128_32F, lt.MatmulMatrixScale.VEC128_32F),
 }
 _ALPHA, _BETA = np.ones(1, np.float32), np.zeros(1, np.float32)
 
 
 @dataclass(frozen=True)
 class _Problem:
-    layouts: tuple[int, int, int]  # Of w, x and y.
+    layouts: tuple[int, ...]  # Of w, x, the addend and y.
     results: NDArray[Any]
 
 
@@ -45,7 +51,12 @@ def _descriptor(step: Matmul, views: Views) -> int:
     handle: int = lt.matmul_desc_create(cublas.ComputeType.COMPUTE_32F, CudaDataType.CUDA_R_32F)
     names = lt.MatmulDescAttribute
     settings = {names.TRANSA: int(cublas.Operation.T), names.FAST_ACCUM: step.fast_accumulation}
-    scales = {names.A_SCALE_POINTER: step.w_scale, names.B_SCALE_POINTER: step.x_scale}
+    scales = {
+        names.A_SCALE_POINTER: step.w_scale,
+        names.B_SCALE_POINTER: step.x_scale,
+        names.D_SCALE_POINTER: step.y_scale,
+    }
+    settings[names.A_SCALE_MODE], settings[names.B_SCALE_MODE] = _SCALE_MODES[step.scaling]
     settings |= {name: views[scale].address for name, scale in scales.items() if scale}
     for name, value in settings.items():
         held = np.array([value], lt.get_matmul_desc_attribute_dtype(name))
@@ -86,7 +97,10 @@ class CublasLt:
         buffers = tuple(views[name].buffer for name in (step.w, step.x, step.y, step.workspace))
         key = (replace(step, choice=0), buffers)
         if key not in self._problems:
-            w, x, y = map(_layout, buffers[:3])
+            w, x, y = buffers[:3]
+            # Nothing is added to y, but the addend needs a type all the same, and FP8 is none.
+            addend = replace(y, dtype="bf16") if y.dtype == "e4m3" else y
+            layouts = tuple(map(_layout, (w, x, addend, y)))
             preference = lt.matmul_preference_create()
             limit = np.array([buffers[3].nbytes], np.uint64)
             name = lt.MatmulPreferenceAttribute.MAX_WORKSPACE_BYTES
@@ -95,7 +109,7 @@ class CublasLt:
             found = np.zeros(1, np.int32)
             try:
                 lt.matmul_algo_get_heuristic(
-                    *(self._handle, _descriptor(step, views), w, x, y, y, preference),
+                    *(self._handle, _descriptor(step, views), *layouts, preference),
                     *(MOST_ALGORITHMS, results.ctypes.data, found.ctypes.data),
                 )
             except lt.cuBLASLtError as error:
@@ -104,7 +118,7 @@ class CublasLt:
                 lt.matmul_preference_destroy(preference)
             if found[0] == 0:
                 raise Unsupported("cuBLASLt has no algorithm for it")
-            self._problems[key] = _Problem((w, x, y), results[: found[0]])
+            self._problems[key] = _Problem(layouts, results[: found[0]])
         return self._problems[key]
 
     def algorithms(self, step: Matmul, views: Views) -> list[dict[str, Value]]:
@@ -114,15 +128,16 @@ class CublasLt:
 
     def bind(self, step: Matmul, views: Views) -> Call:
         problem, descriptor = self._problem(step, views), _descriptor(step, views)
-        w_layout, x_layout, y_layout = problem.layouts
+        w_layout, x_layout, addend_layout, y_layout = problem.layouts
         w, x, y, workspace = (views[name] for name in (step.w, step.x, step.y, step.workspace))
+        addend = 0 if y.buffer.dtype == "e4m3" else y.address
         algorithm = problem.results[step.choice :].ctypes.data
 
         def call() -> None:
             lt.matmul(
                 *(self._handle, descriptor, _ALPHA.ctypes.data),
                 *(w.address, w_layout, x.address, x_layout, _BETA.ctypes.data),
-                *(y.address, y_layout, y.address, y_layout, algorithm),
+                *(addend, addend_layout, y.address, y_layout, algorithm),
                 *(workspace.address, workspace.buffer.nbytes, self._stream),
             )
 

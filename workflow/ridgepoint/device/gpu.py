@@ -22,6 +22,8 @@ from ridgepoint.device.sensors import Sensors
 from ridgepoint.plan.buffers import ITEM_BYTES
 from ridgepoint.plan.card import Card
 from ridgepoint.plan.launch import (
+    Binding,
+    Foreign,
     Launch,
     Matmul,
     Memset,
@@ -59,6 +61,16 @@ def _encode_map(tensor_map: TensorMap, view: View) -> bytes:
         )
     )
     return ctypes.string_at(encoded.getPtr(), 128)
+
+
+def _attributes(launch: Launch, chained: bool) -> list[Any]:
+    names = cuda.CUlaunchAttributeID
+    early, cluster = cuda.CUlaunchAttribute(), cuda.CUlaunchAttribute()
+    early.id = names.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
+    early.value.programmaticStreamSerializationAllowed = 1
+    cluster.id, size = names.CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION, cluster.value.clusterDim
+    size.x, size.y, size.z = three_dimensions((launch.cluster,))
+    return [early] * (chained and launch.chainable) + [cluster] * (launch.cluster > 1)
 
 
 class Gpu:
@@ -119,6 +131,10 @@ class Gpu:
             return partial(self.fill, view.address, view.buffer.nbytes, 0)
         if isinstance(step, Matmul):
             return self.cublaslt.bind(step, views)
+        if isinstance(step, Foreign):
+            addresses = {name: view.address for name, view in views.items()}
+            library = build and str(self._store.build(build, "so").resolve())
+            return step.bind(Binding(addresses, self._stream.handle, chained, library))
         assert build is not None
         return self._bind_launch(step, build, views, chained)
 
@@ -166,13 +182,8 @@ class Gpu:
         config.blockDimX, config.blockDimY, config.blockDimZ = three_dimensions(launch.block)
         config.sharedMemBytes = launch.shared_bytes
         config.hStream = self.stream
-        if chained and launch.chainable:
-            early = cuda.CUlaunchAttribute()
-            early.id = (
-                cuda.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
-            )
-            early.value.programmaticStreamSerializationAllowed = 1
-            config.attrs, config.numAttrs = [early], 1
+        attributes = _attributes(launch, chained)
+        config.attrs, config.numAttrs = attributes, len(attributes)
 
         def call() -> None:
             checked(cuda.cuLaunchKernelEx(config, function, block.ctypes.data if packed else 0, 0))

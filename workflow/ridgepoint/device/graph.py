@@ -59,9 +59,12 @@ class TimedGraph:
             ended = cuda.cuStreamEndCapture(stream)
         return checked(ended), last_nodes
 
+    def enqueue(self) -> None:
+        checked(cuda.cuGraphLaunch(self._executable, self._stream))
+
     def run(self) -> float:
         """Microseconds for one timed call."""
-        checked(cuda.cuGraphLaunch(self._executable, self._stream))
+        self.enqueue()
         checked(cuda.cuStreamSynchronize(self._stream))
         milliseconds: float = checked(cuda.cuEventElapsedTime(*self._events))
         return 1000 * milliseconds / self.calls

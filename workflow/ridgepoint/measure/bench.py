@@ -25,6 +25,14 @@ GUARD_BYTES = 4096
 POISON = 0xFF  # NaN in every floating-point type, so that a stray read spoils the result too.
 
 
+def in_turn(calls: list[Call]) -> Call:
+    def all_of_them() -> None:
+        for call in calls:
+            call()
+
+    return all_of_them
+
+
 @dataclass
 class Allocation:
     """A guard band, then each copy followed by another band."""
@@ -136,13 +144,7 @@ class Bench:
     def _bind(
         self, steps: Iterable[Step], build: str | None, views: dict[str, View], chained: bool
     ) -> Call:
-        calls = [self.device.bind(step, build, views, chained) for step in steps]
-
-        def call() -> None:
-            for step in calls:
-                step()
-
-        return call
+        return in_turn([self.device.bind(step, build, views, chained) for step in steps])
 
     def call(
         self, program: Program, build: str | None, copy: int = 0, chained: bool = False

@@ -67,6 +67,6 @@ def run_check(job: Check, device: Device, store: Store, progress: Progress) -> N
             check_case(job, case, device, store, progress)
         except Unsupported as reason:
             for candidate in job.candidates:
-                row = identity(job, case, candidate)
+                row = identity(case, candidate)
                 if not any(settled.startswith(row["id"]) for settled in progress.settled):
                     progress.settle(skipped(row, candidate.skipped or reason))

@@ -27,10 +27,7 @@ class Entrant:
     row: Row
 
 
-def identity(job: Check, case: Case, candidate: Candidate) -> Row:
-    variant = all_variants(load_operation(job.operation))[candidate.variant]
-    traits = ", ".join(f"{name} {candidate.params[name]}" for name in variant.series)
-    series = f"{variant.name} ({traits})" if traits else variant.name
+def identity(case: Case, candidate: Candidate) -> Row:
     return {
         "id": f"{case}/{candidate.key}",
         "candidate": candidate.key,
@@ -38,7 +35,7 @@ def identity(job: Check, case: Case, candidate: Candidate) -> Row:
         "options": case.options,
         "variant": candidate.variant,
         "kind": candidate.kind,
-        "series": "floor" if candidate.kind == "floor" else series,
+        "series": candidate.series,
         "params": candidate.params,
         "build": candidate.build,
     }
@@ -67,7 +64,7 @@ def enter(
     """Those that are not settled yet. It settles the ones that cannot even start."""
     variants = all_variants(load_operation(job.operation))
     for candidate in job.candidates:
-        row = identity(job, case, candidate)
+        row = identity(case, candidate)
         if row["id"] in progress.settled:
             continue
         if candidate.skipped:
@@ -90,6 +87,8 @@ def enter(
                 "id": row["id"] + (f"/{extra['choice']}" if extra else ""),
                 "params": candidate.params | extra,
                 "prepared": bool(chosen.prepare),
+                "waves": chosen.waves,
+                "decision": chosen.decision,
                 "accuracy": chosen.accuracy,
                 "dynamic_shared_bytes": max(
                     (s.shared_bytes for s in chosen.steps if isinstance(s, Launch)), default=None

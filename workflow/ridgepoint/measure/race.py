@@ -10,7 +10,7 @@ from ridgepoint.files import read_json
 from ridgepoint.measure.bench import Bench
 from ridgepoint.measure.entrants import Entrant, enter, skipped
 from ridgepoint.measure.judge import Judge, Verdict
-from ridgepoint.measure.timing import Entry, Timer, copies_needed
+from ridgepoint.measure.timing import ROTATING_MODES, Entry, Timer, copies_needed
 from ridgepoint.measure.worker import Progress, Row
 from ridgepoint.plan.jobs import Race
 from ridgepoint.plan.operation import Case, load_operation
@@ -71,7 +71,7 @@ def timing_columns(entry: Entry, too_few_copies: bool) -> Row:
         "very_slow": entry.very_slow,
         "imprecise": not entry.very_slow and not time.precise,
         "throttled": bool(throttles),
-        "too_few_copies": too_few_copies and entry.mode in ("serial", "chained"),
+        "too_few_copies": too_few_copies and entry.mode in ROTATING_MODES,
     }
     return {
         **{"time_us": time.median, "time_low_us": time.low, "time_high_us": time.high},

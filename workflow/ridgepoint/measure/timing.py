@@ -4,25 +4,26 @@ import math
 import random
 import time
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from functools import cache
 from typing import TYPE_CHECKING
 
 from ridgepoint.device.base import Call
-from ridgepoint.measure.bench import Bench
+from ridgepoint.measure.bench import Bench, in_turn
 from ridgepoint.measure.statistics import Estimate, estimate
 from ridgepoint.measure.worker import Progress, Row
 from ridgepoint.plan.buffers import Buffer, Role
 from ridgepoint.plan.config import LEAST_L2_MULTIPLE, Mode
 from ridgepoint.plan.floor import vector_floor
 from ridgepoint.plan.jobs import Setting
-from ridgepoint.plan.launch import Memset, Program, ceil_div
+from ridgepoint.plan.launch import Int64, Launch, Memset, Pointer, Program, ceil_div
 from ridgepoint.plan.operation import Case
 
 if TYPE_CHECKING:
     from ridgepoint.device.gpu import Gpu
     from ridgepoint.device.graph import TimedGraph
 
+ROTATING_MODES = ("serial", "chained", "activated")
 MOST_COPIES = 1024
 SAMPLE_US = 1000
 FEWEST_SAMPLES = 3
@@ -31,6 +32,16 @@ MOST_ROUNDS = 400
 
 def copies_needed(nbytes: int, l2_bytes: int, l2_multiple: int = LEAST_L2_MULTIPLE) -> int:
     return min(MOST_COPIES, ceil_div(l2_multiple * l2_bytes, nbytes))
+
+
+def activation(bench: Bench) -> Program:
+    """An elementwise kernel over the whole 16-byte pieces of the largest output."""
+    outputs = (a.buffer for a in bench.operands.values() if a.buffer.role is Role.OUTPUT)
+    output = max(outputs, key=lambda buffer: buffer.nbytes)
+    result, pieces = replace(output, name="activated", role=Role.SCRATCH), output.nbytes // 16
+    arguments = (Pointer(output.name), Pointer(result.name), Int64(pieces))
+    launch = Launch(f"activate_{output.dtype}", (pieces // 256 + 1,), (256,), arguments)
+    return Program((launch,), (result,))
 
 
 @dataclass
@@ -60,18 +71,22 @@ class Timer:
         params = {"block_size": 512, "blocks_per_sm": 2, "cache_hint": "none"}
         reader = vector_floor(lambda _: (filler,)).program(Case({}, {}), params, gpu.card)
         self._scrub = bench.call(reader, setting.tools["scrub"])
+        self._activation = setting.tools["activation"]
         self._flush = bench.call(Program((Memset(filler.name),)), None)
 
     def entry(
         self, row: Row, mode: Mode, bench: Bench, program: Program, build: str | None
     ) -> Entry:
         """Grows the graph until its timed part lasts SAMPLE_US."""
-        copies = bench.copies if mode in ("serial", "chained") else 1
-        chained = mode == "chained"
+        copies = bench.copies if mode in ROTATING_MODES else 1
+        chained = mode in ("chained", "activated")
 
         @cache
         def call(copy: int, chained: bool) -> Call:
-            return bench.call(program, build, copy, chained)
+            own = bench.call(program, build, copy, chained)
+            if mode != "activated":
+                return own
+            return in_turn([own, bench.call(activation(bench), self._activation, copy)])
 
         def calls(count: int) -> list[Call]:
             # The first follows no call of its own, so it has nothing to overlap.

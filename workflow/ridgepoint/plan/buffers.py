@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 from enum import Enum, IntEnum
 
-ITEM_BYTES = {"u8": 1, "e4m3": 1, "bf16": 2, "fp16": 2, "fp32": 4, "fp64": 8}
+ITEM_BYTES = {"u8": 1, "e4m3": 1, "e5m2": 1, "bf16": 2, "fp16": 2, "fp32": 4, "fp64": 8}
 
 
 class Role(Enum):
@@ -19,6 +19,7 @@ class Law(IntEnum):
     NORMAL = 0  # Mean a, standard deviation b.
     UNIFORM = 1  # From a to b.
     SPARSE_INTEGERS = 2  # With probability a, a whole number from 1 to b of either sign; else zero.
+    POWERS_OF_TWO = 3  # With a whole exponent from a to b.
 
 
 @dataclass(frozen=True)

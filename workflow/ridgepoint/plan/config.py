@@ -13,7 +13,7 @@ from ruamel.yaml.error import MarkedYAMLError, YAMLError
 
 from ridgepoint.errors import UserError
 
-Mode = Literal["serial", "chained", "warm", "flushed"]
+Mode = Literal["serial", "chained", "activated", "warm", "flushed"]
 LEAST_L2_MULTIPLE = 3  # Operands count as cold once a lap over their copies moves this much.
 Place = tuple[str | int, ...]
 
@@ -49,6 +49,7 @@ class Experiment(_Model):
     variants: Annotated[dict[str, Sweep], NOT_EMPTY] | None = None
     peers: Annotated[list[str], ONE_OR_MANY] | None = None
     modes: Annotated[list[Mode], NOT_EMPTY, ONE_OR_MANY] = ["serial", "chained"]
+    compare: Annotated[list[str], ONE_OR_MANY] = []
     l2_multiple: Annotated[Whole, Field(ge=LEAST_L2_MULTIPLE)] = LEAST_L2_MULTIPLE
 
     @field_validator("variants", mode="before")

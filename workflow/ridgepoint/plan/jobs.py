@@ -29,8 +29,16 @@ class Keyed:
 
 
 @dataclass(frozen=True)
+class Headers:
+    package: str
+    version: str
+    folder: str
+
+
+@dataclass(frozen=True)
 class Build(Keyed):
-    """With an `executor`, the source is also compiled to run on that."""
+    """With an `executor`, the source is also compiled to run on that. With `headers`, it is a
+    peer, and becomes a shared library."""
 
     source: str
     source_key: str
@@ -40,6 +48,7 @@ class Build(Keyed):
     nvcc: str
     code_key: str
     executor: str
+    headers: Headers | None
 
     @cached_property
     def name(self) -> str:
@@ -54,8 +63,10 @@ class Candidate(Keyed):
     variant: str
     kind: Kind
     params: dict[str, Value]
+    series: str
     build: str | None
     skipped: str = ""
+    version: str = ""  # Of an optional peer.
 
 
 @dataclass(frozen=True)

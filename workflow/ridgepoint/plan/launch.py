@@ -5,6 +5,7 @@ C `float`, and a tuple a struct.
 """
 
 import math
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 from ridgepoint.errors import Unsupported
@@ -49,6 +50,7 @@ class Launch:
     arguments: tuple[Argument, ...]
     shared_bytes: int = 0
     chainable: bool = False
+    cluster: int = 1  # Blocks along x.
 
 
 @dataclass(frozen=True)
@@ -68,11 +70,30 @@ class Matmul:
     workspace: str
     x_scale: str | None = None
     w_scale: str | None = None
+    y_scale: str | None = None
+    scaling: str = "tensor"  # Or row, or block.
     fast_accumulation: bool = False
     choice: int = 0
 
 
-Step = Launch | Memset | Matmul
+@dataclass(frozen=True)
+class Binding:
+    """What a Foreign step is told. `library` is the path of its variant's build, if it has one."""
+
+    addresses: Mapping[str, int]
+    stream: int
+    chained: bool
+    library: str | None
+
+
+@dataclass(frozen=True)
+class Foreign:
+    """An optional peer, which launches by itself. `bind` gives a function that enqueues a call."""
+
+    bind: Callable[[Binding], Callable[[], None]]
+
+
+Step = Launch | Memset | Matmul | Foreign
 
 
 @dataclass(frozen=True)
@@ -80,12 +101,16 @@ class Program:
     """`steps` are one call. `prepare` runs once, untimed, and fills the constants in `buffers`.
 
     `accuracy` tells the operation which of its error bounds the program claims to meet.
+    `decision` says, for the tables, what parameters left on `auto` came to, and `waves` how
+    many times its tiles fill the card.
     """
 
     steps: tuple[Step, ...]
     buffers: tuple[Buffer, ...] = ()
     prepare: tuple[Launch, ...] = ()
     accuracy: str = "standard"
+    decision: str = ""
+    waves: float | None = None
 
 
 def ceil_div(total: int, part: int) -> int:

@@ -4,14 +4,16 @@ import importlib.util
 import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, cached_property
+from importlib import metadata
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
+from ridgepoint.errors import Unsupported
 from ridgepoint.files import kernels_root
 from ridgepoint.plan.buffers import Buffer
 from ridgepoint.plan.card import Card
-from ridgepoint.plan.launch import Launch, Program
+from ridgepoint.plan.launch import Launch, Program, require
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -37,7 +39,7 @@ class Case:
 class Parameter:
     """Takes one of `choices`, or a whole number from `minimum` up where that is given.
 
-    A compile-time parameter reaches the source as a macro, its name in capitals.
+    A compile-time parameter or option reaches the source as a macro, its name in capitals.
     """
 
     default: Value
@@ -46,13 +48,35 @@ class Parameter:
     compile_time: bool = False
 
 
+def macros(parameters: Mapping[str, Parameter], values: Mapping[str, Value]) -> dict[str, Value]:
+    return {name.upper(): values[name] for name, p in parameters.items() if p.compile_time}
+
+
+@dataclass(frozen=True)
+class Package:
+    """What an optional peer needs. With `headers`, a folder in that package, the peer's source is
+    compiled against them into a shared library, with `flags`."""
+
+    name: str
+    install: str
+    headers: str = ""
+    flags: str = ""
+
+    @cached_property
+    def version(self) -> str:
+        """Empty where it is not installed."""
+        return next((found.version for found in metadata.distributions(name=self.name)), "")
+
+
 @dataclass(frozen=True)
 class Variant:
     """One way to do an operation. `program` raises Unsupported where it cannot run.
 
     `sweep` is the default sweep: a list of products. `source` is relative to `kernels/`, and a
     library has none. `series` names parameters that make a candidate a different kind of thing
-    rather than a different tuning, so that each value is ranked and drawn by itself.
+    rather than a different tuning, so that each value is ranked and drawn by itself. `takes` raises
+    Unsupported for options that it cannot do, so that nothing is compiled for them. A peer
+    `on_request` runs only where an experiment names it.
     """
 
     name: str
@@ -64,15 +88,27 @@ class Variant:
     series: tuple[str, ...] = ()
     min_capability: int = 80
     only_arch: str | None = None
+    takes: Callable[[Params, Params], None] = lambda options, params: None
+    package: Package | None = None
+    on_request: bool = False
 
-    def unsupported_on(self, card: Card) -> str:
-        """The reason, or an empty string."""
-        if self.source is None and card.is_cpu:
-            return "a library needs a GPU"
-        if self.only_arch not in (None, card.arch):
-            return f"needs {self.only_arch}; the card is {card.arch}"
-        if card.capability < self.min_capability:
-            return f"needs sm_{self.min_capability} or later; the card is {card.arch}"
+    def objection(self, card: Card, options: Params, params: Params) -> str:
+        """Why it cannot run at any shape, or an empty string."""
+        try:
+            require(self.kind != "peer" or not card.is_cpu, "a library needs a GPU")
+            require(
+                self.only_arch in (None, card.arch),
+                f"needs {self.only_arch}; the card is {card.arch}",
+            )
+            require(
+                card.capability >= self.min_capability,
+                f"needs sm_{self.min_capability} or later; the card is {card.arch}",
+            )
+            self.takes(options, params)
+            if self.package:
+                require(bool(self.package.version), f"is not installed: {self.package.install}")
+        except Unsupported as reason:
+            return str(reason)
         return ""
 
 

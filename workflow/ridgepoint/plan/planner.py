@@ -5,13 +5,31 @@ from dataclasses import dataclass, field
 
 from ridgepoint.plan.card import Card
 from ridgepoint.plan.config import Config, ConfigMistake, Experiment, Place, unknown
-from ridgepoint.plan.jobs import Build, Candidate, Check, ExperimentJobs, Race, Roofs, Run, Setting
+from ridgepoint.plan.jobs import (
+    Build,
+    Candidate,
+    Check,
+    ExperimentJobs,
+    Headers,
+    Race,
+    Roofs,
+    Run,
+    Setting,
+)
 from ridgepoint.plan.keys import code_key, key_of, operation_key, source_key
-from ridgepoint.plan.operation import Case, Value, Variant, load_operation, operation_folders
+from ridgepoint.plan.operation import (
+    Case,
+    Operation,
+    Value,
+    Variant,
+    load_operation,
+    macros,
+    operation_folders,
+)
 from ridgepoint.plan.store import recorded_runs
-from ridgepoint.plan.sweep import FLAGS, canonical, cases_of, entrants_of
+from ridgepoint.plan.sweep import FLAGS, canonical, cases_of, entrants_of, series_of
 
-BUILDING_CODE = ("build/cubin.py",)
+BUILDING_CODE = ("build/cubin.py", "build/library.py")
 EXECUTOR_CODE = ("build/host.py", "device/executor/**/*")
 MEASURING_CODE = (
     *("measure/*.py", "device/*.py"),
@@ -29,19 +47,43 @@ class _Builds:
     executor: str
     found: dict[str, Build] = field(default_factory=dict)
 
-    def name(self, source: str, defines: dict[str, Value] | None = None, flags: str = "") -> str:
+    def name(
+        self,
+        source: str,
+        defines: dict[str, Value] | None = None,
+        flags: str = "",
+        headers: Headers | None = None,
+    ) -> str:
         toolchain = (self.card.arch, self.nvcc, code_key(*BUILDING_CODE), self.executor)
-        build = Build(source, source_key(source), defines or {}, flags, *toolchain)
+        build = Build(source, source_key(source), defines or {}, flags, *toolchain, headers)
         self.found[build.name] = build
         return build.name
 
-    def candidate(self, variant: Variant, params: dict[str, Value]) -> Candidate:
-        skipped, build = variant.unsupported_on(self.card), None
+    def candidate(
+        self,
+        operation: Operation,
+        options: dict[str, Value],
+        variant: Variant,
+        params: dict[str, Value],
+        series: str,
+    ) -> Candidate:
+        skipped, build, package = (
+            variant.objection(self.card, options, params),
+            None,
+            variant.package,
+        )
         if variant.source and not skipped:
-            fixed = (name for name, p in variant.parameters.items() if p.compile_time)
-            defines = {name.upper(): params[name] for name in fixed}
-            build = self.name(variant.source, defines, str(params[FLAGS]))
-        return Candidate(variant.name, variant.kind, params, build, skipped)
+            defines, flags, headers = macros(variant.parameters, params), str(params[FLAGS]), None
+            if variant.kind != "floor":  # A floor serves any operation, and so knows no options.
+                defines |= macros(operation.options, options)
+            if package:
+                flags, headers = (
+                    package.flags,
+                    Headers(package.name, package.version, package.headers),
+                )
+            build = self.name(variant.source, defines, flags, headers)
+        version = package.version if package else ""
+        return Candidate(variant.name, variant.kind, params, series, build, skipped, version)
 
 
 def _narrowing(config: Config) -> tuple[str | None, str | None]:
@@ -82,9 +124,17 @@ def _experiment_jobs(
 
     # Sorted, so that the order of a config's entries changes no key.
     entrants.sort(key=lambda entrant: (entrant[0].name, canonical(entrant[1])))
-    candidates = tuple(builds.candidate(variant, params) for variant, params in entrants)
+    options = cases[0].options
+    candidates = tuple(
+        builds.candidate(
+            operation, options, variant, params, series_of(variant, params, experiment.compare)
+        )
+        for variant, params in entrants
+    )
     on_device = operation.device_reference
-    reference = builds.name(on_device.source) if on_device else None
+    reference = (
+        builds.name(on_device.source, macros(operation.options, options)) if on_device else None
+    )
 
     def check(cases: tuple[Case, ...], edge: bool) -> Check:
         # A library picks other kernels for other shapes, so edge shapes would say nothing of it.
@@ -117,6 +167,7 @@ def plan_run(config: Config, card: Card, versions: dict[str, str]) -> Run:
     tools = {"operands": builds.name("common/operands.cu")}
     if not card.is_cpu:
         tools["scrub"] = builds.name("common/floor_vector.cu")
+        tools["activation"] = builds.name("common/activation.cu")
     measuring = code_key(*MEASURING_CODE)
     setting = Setting(card, config.seed, config.label, versions, measuring, tools, executor)
 

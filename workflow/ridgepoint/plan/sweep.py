@@ -112,10 +112,19 @@ def entrants_of(
             if name not in known:
                 raise ConfigMistake((*place, key, name), unknown(what, name, known))
 
+    parameters = {FLAGS, *(name for variant in variants.values() for name in variant.parameters)}
+    for name in experiment.compare:
+        if name not in parameters:
+            raise ConfigMistake((*place, "compare"), unknown("parameter", name, sorted(parameters)))
+
     sweeps = experiment.variants or {}
     chosen = {
         *(sweeps or kernels),
-        *(peers if experiment.peers is None else experiment.peers),
+        *(
+            (name for name in peers if not variants[name].on_request)
+            if experiment.peers is None
+            else experiment.peers
+        ),
         *(name for name, variant in variants.items() if variant.kind == "floor"),
     }
     return [
@@ -124,3 +133,12 @@ def entrants_of(
         if name in chosen
         for params in parameter_sets(variant, sweeps.get(name, [None]), (*place, "variants", name))
     ]
+
+
+def series_of(variant: Variant, params: Mapping[str, Value], compare: Iterable[str]) -> str:
+    """What is ranked and drawn as one."""
+    names = [*variant.series, *(name for name in sorted(compare) if name in params)]
+    traits = ", ".join(f"{name} {str(params[name]) or 'none'}" for name in dict.fromkeys(names))
+    if variant.kind == "floor":
+        return "floor"
+    return f"{variant.name} ({traits})" if traits else variant.name

@@ -1,6 +1,11 @@
-"""Bandwidth against an operation's first dimension, with the peers, the floor and the datasheet."""
+"""Bandwidth against the swept dimension, with the peers, the floor and the datasheet.
+
+An experiment that is bound by arithmetic gets its FLOP rate instead.
+"""
 
 import json
+import math
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -8,9 +13,10 @@ import pandas as pd
 import seaborn as sns
 
 from ridgepoint.report.style import GREY, Style, file_stem, new_figure, plain_log_axis, save
+from ridgepoint.tables.datasheet import datasheet
 from ridgepoint.tables.rank import MODES, leaders
 
-MOST_PANEL_ROWS = 6
+MOST_PANEL_ROWS, MOST_TICKS = 6, 12
 SHOWN_SHARE = 0.6  # Of the best bandwidth. Slower series would squeeze the contest into a line.
 
 
@@ -21,13 +27,49 @@ def dimensions_of(rows: pd.DataFrame) -> list[str]:
     return [name for name in between if rows[name].notna().all()]
 
 
-def _panel(axes: Any, rows: pd.DataFrame, x: str, peak: float | None, style: Style) -> None:
-    if peak:
-        axes.axhline(peak, color=GREY, linestyle=":", label=f"datasheet, {peak:,.0f} GB/s")
+@dataclass(frozen=True)
+class Rate:
+    """What is drawn. `peak` is the datasheet's."""
+
+    plot: str
+    column: str
+    unit: str
+    peak: float | None
+
+
+def _rate(best: pd.DataFrame, card: str, roofs: pd.DataFrame) -> Rate:
+    limits, roof = dict(zip(roofs["roof"], roofs["value"], strict=True)), best["roof"].iloc[0]
+    ridge = 1000 * limits.get(roof, math.inf) / limits.get("read", 1)
+    if best["flops_per_byte"].median() > ridge:
+        return Rate("throughput", "tflop_per_s", "TFLOP/s", datasheet(card, roof))
+    return Rate("bandwidth", "gb_per_s", "GB/s", datasheet(card, "read"))
+
+
+def _ticks(axes: Any, rows: pd.DataFrame, x: str) -> None:
+    """Where all of our series tile alike and cross whole waves, the ticks say how many."""
+    waves = rows.dropna(subset="waves").groupby(x)["waves"]
+    sizes = sorted(rows[x].unique())
+    if len(waves) > 1 and (waves.nunique() == 1).all() and waves.max().max() > 1:
+        counts = waves.first().iloc[:: math.ceil(len(waves) / MOST_TICKS)]
+        axes.set_xticks(
+            counts.index, [f"{size:.0f}\n{n:.2f}" for size, n in counts.items()], fontsize=7
+        )
+        axes.set_xlabel(f"{x}, and waves of tiles")
+        return
+    plain_log_axis(axes, "x", base=2)
+    if len(sizes) <= MOST_TICKS:
+        axes.set_xticks(sizes)
+
+
+def _panel(axes: Any, rows: pd.DataFrame, x: str, rate: Rate, style: Style) -> None:
+    if rate.peak:
+        axes.axhline(
+            rate.peak, color=GREY, linestyle=":", label=f"datasheet, {rate.peak:,.0f} {rate.unit}"
+        )
     sns.lineplot(
         rows,
         x=x,
-        y="gb_per_s",
+        y=rate.column,
         style="series",
         markers=style.markers,
         dashes={series: (4, 2) if series == "floor" else "" for series in style.colours},
@@ -36,31 +78,35 @@ def _panel(axes: Any, rows: pd.DataFrame, x: str, peak: float | None, style: Sty
         ax=axes,
         **style.of(rows),
     )
-    ends = (rows["bytes"] / rows[column] / 1e3 for column in ("time_high_us", "time_low_us"))
+    work = rows[rate.column] * rows["time_us"]
+    ends = (work / rows[column] for column in ("time_high_us", "time_low_us"))
     axes.vlines(rows[x], *ends, colors=[style.colours[series] for series in rows["series"]])
-    plain_log_axis(axes, "x", base=2)
-    if rows[x].nunique() <= 12:
-        axes.set_xticks(sorted(rows[x].unique()))
-    axes.set(xlabel=x, ylabel="useful GB/s")
+    axes.set(xlabel=x, ylabel=f"useful {rate.unit}")
+    _ticks(axes, rows, x)
 
 
-def plot_bandwidth(timings: pd.DataFrame, peak: float | None, style: Style, folder: Path) -> None:
+def plot_bandwidth(timings: pd.DataFrame, roofs: pd.DataFrame, style: Style, folder: Path) -> None:
     """`timings` are those of one experiment."""
     best, name = leaders(timings), timings["experiment"].iloc[0]
     if best.empty:
         return
-    x, *fixed = dimensions_of(best)
+    rate = _rate(best, best["device"].iloc[0], roofs.dropna(subset="value"))
+    best = best.dropna(subset=rate.column)
+    x, *fixed = dimensions = dimensions_of(best)
+    if best[x].nunique() == 1:
+        x = max(dimensions, key=lambda dimension: best[dimension].nunique())
+        fixed = [dimension for dimension in dimensions if dimension != x]
     contest = best[best["kind"] != "floor"]
-    top = contest.groupby(["race", "mode"])["gb_per_s"].transform("max")
-    close = set(contest[contest["gb_per_s"] >= SHOWN_SHARE * top]["series"])
+    top = contest.groupby(["race", "mode"])[rate.column].transform("max")
+    close = set(contest[contest[rate.column] >= SHOWN_SHARE * top]["series"])
     shown = (best["kind"] != "own") | best["series"].isin(close)
-    slow = best[~shown].groupby("series")["gb_per_s"].max().sort_values(ascending=False)
-    notes = [
-        "Each series at its best tuning; bars are 95% intervals. The floor only moves the bytes."
-    ]
+    slow = best[~shown].groupby("series")[rate.column].max().sort_values(ascending=False)
+    notes = ["Each series at its best tuning; bars are 95% intervals."]
+    if "floor" in set(best["kind"]):
+        notes[0] += " The floor only moves the bytes."
     if not slow.empty:
         listed = ", ".join(f"{series} {value:,.0f}" for series, value in slow.items())
-        notes.append(f"Far slower and not drawn, at their best GB/s: {listed}.")
+        notes.append(f"Far slower and not drawn, at their best {rate.unit}: {listed}.")
     options = ", ".join(f"{k} {v}" for k, v in json.loads(best["options"].iloc[0]).items())
     notes.append(f"{best['operation'].iloc[0]}{': ' * bool(options)}{options}.")
 
@@ -73,8 +119,8 @@ def plot_bandwidth(timings: pd.DataFrame, peak: float | None, style: Style, fold
         figure, grid = new_figure(len(page), len(modes), sharey="row")
         for panels, (label, rows) in zip(grid, page, strict=True):
             for axes, mode in zip(panels, modes, strict=True):
-                _panel(axes, rows[rows["mode"] == mode], x, peak, style)
+                _panel(axes, rows[rows["mode"] == mode], x, rate, style)
                 axes.set_title(f"{mode}{label}")
-        parts = ["bandwidth", name] + [str(first // MOST_PANEL_ROWS + 1)] * (first > 0)
-        title = f"{name}: how much of the card's bandwidth does each kernel use?"
+        parts = [rate.plot, name] + [str(first // MOST_PANEL_ROWS + 1)] * (first > 0)
+        title = f"{name}: how much of the card's {rate.plot} does each kernel use?"
         save(figure, title, style, folder / file_stem(*parts), notes)

@@ -11,7 +11,7 @@ import pandas as pd
 
 from ridgepoint.files import project_root, write_text
 from ridgepoint.report.source import Measurements, read_measurements
-from ridgepoint.report.summary import against_peer, shown, tuning
+from ridgepoint.report.summary import against_peer, shown
 from ridgepoint.tables.rank import Standing, leaders, standings
 
 PAGES = ("README.md", "docs/results.md")
@@ -36,7 +36,7 @@ def _contest(standing: Standing) -> str:
 def _headline(run: Measurements, experiment: str) -> str:
     rows: dict[str, dict[str, str]] = {}
     for standing in standings(_of(run, experiment)):
-        if (own := standing.own) and (peer := standing.peer):
+        if (own := standing.own) and (peer := standing.peer) and own["mode"] != "activated":
             row = rows.setdefault(own["shape"], {"MxNxK": own["shape"]})
             row.setdefault("best peer, serial", f"{peer['time_us']:.1f} µs")
             row[_contest(standing)] = f"{own['time_us']:.1f} µs, **{against_peer(standing)}**"
@@ -54,7 +54,7 @@ def _standings(run: Measurements, experiment: str) -> str:
                 "speed-up": against_peer(standing),
                 "of floor": f"{floor['time_us'] / own['time_us']:.0%}",
                 "of datasheet": shown(own["share_of_datasheet"], ".0%"),
-                "tuning": tuning(own, run.timings),
+                "schedule": own["decision"],
             }
             for standing in standings(_of(run, experiment))
             if (own := standing.own) and (peer := standing.peer) and (floor := standing.floor)

@@ -7,7 +7,15 @@ from ridgepoint.errors import UserError
 from ridgepoint.plan.card import CPU
 from ridgepoint.plan.store import Store
 
-PUBLISHED = ("*.parquet", "config.yaml", "plots/roofline.*", "plots/bandwidth-*")
+PUBLISHED = (
+    "*.parquet",
+    "config.yaml",
+    "plots/roofline.*",
+    "plots/bandwidth-*",
+    "plots/throughput-*",
+    "plots/time-*-splits.*",
+    "plots/time-*-counters.*",
+)
 
 
 def record(store: Store) -> Path:

@@ -16,17 +16,15 @@ from ridgepoint.report.source import Measurements, measurements_for
 from ridgepoint.report.style import make_style
 from ridgepoint.report.summary import check_counts, failures, shown, winner_rows
 from ridgepoint.report.tunables import plot_tunables
-from ridgepoint.tables.datasheet import datasheet
 from ridgepoint.tables.rank import timed
 
 
 def draw_plots(measurements: Measurements, folder: Path) -> None:
     timings = measurements.timings
     style = make_style(timed(timings), "\n".join((measurements.origin, *measurements.warnings)))
-    peak = datasheet(measurements.provenance["card"]["name"], "read")
     plot_roofline(timings, measurements.roofs, style, folder)
     for _, experiment in timings.groupby("experiment", sort=False):
-        plot_bandwidth(experiment, peak, style, folder)
+        plot_bandwidth(experiment, measurements.roofs, style, folder)
         plot_tunables(experiment, style, folder)
 
 

@@ -27,11 +27,13 @@ def against_peer(standing: Standing) -> str:
 
 
 def tuning(row: Any, timings: pd.DataFrame) -> str:
-    """The row's values of the parameters that its series sweeps."""
+    """The row's values of the parameters that its series sweeps, but for those left on `auto`."""
     same = (timings["race"] == row["race"]) & (timings["series"] == row["series"])
     params = json.loads(row["params"])
     names = tunables(timings[same & (timings["variant"] == row["variant"])])
-    return " ".join(f"{name}={params[name]}" for name in names if name in params)
+    return " ".join(
+        f"{name}={params[name]}" for name in names if params.get(name, "auto") != "auto"
+    )
 
 
 def winner_rows(timings: pd.DataFrame) -> list[dict[str, str]]:

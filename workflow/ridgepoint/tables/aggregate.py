@@ -23,9 +23,10 @@ def _dimensions(run: Run) -> list[str]:
 
 def _provenance(run: Run, results: list[Row]) -> Row:
     """Commits and dates are those of the jobs that measured, which may be older than this run."""
+    candidates = (candidate for check in run.checks.values() for candidate in check.candidates)
     return {
         "card": plain(run.setting.card),
-        "versions": run.setting.versions,
+        "versions": run.setting.versions | {c.variant: c.version for c in candidates if c.version},
         "sources": run.sources,
         "measuring_code": run.setting.code_key,
         "seed": run.setting.seed,
@@ -52,7 +53,7 @@ def write_builds(run: Run, store: Store) -> None:
         row = result | {
             **{"build": build.name, "source": build.source, "defines": canonical(build.defines)},
             **{"nvcc_flags": build.flags, "arch": build.arch},
-            "sass": str(sass) if result["status"] == "ok" else None,
+            "sass": str(sass) if (store.root / sass).exists() else None,
         }
         rows += [row | {"kernel": k, **used} for k, used in result["kernels"].items()] or [row]
     write_table(store.table("builds"), rows, _provenance(run, results))

@@ -9,8 +9,8 @@ import pandas as pd
 
 from ridgepoint.measure.statistics import PRECISION
 
-MODES = ("serial", "chained", "warm", "flushed")  # In the order in which they are reported.
-COLD_MODES = ("serial", "chained", "flushed")
+MODES = ("serial", "chained", "activated", "warm", "flushed")  # In the order of reporting.
+COLD_MODES = ("serial", "chained", "activated", "flushed")
 
 Row = Mapping[Any, Any]
 

@@ -22,7 +22,7 @@ def _columns(kind: Any, names: str) -> dict[str, Any]:
 
 _TEXT, _WHOLE, _REAL, _BOOL = pa.string(), pa.int64(), pa.float64(), pa.bool_()
 _CASE = _columns(_TEXT, "experiment operation shape")
-_CANDIDATE = _columns(_TEXT, "options variant kind series params")
+_CANDIDATE = _columns(_TEXT, "options variant kind series params decision")
 _STATUS = _columns(_TEXT, "status reason")
 _ERROR = _columns(_TEXT, "accuracy") | _columns(_REAL, "max_abs_error error_over_bound")
 _TIME = _columns(_REAL, "time_us time_low_us time_high_us")
@@ -47,7 +47,7 @@ COLUMNS: dict[str, dict[str, Any]] = {
     | _TIME
     | _ERROR
     | _columns(_WHOLE, "bytes flops")
-    | _columns(_REAL, "gb_per_s tflop_per_s flops_per_byte share_of_datasheet")
+    | _columns(_REAL, "gb_per_s tflop_per_s flops_per_byte share_of_datasheet waves")
     | _columns(_BOOL, "prepared overlaps finalist")
     | _columns(_WHOLE, "samples calls_per_sample copies dynamic_shared_bytes")
     | _SENSORS

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include <ptx/bulk_copy.cuh>
+#include <ptx/cluster.cuh>
 #include <ptx/mbarrier.cuh>
 
 #include "machine.h"
@@ -10,10 +11,24 @@
 namespace executor {
 namespace {
 
-Mbarrier& mbarrier_at(const uint64_t* address) {
-  const auto found = thread->block->mbarriers.find(address);
-  if (found == thread->block->mbarriers.end()) {
-    fail("uses an mbarrier that was never initialised, at %s", place_of(address).c_str());
+Block& block_of_rank(int rank) {
+  const auto& blocks = thread->block->cluster->blocks;
+  if (size_t(rank) >= blocks.size()) fail("reaches for rank %d, which its cluster lacks", rank);
+  if (!blocks[rank]) fail("reaches into the block of rank %d, which has ended", rank);
+  return *blocks[rank];
+}
+
+// The same place in the shared memory of a block of this cluster.
+template <typename T>
+T* place_in(const Block& block, T* mine) {
+  if (&block == thread->block) return mine;
+  return reinterpret_cast<T*>(block.dynamic_shared + ptx::shared_address(mine));
+}
+
+Mbarrier& mbarrier_at(Block& block, const uint64_t* address) {
+  const auto found = block.mbarriers.find(place_in(block, const_cast<uint64_t*>(address)));
+  if (found == block.mbarriers.end()) {
+    fail("uses an mbarrier that is not initialised, at %s", place_of(address).c_str());
   }
   return found->second;
 }
@@ -33,10 +48,29 @@ void land_copies(Mbarrier& barrier) {
   }
 }
 
-void start_copy(void* destination, size_t alignment, uint64_t* barrier, Copy copy) {
-  check_shared(destination, copy.bytes, alignment);
-  memset(destination, kPoison, copy.bytes);
-  mbarrier_at(barrier).copies.push_back(std::move(copy));
+void arrive(Block& block, uint64_t* address, int bytes) {
+  Mbarrier& barrier = mbarrier_at(block, address);
+  if (barrier.missing_arrivals-- == 0) {
+    fail("arrives at the mbarrier at %s, though nobody has waited for its last phase to end",
+         place_of(address).c_str());
+  }
+  barrier.missing_bytes += bytes;
+  end_phase_if_complete(barrier);
+  switch_thread();
+}
+
+// To each block in `ranks`. land(place) is given the destination in that block.
+template <typename Land>
+void start_copy(void* destination, int bytes, size_t alignment, uint64_t* barrier, unsigned ranks,
+                Land land) {
+  check_shared(destination, bytes, alignment);
+  for (int rank = 0; ranks >> rank; ++rank) {
+    if (!(ranks >> rank & 1)) continue;
+    Block& block = block_of_rank(rank);
+    uint8_t* const place = place_in(block, static_cast<uint8_t*>(destination));
+    memset(place, kPoison, bytes);
+    mbarrier_at(block, barrier).copies.push_back({bytes, [=] { land(place); }});
+  }
   maybe_switch_thread();
 }
 
@@ -66,21 +100,16 @@ void mbarrier_init(uint64_t* barrier, int arrivals) {
   thread->block->mbarriers[barrier] = {arrivals, arrivals};
 }
 
-void mbarrier_arrive(uint64_t* barrier) { mbarrier_arrive_expecting(barrier, 0); }
-
-void mbarrier_arrive_expecting(uint64_t* address, int bytes) {
-  Mbarrier& barrier = mbarrier_at(address);
-  if (barrier.missing_arrivals-- == 0) {
-    fail("arrives at the mbarrier at %s, though nobody has waited for its last phase to end",
-         place_of(address).c_str());
-  }
-  barrier.missing_bytes += bytes;
-  end_phase_if_complete(barrier);
-  switch_thread();
+void mbarrier_arrive(uint64_t* barrier) { arrive(*thread->block, barrier, 0); }
+void mbarrier_arrive_expecting(uint64_t* barrier, int bytes) {
+  arrive(*thread->block, barrier, bytes);
+}
+void mbarrier_arrive_in_block(uint64_t* barrier, int rank) {
+  arrive(block_of_rank(rank), barrier, 0);
 }
 
 void mbarrier_wait(uint64_t* address, uint32_t parity) {
-  Mbarrier& barrier = mbarrier_at(address);
+  Mbarrier& barrier = mbarrier_at(*thread->block, address);
   const auto ended = [&] {
     if (barrier.phase % 2 == parity) land_copies(barrier);
     return barrier.phase % 2 != parity;
@@ -92,22 +121,37 @@ void mbarrier_wait(uint64_t* address, uint32_t parity) {
   wait_until(std::ref(ended), std::ref(describe));
 }
 
-void load_bulk(void* destination, const void* source, int bytes, uint64_t* barrier, uint64_t) {
+void multicast_bulk(void* destination, const void* source, int bytes, uint64_t* barrier, uint64_t,
+                    uint16_t ranks) {
   if (bytes <= 0 || bytes % 16 || reinterpret_cast<uintptr_t>(source) % 16) {
     fail("copies %d bytes from %s; both must be multiples of 16", bytes, place_of(source).c_str());
   }
   check_global(source, bytes, false);
-  start_copy(destination, 16, barrier, {bytes, [=] { memcpy(destination, source, bytes); }});
+  start_copy(destination, bytes, 16, barrier, ranks,
+             [=](uint8_t* to) { memcpy(to, source, bytes); });
 }
 
-void load_box(void* destination, const TensorMap& map, int column, int row, uint64_t* barrier,
-              uint64_t) {
+void multicast_box(void* destination, const TensorMap& map, int column, int row, uint64_t* barrier,
+                   uint64_t, uint16_t ranks) {
   if (column * map.item_bytes % 16) fail("copies a box that starts at no multiple of 16 bytes");
   check_global(map.start, map.rows * map.columns * map.item_bytes, false);
   const int bytes = map.box_rows * map.box_columns * map.item_bytes;
   const uint32_t address = shared_address(destination);
-  const auto land = [=, shared = dynamic_shared()] { land_box(shared, address, map, column, row); };
-  start_copy(destination, 128, barrier, {bytes, land});
+  start_copy(destination, bytes, 128, barrier, ranks,
+             [=](uint8_t* to) { land_box(to - address, address, map, column, row); });
+}
+
+void load_bulk(void* destination, const void* source, int bytes, uint64_t* barrier, uint64_t) {
+  multicast_bulk(destination, source, bytes, barrier, 0, 1 << cluster_rank());
+}
+
+void load_box(void* destination, const TensorMap& map, int column, int row, uint64_t* barrier,
+              uint64_t) {
+  multicast_box(destination, map, column, row, barrier, 0, 1 << cluster_rank());
+}
+
+void send_to_block(float4* destination, float4 value, uint64_t* barrier, int rank) {
+  start_copy(destination, 16, 16, barrier, 1 << rank, [=](uint8_t* to) { memcpy(to, &value, 16); });
 }
 
 }  // namespace ptx

@@ -5,10 +5,12 @@
 #include <deque>
 #include <functional>
 #include <map>
+#include <memory>
 #include <string>
 #include <vector>
 
 #include "executor.h"
+#include "tensor_cores.h"
 
 namespace executor {
 
@@ -41,7 +43,7 @@ struct Launch {
   Range parameters;  // Holds the arguments and their table.
   dim3 grid, block;
   size_t shared_bytes;
-  size_t resident_blocks;
+  size_t cluster, resident_blocks;
   uint64_t seed;
   bool chained;
 };
@@ -74,6 +76,7 @@ struct Mbarrier {
 };
 
 struct Wgmma {
+  Operands operands;
   float* d;
   int count;
   uint64_t a, b;
@@ -87,7 +90,7 @@ struct Thread {
   Range stack;
   Block* block;
   int rank;
-  bool ended;
+  bool ended, arrived_in_cluster;
   std::function<bool()> ready;  // Empty while it waits for nothing.
   std::function<std::string()> waits_for;
 
@@ -100,8 +103,15 @@ struct Thread {
   std::map<float*, std::vector<float>> accumulators;  // Their true values, while in flight.
 };
 
+struct Cluster {
+  std::vector<Block*> blocks;  // Null once a block has ended.
+  int missing_threads;         // At its barrier, which can be used once.
+};
+
 struct Block {
   uint3 index;
+  std::shared_ptr<Cluster> cluster;
+  int cluster_rank;
   std::vector<Thread*> threads;
   int alive;
   std::vector<Warp> warps;

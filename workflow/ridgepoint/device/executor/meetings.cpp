@@ -1,7 +1,8 @@
 // Places where threads meet: block barriers, and what the lanes of a warp do together.
 #include <string.h>
 
-#include <ptx/shared.cuh>
+#include <ptx/cluster.cuh>
+#include <utility>
 
 #include "machine.h"
 
@@ -53,13 +54,29 @@ void read_lane(unsigned mask, void* value, size_t bytes, int source) {
 
 }  // namespace executor
 
-void ptx::store_matrices_transposed(void* row, const uint32_t (&pairs)[4]) {
+void ptx::store_matrices(void* row, const uint32_t (&pairs)[4], bool transposed) {
   using namespace executor;
   check_shared(row, 16, 16);
   const Lanes& lanes = exchange(~0u, pairs, sizeof pairs);
-  const int matrix = lane_index() / 8, column = lane_index() % 8;
+  const int matrix = lane_index() / 8, stored_row = lane_index() % 8;
   for (int i = 0; i < 8; ++i) {
-    const uint8_t* element = lanes[4 * i + column / 2] + 4 * matrix + 2 * (column % 2);
+    const int held_row = transposed ? i : stored_row, column = transposed ? stored_row : i;
+    const uint8_t* element = lanes[4 * held_row + column / 2] + 4 * matrix + 2 * (column % 2);
     memcpy(static_cast<uint8_t*>(row) + 2 * i, element, 2);
   }
+}
+
+int ptx::cluster_rank() { return executor::thread->block->cluster_rank; }
+
+void ptx::cluster_arrive() {
+  using namespace executor;
+  if (std::exchange(thread->arrived_in_cluster, true)) unsupported("a second cluster barrier");
+  --thread->block->cluster->missing_threads;
+}
+
+void ptx::cluster_wait() {
+  using namespace executor;
+  if (!thread->arrived_in_cluster) fail("waits at the cluster barrier without having arrived");
+  wait_until([] { return thread->block->cluster->missing_threads == 0; },
+             [] { return "the cluster barrier"; });
 }

@@ -48,6 +48,7 @@ void fiber_main() {
     if (!thread->wgmmas.empty()) fail("ended with a wgmma that it never waited for");
     thread->ended = true;
     thread->block->alive--;
+    thread->block->cluster->missing_threads -= !thread->arrived_in_cluster;
     thread->block->warps[thread->rank / 32].alive &= ~(1u << thread->rank % 32);
   }
 }
@@ -67,10 +68,13 @@ void add_idle_thread() {
   if (!_setjmp(scheduler_context)) setcontext(&start);
 }
 
-void start_block(uint64_t rank) {
+void start_block(uint64_t rank, const std::shared_ptr<Cluster>& cluster) {
   Block& block = *blocks.emplace_back(new Block{});
   block.index = unflatten(rank, launch->grid);
   block.alive = launch->block.x * launch->block.y * launch->block.z;
+  block.cluster = cluster, block.cluster_rank = cluster->blocks.size();
+  cluster->blocks.push_back(&block);
+  cluster->missing_threads += block.alive;
   block.warps.resize((block.alive + 31) / 32);
   for (Warp& warp : block.warps) warp.pace = dice() % 4 ? 1 : 8;
   block.static_shared.assign(static_shared.bytes, kPoison);
@@ -82,7 +86,8 @@ void start_block(uint64_t rank) {
     if (idle_threads.empty()) add_idle_thread();
     Thread* t = block.threads.emplace_back(idle_threads.back());
     idle_threads.pop_back();
-    t->block = &block, t->rank = i, t->ended = false, t->last_address = nullptr;
+    t->block = &block, t->rank = i, t->ended = t->arrived_in_cluster = false,
+    t->last_address = nullptr;
     block.warps[i / 32].alive |= 1u << i % 32;
   }
 }
@@ -92,6 +97,7 @@ void retire_block(const Block& block) {
     if (barrier.copies.empty()) continue;
     end_launch(kFailed, name_of(block) + " ended with a copy that it never waited for");
   }
+  block.cluster->blocks[block.cluster_rank] = nullptr;
   idle_threads.insert(idle_threads.end(), block.threads.begin(), block.threads.end());
 }
 
@@ -145,12 +151,17 @@ bool step(Block& block) {
 
 void run_grid() {
   static std::vector<uint64_t> order;
-  order.resize(uint64_t{launch->grid.x} * launch->grid.y * launch->grid.z);
+  order.resize(uint64_t{launch->grid.x} * launch->grid.y * launch->grid.z / launch->cluster);
+  if (launch->grid.x % launch->cluster)
+    end_launch(kFailed, "the grid is no whole number of clusters");
+  const size_t room = std::max(launch->resident_blocks, launch->cluster);
   std::iota(order.begin(), order.end(), 0);
   std::shuffle(order.begin(), order.end(), dice);
   while (!order.empty() || !blocks.empty()) {
-    for (; !order.empty() && blocks.size() < launch->resident_blocks; order.pop_back()) {
-      start_block(order.back());
+    for (; !order.empty() && blocks.size() + launch->cluster <= room; order.pop_back()) {
+      const auto cluster = std::make_shared<Cluster>();
+      for (size_t i = 0; i < launch->cluster; ++i)
+        start_block(order.back() * launch->cluster + i, cluster);
     }
     std::shuffle(blocks.begin(), blocks.end(), dice);
     bool moved = false;

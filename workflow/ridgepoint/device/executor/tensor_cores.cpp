@@ -4,8 +4,7 @@
 #include <string.h>
 
 #include <array>
-#include <ptx/mma.cuh>
-#include <ptx/wgmma.cuh>
+#include <ptx/shared.cuh>
 
 #include "machine.h"
 
@@ -15,15 +14,24 @@ namespace {
 constexpr int kDepth = 32;
 using Row = std::array<float, kDepth>;
 
-const std::array<float, 256> kE4m3 = [] {
-  std::array<float, 256> values;
-  for (int bits = 0; bits < 256; ++bits) {
-    const int exponent = bits >> 3 & 15, fraction = bits & 7;
-    const float size = exponent ? ldexpf(8 + fraction, exponent - 10) : ldexpf(fraction, -9);
-    values[bits] = (bits & 127) == 127 ? NAN : bits & 128 ? -size : size;
+using Format = std::array<float, 256>;
+
+// An exponent of all ones means infinity or NaN in e5m2, but in e4m3 only with a fraction of all
+// ones.
+Format fp8_values(int fraction_bits) {
+  const int one = 1 << fraction_bits, bias = (64 >> fraction_bits) - 1;
+  const int first_special = fraction_bits == 2 ? 124 : 127;
+  Format values;
+  for (int bits = 0; bits < 128; ++bits) {
+    const int exponent = bits / one, significand = bits % one + (exponent ? one : 0);
+    values[bits] = ldexpf(significand, std::max(exponent, 1) - bias - fraction_bits);
+    if (bits >= first_special) values[bits] = bits == 124 ? INFINITY : NAN;
+    values[128 + bits] = -values[bits];
   }
   return values;
-}();
+}
+
+const Format kFormats[2] = {fp8_values(3), fp8_values(2)};
 
 float dot(const Row& a, const Row& b) {
   float sums[8] = {};  // Independent sums, which the compiler can vectorise.
@@ -33,7 +41,7 @@ float dot(const Row& a, const Row& b) {
   return sums[0] + sums[1] + sums[2] + sums[3] + sums[4] + sums[5] + sums[6] + sums[7];
 }
 
-Row shared_row(uint64_t descriptor, int row) {
+Row shared_row(uint64_t descriptor, bool is_e5m2, int row) {
   const uint32_t mode = descriptor >> 62, swizzle_bytes = 256 >> mode;
   if (mode == 0) unsupported("wgmma on shared memory that is not swizzled");
   const uint32_t start = (descriptor & 0x3FFF) * 16, eight_rows = (descriptor >> 32 & 0x3FFF) * 16;
@@ -42,17 +50,19 @@ Row shared_row(uint64_t descriptor, int row) {
   for (int k = 0; k < kDepth; k += 16) {
     const uint8_t* piece = ptx::dynamic_shared() + swizzle(address + k, swizzle_bytes);
     check_shared(piece, 16, 16);
-    for (int i = 0; i < 16; ++i) values[k + i] = kE4m3[piece[i]];
+    for (int i = 0; i < 16; ++i) values[k + i] = kFormats[is_e5m2][piece[i]];
   }
   return values;
 }
 
 void multiply(const Wgmma& wgmma, std::vector<float>& d) {
   const int top = thread->rank % 128 / 32 * 16 + lane_index() / 4;
-  const Row a[2] = {shared_row(wgmma.a, top), shared_row(wgmma.a, top + 8)};
+  const Row a[2] = {shared_row(wgmma.a, wgmma.operands.a_is_e5m2, top),
+                    shared_row(wgmma.a, wgmma.operands.a_is_e5m2, top + 8)};
   for (int group = 0; group < wgmma.count / 4; ++group) {
     for (int column = 0; column < 2; ++column) {
-      const Row b = shared_row(wgmma.b, 8 * group + lane_index() % 4 * 2 + column);
+      const Row b =
+          shared_row(wgmma.b, wgmma.operands.b_is_e5m2, 8 * group + lane_index() % 4 * 2 + column);
       for (int half = 0; half < 2; ++half) {
         float& sum = d[4 * group + 2 * half + column];
         sum = (wgmma.accumulate ? sum : 0) + dot(a[half], b);
@@ -63,13 +73,13 @@ void multiply(const Wgmma& wgmma, std::vector<float>& d) {
 
 }  // namespace
 
-void issue_wgmma(float* d, int count, uint64_t a, uint64_t b, bool accumulate) {
+void issue_wgmma(Operands operands, float* d, int count, uint64_t a, uint64_t b, bool accumulate) {
   if ((thread->rank | 127) >= int(thread->block->threads.size())) {
     fail("issues a wgmma, but is in no whole warpgroup");
   }
   thread->accumulators.try_emplace(d, d, d + count);
   memset(d, kPoison, count * sizeof *d);
-  thread->wgmmas.push_back({d, count, a, b, accumulate});
+  thread->wgmmas.push_back({operands, d, count, a, b, accumulate});
 }
 
 void finish_wgmma() {
@@ -81,24 +91,24 @@ void finish_wgmma() {
   exchange(~0u, nullptr, 0);  // On the card, a warp's share ends for all of its lanes at once.
 }
 
-}  // namespace executor
+void commit_wgmma() { thread->committed_wgmmas = thread->wgmmas.size(); }
 
-void ptx::wgmma_commit() { executor::thread->committed_wgmmas = executor::thread->wgmmas.size(); }
-
-void ptx::mma_e4m3(float (&d)[4], const uint32_t (&a)[4], const uint32_t (&b)[2]) {
-  using namespace executor;
+void mma(Operands operands, float (&d)[4], const uint32_t (&a)[4], const uint32_t (&b)[2]) {
   const uint32_t words[6] = {a[0], a[1], a[2], a[3], b[0], b[1]};
   const Lanes& lanes = exchange(~0u, words, sizeof words);
   // Four lanes hold a row: its first half in one word of each, its second half in another.
-  const auto row = [&](int group, int first_word, int second_word) {
+  const auto row = [&](bool is_e5m2, int group, int first_word, int second_word) {
     Row values;
     for (int k = 0; k < kDepth; ++k) {
       const int word = k < 16 ? first_word : second_word;
-      values[k] = kE4m3[lanes[4 * group + k % 16 / 4][4 * word + k % 4]];
+      values[k] = kFormats[is_e5m2][lanes[4 * group + k % 16 / 4][4 * word + k % 4]];
     }
     return values;
   };
   for (int i = 0; i < 4; ++i) {
-    d[i] += dot(row(lane_index() / 4, i / 2, i / 2 + 2), row(lane_index() % 4 * 2 + i % 2, 4, 5));
+    d[i] += dot(row(operands.a_is_e5m2, lane_index() / 4, i / 2, i / 2 + 2),
+                row(operands.b_is_e5m2, lane_index() % 4 * 2 + i % 2, 4, 5));
   }
 }
+
+}  // namespace executor

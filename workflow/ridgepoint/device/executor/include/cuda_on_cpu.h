@@ -43,6 +43,12 @@ template <typename A, typename B>
 auto max(A a, B b) {
   return a < b ? b : a;
 }
+inline unsigned __byte_perm(unsigned low, unsigned high, unsigned picks) {
+  const uint64_t bytes = uint64_t{high} << 32 | low;
+  unsigned result = 0;
+  for (int i = 0; i < 4; ++i) result |= (bytes >> 8 * (picks >> 4 * i & 7) & 0xFF) << 8 * i;
+  return result;
+}
 #define __expf expf
 #define __logf logf
 #define rsqrtf(x) (1 / sqrtf(x))

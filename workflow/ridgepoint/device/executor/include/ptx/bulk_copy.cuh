@@ -15,5 +15,9 @@ inline void prefetch_map(const TensorMap&) {}
 void load_bulk(void* destination, const void* source, int bytes, uint64_t* barrier, uint64_t);
 void load_box(void* destination, const TensorMap& map, int column, int row, uint64_t* barrier,
               uint64_t);
+void multicast_bulk(void* destination, const void* source, int bytes, uint64_t* barrier, uint64_t,
+                    uint16_t ranks);
+void multicast_box(void* destination, const TensorMap& map, int column, int row, uint64_t* barrier,
+                   uint64_t, uint16_t ranks);
 
 }  // namespace ptx

@@ -1,9 +1,15 @@
 // Host twin of kernels/include/ptx/mma.cuh.
 #pragma once
-#include <stdint.h>
+#include <tensor_cores.h>
+
+#include <formats.cuh>
+#include <type_traits>
 
 namespace ptx {
 
-void mma_e4m3(float (&d)[4], const uint32_t (&a)[4], const uint32_t (&b)[2]);
+template <typename A, typename B>
+void mma(Formats<A, B>, float (&d)[4], const uint32_t (&a)[4], const uint32_t (&b)[2]) {
+  executor::mma({std::is_same_v<A, e5m2>, std::is_same_v<B, e5m2>}, d, a, b);
+}
 
 }  // namespace ptx

@@ -11,4 +11,9 @@ inline bool elect_one() {
   return executor::lane_index() == 0;
 }
 
+template <int Count>
+void shrink_registers() {}
+template <int Count>
+void grow_registers() {}
+
 }  // namespace ptx

@@ -1,27 +1,25 @@
 // Host twin of kernels/include/ptx/wgmma.cuh.
 #pragma once
+#include <tensor_cores.h>
+
+#include <formats.cuh>
 #include <ptx/shared.cuh>
-
-namespace executor {
-
-void issue_wgmma(float* d, int count, uint64_t a, uint64_t b, bool accumulate);
-void finish_wgmma();
-
-}  // namespace executor
+#include <type_traits>
 
 namespace ptx {
 
 inline void wgmma_fence() {}
-void wgmma_commit();
+inline void wgmma_commit() { executor::commit_wgmma(); }
 
 template <int Count>
 void wgmma_wait(float (&)[Count]) {
   executor::finish_wgmma();
 }
 
-template <int Count>
-void wgmma_e4m3(float (&d)[Count], uint64_t a, uint64_t b, int accumulate) {
-  executor::issue_wgmma(d, Count, a, b, accumulate);
+template <typename A, typename B, int Count>
+void wgmma(Formats<A, B>, float (&d)[Count], uint64_t a, uint64_t b, int accumulate) {
+  executor::issue_wgmma({std::is_same_v<A, e5m2>, std::is_same_v<B, e5m2>}, d, Count, a, b,
+                        accumulate);
 }
 
 }  // namespace ptx

@@ -1,0 +1,37 @@
+// Passing data between blocks through global memory. These go straight to L2, which all share.
+#pragma once
+#include <stdint.h>
+
+namespace ptx {
+
+// `source` may also be in shared memory.
+__device__ inline float4 load_l2(const float4* source) {
+  float4 value;
+  asm volatile("ld.cg.v4.f32 {%0, %1, %2, %3}, [%4];"
+               : "=f"(value.x), "=f"(value.y), "=f"(value.z), "=f"(value.w)
+               : "l"(source)
+               : "memory");
+  return value;
+}
+
+__device__ inline void store_l2(float4* destination, float4 value) { __stcg(destination, value); }
+
+__device__ inline void add_l2(float4* destination, float4 value) {
+  asm volatile("red.global.add.v4.f32 [%0], {%1, %2, %3, %4};"
+               :
+               : "l"(destination), "f"(value.x), "f"(value.y), "f"(value.z), "f"(value.w)
+               : "memory");
+}
+
+// Returns the counter and raises it by one, or sets it to zero if it had reached `last`. What came
+// before is visible to whoever draws a later ticket.
+__device__ inline uint32_t draw_ticket(uint32_t* counter, uint32_t last) {
+  uint32_t ticket;
+  asm volatile("atom.acq_rel.gpu.global.inc.u32 %0, [%1], %2;"
+               : "=r"(ticket)
+               : "l"(counter), "r"(last)
+               : "memory");
+  return ticket;
+}
+
+}  // namespace ptx

@@ -1,0 +1,107 @@
+// Adds up the partial sums of a tile that several blocks have worked on. docs/stream_k.md has the
+// argument. Each warp deals with its own part of the tile, and sums travel in register order, so
+// all accesses are 16 bytes a lane and contiguous across the warp.
+//
+// Every contributor hands its sums in. That gives one of them the Parts to add up, and the others
+// none.
+#pragma once
+#include <ptx/cluster.cuh>
+#include <ptx/global.cuh>
+#include <ptx/mbarrier.cuh>
+
+// Partial sums in the order of k, in shared or global memory. Part `mine` is still in registers.
+struct Parts {
+  float4* first;  // This lane's first quad of part 0.
+  int stride;
+  int count, mine;
+  bool skips_mine;  // No room is left for it.
+
+  __device__ float4* at(int part, int quad) const {
+    return first + static_cast<int64_t>(part - (skips_mine && part > mine)) * stride + 32 * quad;
+  }
+};
+
+template <int Count>
+__device__ inline float4 quad_of(const float (&sums)[Count], int quad) {
+  return {sums[4 * quad], sums[4 * quad + 1], sums[4 * quad + 2], sums[4 * quad + 3]};
+}
+
+// Adds from first to last, whoever does it, so the bits never vary. It loads as much at once as
+// there are registers for.
+template <int Count>
+__device__ inline void add_in_order(float (&sums)[Count], Parts parts) {
+  constexpr int kQuads = Count < 32 ? Count / 4 : 8;
+  constexpr int kParts = Count == 32 || Count == 64 ? 2 : 8 / kQuads;
+#pragma unroll
+  for (int first = 0; first < Count / 4; first += kQuads) {
+    float totals[4 * kQuads] = {};
+#pragma unroll 1
+    for (int part = 0; part < parts.count; part += kParts) {
+      float4 values[kParts * kQuads];
+#pragma unroll
+      for (int i = 0; i < kParts * kQuads; ++i) {
+        const int from = part + i / kQuads, quad = first + i % kQuads;
+        values[i] = from == parts.mine ? quad_of(sums, quad) : float4{};
+        if (from != parts.mine && from < parts.count)
+          values[i] = ptx::load_l2(parts.at(from, quad));
+      }
+#pragma unroll
+      for (int i = 0; i < kParts * kQuads; ++i) {
+        float* const total = totals + 4 * (i % kQuads);
+        total[0] += values[i].x, total[1] += values[i].y;
+        total[2] += values[i].z, total[3] += values[i].w;
+      }
+    }
+#pragma unroll
+    for (int i = 0; i < 4 * kQuads; ++i) sums[4 * first + i] = totals[i];
+  }
+}
+
+// The blocks of a cluster are the parts. All send theirs to the inbox of block `owner`.
+template <int Count>
+__device__ inline Parts hand_to_owner(const float (&sums)[Count], int count, int owner,
+                                      float4* inbox, uint64_t* barrier) {
+  const int rank = ptx::cluster_rank(), lane = threadIdx.x % 32;
+  const Parts parts{inbox + lane, 32 * Count / 4, count, owner, true};
+  if (rank != owner) {
+#pragma unroll
+    for (int quad = 0; quad < Count / 4; ++quad) {
+      ptx::send_to_block(parts.at(rank, quad), quad_of(sums, quad), barrier, owner);
+    }
+    return {};
+  }
+  if (lane == 0) ptx::mbarrier_arrive_expecting(barrier, (count - 1) * 32 * sizeof sums);
+  ptx::mbarrier_wait(barrier, 0);
+  return parts;
+}
+
+// Whoever draws the last ticket finds all parts written, so nobody waits for anybody. That draw
+// also sets the counter back to zero, unless a memset is to do it.
+__device__ inline bool draws_last_ticket(uint32_t* counter, int count, bool resets) {
+  __syncwarp();
+  uint32_t ticket = 0;
+  if (threadIdx.x % 32 == 0) ticket = ptx::draw_ticket(counter, resets ? count - 1 : ~0u);
+  __syncwarp();
+  return __shfl_sync(~0u, ticket, 0) == count - 1;
+}
+
+// Each part has a slot of its own in global memory.
+template <int Count>
+__device__ inline void write_slot(const float (&sums)[Count], Parts slots) {
+#pragma unroll
+  for (int quad = 0; quad < Count / 4; ++quad) {
+    ptx::store_l2(slots.at(slots.mine, quad), quad_of(sums, quad));
+  }
+}
+
+// Or all add to the first slot, in any order. Whoever reads it then clears it for the next launch.
+template <int Count>
+__device__ inline void add_to_slot(const float (&sums)[Count], Parts slots) {
+#pragma unroll
+  for (int quad = 0; quad < Count / 4; ++quad) ptx::add_l2(slots.at(0, quad), quad_of(sums, quad));
+}
+
+template <int Count>
+__device__ inline void clear_slot(Parts slots) {
+  for (int quad = 0; quad < Count / 4; ++quad) ptx::store_l2(slots.at(0, quad), {});
+}

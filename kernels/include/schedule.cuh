@@ -1,0 +1,70 @@
+// Which worker (a block, or a cluster that shares its loads) does which steps of which tile.
+//
+// Lay the steps of the first `split_tiles` tiles end to end, and cut that line into `pieces` of
+// equal length. Workers take pieces in turn, and then the remaining tiles whole. With no split
+// tiles that is data-parallel; with a whole number of pieces a tile, split-K; with a piece a
+// worker, Stream-K.
+#pragma once
+#include <stdint.h>
+
+#include <tile.cuh>
+
+// Division by a number that the host knows, as a multiplication. Exact below 2^31.
+struct Divisor {
+  int value;
+  uint32_t multiplier;
+  int shift;
+
+  __device__ int divide(int n) const {
+    return static_cast<uint64_t>(static_cast<uint32_t>(n)) * multiplier >> shift;
+  }
+};
+
+// Consecutive steps of one tile. `piece` means something only where they are not the whole tile.
+struct Segment {
+  int tile, first_step, steps, piece;
+  bool is_last;  // Of this worker.
+};
+
+struct Schedule {
+  int workers, tiles, split_tiles, pieces;
+  Divisor steps;                     // Of a tile.
+  Divisor piece_steps, piece_share;  // A piece is piece_steps / piece_share steps long.
+  // Tiles are numbered down groups of tile rows, so that those in flight share operands in L2.
+  Divisor group_tiles, group_rows, last_group_rows;
+  int last_group;
+
+  __device__ int start_of(int piece) const { return piece_share.divide(piece * piece_steps.value); }
+  __device__ int piece_at(int step) const {
+    return piece_steps.divide((step + 1) * piece_share.value - 1);
+  }
+  __device__ int first_piece_of(int tile) const { return piece_at(tile * steps.value); }
+  __device__ int last_piece_of(int tile) const { return piece_at((tile + 1) * steps.value - 1); }
+
+  // In tiles.
+  __device__ Place place_of(int tile) const {
+    const int group = group_tiles.divide(tile), within = tile - group * group_tiles.value;
+    const Divisor rows = group == last_group ? last_group_rows : group_rows;
+    const int n = rows.divide(within);
+    return {group * group_rows.value + within - n * rows.value, n};
+  }
+
+  // Calls `visit` from one place, so that its code, a whole main loop, exists once.
+  template <typename Visit>
+  __device__ void for_each_segment(int worker, Visit visit) const {
+    const int items = pieces + tiles - split_tiles;
+#pragma unroll 1
+    for (int item = worker; item < items; item += workers) {
+      const bool is_piece = item < pieces;
+      int at = is_piece ? start_of(item) : (item - pieces + split_tiles) * steps.value;
+      const int end = is_piece ? start_of(item + 1) : at + steps.value;
+#pragma unroll 1
+      do {
+        const int tile = steps.divide(at), first = at - tile * steps.value;
+        const int count = min(end - at, steps.value - first);
+        at += count;
+        visit(Segment{tile, first, count, item, at == end && item + workers >= items});
+      } while (at < end);
+    }
+  }
+};

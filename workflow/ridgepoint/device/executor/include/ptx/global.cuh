@@ -1,0 +1,15 @@
+// Host twin of kernels/include/ptx/global.cuh.
+#pragma once
+
+namespace ptx {
+
+inline float4 load_l2(const float4* source) { return *source; }
+inline void store_l2(float4* destination, float4 value) { *destination = value; }
+inline uint32_t draw_ticket(uint32_t* counter, uint32_t last) { return atomicInc(counter, last); }
+
+inline void add_l2(float4* destination, float4 value) {
+  atomicAdd(&destination->x, value.x), atomicAdd(&destination->y, value.y);
+  atomicAdd(&destination->z, value.z), atomicAdd(&destination->w, value.w);
+}
+
+}  // namespace ptx
