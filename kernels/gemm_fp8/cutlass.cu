@@ -16,6 +16,14 @@
 // This one has to follow those.
 #include <cutlass/gemm/device/gemm_universal_adapter.h>
 
+struct Call {
+  void *x, *w, *y;
+  float *x_scale, *w_scale;
+  void* workspace;
+  cudaStream_t stream;
+  int64_t m, n, k, workspace_bytes, multiprocessors, chained;
+};
+
 namespace {
 namespace gemm = cutlass::gemm;
 namespace fusion = cutlass::epilogue::fusion;
@@ -93,14 +101,6 @@ using Mainloop = gemm::collective::CollectiveBuilder<
 using Gemm = gemm::device::GemmUniversalAdapter<gemm::kernel::GemmUniversal<
     cute::Shape<int, int, int, int>, Mainloop, Epilogue,
     conditional_t<kChoice.splits_k, gemm::StreamKScheduler, gemm::PersistentScheduler>>>;
-
-struct Call {
-  void *x, *w, *y;
-  float *x_scale, *w_scale;
-  void* workspace;
-  cudaStream_t stream;
-  int64_t m, n, k, workspace_bytes, multiprocessors, chained;
-};
 
 // A template, so that the branches for other choices are not compiled.
 template <typename Arguments>

@@ -18,7 +18,7 @@ from ridgepoint.plan.operation import Case, Parameter, Params, Variant
 
 from .heuristic import CLUSTERS, TILES_M, TILES_N, ranked_tilings
 from .problem import problem, require_multiple, sizes
-from .tiling import SLAB_ROWS, TILE_K, Tiling
+from .tiling import SLAB_ROWS, TILE_K, Tiling, divisor
 
 LAYOUTS = ("row_major", "packed")
 STAGING_PITCH = 144  # kStagingPitch
@@ -51,7 +51,7 @@ def choose(case: Case, params: Params, card: Card) -> tuple[Tiling, int]:
     def fits(tiling: Tiling, stages: int) -> bool:
         return shared_memory(case, tiling, stages)[1] <= card.shared_bytes_per_block
 
-    ranked = ranked_tilings(sizes(case), str(case.options["scaling"]), params, card)
+    ranked = ranked_tilings(sizes(case), params, card)
     least = FEWEST_STAGES if params["stages"] == "auto" else params["stages"]
     tiling = next((tiling for tiling in ranked if fits(tiling, least)), ranked[0])
     if params["stages"] != "auto":
@@ -105,14 +105,14 @@ def program(case: Case, params: Params, card: Card) -> Program:
         in_flight = (
             ceil_div(BYTES_IN_FLIGHT, tiling.tile_n * TILE_K) if tiling.transposed else stages
         )
-    hint = params["cache_hint"]
-    read_once = tiling.grid[0] == 1
+    in_flight, hint, read_once = min(in_flight, stages), params["cache_hint"], tiling.grid[0] == 1
+    evict_first = hint == "evict_first" or (hint == "auto" and read_once)
     pointers: list[Argument] = [Pointer(buffer.name) for buffer in buffers]
     plan = (
         *(pointers or [Int64(0), Int64(0)]),
         tiling.schedule(params["group_m"]),
-        *(tiling.tile_n, tiling.consumer_warps, stages, min(in_flight, stages), packed),
-        hint == "evict_first" or (hint == "auto" and read_once),
+        *(tiling.tile_n, tiling.consumer_warps, stages, in_flight, packed),
+        evict_first,
         params["release_steps"],
         *(blocks.bit_length() - 1 for blocks in tiling.share),
         IN_CLUSTER
@@ -124,11 +124,27 @@ def program(case: Case, params: Params, card: Card) -> Program:
         *offsets,
     )
     weights, prepare = packing(case, tiling)
+    length, share = tiling.piece_length
+    # The head start takes a block's number for its piece, and reads along one row of tiles.
+    applies = tiling.grid[0] == tiling.share[0] == 1 and (
+        tiling.pieces == 0 or (tiling.sharing_blocks == 1 and tiling.pieces >= tiling.workers)
+    )
+    head_start = (
+        Pointer(weights.name) if packed else Int64(0),
+        min(params["head_start"], in_flight, length // share) * applies,
+        *(tiling.tile_n, offsets[1], offsets[-1], evict_first),
+        *(length, divisor(share), divisor(tiling.steps)),
+    )
     launch = Launch(
         f"tma_wgmma_m{tiling.tile_m}",
         (tiling.workers * tiling.sharing_blocks,),
         (32 * (tiling.consumer_warps + (2 if tiling.transposed else 4)),),
-        (plan, problem(case, weights.name if packed else "w"), tensor_maps(case, tiling, params)),
+        (
+            head_start,
+            plan,
+            problem(case, weights.name if packed else "w"),
+            tensor_maps(case, tiling, params),
+        ),
         shared_bytes,
         chainable=not memset,
         cluster=tiling.splits if tiling.in_cluster else tiling.sharing_blocks,
@@ -168,6 +184,7 @@ VARIANT = Variant(
         "blocks": _auto(minimum=1),
         "l2_promotion": Parameter(256, (128, 256)),
         "cache_hint": _auto("none", "evict_first"),
+        "head_start": Parameter(2, minimum=0),
         "release_steps": Parameter(4, minimum=0),
     },
     (
@@ -175,6 +192,7 @@ VARIANT = Variant(
         {"weights": LAYOUTS, "in_flight": [3, 6, 32], "tile_n": [112, 128]},
         {"weights": LAYOUTS, "cluster": ["1x1", "1x2"], "tile_n": 128},
         {"weights": LAYOUTS, "cache_hint": "none"},
+        {"weights": LAYOUTS, "head_start": [0, 4], "stages": ["auto", 4], "tile_n": 128},
         {"l2_promotion": 128},
     ),
     series=("weights",),

@@ -78,7 +78,7 @@ def test_a_run_checks_everything_and_yields_no_time(good):
 def test_a_new_shape_runs_alone_and_going_back_runs_nothing(good):
     good.configure(small((3, 2)), device="cpu")
     assert good.pending("check") == ["Checking gemm_fp8 at 3x32x48"]
-    good.snakemake("check")
+    good.snakemake("results/cpu/checks.parquet")
     assert set(good.table("checks").query("not edge")["M"]) == {2, 3}
     good.configure(small(), device="cpu")
     assert "Checking" not in good.snakemake("check")

@@ -3,6 +3,7 @@ AGGREGATE = STUDY.command("aggregate")
 
 rule aggregate_builds:
     input:
+        STORE.current,
         [STORE.build(build.name) for build in RUN.builds],
     output:
         STORE.table("builds"),
@@ -17,6 +18,7 @@ rule aggregate_builds:
 
 rule aggregate_checks:
     input:
+        STORE.current,
         STUDY.measured("checks", CHECKS),
     output:
         STORE.table("checks"),
@@ -31,6 +33,7 @@ rule aggregate_checks:
 
 rule aggregate_timings:
     input:
+        STORE.current,
         STUDY.measured("races", RACES),
         STUDY.measured("roofs", [RUN.roofs.key] if RUN.roofs else []),
     output:

@@ -9,7 +9,7 @@ from typing import TypeVar
 
 from pydantic import TypeAdapter
 
-from ridgepoint.files import project_root, write_json
+from ridgepoint.files import project_root, read_json, write_json
 from ridgepoint.plan.jobs import Keyed, Run, plain
 
 Job = TypeVar("Job", bound=Keyed)
@@ -42,6 +42,11 @@ class Store:
         """Tables and plots have fixed names, so a stamp says which run they show."""
         return self.root / ".stamps" / f"{stage}-{key}"
 
+    @property
+    def current(self) -> Path:
+        """Holds the key of the run last planned. It outdates a table that is asked for by name."""
+        return self.root / ".stamps" / "current"
+
     def clear_stamps(self, *stages: str) -> None:
         for stage in stages:
             for stamp in self.stamp(stage, "").parent.glob(f"{stage}-*"):
@@ -55,6 +60,8 @@ class Store:
         for name, job in jobs.items():
             if not self.job(name).exists():
                 write_json(self.job(name), plain(job))
+        if not self.current.exists() or read_json(self.current) != run.key:
+            write_json(self.current, run.key)
 
     def load(self, kind: type[Job], name: str) -> Job:
         return TypeAdapter(kind).validate_json(self.job(name).read_bytes())
