@@ -38,7 +38,7 @@ def test_an_odd_name_stays_text(recorded, tmp_path, capsys):
     name = r"../$\oops$ [bold]x"
     rows = recorded.timings.query("experiment == 'skinny_fp8' and M == 16 and variant == 'naive'")
     alone = replace(recorded, timings=rows.assign(experiment=name))
-    draw_plots(alone, tmp_path)
+    draw_plots(alone, tmp_path, {name})
     stems = [
         "roofline",
         file_stem("bandwidth", name),
@@ -48,7 +48,7 @@ def test_an_odd_name_stays_text(recorded, tmp_path, capsys):
         f"{s}.{e}" for s in stems for e in ("png", "svg")
     }
     assert name in (tmp_path / f"{stems[1]}.svg").read_text()
-    print_winners(alone)
+    print_winners(alone, {name})
     assert name in capsys.readouterr().out
 
 

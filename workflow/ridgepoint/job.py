@@ -111,8 +111,9 @@ def summarise(root: Path, target: str, key: str) -> None:
     from ridgepoint.report.source import measurements_for
 
     store = Store(root)
-    if target == "all" and (measurements := measurements_for(store.load(Run, key), store)):
-        summary.print_winners(measurements)
+    run = store.load(Run, key)
+    if target == "all" and (measurements := measurements_for(run, store)):
+        summary.print_winners(measurements, {experiment.name for experiment in run.experiments})
     if target != "compile":
         print(summary.check_counts(store))
     print(f"Tables: {root}/*.parquet. SASS: {root}/builds/.")

@@ -14,7 +14,6 @@ PUBLISHED = (
     "plots/bandwidth-*",
     "plots/throughput-*",
     "plots/time-*-splits.*",
-    "plots/time-*-counters.*",
 )
 
 

@@ -2,6 +2,7 @@
 
 import base64
 import shutil
+from collections.abc import Container
 from pathlib import Path
 
 import jinja2
@@ -19,13 +20,15 @@ from ridgepoint.report.tunables import plot_tunables
 from ridgepoint.tables.rank import timed
 
 
-def draw_plots(measurements: Measurements, folder: Path) -> None:
+def draw_plots(measurements: Measurements, folder: Path, detailed: Container[str]) -> None:
+    """Only the `detailed` experiments get a plot for each tunable."""
     timings = measurements.timings
     style = make_style(timed(timings), "\n".join((measurements.origin, *measurements.warnings)))
     plot_roofline(timings, measurements.roofs, style, folder)
-    for _, experiment in timings.groupby("experiment", sort=False):
+    for name, experiment in timings.groupby("experiment", sort=False):
         plot_bandwidth(experiment, measurements.roofs, style, folder)
-        plot_tunables(experiment, style, folder)
+        if name in detailed:
+            plot_tunables(experiment, style, folder)
 
 
 def _candidate_rows(timings: pd.DataFrame) -> list[dict[str, str]]:
@@ -49,7 +52,7 @@ def render(run: Run, store: Store) -> None:
     folder.mkdir()
     notes, winners, candidates = [check_counts(store)], [], []
     if measurements := measurements_for(run, store):
-        draw_plots(measurements, folder)
+        draw_plots(measurements, folder, {experiment.name for experiment in run.experiments})
         notes += [measurements.origin, *measurements.warnings]
         winners, candidates = (
             winner_rows(measurements.timings),

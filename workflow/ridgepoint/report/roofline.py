@@ -9,6 +9,8 @@ import seaborn as sns
 from ridgepoint.report.style import GREY, Style, new_figure, plain_log_axis, save
 from ridgepoint.tables.rank import MODES, leaders
 
+MOST_SERIES = 16
+
 
 def plot_roofline(timings: pd.DataFrame, roofs: pd.DataFrame, style: Style, folder: Path) -> None:
     best = leaders(timings[timings["kind"] != "floor"])
@@ -16,6 +18,12 @@ def plot_roofline(timings: pd.DataFrame, roofs: pd.DataFrame, style: Style, fold
         return
     mode = next(mode for mode in MODES if mode in set(best["mode"]))
     best = best[best["mode"] == mode]
+    notes = [f"One point for each shape: the best tuning, {mode}."]
+    common = best["series"].value_counts().index
+    if len(common) > MOST_SERIES:
+        notes.append(f"Of {len(common)} series, the {MOST_SERIES} with the most shapes are drawn.")
+    # Peers are drawn larger and underneath, so that a close race hides neither side.
+    best = best[best["series"].isin(common[:MOST_SERIES])].sort_values("kind", ascending=False)
     figure, ((axes,),) = new_figure(1, 1, width=7.5)
     figure.set_figheight(6)
 
@@ -47,7 +55,7 @@ def plot_roofline(timings: pd.DataFrame, roofs: pd.DataFrame, style: Style, fold
         y="tflop_per_s",
         style="series",
         markers=style.markers,
-        s=55,
+        s=list(np.where(best["kind"] == "own", 45, 130)),
         alpha=0.85,
         zorder=3,
         ax=axes,
@@ -56,7 +64,6 @@ def plot_roofline(timings: pd.DataFrame, roofs: pd.DataFrame, style: Style, fold
     plain_log_axis(axes, "x", base=2)
     plain_log_axis(axes, "y")
     axes.set(xlim=(left, intensity[-1]), xlabel="useful FLOPs per useful byte", ylabel="TFLOP/s")
-    notes = [f"One point for each shape: the best tuning, {mode}."]
     save(
         figure, "How far is each kernel from the card's limits?", style, folder / "roofline", notes
     )

@@ -21,11 +21,11 @@ GREY = "#666666"
 # From Okabe and Ito's and Tol's colour-blind palettes: cool for ours, warm for peers.
 _COLOURS = {
     "own": ("#0072B2", "#009E73", "#56B4E9", "#332288", "#999933", "#AA4499", "#44AA99", "#117733"),
-    "peer": ("#D55E00", "#E69F00", "#882255", "#CC6677"),
+    "peer": ("#D55E00", "#E69F00", "#882255", "#CC6677", "#8C510A", "#EE3377", "#DDCC77"),
     "floor": ("#000000",),
     "reference": ("#999999",),
 }
-_MARKERS = {"own": "osDPhp", "peer": "^v<>", "floor": "X", "reference": "*"}
+_MARKERS = {"own": "osDPhp8", "peer": "^v<>", "floor": "X", "reference": "*"}
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,9 @@ def make_style(timings: pd.DataFrame, footnote: str) -> Style:
     for kind, palette in _COLOURS.items():
         # The contenders get the first colours. Among them the name decides, not the noise.
         best = timings[timings["kind"] == kind].groupby("series")["gb_per_s"].max()
-        order = sorted(best.index, key=lambda name: (-round(best[name] / best.max()), name))
+        order = sorted(
+            best.index, key=lambda name: (-round(best[name] / best.max()), len(name), name)
+        )
         colours |= dict(zip(order, itertools.cycle(palette)))
         markers |= dict(zip(order, itertools.cycle(_MARKERS[kind])))
     return Style(colours, markers, footnote)
@@ -81,6 +83,8 @@ def save(figure: Figure, title: str, style: Style, stem: Path, notes: Sequence[s
         legend |= dict(zip(labels, handles, strict=True))
         if own := axes.get_legend():
             own.remove()
+    for heading in ("series", "mode"):  # seaborn lists its own column names.
+        legend.pop(heading, None)
     figure.legend(list(legend.values()), list(legend), loc="outside right center", frameon=False)
     width = int(figure.get_figwidth() * 15)
     figure.suptitle(textwrap.fill(title, width * 2 // 3), fontweight="bold", x=0.01, ha="left")

@@ -1,7 +1,7 @@
 """The short table of winners, and the list of failures."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from typing import Any
 
 import pandas as pd
@@ -89,9 +89,9 @@ def _console() -> Console:
     return console
 
 
-def print_winners(measurements: Measurements) -> None:
+def print_winners(measurements: Measurements, experiments: Container[str]) -> None:
     console = _console()
-    rows = winner_rows(measurements.timings)
+    rows = [row for row in winner_rows(measurements.timings) if row["experiment"] in experiments]
     for experiment in dict.fromkeys(row["experiment"] for row in rows):
         chosen = [row for row in rows if row["experiment"] == experiment]
         columns = [name for name in list(chosen[0])[1:] if any(row[name] for row in chosen)]

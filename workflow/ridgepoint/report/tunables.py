@@ -50,7 +50,7 @@ def _plot_one(rows: pd.DataFrame, name: str, style: Style, folder: Path) -> None
         labels = [str(tick) or "none" for tick in ticks]
         axes.set_xticks(range(len(ticks)), labels, rotation=20 * (len("".join(labels)) > 28))
         axes.set(title=shape, xlabel=name, ylabel="µs a call", xlim=(-0.4, len(ticks) - 0.6))
-    title = f"{experiment}: which {name} is fastest for {variant}?"
+    title = f"{experiment}: which value of {name} is fastest for {variant}?"
     save(figure, title, style, folder / file_stem("time", experiment, variant, name), notes)
 
 
@@ -59,4 +59,6 @@ def plot_tunables(timings: pd.DataFrame, style: Style, folder: Path) -> None:
     ours = timed(timings[timings["kind"] == "own"])
     for _, rows in ours.groupby("variant", sort=False):
         for name in tunables(rows):
-            _plot_one(rows, name, style, folder)
+            # One that only tells series apart is seen in the other plots.
+            if any(name in tunables(of_series) for _, of_series in rows.groupby("series")):
+                _plot_one(rows, name, style, folder)
