@@ -22,8 +22,7 @@ def plot_roofline(timings: pd.DataFrame, roofs: pd.DataFrame, style: Style, fold
     common = best["series"].value_counts().index
     if len(common) > MOST_SERIES:
         notes.append(f"Of {len(common)} series, the {MOST_SERIES} with the most shapes are drawn.")
-    # Peers are drawn larger and underneath, so that a close race hides neither side.
-    best = best[best["series"].isin(common[:MOST_SERIES])].sort_values("kind", ascending=False)
+    best = best[best["series"].isin(common[:MOST_SERIES])]
     figure, ((axes,),) = new_figure(1, 1, width=7.5)
     figure.set_figheight(6)
 
@@ -49,18 +48,19 @@ def plot_roofline(timings: pd.DataFrame, roofs: pd.DataFrame, style: Style, fold
         text = f"read {read['value']:,.0f} GB/s"
         axes.annotate(text, place, (6, -8), textcoords="offset points")
 
-    sns.scatterplot(
-        best,
-        x="flops_per_byte",
-        y="tflop_per_s",
-        style="series",
-        markers=style.markers,
-        s=list(np.where(best["kind"] == "own", 45, 130)),
-        alpha=0.85,
-        zorder=3,
-        ax=axes,
-        **style.of(best),
-    )
+    # Peers are drawn larger and underneath, so that a close race hides neither side.
+    for is_ours, rows in best.groupby(best["kind"] == "own"):
+        sns.scatterplot(
+            rows,
+            x="flops_per_byte",
+            y="tflop_per_s",
+            style="series",
+            markers=style.markers,
+            s=45 if is_ours else 150,
+            zorder=3,
+            ax=axes,
+            **style.of(rows),
+        )
     plain_log_axis(axes, "x", base=2)
     plain_log_axis(axes, "y")
     axes.set(xlim=(left, intensity[-1]), xlabel="useful FLOPs per useful byte", ylabel="TFLOP/s")
