@@ -21,7 +21,8 @@ if TYPE_CHECKING:
 
 SWEEP_ROUNDS, FINAL_ROUNDS = 9, 31
 SWEEP_SHARE = 0.6  # Of the time budget.
-CLOSE, FEWEST_FINALISTS, MOST_FINALISTS = 1.01, 2, 5
+# Some of cuBLASLt's kernels flip between two times 3% apart, and must not drop out for that.
+CLOSE, FEWEST_FINALISTS, MOST_FINALISTS = 1.04, 2, 5
 # Very slow: both many times the leader's time and long in itself; or just very long.
 SLOW_RATIO, SLOW_US, SLOWEST_US = 10, 250, 100_000
 
