@@ -1,5 +1,6 @@
-# snakemake --cores 16 record --configfile examples/recorded.yaml
-# The run behind docs/results.md. Install both optional peers first: see docs/gemm_fp8.md.
+# snakemake --cores 16 --configfile examples/full.yaml
+# Every scaling and schedule against all peers.
+# Install both optional peers first: see docs/gemm_fp8.md.
 budget_s: 3
 experiments:
   - name: skinny_fp8 # The default experiment.
