@@ -1,6 +1,7 @@
 import shutil
 from dataclasses import replace
 
+import pandas as pd
 import pytest
 
 from ridgepoint.files import project_root
@@ -64,3 +65,17 @@ def test_recording_replaces_the_last_recording(tmp_path):
     names = {path.name for path in record(Store(tmp_path / "card")).rglob("*")}
     assert {"timings.parquet", "roofline.png", "config.yaml"} <= names
     assert not {"time-x.png", "stale.parquet"} & names
+
+
+def test_an_experiment_bound_by_arithmetic_is_drawn_as_throughput_against_waves(recorded, tmp_path):
+    one_race = recorded.timings.query("experiment == 'skinny_fp8' and M == 16 and kind != 'own'")
+    ours = recorded.timings.query("variant == 'tma_wgmma' and status == 'ok'").iloc[:1]
+    races = [
+        pd.concat([one_race, ours.assign(M=16, waves=n / 4224)]).assign(
+            experiment="waves", N=n, race=str(n), flops_per_byte=900.0
+        )
+        for n in (2112, 4224, 6336)
+    ]
+    draw_plots(replace(recorded, timings=pd.concat(races, ignore_index=True)), tmp_path, set())
+    drawn = (tmp_path / "throughput-waves.svg").read_text()
+    assert all(text in drawn for text in ("useful TFLOP/s", "N, and waves of tiles", "1.50"))
