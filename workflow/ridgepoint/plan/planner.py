@@ -67,20 +67,15 @@ class _Builds:
         params: dict[str, Value],
         series: str,
     ) -> Candidate:
-        skipped, build, package = (
-            variant.objection(self.card, options, params),
-            None,
-            variant.package,
-        )
+        skipped = variant.objection(self.card, options, params)
+        build, package = None, variant.package
         if variant.source and not skipped:
             defines, flags, headers = macros(variant.parameters, params), str(params[FLAGS]), None
             if variant.kind != "floor":  # A floor serves any operation, and so knows no options.
                 defines |= macros(operation.options, options)
             if package:
-                flags, headers = (
-                    package.flags,
-                    Headers(package.name, package.version, package.headers),
-                )
+                flags = package.flags
+                headers = Headers(package.name, package.version, package.headers)
             build = self.name(variant.source, defines, flags, headers)
         version = package.version if package else ""
         return Candidate(variant.name, variant.kind, params, series, build, skipped, version)

@@ -3,13 +3,14 @@
 import json
 from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, get_args
 
 import pandas as pd
 
 from ridgepoint.measure.statistics import PRECISION
+from ridgepoint.plan.config import Mode
 
-MODES = ("serial", "chained", "activated", "warm", "flushed")  # In the order of reporting.
+MODES = get_args(Mode)  # In the order of reporting.
 COLD_MODES = ("serial", "chained", "activated", "flushed")
 
 Row = Mapping[Any, Any]
