@@ -16,30 +16,47 @@ TILES_M = (16, 32, 64, 128, 256)
 TILES_N = tuple(range(16, 129, 16))
 CLUSTERS = ("1x1", "1x2", "2x1", "2x2", "1x4")
 
+# Fitted to 400 serial timings of 16 problems on an H100, in µs and in bytes a µs.
+STEP_US = {16: 0.30, 32: 0.31, 64: 0.355, 128: 0.42, 256: 0.725}  # By tile_m.
+BLOCK_RATE, MEMORY_RATE, L2_RATE = 80e3, 3.09e6, 7.9e6
+MULTICAST_US = 0.6
+# A fixed time, and a time for each byte of a tile's FP32 sums.
+EPILOGUE, EACH_PART = (0, 3.1e-5), (0, 7e-6)
+IN_CLUSTER, IN_WORKSPACE = (1.56, 3.2e-5), (1.8, 4.5e-5)
 
-def estimated_us(tiling: Tiling, scaling: str) -> float:
+
+def _resident_workers(tiling: Tiling) -> int:
+    """Clusters of more than two blocks leave some multiprocessors unused."""
+    if not tiling.in_cluster or tiling.splits == 2:
+        return tiling.wave
+    usable = tiling.blocks * (10 if tiling.splits <= 4 else 8) // 11
+    return max(1, usable // tiling.splits) * tiling.splits
+
+
+def estimated_us(tiling: Tiling) -> float:
+    """Leaves out what all tilings pay alike."""
     m, n, k = tiling.shape
-    rows = 16 * tiling.consumer_warps if tiling.transposed else tiling.tile_n
-    step_us = max(
-        0.13, rows * tiling.tile_m / 32 / 1300, (tiling.tile_m + tiling.tile_n) * TILE_K / 90e3
+    resident = _resident_workers(tiling)
+    pieces = ceil_div(tiling.pieces, resident)  # For each worker, as are the next two.
+    whole_tiles = ceil_div(tiling.tiles - tiling.split_tiles, resident)
+    steps = pieces * ceil_div(*tiling.piece_length) + whole_tiles * tiling.steps
+    rows = min(m, tiling.tile_m * tiling.share[0]) + tiling.tile_n * tiling.share[1]
+    limits = (
+        steps * max(STEP_US[tiling.tile_m], (tiling.tile_m + tiling.tile_n) * TILE_K / BLOCK_RATE),
+        ((m + n) * k + 2 * m * n) / MEMORY_RATE,
+        tiling.tiles * rows * k / L2_RATE,
     )
-    length, share = tiling.piece_length
-    whole = tiling.tiles - tiling.split_tiles
-    steps = ceil_div(tiling.pieces, tiling.wave) * ceil_div(length, share)
-    steps += ceil_div(whole, tiling.wave) * tiling.steps
-    loaded = (
-        tiling.tiles
-        * k
-        * (min(m, tiling.tile_m * tiling.share[0]) + tiling.tile_n * tiling.share[1])
-    )
-    limits = (steps * step_us, (m + n) * k / 3.15e6, loaded / 5.5e6)
-    time = sum(limit**6 for limit in limits) ** (1 / 6)
-    sums = tiling.warp_sum_bytes * tiling.consumer_warps
+    extras: list[tuple[float, tuple[float, float]]] = [(pieces + whole_tiles, EPILOGUE)]
     if tiling.in_cluster:
-        time += 0.4 + sums / 60e3 + 2 * (tiling.splits > 2 and tiling.workers > 120)
-    elif tiling.pieces:
-        time += 1.5 + (2 + tiling.pieces / tiling.split_tiles) * sums / 70e3
-    return float(time + 0.2 * (tiling.sharing_blocks > 1) + sums / 60e3)
+        extras.append((pieces, IN_CLUSTER))
+    elif pieces:
+        # A piece of Stream-K usually reaches into two tiles.
+        extras.append((pieces * (1 if tiling.stream_waves is None else 2), IN_WORKSPACE))
+        extras.append((tiling.pieces / tiling.split_tiles, EACH_PART))
+    sums = tiling.warp_sum_bytes * tiling.consumer_warps
+    main_loop: float = sum(limit**8 for limit in limits) ** (1 / 8)  # Limits that are close add up.
+    main_loop += MULTICAST_US * (tiling.sharing_blocks > 1)
+    return main_loop + sum(count * (fixed + each * sums) for count, (fixed, each) in extras)
 
 
 def _allowed(params: Params, name: str, choices: Sequence[Any]) -> Sequence[Any]:
@@ -70,9 +87,7 @@ def _cuts(params: Params, steps: int) -> Iterator[dict[str, Any]]:
                     yield {"splits": splits, "in_cluster": exchange == "cluster" and splits > 1}
 
 
-def ranked_tilings(
-    shape: tuple[int, int, int], scaling: str, params: Params, card: Card
-) -> list[Tiling]:
+def ranked_tilings(shape: tuple[int, int, int], params: Params, card: Card) -> list[Tiling]:
     """The most promising first. If none is valid, it says what is wrong with the first."""
     covering = next((rows for rows in TILES_M if rows >= shape[0]), TILES_M[-1])
     blocks = card.multiprocessors if params["blocks"] == "auto" else params["blocks"]
@@ -92,4 +107,4 @@ def ranked_tilings(
             objections.append(objection)
     if not valid:
         raise objections[0]
-    return sorted(valid, key=lambda tiling: estimated_us(tiling, scaling))
+    return sorted(valid, key=estimated_us)

@@ -50,16 +50,48 @@ struct Plan {
   }
 };
 
+// The first copies of a block, where x is one tile high. Working out a segment and setting up the
+// whole ring takes a few hundred instructions, in which memory would idle.
+struct HeadStart {
+  const W* packed;  // Or null.
+  int copies;       // None, where this does not apply.
+  int tile_n, stage_bytes, barriers_offset, evict_first;
+  int piece_steps;
+  Divisor piece_share, steps;
+
+  __device__ void run(const ptx::TensorMap& map) const {
+    const int at = piece_share.divide(blockIdx.x * piece_steps), bytes = tile_n * kSwizzleBytes;
+    const uint64_t policy = ptx::l2_policy(evict_first);
+    Ring ring{reinterpret_cast<uint64_t*>(ptx::dynamic_shared() + barriers_offset)};
+#pragma unroll 1
+    for (; ring.stage < copies; ++ring.stage) {
+      uint8_t* const to = ptx::dynamic_shared() + ring.stage * stage_bytes;
+      uint64_t* const full = ring.full(kWeights);
+      ptx::mbarrier_init(full, 1);
+      ptx::fence_mbarrier_init();
+      ptx::mbarrier_arrive_expecting(full, bytes);
+      const int step = at + ring.stage, tile = steps.divide(step);
+      if (packed) {
+        ptx::load_bulk(to, packed + static_cast<int64_t>(step) * bytes, bytes, full, policy);
+      } else {
+        ptx::load_box(to, map, (step - tile * steps.value) * kSwizzleBytes, tile * tile_n, full,
+                      policy);
+      }
+    }
+  }
+};
+
 // Blocks with the same weight rows each load a slice of them for all.
 __device__ inline void produce_weights(const ptx::TensorMap& map, const Problem& p,
-                                       const Plan& plan, Ring ring) {
+                                       const Plan& plan, Ring ring, int done) {
   const uint64_t policy = ptx::l2_policy(plan.evict_first);
   const Place me = plan.within_worker();
   const int bytes = plan.tile_n * kSwizzleBytes, slice_bytes = bytes >> plan.log_share_m;
   const uint16_t ranks = (1 | 1 << (1 << plan.log_share_n)) << me.n;
   uint8_t* const slice = ptx::dynamic_shared() + me.m * slice_bytes;
 
-  Feed feed{kWeights, ring, ring, plan.in_flight};
+  Feed feed{kWeights, ring, ring, plan.in_flight - done};
+  for (int i = 0; i < done; ++i) feed.next.advance();
   plan.schedule.for_each_segment(plan.worker(), [&](Segment segment) {
     const int tile = plan.place_of(segment.tile).n;
     const int row = tile * plan.tile_n + me.m * (plan.tile_n >> 1);
@@ -67,6 +99,10 @@ __device__ inline void produce_weights(const ptx::TensorMap& map, const Problem&
         p.w + static_cast<int64_t>(tile) * plan.schedule.steps.value * bytes + me.m * slice_bytes;
 #pragma unroll 1
     for (int step = segment.first_step; step < segment.first_step + segment.steps; ++step) {
+      if (done > 0) {
+        --done;
+        continue;
+      }
       feed.fill(bytes, [&](int stage, uint64_t* full) {
         uint8_t* const to = slice + stage * plan.stage_bytes;
         const W* const from = packed + static_cast<int64_t>(step) * bytes;
@@ -195,8 +231,11 @@ struct Maps {
 };
 
 template <typename T>
-__device__ inline void gemm(const Maps& maps, const Problem& p, const Plan& plan) {
-  const int warp = ptx::warp_index(), producer = warp - plan.consumer_warps;
+__device__ inline void gemm(const HeadStart& head, const Maps& maps, const Problem& p,
+                            const Plan& plan) {
+  const int warp = ptx::warp_index();
+  if (warp == 0 && ptx::elect_one()) head.run(maps.w);
+  const int producer = warp - plan.consumer_warps;
   auto* const barriers = reinterpret_cast<uint64_t*>(ptx::dynamic_shared() + plan.barriers_offset);
   uint64_t* const inbox_barriers = barriers + Ring::kBarriersPerStage * plan.stages;
   const Ring ring{barriers, plan.stages, plan.sharing_blocks()};
@@ -204,7 +243,7 @@ __device__ inline void gemm(const Maps& maps, const Problem& p, const Plan& plan
     if (producer == kWeights && !plan.packed) ptx::prefetch_map(maps.w);
     if (producer == kActivations) ptx::prefetch_map(maps.x);
     if (producer == kActivations && kScaling == Scaling::block) ptx::prefetch_map(maps.x_scale);
-    ring.init(warp, blockDim.x / 32, plan.consumer_warps);
+    if (warp > 0) ring.init(warp - 1, blockDim.x / 32 - 1, plan.consumer_warps, head.copies);
     if (producer < 0 && plan.reduction == kInCluster) ptx::mbarrier_init(inbox_barriers + warp, 1);
     ptx::fence_mbarrier_init();
   }
@@ -219,7 +258,8 @@ __device__ inline void gemm(const Maps& maps, const Problem& p, const Plan& plan
   if (producer >= 0) {
     // A tall tile needs more than an even share of the registers, so the producers give theirs up.
     if constexpr (!T::kTransposed) ptx::shrink_registers<40>();
-    if (producer == kWeights && ptx::elect_one()) produce_weights(maps.w, p, plan, ring);
+    if (producer == kWeights && ptx::elect_one())
+      produce_weights(maps.w, p, plan, ring, head.copies);
     if (producer == kActivations && ptx::elect_one())
       produce_x<T>(maps.x, maps.x_scale, plan, ring);
   } else {
@@ -229,11 +269,11 @@ __device__ inline void gemm(const Maps& maps, const Problem& p, const Plan& plan
 }
 
 // One build holds every height of tile, so that a new shape compiles nothing.
-#define DEFINE_KERNEL(TILE_M, THREADS, BLOCKS)                                                  \
-  extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS)                                 \
-      tma_wgmma_m##TILE_M(const __grid_constant__ Plan plan, const __grid_constant__ Problem p, \
-                          const __grid_constant__ Maps maps) {                                  \
-    gemm<Tile<TILE_M>>(maps, p, plan);                                                          \
+#define DEFINE_KERNEL(TILE_M, THREADS, BLOCKS)                                       \
+  extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS) tma_wgmma_m##TILE_M( \
+      const __grid_constant__ HeadStart head, const __grid_constant__ Plan plan,     \
+      const __grid_constant__ Problem p, const __grid_constant__ Maps maps) {        \
+    gemm<Tile<TILE_M>>(head, maps, p, plan);                                         \
   }
 
 DEFINE_KERNEL(16, 320, 2)

@@ -18,7 +18,7 @@ from ridgepoint.plan.operation import Case, Parameter, Params, Variant
 
 from .heuristic import CLUSTERS, TILES_M, TILES_N, ranked_tilings
 from .problem import problem, require_multiple, sizes
-from .tiling import SLAB_ROWS, TILE_K, Tiling
+from .tiling import SLAB_ROWS, TILE_K, Tiling, divisor
 
 LAYOUTS = ("row_major", "packed")
 STAGING_PITCH = 144  # kStagingPitch
@@ -51,7 +51,7 @@ def choose(case: Case, params: Params, card: Card) -> tuple[Tiling, int]:
     def fits(tiling: Tiling, stages: int) -> bool:
         return shared_memory(case, tiling, stages)[1] <= card.shared_bytes_per_block
 
-    ranked = ranked_tilings(sizes(case), str(case.options["scaling"]), params, card)
+    ranked = ranked_tilings(sizes(case), params, card)
     least = FEWEST_STAGES if params["stages"] == "auto" else params["stages"]
     tiling = next((tiling for tiling in ranked if fits(tiling, least)), ranked[0])
     if params["stages"] != "auto":
@@ -94,41 +94,67 @@ def tensor_maps(case: Case, tiling: Tiling, params: Params) -> Argument:
     return w, x, TensorMap("x_scale", (1, tiling.tile_m), swizzle_bytes=0) if has_scales else x
 
 
+def copies_in_flight(tiling: Tiling, stages: int, params: Params) -> int:
+    if params["in_flight"] != "auto":
+        return min(stages, int(params["in_flight"]))
+    enough = ceil_div(BYTES_IN_FLIGHT, tiling.tile_n * TILE_K)
+    return min(stages, enough) if tiling.transposed else stages
+
+
+def evicts_first(tiling: Tiling, params: Params) -> bool:
+    read_once = tiling.grid[0] == 1
+    return params["cache_hint"] == "evict_first" or (params["cache_hint"] == "auto" and read_once)
+
+
+def plan_struct(tiling: Tiling, stages: int, offsets: tuple[int, ...], params: Params) -> Argument:
+    pointers: list[Argument] = [Pointer(buffer.name) for buffer in workspace(tiling, params)]
+    in_workspace = ATOMIC if params["reduction"] == "atomic" else IN_SLOTS
+    return (
+        *(pointers or [Int64(0), Int64(0)]),
+        tiling.schedule(params["group_m"]),
+        *(tiling.tile_n, tiling.consumer_warps, stages, copies_in_flight(tiling, stages, params)),
+        *(params["weights"] == "packed", evicts_first(tiling, params), params["release_steps"]),
+        *(blocks.bit_length() - 1 for blocks in tiling.share),
+        IN_CLUSTER if tiling.in_cluster else in_workspace,
+        not (pointers and params["counters"] == "memset"),
+        *offsets,
+    )
+
+
+def head_start_struct(
+    tiling: Tiling, stages: int, offsets: tuple[int, ...], params: Params
+) -> Argument:
+    """It takes a block's number for its piece, and reads along one row of tiles."""
+    length, share = tiling.piece_length
+    a_piece_each = tiling.sharing_blocks == 1 and tiling.pieces >= tiling.workers
+    applies = tiling.grid[0] == tiling.share[0] == 1 and (tiling.pieces == 0 or a_piece_each)
+    copies = min(params["head_start"], copies_in_flight(tiling, stages, params), length // share)
+    _, stage_bytes, *_, barriers_offset = offsets
+    return (
+        Pointer("w_packed") if params["weights"] == "packed" else Int64(0),
+        copies if applies else 0,
+        *(tiling.tile_n, stage_bytes, barriers_offset, evicts_first(tiling, params)),
+        *(length, divisor(share), divisor(tiling.steps)),
+    )
+
+
 def program(case: Case, params: Params, card: Card) -> Program:
     require_multiple(case, 16, "N", "K")
     tiling, stages = choose(case, params, card)
     offsets, shared_bytes = shared_memory(case, tiling, stages)
     buffers, packed = workspace(tiling, params), params["weights"] == "packed"
     memset = bool(buffers) and params["counters"] == "memset"
-    in_flight = params["in_flight"]
-    if in_flight == "auto":
-        in_flight = (
-            ceil_div(BYTES_IN_FLIGHT, tiling.tile_n * TILE_K) if tiling.transposed else stages
-        )
-    hint = params["cache_hint"]
-    read_once = tiling.grid[0] == 1
-    pointers: list[Argument] = [Pointer(buffer.name) for buffer in buffers]
-    plan = (
-        *(pointers or [Int64(0), Int64(0)]),
-        tiling.schedule(params["group_m"]),
-        *(tiling.tile_n, tiling.consumer_warps, stages, min(in_flight, stages), packed),
-        hint == "evict_first" or (hint == "auto" and read_once),
-        params["release_steps"],
-        *(blocks.bit_length() - 1 for blocks in tiling.share),
-        IN_CLUSTER
-        if tiling.in_cluster
-        else ATOMIC
-        if params["reduction"] == "atomic"
-        else IN_SLOTS,
-        not memset,
-        *offsets,
-    )
     weights, prepare = packing(case, tiling)
     launch = Launch(
         f"tma_wgmma_m{tiling.tile_m}",
         (tiling.workers * tiling.sharing_blocks,),
         (32 * (tiling.consumer_warps + (2 if tiling.transposed else 4)),),
-        (plan, problem(case, weights.name if packed else "w"), tensor_maps(case, tiling, params)),
+        (
+            head_start_struct(tiling, stages, offsets, params),
+            plan_struct(tiling, stages, offsets, params),
+            problem(case, weights.name if packed else "w"),
+            tensor_maps(case, tiling, params),
+        ),
         shared_bytes,
         chainable=not memset,
         cluster=tiling.splits if tiling.in_cluster else tiling.sharing_blocks,
@@ -168,6 +194,7 @@ VARIANT = Variant(
         "blocks": _auto(minimum=1),
         "l2_promotion": Parameter(256, (128, 256)),
         "cache_hint": _auto("none", "evict_first"),
+        "head_start": Parameter(2, minimum=0),
         "release_steps": Parameter(4, minimum=0),
     },
     (
@@ -175,6 +202,7 @@ VARIANT = Variant(
         {"weights": LAYOUTS, "in_flight": [3, 6, 32], "tile_n": [112, 128]},
         {"weights": LAYOUTS, "cluster": ["1x1", "1x2"], "tile_n": 128},
         {"weights": LAYOUTS, "cache_hint": "none"},
+        {"weights": LAYOUTS, "head_start": [0, 4], "stages": ["auto", 4], "tile_n": 128},
         {"l2_promotion": 128},
     ),
     series=("weights",),

@@ -60,10 +60,10 @@ __device__ inline void stage_square(const float (&sums)[T::kSums], int group, ui
 }
 
 // For blocks of one or two consumer warpgroups.
-__device__ inline void sync_team(bool whole_warpgroup) {
+__device__ inline void sync_team(int warp, bool whole_warpgroup) {
   if (!whole_warpgroup) {
     __syncwarp();
-  } else if (threadIdx.x < kWarpgroupThreads) {
+  } else if (warp < 4) {
     ptx::named_barrier<1>(kWarpgroupThreads);
   } else {
     ptx::named_barrier<2>(kWarpgroupThreads);
@@ -82,7 +82,7 @@ __device__ inline void store_tile(const float (&sums)[T::kSums], int warp, bool 
     for (int group = 0; group < T::kM / 16; ++group) {
       stage_square<T, Element>(sums, group, staging + 16 * group * kStagingPitch + warp % 4 * 32);
     }
-    sync_team(whole_warpgroup);
+    sync_team(warp, whole_warpgroup);
     const int m = whole_warpgroup ? warp % 4 * 4 + lane / 8 : lane / 2;
     const int n = whole_warpgroup ? lane % 8 * 8 : warp % 4 * 16 + lane % 2 * 8;
 #pragma unroll
@@ -90,7 +90,7 @@ __device__ inline void store_tile(const float (&sums)[T::kSums], int warp, bool 
       tile.write_eight({top + m, warp / 4 * kSlabRows + n},
                        staging + (top + m) * kStagingPitch + 2 * n);
     }
-    sync_team(whole_warpgroup);  // The next tile overwrites the staging rows.
+    sync_team(warp, whole_warpgroup);  // The next tile overwrites the staging rows.
   } else {
     staging += warp * 16 * kStagingPitch;
 #pragma unroll

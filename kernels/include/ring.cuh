@@ -16,11 +16,12 @@ struct Ring {
   int stage = 0;
   uint32_t lap_parity = 0;
 
-  // A warp sets up one barrier at a time, so one thread of each warp calls this.
-  __device__ void init(int warp, int warps, int consumer_warps) const {
+  // A warp sets up one barrier at a time, so one thread of each of `warps` warps calls this. The
+  // weights' barriers of the first `started` stages are left alone: they are in use already.
+  __device__ void init(int warp, int warps, int consumer_warps, int started) const {
 #pragma unroll 1
     for (int i = warp; i < stages; i += warps) {
-      ptx::mbarrier_init(barriers + kBarriersPerStage * i + kWeights, 1);
+      if (i >= started) ptx::mbarrier_init(barriers + kBarriersPerStage * i + kWeights, 1);
       ptx::mbarrier_init(barriers + kBarriersPerStage * i + kActivations, 1);
       ptx::mbarrier_init(barriers + kBarriersPerStage * i + 2, consumer_warps * sharing_blocks);
     }

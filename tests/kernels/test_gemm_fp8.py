@@ -74,6 +74,7 @@ MEETINGS = {"reduction": ["deterministic", "atomic"], "counters": ["self_resetti
         stages=[1, 2, 3, "auto"],
         in_flight=[1, 2, "auto"],
         group_m=[1, 2, 8],
+        head_start=[0, 2, 9],
     ),
     schedule=choices(schedule=["auto", "data_parallel"], cluster=CLUSTERS)
     | choices(splits=[2, 3, 8], exchange=["cluster"])
