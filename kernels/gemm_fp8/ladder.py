@@ -4,7 +4,7 @@ from ridgepoint.plan.card import Card
 from ridgepoint.plan.launch import Launch, Program, ceil_div, require
 from ridgepoint.plan.operation import Case, Parameter, Params, Variant
 
-from .problem import problem, require_multiple, sizes
+from .problem import problem, sizes
 
 
 def whole_warps(params: Params) -> int:
@@ -20,20 +20,20 @@ def naive(case: Case, params: Params, card: Card) -> Program:
 
 
 def warp_per_row(case: Case, params: Params, card: Card) -> Program:
-    require_multiple(case, 16, "K")
+    case.require_multiple(16, "K")
     grid = (ceil_div(case.shape["N"], whole_warps(params)),)
     return Program((Launch("warp_per_row", grid, (params["block_size"],), (problem(case),)),))
 
 
 def shared_tiles(case: Case, params: Params, card: Card) -> Program:
-    require_multiple(case, 4, "K")
+    case.require_multiple(4, "K")
     m, n, _ = sizes(case)
     grid = (ceil_div(n, 64), ceil_div(m, 16))
     return Program((Launch("shared_tiles", grid, (128,), (problem(case),)),))
 
 
 def mma_sync(case: Case, params: Params, card: Card) -> Program:
-    require_multiple(case, 16, "K")
+    case.require_multiple(16, "K")
     m, n, _ = sizes(case)
     require(params["block_size"] <= 512, "has registers for at most 512 threads a block")
     grid = (ceil_div(m, 16), ceil_div(n, 32))

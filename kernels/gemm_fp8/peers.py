@@ -10,7 +10,7 @@ from ridgepoint.plan.card import Card
 from ridgepoint.plan.launch import Binding, Foreign, Matmul, Program, require
 from ridgepoint.plan.operation import Case, Package, Parameter, Params, Variant
 
-from .problem import SCALE_BLOCK, require_multiple, scale_shapes, scales_output, sizes
+from .problem import SCALE_BLOCK, scale_shapes, scales_output, sizes
 
 # Four times what NVIDIA recommends for Hopper, so that no algorithm is ruled out for want of it.
 WORKSPACE = Buffer("workspace", (128 << 20,), "u8", Role.SCRATCH)
@@ -26,10 +26,10 @@ def _accuracy(params: Params) -> str:
 
 
 def cublaslt(case: Case, params: Params, card: Card) -> Program:
-    require_multiple(case, 16, "K")
+    case.require_multiple(16, "K")
     scaling, fast = str(case.options["scaling"]), params["accumulation"] == "fast"
     if scaling == "block":
-        require_multiple(case, 4, "M", "N")
+        case.require_multiple(4, "M", "N")
     y_scale = "y_scale" if scales_output(case) else None
     step = Matmul("x", "w", "y", WORKSPACE.name, "x_scale", "w_scale", y_scale, scaling, fast)
     return Program((step,), (WORKSPACE,), accuracy=_accuracy(params))
@@ -41,8 +41,8 @@ def deepgemm_takes(options: Params, params: Params) -> None:
 
 
 def deepgemm(case: Case, params: Params, card: Card) -> Program:
-    require_multiple(case, 16, "N")
-    require_multiple(case, 4 * SCALE_BLOCK, "K")  # It takes no padding in the weights' scales.
+    case.require_multiple(16, "N")
+    case.require_multiple(4 * SCALE_BLOCK, "K")  # It takes no padding in the weights' scales.
     m, n, k = sizes(case)
     x_scales, w_scales = scale_shapes(case)
 
@@ -81,10 +81,10 @@ def cutlass_takes(options: Params, params: Params) -> None:
 
 
 def cutlass(case: Case, params: Params, card: Card) -> Program:
-    require_multiple(case, 16, "N", "K")
+    case.require_multiple(16, "N", "K")
     if case.options["scaling"] == "block":  # It takes no padding in the scales.
-        require_multiple(case, 4, "M")
-        require_multiple(case, 4 * SCALE_BLOCK, "K")
+        case.require_multiple(4, "M")
+        case.require_multiple(4 * SCALE_BLOCK, "K")
 
     def bind(binding: Binding) -> Callable[[], None]:
         library = ctypes.CDLL(binding.library)

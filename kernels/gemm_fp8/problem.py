@@ -1,6 +1,6 @@
 """The Python side of problem.cuh."""
 
-from ridgepoint.plan.launch import Argument, Int64, Pointer, ceil_div, require, round_up
+from ridgepoint.plan.launch import Argument, Int64, Pointer, ceil_div, round_up
 from ridgepoint.plan.operation import Case
 
 SCALE_BLOCK = 128
@@ -23,16 +23,11 @@ def scales_output(case: Case) -> bool:
     return case.options["out_dtype"] == "e4m3"
 
 
-def problem(case: Case, weights: str = "w") -> Argument:
+def problem(case: Case) -> Argument:
     return (
-        *map(Pointer, ("x", weights, "x_scale", "w_scale")),
+        *map(Pointer, ("x", "w", "x_scale", "w_scale")),
         Pointer("y_scale") if scales_output(case) else Int64(0),
         Pointer("y"),
         *sizes(case),
         *(shape[-1] for shape in scale_shapes(case)),
     )
-
-
-def require_multiple(case: Case, multiple: int, *dimensions: str) -> None:
-    for name in dimensions:
-        require(case.shape[name] % multiple == 0, f"needs {name} to be a multiple of {multiple}")

@@ -59,14 +59,31 @@ __device__ inline void stage_square(const float (&sums)[T::kSums], int group, ui
                       T::kTransposed);
 }
 
-// For blocks of one or two consumer warpgroups.
+// For blocks of up to three consumer warpgroups.
 __device__ inline void sync_team(int warp, bool whole_warpgroup) {
   if (!whole_warpgroup) {
     __syncwarp();
   } else if (warp < 4) {
     ptx::named_barrier<1>(kWarpgroupThreads);
-  } else {
+  } else if (warp < 8) {
     ptx::named_barrier<2>(kWarpgroupThreads);
+  } else {
+    ptx::named_barrier<3>(kWarpgroupThreads);
+  }
+}
+
+// Where a warp of a transposed tile stages its sums: 16 values in each of T::kM rows.
+template <typename T>
+__device__ inline uint8_t* staging_columns(uint8_t* staging, int warp) {
+  return staging + warp / 4 * T::kM * kStagingPitch + warp % 4 * 32;
+}
+
+template <typename T, typename Element>
+__device__ inline void stage_columns(const float (&sums)[T::kSums], int warp, uint8_t* staging) {
+#pragma unroll
+  for (int group = 0; group < T::kM / 16; ++group) {
+    stage_square<T, Element>(sums, group,
+                             staging_columns<T>(staging, warp) + 16 * group * kStagingPitch);
   }
 }
 
@@ -77,11 +94,8 @@ __device__ inline void store_tile(const float (&sums)[T::kSums], int warp, bool 
                                   uint8_t* staging, OutputTile<Element> tile) {
   const int lane = threadIdx.x % 32;
   if constexpr (T::kTransposed) {
-    staging += warp / 4 * T::kM * kStagingPitch;
-#pragma unroll
-    for (int group = 0; group < T::kM / 16; ++group) {
-      stage_square<T, Element>(sums, group, staging + 16 * group * kStagingPitch + warp % 4 * 32);
-    }
+    stage_columns<T, Element>(sums, warp, staging);
+    staging = staging_columns<T>(staging, warp / 4 * 4);
     sync_team(warp, whole_warpgroup);
     const int m = whole_warpgroup ? warp % 4 * 4 + lane / 8 : lane / 2;
     const int n = whole_warpgroup ? lane % 8 * 8 : warp % 4 * 16 + lane % 2 * 8;
@@ -93,12 +107,16 @@ __device__ inline void store_tile(const float (&sums)[T::kSums], int warp, bool 
     sync_team(warp, whole_warpgroup);  // The next tile overwrites the staging rows.
   } else {
     staging += warp * 16 * kStagingPitch;
+    constexpr int kSquares = T::kColumns / 16, kStrips = (kSquares + 3) / 4;  // In a slab.
 #pragma unroll
-    for (int strip = 0; strip < T::kSums / 32; ++strip) {  // 16 rows of 64.
+    for (int strip = 0; strip < T::kSlabs * kStrips; ++strip) {  // 16 rows of up to 64.
+      const int slab = strip / kStrips, first = strip % kStrips * 4;
 #pragma unroll
-      for (int i = 0; i < 4; ++i) stage_square<T, Element>(sums, 4 * strip + i, staging + 32 * i);
+      for (int i = 0; i < 4 && first + i < kSquares; ++i) {
+        stage_square<T, Element>(sums, slab * kSquares + first + i, staging + 32 * i);
+      }
       __syncwarp();
-      const Place corner{T::first_row(warp, strip * 64 / T::kColumns), strip * 64 % T::kColumns};
+      const Place corner{T::first_row(warp, slab), 16 * first};
 #pragma unroll
       for (int i = 0; i < 4; ++i) {
         const int m = 4 * i + lane / 8, n = lane % 8 * 8;

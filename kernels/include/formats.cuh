@@ -8,6 +8,7 @@ using e4m3 = __nv_fp8_e4m3;
 using e5m2 = __nv_fp8_e5m2;
 using bf16 = __nv_bfloat16;
 using fp16 = __half;
+using fp32 = float;
 
 // Picks an overload, where the values themselves are in registers or shared memory.
 template <typename A, typename B>

@@ -30,8 +30,12 @@ __device__ inline float4 quad_of(const float (&sums)[Count], int quad) {
 // there are registers for.
 template <int Count>
 __device__ inline void add_in_order(float (&sums)[Count], Parts parts) {
-  constexpr int kQuads = Count < 32 ? Count / 4 : 8;
-  constexpr int kParts = Count == 32 || Count == 64 ? 2 : 8 / kQuads;
+  constexpr int kQuads = Count < 32                   ? Count / 4
+                         : Count == 32 || Count == 64 ? 8
+                         : Count % 24                 ? 4
+                                                      : 6;
+  constexpr int kParts = Count < 32 ? 8 / kQuads : 2;
+  static_assert(Count % (4 * kQuads) == 0);
 #pragma unroll
   for (int first = 0; first < Count / 4; first += kQuads) {
     float totals[4 * kQuads] = {};
@@ -83,6 +87,17 @@ __device__ inline bool draws_last_ticket(uint32_t* counter, int count, bool rese
   if (threadIdx.x % 32 == 0) ticket = ptx::draw_ticket(counter, resets ? count - 1 : ~0u);
   __syncwarp();
   return __shfl_sync(~0u, ticket, 0) == count - 1;
+}
+
+// If all others have drawn theirs already, the last needs no ticket, and no slot either.
+__device__ inline bool finds_itself_last(uint32_t* counter, int count, bool resets) {
+  uint32_t drawn = 0;
+  if (threadIdx.x % 32 == 0) {
+    drawn = ptx::tickets_drawn(counter);
+    if (resets && drawn == count - 1) *counter = 0;
+  }
+  __syncwarp();
+  return __shfl_sync(~0u, drawn, 0) == count - 1;
 }
 
 // Each part has a slot of its own in global memory.

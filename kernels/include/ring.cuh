@@ -30,20 +30,21 @@ struct Ring {
   __device__ uint64_t* full(Producer producer) const {
     return barriers + kBarriersPerStage * stage + producer;
   }
-  __device__ uint64_t* empty() const { return barriers + kBarriersPerStage * stage + 2; }
+  __device__ uint64_t* empty(int of) const { return barriers + kBarriersPerStage * of + 2; }
 
-  __device__ void wait_until_empty() const { ptx::mbarrier_wait(empty(), lap_parity ^ 1); }
+  __device__ void wait_until_empty() const { ptx::mbarrier_wait(empty(stage), lap_parity ^ 1); }
   __device__ void wait_until_full(Producer producer) const {
     ptx::mbarrier_wait(full(producer), lap_parity);
   }
 
-  // A whole consumer warp calls this.
-  __device__ void release() const {
+  // A whole consumer warp calls this, for the current stage or for the one before.
+  __device__ void release(bool previous = false) const {
+    uint64_t* const barrier = empty(!previous ? stage : (stage == 0 ? stages : stage) - 1);
     const int lane = threadIdx.x % 32;
     if (sharing_blocks == 1) {
-      if (lane == 0) ptx::mbarrier_arrive(empty());
+      if (lane == 0) ptx::mbarrier_arrive(barrier);
     } else if (lane < sharing_blocks) {
-      ptx::mbarrier_arrive_in_block(empty(), lane);
+      ptx::mbarrier_arrive_in_block(barrier, lane);
     }
   }
 

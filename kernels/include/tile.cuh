@@ -2,8 +2,8 @@
 //
 // wgmma multiplies a slab of 64 rows by a narrower or wider operand, its columns. For up to 64 rows
 // of x the weights are the slabs and x is the columns, so that small M wastes no tensor core work;
-// the sums then come out transposed. Taller tiles are the other way round, and 128 weight rows
-// wide.
+// the sums then come out transposed. Taller tiles are the other way round, and `Width` weight
+// rows wide.
 #pragma once
 
 constexpr int kWarpgroupThreads = 128;
@@ -13,12 +13,12 @@ struct Place {
   int m, n;
 };
 
-template <int TileM>
+template <int TileM, int Width = 128>
 struct Tile {
   static constexpr int kM = TileM;
   static constexpr bool kTransposed = TileM <= kSlabRows;
   static constexpr int kSlabs = kTransposed ? 1 : TileM / (2 * kSlabRows);  // For each warpgroup.
-  static constexpr int kColumns = kTransposed ? TileM : 128;
+  static constexpr int kColumns = kTransposed ? TileM : Width;
   static constexpr int kSlabSums = kColumns / 2;  // For each thread.
   static constexpr int kSums = kSlabs * kSlabSums;
   static_assert(kColumns % 16 == 0, "one matrix store covers 16 columns");

@@ -64,11 +64,12 @@ MEETINGS = {"reduction": ["deterministic", "atomic"], "counters": ["self_resetti
 @given(
     shape=st.tuples(
         around(1, 16, 32, 64, 128, 256),
-        around(16, 64, 128, 256, step=16),
+        around(16, 64, 128, 256, 448, step=16),
         around(16, 128, 384, 1024, 4224, step=16),
     ).filter(lambda shape: math.prod(shape) <= 1 << 24),
     tile=choices(tile_m=[16, 32, 64], tile_n=["auto", 16, 48, 64, 112, 128])
-    | choices(tile_m=["auto", 128, 256]),
+    | choices(tile_m=["auto", 128, 256])
+    | choices(tile_m=[128], tile_n=[96, 144, 160, 192]),
     ring=choices(
         weights=["row_major", "packed"],
         stages=[1, 2, 3, "auto"],

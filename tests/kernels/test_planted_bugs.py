@@ -18,8 +18,8 @@ BUGS = {
     "a wrong tail in K": ("mma_sync", "k < p.k && n < p.n", "n < p.n", "out of bounds"),
     "a dropped wait for the copy": (
         "tma_wgmma",
-        "ring.wait_until_full(kWeights);",
-        "",
+        "ring.wait_until_full(kWeights);\n      product",
+        "product",
         f"mbarrier|never|{WRONG}",
     ),
     "a dropped wait for the stage": (
@@ -47,8 +47,8 @@ BUGS = {
     "a wrong swizzle in wgmma": ("tma_wgmma", "kSwizzleMode = 1", "kSwizzleMode = 2", WRONG),
     "a wrong phase bit": (
         "tma_wgmma",
-        "empty(), lap_parity ^ 1",
-        "empty(), lap_parity",
+        "empty(stage), lap_parity ^ 1",
+        "empty(stage), lap_parity",
         "deadlock",
     ),
     "a phase bit that never flips": ("tma_wgmma", "lap_parity ^= 1;", "", f"mbarrier|{WRONG}"),
@@ -87,7 +87,7 @@ CASE = gemm_case(5, 144, 1040)
 def findings(cpu, variant, *edits):
     program, _ = cpu.program(variant, CASE, **PARAMS.get(variant, {}))
     text = mutant(f"gemm_fp8/{variant}.cu", *edits)
-    text = re.sub(r"^DEFINE_KERNEL\((?!16,).*", "", text, flags=re.MULTILINE)  # Compiles faster.
+    text = re.sub(r"^DEFINE_KERNEL\((?!m16,).*", "", text, flags=re.MULTILINE)  # Compiles faster.
     build = cpu.build_text(text, defines={"TILE_K": 64} | gemm_macros(CASE))
     for seed in range(4):
         with closing(cpu.bench(GEMM.operands(CASE), device=cpu.cpu(seed))) as bench:

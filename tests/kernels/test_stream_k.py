@@ -37,7 +37,7 @@ def assert_right(judge, program, build):
 
 @given(st.integers(1, 2**31 - 1), st.integers(0, 2**31 - 1))
 def test_division_by_multiplication_is_exact(value, n):
-    _, multiplier, shift = sys.modules["ridgepoint_operation_gemm_fp8.tiling"].divisor(value)
+    _, multiplier, shift = sys.modules["ridgepoint_kernels.common.tiling"].divisor(value)
     assert -(2**31) <= multiplier < 0
     for numerator in (n, n // value * value, max(0, n // value * value - 1)):
         assert numerator * (multiplier + 2**32) >> shift == numerator // value
@@ -57,7 +57,10 @@ def results_in_many_orders(cpu, params):
 
 @pytest.mark.parametrize("params", DETERMINISTIC)
 def test_any_order_of_blocks_gives_the_same_bits(cpu, params):
-    assert len(set(results_in_many_orders(cpu, params))) == 1
+    outputs, workspaces = map(set, zip(*results_in_many_orders(cpu, params), strict=True))
+    assert len(outputs) == 1
+    # In Stream-K a block that finds itself last leaves its slot alone, so both ways were taken.
+    assert (len(workspaces) > 1) == (params is STREAM_K)
 
 
 def test_the_order_of_adding_does_not_depend_on_who_comes_last(cpu):

@@ -23,6 +23,13 @@ __device__ inline void add_l2(float4* destination, float4 value) {
                : "memory");
 }
 
+// What came before the tickets that it counts is visible afterwards.
+__device__ inline uint32_t tickets_drawn(const uint32_t* counter) {
+  uint32_t count;
+  asm volatile("ld.acquire.gpu.global.u32 %0, [%1];" : "=r"(count) : "l"(counter) : "memory");
+  return count;
+}
+
 // Returns the counter and raises it by one, or sets it to zero if it had reached `last`. What came
 // before is visible to whoever draws a later ticket.
 __device__ inline uint32_t draw_ticket(uint32_t* counter, uint32_t last) {

@@ -13,50 +13,87 @@ __device__ inline void wgmma_commit() {
   asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
 }
 
-// Waits for every committed group. Naming the accumulator keeps the compiler from reading it early.
+// The compiler computes these values before this point, and uses them only after it.
+template <int Count>
+__device__ inline void pin(float (&values)[Count]) {
+#pragma unroll
+  for (int i = 0; i < Count; ++i) asm volatile("" : "+f"(values[i])::"memory");
+}
+
+// Waits for every committed group.
 template <int Count>
 __device__ inline void wgmma_wait(float (&d)[Count]) {
   asm volatile("wgmma.wait_group.sync.aligned 0;" ::: "memory");
-#pragma unroll
-  for (int i = 0; i < Count; ++i) asm volatile("" : "+f"(d[i])::"memory");
+  pin(d);
+}
+
+// The older groups have then read their operands.
+__device__ inline void wgmma_wait_for_all_but_newest() {
+  asm volatile("wgmma.wait_group.sync.aligned 1;" ::: "memory");
 }
 
 // The three scalars are listed as outputs so that they come first, and each list of accumulators
 // extends the one before.
 #define WGMMA_NAMES_8 "%3, %4, %5, %6, %7, %8, %9, %10"
 #define WGMMA_NAMES_16 WGMMA_NAMES_8 ", %11, %12, %13, %14, %15, %16, %17, %18"
-#define WGMMA_NAMES_32                                                            \
-  WGMMA_NAMES_16                                                                  \
-  ", %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31, %32, %33, " \
-  "%34"
-#define WGMMA_NAMES_64                                                               \
-  WGMMA_NAMES_32                                                                     \
-  ", %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47, %48, %49, %50" \
-  ", %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63, %64, %65, %66"
+#define WGMMA_NAMES_32                                                                           \
+  WGMMA_NAMES_16 ", %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31, %32, %33, " \
+                 "%34"
+#define WGMMA_NAMES_48                                                                           \
+  WGMMA_NAMES_32 ", %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47, %48, %49, " \
+                 "%50"
+#define WGMMA_NAMES_64                                                                           \
+  WGMMA_NAMES_48 ", %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63, %64, %65, " \
+                 "%66"
+#define WGMMA_NAMES_72 WGMMA_NAMES_64 ", %67, %68, %69, %70, %71, %72, %73, %74"
+#define WGMMA_NAMES_80 WGMMA_NAMES_72 ", %75, %76, %77, %78, %79, %80, %81, %82"
+#define WGMMA_NAMES_96                                                                           \
+  WGMMA_NAMES_80 ", %83, %84, %85, %86, %87, %88, %89, %90, %91, %92, %93, %94, %95, %96, %97, " \
+                 "%98"
+#define WGMMA_NAMES_128                                                                            \
+  WGMMA_NAMES_96                                                                                   \
+      ", %99, %100, %101, %102, %103, %104, %105, %106, %107, %108, %109, %110, %111, %112, "      \
+      "%113, %114, %115, %116, %117, %118, %119, %120, %121, %122, %123, %124, %125, %126, %127, " \
+      "%128, %129, %130"
 #define WGMMA_BIND_4(i) "+f"(d[i]), "+f"(d[i + 1]), "+f"(d[i + 2]), "+f"(d[i + 3])
 #define WGMMA_BIND_8(i) WGMMA_BIND_4(i), WGMMA_BIND_4(i + 4)
 #define WGMMA_BIND_16(i) WGMMA_BIND_8(i), WGMMA_BIND_8(i + 8)
 #define WGMMA_BIND_32(i) WGMMA_BIND_16(i), WGMMA_BIND_16(i + 16)
+#define WGMMA_BIND_48(i) WGMMA_BIND_32(i), WGMMA_BIND_16(i + 32)
 #define WGMMA_BIND_64(i) WGMMA_BIND_32(i), WGMMA_BIND_32(i + 32)
+#define WGMMA_BIND_72(i) WGMMA_BIND_64(i), WGMMA_BIND_8(i + 64)
+#define WGMMA_BIND_80(i) WGMMA_BIND_64(i), WGMMA_BIND_16(i + 64)
+#define WGMMA_BIND_96(i) WGMMA_BIND_64(i), WGMMA_BIND_32(i + 64)
+#define WGMMA_BIND_128(i) WGMMA_BIND_64(i), WGMMA_BIND_64(i + 64)
 
-// d[64xN] = a[64x32] b[Nx32]^T, plus d if `accumulate`; a and b are shared memory descriptors.
-// Thread t of the warpgroup holds in d[i] row 16 (t / 32) + t % 32 / 4 + 8 (i / 2 % 2) and
-// column 8 (i / 4) + 2 (t % 4) + i % 2.
-#define WGMMA_DEFINE(A, B, N, COUNT)                                                            \
-  __device__ inline void wgmma(Formats<A, B>, float (&d)[COUNT], uint64_t a, uint64_t b,        \
-                               int accumulate) {                                                \
-    asm volatile(                                                                               \
-        "{ .reg .pred p; setp.ne.b32 p, %2, 0;"                                                 \
-        "  wgmma.mma_async.sync.aligned.m64n" #N "k32.f32." #A "." #B "  {" WGMMA_NAMES_##COUNT \
-        "}, %0, %1, p, 1, 1; }"                                                                 \
-        : "+l"(a), "+l"(b), "+r"(accumulate), WGMMA_BIND_##COUNT(0)                             \
-        :                                                                                       \
-        : "memory");                                                                            \
+// d[64xN] = a b^T over 32 bytes of k, plus d if `accumulate`; a and b are shared memory
+// descriptors. Thread t of the warpgroup holds in d[i] row 16 (t / 32) + t % 32 / 4 + 8 (i / 2 % 2)
+// and column 8 (i / 4) + 2 (t % 4) + i % 2.
+#define WGMMA_DEFINE(N, COUNT, A, B, DEPTH_AND_TYPES, TRANSPOSES)                         \
+  __device__ inline void wgmma(Formats<A, B>, float (&d)[COUNT], uint64_t a, uint64_t b,  \
+                               int accumulate) {                                          \
+    asm volatile(                                                                         \
+        "{ .reg .pred p; setp.ne.b32 p, %2, 0;"                                           \
+        "  wgmma.mma_async.sync.aligned.m64n" #N DEPTH_AND_TYPES " {" WGMMA_NAMES_##COUNT \
+        "}, %0, %1, p, 1, 1" TRANSPOSES "; }"                                             \
+        : "+l"(a), "+l"(b), "+r"(accumulate), WGMMA_BIND_##COUNT(0)                       \
+        :                                                                                 \
+        : "memory");                                                                      \
   }
-#define WGMMA_DEFINE_WIDTHS(A, B) \
-  WGMMA_DEFINE(A, B, 16, 8)       \
-  WGMMA_DEFINE(A, B, 32, 16) WGMMA_DEFINE(A, B, 64, 32) WGMMA_DEFINE(A, B, 128, 64)
+#define WGMMA_DEFINE_WIDTHS(...)     \
+  WGMMA_DEFINE(16, 8, __VA_ARGS__)   \
+  WGMMA_DEFINE(32, 16, __VA_ARGS__)  \
+  WGMMA_DEFINE(64, 32, __VA_ARGS__)  \
+  WGMMA_DEFINE(96, 48, __VA_ARGS__)  \
+  WGMMA_DEFINE(128, 64, __VA_ARGS__) \
+  WGMMA_DEFINE(144, 72, __VA_ARGS__) \
+  WGMMA_DEFINE(160, 80, __VA_ARGS__) \
+  WGMMA_DEFINE(192, 96, __VA_ARGS__) \
+  WGMMA_DEFINE(256, 128, __VA_ARGS__)
+#define WGMMA_DEFINE_FP8(A, B) WGMMA_DEFINE_WIDTHS(A, B, "k32.f32." #A "." #B, "")
 
-FOR_EACH_FP8_PAIR(WGMMA_DEFINE_WIDTHS)
+FOR_EACH_FP8_PAIR(WGMMA_DEFINE_FP8)
+WGMMA_DEFINE_WIDTHS(bf16, bf16, "k16.f32.bf16.bf16", ", 0, 0")
+WGMMA_DEFINE_WIDTHS(fp16, fp16, "k16.f32.f16.f16", ", 0, 0")
 
 }  // namespace ptx

@@ -12,6 +12,7 @@ from typing import Any
 from ridgepoint.files import PACKAGE, kernels_root
 
 _INCLUDE = re.compile(rb'^\s*#\s*include\s*[<"]([^>"]+)[>"]', re.MULTILINE)
+_RELATIVE_IMPORT = re.compile(r"^\s*from (\.+)([\w.]+) import", re.MULTILINE)
 
 
 def key_of(*parts: Any) -> str:
@@ -48,7 +49,14 @@ def source_key(source: str) -> str:
 
 @cache
 def operation_key(name: str) -> str:
-    return _files_key((kernels_root() / name).glob("*.py"), kernels_root())
+    """Of its Python, and of the modules of other folders that this reaches."""
+    found = sorted((kernels_root() / name).glob("*.py"))
+    for file in found:
+        for dots, module in _RELATIVE_IMPORT.findall(file.read_text(encoding="utf-8")):
+            other = file.parents[len(dots) - 1] / f"{module.replace('.', '/')}.py"
+            if other.is_file() and other not in found:
+                found.append(other)
+    return _files_key(found, kernels_root())
 
 
 @cache

@@ -1,12 +1,13 @@
 """What a `kernels/<operation>/operation.py` declares, and how such files are found."""
 
-import importlib.util
+import importlib
 import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cache, cached_property
 from importlib import metadata
 from pathlib import Path
+from types import ModuleType
 from typing import TYPE_CHECKING, Any, Literal
 
 from ridgepoint.errors import Unsupported
@@ -17,6 +18,8 @@ from ridgepoint.plan.launch import Launch, Program, require
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
+
+KERNELS_PACKAGE = "ridgepoint_kernels"
 
 Value = bool | int | str
 Params = Mapping[str, Any]
@@ -33,6 +36,12 @@ class Case:
 
     def __str__(self) -> str:
         return "x".join(str(size) for size in self.shape.values())
+
+    def require_multiple(self, multiple: int, *dimensions: str) -> None:
+        for name in dimensions:
+            require(
+                self.shape[name] % multiple == 0, f"needs {name} to be a multiple of {multiple}"
+            )
 
 
 @dataclass(frozen=True)
@@ -153,15 +162,9 @@ def operation_folders() -> dict[str, Path]:
 
 @cache
 def load_operation(name: str) -> Operation:
-    """Imports the folder as a package, so that `operation.py` can import its neighbours."""
-    folder = operation_folders()[name]
-    spec = importlib.util.spec_from_file_location(
-        f"ridgepoint_operation_{name}",
-        folder / "operation.py",
-        submodule_search_locations=[str(folder)],
-    )
-    assert spec and spec.loader
-    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(module)
-    operation: Operation = module.OPERATION
+    """Imports `kernels/` as a package, so that an operation can import its neighbours."""
+    if KERNELS_PACKAGE not in sys.modules:
+        package = sys.modules[KERNELS_PACKAGE] = ModuleType(KERNELS_PACKAGE)
+        package.__path__ = [str(kernels_root())]
+    operation: Operation = importlib.import_module(f"{KERNELS_PACKAGE}.{name}.operation").OPERATION
     return operation

@@ -99,7 +99,7 @@ struct Thread {
   int repeats;
 
   std::vector<Wgmma> wgmmas;
-  size_t committed_wgmmas;
+  size_t committed_wgmmas, newest_group;              // Where in `wgmmas` that group starts.
   std::map<float*, std::vector<float>> accumulators;  // Their true values, while in flight.
 };
 

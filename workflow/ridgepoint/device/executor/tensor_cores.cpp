@@ -5,33 +5,44 @@
 
 #include <array>
 #include <ptx/shared.cuh>
+#include <utility>
 
 #include "machine.h"
 
 namespace executor {
 namespace {
 
-constexpr int kDepth = 32;
+constexpr int kDepth = 32;  // In bytes. A row of 16-bit values has a zero after each.
 using Row = std::array<float, kDepth>;
 
-using Format = std::array<float, 256>;
-
-// An exponent of all ones means infinity or NaN in e5m2, but in e4m3 only with a fraction of all
-// ones.
-Format fp8_values(int fraction_bits) {
-  const int one = 1 << fraction_bits, bias = (64 >> fraction_bits) - 1;
-  const int first_special = fraction_bits == 2 ? 124 : 127;
-  Format values;
-  for (int bits = 0; bits < 128; ++bits) {
+// An exponent of all ones means infinity or NaN, but in e4m3 only NaN, with a fraction of all ones.
+std::vector<float> values_of(int exponent_bits, int fraction_bits) {
+  const int one = 1 << fraction_bits, sign = one << exponent_bits;
+  const int bias = (1 << (exponent_bits - 1)) - 1, infinity = sign - one;
+  std::vector<float> values(2 * sign);
+  for (int bits = 0; bits < sign; ++bits) {
     const int exponent = bits / one, significand = bits % one + (exponent ? one : 0);
     values[bits] = ldexpf(significand, std::max(exponent, 1) - bias - fraction_bits);
-    if (bits >= first_special) values[bits] = bits == 124 ? INFINITY : NAN;
-    values[128 + bits] = -values[bits];
+    if (bits >= (exponent_bits == 4 ? sign - 1 : infinity)) {
+      values[bits] = bits == infinity ? INFINITY : NAN;
+    }
+    values[sign + bits] = -values[bits];
   }
   return values;
 }
 
-const Format kFormats[2] = {fp8_values(3), fp8_values(2)};
+const std::vector<float> kValues[] = {values_of(4, 3), values_of(5, 2), values_of(8, 7),
+                                      values_of(5, 10)};
+
+void decode(Format format, const uint8_t* bytes, int count, float* values) {
+  const float* const table = kValues[format].data();
+  if (format <= kE5m2) {
+    for (int i = 0; i < count; ++i) values[i] = table[bytes[i]];
+  } else {
+    for (int i = 0; i < count; i += 2)
+      values[i] = table[bytes[i] | bytes[i + 1] << 8], values[i + 1] = 0;
+  }
+}
 
 float dot(const Row& a, const Row& b) {
   float sums[8] = {};  // Independent sums, which the compiler can vectorise.
@@ -41,7 +52,7 @@ float dot(const Row& a, const Row& b) {
   return sums[0] + sums[1] + sums[2] + sums[3] + sums[4] + sums[5] + sums[6] + sums[7];
 }
 
-Row shared_row(uint64_t descriptor, bool is_e5m2, int row) {
+Row shared_row(uint64_t descriptor, Format format, int row) {
   const uint32_t mode = descriptor >> 62, swizzle_bytes = 256 >> mode;
   if (mode == 0) unsupported("wgmma on shared memory that is not swizzled");
   const uint32_t start = (descriptor & 0x3FFF) * 16, eight_rows = (descriptor >> 32 & 0x3FFF) * 16;
@@ -50,19 +61,19 @@ Row shared_row(uint64_t descriptor, bool is_e5m2, int row) {
   for (int k = 0; k < kDepth; k += 16) {
     const uint8_t* piece = ptx::dynamic_shared() + swizzle(address + k, swizzle_bytes);
     check_shared(piece, 16, 16);
-    for (int i = 0; i < 16; ++i) values[k + i] = kFormats[is_e5m2][piece[i]];
+    decode(format, piece, 16, &values[k]);
   }
   return values;
 }
 
 void multiply(const Wgmma& wgmma, std::vector<float>& d) {
   const int top = thread->rank % 128 / 32 * 16 + lane_index() / 4;
-  const Row a[2] = {shared_row(wgmma.a, wgmma.operands.a_is_e5m2, top),
-                    shared_row(wgmma.a, wgmma.operands.a_is_e5m2, top + 8)};
+  const Row a[2] = {shared_row(wgmma.a, wgmma.operands.a, top),
+                    shared_row(wgmma.a, wgmma.operands.a, top + 8)};
   for (int group = 0; group < wgmma.count / 4; ++group) {
     for (int column = 0; column < 2; ++column) {
       const Row b =
-          shared_row(wgmma.b, wgmma.operands.b_is_e5m2, 8 * group + lane_index() % 4 * 2 + column);
+          shared_row(wgmma.b, wgmma.operands.b, 8 * group + lane_index() % 4 * 2 + column);
       for (int half = 0; half < 2; ++half) {
         float& sum = d[4 * group + 2 * half + column];
         sum = (wgmma.accumulate ? sum : 0) + dot(a[half], b);
@@ -82,32 +93,41 @@ void issue_wgmma(Operands operands, float* d, int count, uint64_t a, uint64_t b,
   thread->wgmmas.push_back({operands, d, count, a, b, accumulate});
 }
 
-void finish_wgmma() {
-  if (thread->committed_wgmmas != thread->wgmmas.size()) fail("waits for an uncommitted wgmma");
+// An accumulator gets its value back once nothing is in flight.
+void finish_wgmma(bool leave_newest_group) {
+  auto& wgmmas = thread->wgmmas;
+  if (thread->committed_wgmmas != wgmmas.size()) fail("waits for an uncommitted wgmma");
   switch_thread();
-  for (const Wgmma& wgmma : thread->wgmmas) multiply(wgmma, thread->accumulators[wgmma.d]);
-  for (const auto& [d, values] : thread->accumulators) std::copy(values.begin(), values.end(), d);
-  thread->wgmmas.clear(), thread->accumulators.clear(), thread->committed_wgmmas = 0;
+  const size_t ending = leave_newest_group ? thread->newest_group : wgmmas.size();
+  for (size_t i = 0; i < ending; ++i) multiply(wgmmas[i], thread->accumulators[wgmmas[i].d]);
+  wgmmas.erase(wgmmas.begin(), wgmmas.begin() + ending);
+  thread->committed_wgmmas = wgmmas.size(), thread->newest_group = 0;
+  if (wgmmas.empty()) {
+    for (const auto& [d, values] : thread->accumulators) std::copy(values.begin(), values.end(), d);
+    thread->accumulators.clear();
+  }
   exchange(~0u, nullptr, 0);  // On the card, a warp's share ends for all of its lanes at once.
 }
 
-void commit_wgmma() { thread->committed_wgmmas = thread->wgmmas.size(); }
+void commit_wgmma() {
+  thread->newest_group = std::exchange(thread->committed_wgmmas, thread->wgmmas.size());
+}
 
 void mma(Operands operands, float (&d)[4], const uint32_t (&a)[4], const uint32_t (&b)[2]) {
   const uint32_t words[6] = {a[0], a[1], a[2], a[3], b[0], b[1]};
   const Lanes& lanes = exchange(~0u, words, sizeof words);
   // Four lanes hold a row: its first half in one word of each, its second half in another.
-  const auto row = [&](bool is_e5m2, int group, int first_word, int second_word) {
+  const auto row = [&](Format format, int group, int first_word, int second_word) {
     Row values;
-    for (int k = 0; k < kDepth; ++k) {
+    for (int k = 0; k < kDepth; k += 4) {
       const int word = k < 16 ? first_word : second_word;
-      values[k] = kFormats[is_e5m2][lanes[4 * group + k % 16 / 4][4 * word + k % 4]];
+      decode(format, &lanes[4 * group + k % 16 / 4][4 * word], 4, &values[k]);
     }
     return values;
   };
   for (int i = 0; i < 4; ++i) {
-    d[i] += dot(row(operands.a_is_e5m2, lane_index() / 4, i / 2, i / 2 + 2),
-                row(operands.b_is_e5m2, lane_index() % 4 * 2 + i % 2, 4, 5));
+    d[i] += dot(row(operands.a, lane_index() / 4, i / 2, i / 2 + 2),
+                row(operands.b, lane_index() % 4 * 2 + i % 2, 4, 5));
   }
 }
 

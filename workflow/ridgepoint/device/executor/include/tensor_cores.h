@@ -4,13 +4,15 @@
 
 namespace executor {
 
+enum Format { kE4m3, kE5m2, kBf16, kFp16 };
+
 struct Operands {
-  bool a_is_e5m2, b_is_e5m2;
+  Format a, b;
 };
 
 void mma(Operands, float (&d)[4], const uint32_t (&a)[4], const uint32_t (&b)[2]);
 void issue_wgmma(Operands, float* d, int count, uint64_t a, uint64_t b, bool accumulate);
 void commit_wgmma();
-void finish_wgmma();
+void finish_wgmma(bool leave_newest_group);
 
 }  // namespace executor

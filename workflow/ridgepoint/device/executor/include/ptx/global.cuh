@@ -5,6 +5,7 @@ namespace ptx {
 
 inline float4 load_l2(const float4* source) { return *source; }
 inline void store_l2(float4* destination, float4 value) { *destination = value; }
+inline uint32_t tickets_drawn(const uint32_t* counter) { return *counter; }
 inline uint32_t draw_ticket(uint32_t* counter, uint32_t last) { return atomicInc(counter, last); }
 
 inline void add_l2(float4* destination, float4 value) {

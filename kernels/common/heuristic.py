@@ -10,14 +10,15 @@ from ridgepoint.plan.card import Card
 from ridgepoint.plan.launch import ceil_div
 from ridgepoint.plan.operation import Params
 
-from .tiling import TILE_K, Tiling
+from .tiling import SLAB_ROWS, STEP_BYTES, Gemm, Tiling
 
-TILES_M = (16, 32, 64, 128, 256)
-TILES_N = tuple(range(16, 129, 16))
+LOW_TILES_M = (16, 32, 64)
+LOW_TILES_N = tuple(range(16, 129, 16))
 CLUSTERS = ("1x1", "1x2", "2x1", "2x2", "1x4")
 
-# Fitted to 400 serial timings of 16 problems on an H100, in µs and in bytes a µs.
-STEP_US = {16: 0.30, 32: 0.31, 64: 0.355, 128: 0.42, 256: 0.725}  # By tile_m.
+# Fitted to 400 serial timings of 16 FP8 problems on an H100, in µs and in bytes a µs.
+LOW_STEP_US = {16: 0.30, 32: 0.31, 64: 0.355}  # By tile_m.
+TALL_STEP = (0.115, 1.86e-5)  # A fixed time, and a time for each element of the tile.
 BLOCK_RATE, MEMORY_RATE, L2_RATE = 80e3, 3.09e6, 7.9e6
 MULTICAST_US = 0.6
 # A fixed time, and a time for each byte of a tile's FP32 sums.
@@ -33,16 +34,27 @@ def _resident_workers(tiling: Tiling) -> int:
     return max(1, usable // tiling.splits) * tiling.splits
 
 
+def _step_us(tiling: Tiling) -> float:
+    """Of the consumers. With 16 bits the fixed time overlaps that of the elements."""
+    fixed, each = TALL_STEP
+    if tiling.gemm.item_bytes == 2:
+        return max(fixed, each * tiling.tile_m * tiling.weight_rows)
+    if tiling.transposed:
+        return LOW_STEP_US[tiling.tile_m]
+    return fixed + each * tiling.tile_m * tiling.tile_n
+
+
 def estimated_us(tiling: Tiling) -> float:
     """Leaves out what all tilings pay alike."""
-    m, n, k = tiling.shape
+    m, n, k = tiling.gemm.m, tiling.gemm.n, tiling.gemm.k * tiling.gemm.item_bytes
     resident = _resident_workers(tiling)
     pieces = ceil_div(tiling.pieces, resident)  # For each worker, as are the next two.
     whole_tiles = ceil_div(tiling.tiles - tiling.split_tiles, resident)
     steps = pieces * ceil_div(*tiling.piece_length) + whole_tiles * tiling.steps
-    rows = min(m, tiling.tile_m * tiling.share[0]) + tiling.tile_n * tiling.share[1]
+    rows = min(m, tiling.tile_m * tiling.share[0]) + tiling.weight_rows * tiling.share[1]
+    stage_bytes = (tiling.tile_m + tiling.weight_rows) * STEP_BYTES
     limits = (
-        steps * max(STEP_US[tiling.tile_m], (tiling.tile_m + tiling.tile_n) * TILE_K / BLOCK_RATE),
+        steps * max(_step_us(tiling), stage_bytes / BLOCK_RATE),
         ((m + n) * k + 2 * m * n) / MEMORY_RATE,
         tiling.tiles * rows * k / L2_RATE,
     )
@@ -87,19 +99,26 @@ def _cuts(params: Params, steps: int) -> Iterator[dict[str, Any]]:
                     yield {"splits": splits, "in_cluster": exchange == "cluster" and splits > 1}
 
 
-def ranked_tilings(shape: tuple[int, int, int], params: Params, card: Card) -> list[Tiling]:
+def _tiles(gemm: Gemm, params: Params) -> Iterator[tuple[int, int]]:
+    heights = sorted({*LOW_TILES_M, *(rows for rows, _ in gemm.tall_tiles)})
+    covering = next((rows for rows in heights if rows >= gemm.m), heights[-1])
+    for tile_m in _allowed(
+        params, "tile_m", [h for h in heights if covering // 4 <= h <= covering]
+    ):
+        tall = [width for height, width in gemm.tall_tiles if height == tile_m] or [128]
+        widths = LOW_TILES_N[::-1] if tile_m <= SLAB_ROWS else tall
+        yield from ((tile_m, tile_n) for tile_n in _allowed(params, "tile_n", widths))
+
+
+def ranked_tilings(gemm: Gemm, params: Params, card: Card) -> list[Tiling]:
     """The most promising first. If none is valid, it says what is wrong with the first."""
-    covering = next((rows for rows in TILES_M if rows >= shape[0]), TILES_M[-1])
     blocks = card.multiprocessors if params["blocks"] == "auto" else params["blocks"]
     valid, objections = [], []
-    for tile_m, tile_n, cluster, cut in itertools.product(
-        _allowed(params, "tile_m", [rows for rows in TILES_M if covering // 4 <= rows <= covering]),
-        _allowed(params, "tile_n", TILES_N[::-1]),
-        _allowed(params, "cluster", CLUSTERS[:3]),
-        list(_cuts(params, ceil_div(shape[2], TILE_K))),
+    for (tile_m, tile_n), cluster, cut in itertools.product(
+        _tiles(gemm, params), _allowed(params, "cluster", CLUSTERS[:3]), _cuts(params, gemm.steps)
     ):
         share_m, share_n = map(int, cluster.split("x"))
-        tiling = Tiling(shape, tile_m, tile_n, (share_m, share_n), blocks, **cut)
+        tiling = Tiling(gemm, tile_m, tile_n, (share_m, share_n), blocks, **cut)
         try:
             tiling.require_valid()
             valid.append(tiling)

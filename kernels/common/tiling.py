@@ -1,10 +1,11 @@
-"""How tma_wgmma cuts a problem into tiles and shares them out: the Python side of schedule.cuh."""
+"""How a GEMM is cut into tiles, and how those are shared out: the Python side of schedule.cuh."""
 
 from dataclasses import dataclass
 
+from ridgepoint.plan.buffers import ITEM_BYTES
 from ridgepoint.plan.launch import Argument, ceil_div, require, round_up
 
-TILE_K = 128  # kSwizzleBytes
+STEP_BYTES = 128  # kSwizzleBytes
 SLAB_ROWS = 64  # kSlabRows
 MOST_CLUSTER_BLOCKS = 8
 FEWEST_PIECE_STEPS = 4  # Shorter pieces of Stream-K cost more to add up than they save.
@@ -17,6 +18,36 @@ def divisor(value: int) -> Argument:
 
 
 @dataclass(frozen=True)
+class Gemm:
+    """What a kernel on the shared pipeline multiplies, and the tiles that it has for that.
+
+    A low tile, of up to 64 rows of x, has `extra_rows` below its weight rows, and at most
+    `most_rows` in all. A tall one is among `tall_tiles`, and runs `tail_steps` beyond K.
+    """
+
+    m: int
+    n: int
+    k: int
+    dtype: str  # Of the weights.
+    tall_tiles: tuple[tuple[int, int], ...]
+    extra_rows: int = 0
+    most_rows: int = 128
+    tail_steps: int = 0
+
+    @property
+    def item_bytes(self) -> int:
+        return ITEM_BYTES[self.dtype]
+
+    @property
+    def tile_k(self) -> int:
+        return STEP_BYTES // self.item_bytes
+
+    @property
+    def steps(self) -> int:
+        return ceil_div(self.k, self.tile_k)
+
+
+@dataclass(frozen=True)
 class Tiling:
     """A worker is a cluster of `share` blocks along (M, N), whose tiles count as one.
 
@@ -24,7 +55,7 @@ class Tiling:
     do not fill a wave, and that many full waves, are cut into a piece for each worker.
     """
 
-    shape: tuple[int, int, int]
+    gemm: Gemm
     tile_m: int
     tile_n: int
     share: tuple[int, int]
@@ -44,8 +75,17 @@ class Tiling:
         return f"{text}, stream_k of {self.split_tiles} tiles" if self.pieces else text
 
     @property
+    def kernel_suffix(self) -> str:
+        return f"m{self.tile_m}" if self.transposed else f"{self.tile_m}x{self.tile_n}"
+
+    @property
+    def weight_rows(self) -> int:
+        """In a stage."""
+        return self.tile_n + self.gemm.extra_rows * self.transposed
+
+    @property
     def consumer_warps(self) -> int:
-        return 4 * ceil_div(self.tile_n, SLAB_ROWS)
+        return 4 * ceil_div(self.weight_rows, SLAB_ROWS) if self.transposed else 8
 
     @property
     def transposed(self) -> bool:
@@ -58,7 +98,7 @@ class Tiling:
     @property
     def grid(self) -> tuple[int, int]:
         """In workers' tiles."""
-        m, n, _ = self.shape
+        m, n = self.gemm.m, self.gemm.n
         return ceil_div(m, self.tile_m * self.share[0]), ceil_div(n, self.tile_n * self.share[1])
 
     @property
@@ -67,7 +107,7 @@ class Tiling:
 
     @property
     def steps(self) -> int:
-        return ceil_div(self.shape[2], TILE_K)
+        return self.gemm.steps + (0 if self.transposed else self.gemm.tail_steps)
 
     @property
     def wave(self) -> int:
@@ -105,16 +145,25 @@ class Tiling:
         return self.split_tiles * self.steps, self.pieces
 
     def require_valid(self) -> None:
-        require(self.transposed or self.tile_n == 128, "a tile_m over 64 needs tile_n 128")
+        gemm = self.gemm
+        if self.transposed:
+            most = min(128, gemm.most_rows - gemm.extra_rows)
+            require(self.tile_n <= most, f"a tile_m of up to 64 needs a tile_n of at most {most}")
+        else:
+            tiles = ", ".join(f"{m}x{n}" for m, n in gemm.tall_tiles) or "none for this case"
+            require((self.tile_m, self.tile_n) in gemm.tall_tiles, f"the tall tiles are {tiles}")
         require(
             self.tile_m // self.share[1] >= 8, "needs 8 rows of x for each block of the cluster"
         )
-        require(self.splits <= self.steps, f"K has too few steps of {TILE_K} for that many splits")
+        require(
+            self.splits <= self.steps, f"K has too few steps of {gemm.tile_k} for that many splits"
+        )
         if self.in_cluster:
             require(self.sharing_blocks == 1, "a cluster either multicasts or reduces, not both")
             require(self.splits <= MOST_CLUSTER_BLOCKS, "a cluster reduces at most 8 splits")
         reach = max(self.pieces * self.piece_length[0], self.tiles * self.steps)
-        edge = max(map(round_up, self.shape, (2 * self.tile_m, 4 * self.tile_n, TILE_K)))
+        sizes = (gemm.m, gemm.n, gemm.k * gemm.item_bytes)
+        edge = max(map(round_up, sizes, (2 * self.tile_m, 4 * self.tile_n, STEP_BYTES)))
         require(max(reach, edge) < 2**31, "has too many steps to count in 31 bits")
 
     def schedule(self, group_m: int) -> Argument:
