@@ -16,3 +16,42 @@ experiments:
     # variants:
     #   naive: {block_size: [128, 256], nvcc_flags: ["", --use_fast_math]}
     #   tma_wgmma: {weights: [row_major, packed], stages: [3, 4, 6, 8]}
+
+  # The gradient of a language model's loss, from its probabilities: 12 bytes an element.
+  - name: cross_entropy_backward
+    operation: cross_entropy_backward
+    shapes: {B: 8, T: 1024, V: 50257}
+    modes: serial # A call takes milliseconds, so overlap gains nothing.
+
+  # Loss and gradient in one kernel. GPT-2's vocabulary as it is and padded, and Llama 3's.
+  - name: cross_entropy
+    operation: cross_entropy
+    shapes: {B: 8, T: 1024, V: [50257, 50304, 128256]}
+    options: {dtype: bf16}
+    modes: serial
+
+  # LoRA so small that its launches are most of its time.
+  - name: lora_fp32
+    operation: lora
+    shapes: {M: 128, N: 64, K: 256, R: 32}
+    options: {dtype: fp32, layout: nn}
+    modes: serial
+
+  # LoRA in a decode step.
+  - name: lora_decode
+    operation: lora
+    shapes:
+      - {M: [16, 64], N: 4096, K: 4096, R: 16}
+      - {M: 64, N: 4096, K: 4096, R: 64}
+      - {M: 16, N: 14336, K: 4096, R: 16}
+    modes: serial
+
+  # LoRA in training, where the other variants would take seconds.
+  - name: lora_large
+    operation: lora
+    shapes: {M: 4096, N: 4096, K: 4096, R: 16}
+    modes: serial
+    variants:
+      fused_wgmma:
+        - {weights: [row_major, packed]}
+        - {tile_m: 128, tile_n: [128, 256], schedule: data_parallel, cluster: [1x1, 1x2, 2x1]}

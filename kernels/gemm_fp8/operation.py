@@ -16,8 +16,6 @@ from .problem import SCALE_BLOCK, problem, scale_shapes, scales_output, sizes
 Array = NDArray[Any]
 
 LARGEST_E4M3 = 448
-# Half a step of each output type: relative to a normal number, and among the subnormal ones.
-ROUNDING = {"bf16": (2**-8, 0), "fp16": (2**-11, 2**-25), "e4m3": (2**-4, 2**-10)}
 
 
 def operands(case: Case) -> tuple[Buffer, ...]:
@@ -44,8 +42,8 @@ def operands(case: Case) -> tuple[Buffer, ...]:
     )
 
 
-def reference(inputs: Arrays, rows: range) -> dict[str, tuple[Array, Array]]:
-    (m, k), n = inputs["x"].shape, len(inputs["w"])
+def reference(case: Case, inputs: Arrays, rows: range) -> dict[str, tuple[Array, Array]]:
+    m, n, k = sizes(case)
     x_scale, w_scale = inputs["x_scale"], inputs["w_scale"]
     if x_scale.ndim == 2:
         block_of_k, block_of_n = np.arange(k) // SCALE_BLOCK, np.arange(n) // SCALE_BLOCK
@@ -66,20 +64,14 @@ def reference_launch(case: Case, rows: range) -> Launch:
     return Launch("reference", (ceil_div(len(rows) * case.shape["N"], 8),), (256,), arguments)
 
 
-def bound(case: Case, accuracy: str, value: Array, magnitude: Array) -> Array:
-    """Half a step of the output, plus what the tensor cores lose: they keep 14 bits of a sum.
+def error_share(case: Case, accuracy: str) -> float:
+    """What the tensor cores lose: they keep 14 bits of a sum.
 
     Where a sum moves to FP32 every 128 terms, those losses add up as a random walk while the
     magnitude grows with K. Fast accumulation never moves it, so it gains nothing from depth.
     On an H100, ours and cuBLASLt use up to 0.4 of either allowance, at K from 16 to 16384.
     """
-    if accuracy == "fast":
-        share = 2**-10
-    else:
-        share = 2**-11 * min(1, math.sqrt(64 / case.shape["K"]))
-    relative, least = ROUNDING[str(case.options["out_dtype"])]
-    allowed: Array = np.maximum(relative * np.abs(value), least) + share * magnitude
-    return allowed
+    return 2.0**-10 if accuracy == "fast" else 2.0**-11 * min(1, math.sqrt(64 / case.shape["K"]))
 
 
 OPERATION = Operation(
@@ -89,14 +81,14 @@ OPERATION = Operation(
         "scaling": Parameter("tensor", ("tensor", "row", "block"), compile_time=True),
         "x_dtype": Parameter("e4m3", ("e4m3", "e5m2"), compile_time=True),
         "w_dtype": Parameter("e4m3", ("e4m3", "e5m2"), compile_time=True),
-        "out_dtype": Parameter("bf16", tuple(ROUNDING), compile_time=True),
+        "out_dtype": Parameter("bf16", ("bf16", "fp16", "e4m3"), compile_time=True),
     },
     operands=operands,
     flops=lambda case: 2 * math.prod(sizes(case)),
-    roof="fp8",
+    roof=lambda case: "fp8",
     reference=reference,
     device_reference=DeviceReference("gemm_fp8/reference.cu", reference_launch),
-    bound=bound,
+    error_share=error_share,
     edge_shapes=(
         (1, 1, 1),
         (3, 37, 53),  # Nothing is aligned.

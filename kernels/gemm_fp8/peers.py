@@ -2,7 +2,6 @@
 
 import ctypes
 from collections.abc import Callable
-from types import SimpleNamespace
 from typing import Any
 
 from ridgepoint.plan.buffers import Buffer, Role
@@ -10,7 +9,8 @@ from ridgepoint.plan.card import Card
 from ridgepoint.plan.launch import Binding, Foreign, Matmul, Program, require
 from ridgepoint.plan.operation import Case, Package, Parameter, Params, Variant
 
-from .problem import SCALE_BLOCK, scale_shapes, scales_output, sizes
+from ..common.pytorch import torch_program
+from .problem import SCALE_BLOCK, scales_output, sizes
 
 # Four times what NVIDIA recommends for Hopper, so that no algorithm is ruled out for want of it.
 WORKSPACE = Buffer("workspace", (128 << 20,), "u8", Role.SCRATCH)
@@ -43,34 +43,19 @@ def deepgemm_takes(options: Params, params: Params) -> None:
 def deepgemm(case: Case, params: Params, card: Card) -> Program:
     case.require_multiple(16, "N")
     case.require_multiple(4 * SCALE_BLOCK, "K")  # It takes no padding in the weights' scales.
-    m, n, k = sizes(case)
-    x_scales, w_scales = scale_shapes(case)
 
-    def bind(binding: Binding) -> Callable[[], None]:
+    def allow_overlap(allowed: bool) -> None:
         import deep_gemm
-        import torch
 
-        def tensor(name: str, dtype: Any, shape: tuple[int, ...]) -> Any:
-            rows, columns = shape
-            interface = {"shape": (rows, columns * dtype.itemsize), "typestr": "|u1", "version": 2}
-            interface["data"] = (binding.addresses[name], False)
-            return torch.as_tensor(
-                SimpleNamespace(__cuda_array_interface__=interface), device="cuda"
-            ).view(dtype)
+        deep_gemm.set_pdl(allowed)
 
-        fp8, fp32 = torch.float8_e4m3fn, torch.float32
-        x = tensor("x", fp8, (m, k)), tensor("x_scale", fp32, x_scales).T[:m]
-        w = tensor("w", fp8, (n, k)), tensor("w_scale", fp32, w_scales)
-        y, stream = tensor("y", torch.bfloat16, (m, n)), torch.cuda.ExternalStream(binding.stream)
+    def multiply(x: Any, x_scale: Any, w: Any, w_scale: Any, y: Any) -> None:
+        import deep_gemm
 
-        def call() -> None:
-            deep_gemm.set_pdl(binding.chained)
-            with torch.cuda.stream(stream):
-                deep_gemm.fp8_gemm_nt(x, w, y, compiled_dims="nk")  # Compiled for this weight.
+        # Compiled for this weight's shape.
+        deep_gemm.fp8_gemm_nt((x, x_scale.T[: len(x)]), (w, w_scale), y, compiled_dims="nk")
 
-        return call
-
-    return Program((Foreign(bind),))
+    return torch_program(multiply, "x", "x_scale", "w", "w_scale", "y", allow_overlap=allow_overlap)
 
 
 def cutlass_takes(options: Params, params: Params) -> None:

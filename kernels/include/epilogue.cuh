@@ -8,21 +8,6 @@
 // A staging row holds 64 values of 16 bits. The padding spreads eight rows over all banks.
 constexpr int kStagingPitch = 64 * 2 + 16;
 
-// Two values in 16 bits each. FP8 takes the low half of its 16, and saturates.
-__device__ inline uint32_t round_pair(bf16*, float low, float high) {
-  const __nv_bfloat162_raw pair = __floats2bfloat162_rn(low, high);
-  return pair.x | static_cast<uint32_t>(pair.y) << 16;
-}
-
-__device__ inline uint32_t round_pair(fp16*, float low, float high) {
-  const __half2_raw pair = __floats2half2_rn(low, high);
-  return pair.x | static_cast<uint32_t>(pair.y) << 16;
-}
-
-__device__ inline uint32_t round_pair(e4m3*, float low, float high) {
-  return __byte_perm(__nv_cvt_float2_to_fp8x2({low, high}, __NV_SATFINITE, __NV_E4M3), 0, 0x4140);
-}
-
 // The part of a tile that lies within the output. `size.n` is a multiple of 8.
 template <typename Element>
 struct OutputTile {

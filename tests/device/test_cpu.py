@@ -137,3 +137,22 @@ def test_a_fault_says_who_did_what_and_the_executor_lives_on(cpu, kernel, messag
 def test_what_the_executor_lacks_is_skipped_with_the_reason(cpu, body, reason):
     with pytest.raises(Unsupported, match=reason):
         run(cpu, "exotic", source=f"KERNEL(exotic) {{ {body} }}")
+
+
+def test_two_builds_of_one_template_keep_their_own_shared_memory(cpu):
+    source = """
+    template <int N> __device__ inline float staged(float value) {
+      __shared__ float held[N];
+      held[threadIdx.x] = value;
+      __syncthreads();
+      return held[N - 1 - threadIdx.x];
+    }
+    extern "C" __global__ void reverse(float* out) {
+      out[threadIdx.x] = staged<2>(FIRST + threadIdx.x);
+    }
+    """
+    program = Program((Launch("reverse", (1,), (2,), (Pointer("out"),)),))
+    with closing(cpu.bench([Buffer("out", (2,), "fp32", Role.OUTPUT)])) as bench:
+        for first in (1, 5):
+            bench.call(program, cpu.build_text(source, defines={"FIRST": first}))()
+            assert bench.read(bench.operands["out"].view(0)).tolist() == [first + 1, first]

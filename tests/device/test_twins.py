@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from ridgepoint.files import PACKAGE, kernels_root
-from ridgepoint.plan.buffers import Buffer, Role
+from ridgepoint.plan.buffers import Buffer, Role, Trial
 from ridgepoint.plan.launch import Launch, Pointer, Program, TensorMap
 from support.lab import GEMM, gemm_case
 
@@ -109,7 +109,7 @@ def test_tensor_core_kernels_agree_bit_for_bit_on_small_integers(
     case = gemm_case(*shape, **options)
     operands = GEMM.operands(case)
     with closing(cpu.bench(operands)) as source:
-        source.draw(0, exact=True)
+        source.draw(0, Trial.EXACT)
         inputs = {o.name: source.read(source.operands[o.name].view(0)) for o in operands[:-1]}
     on_cpu, on_gpu = (
         run(lab, operands, inputs, *lab.program(variant, case, **params)).astype(float)

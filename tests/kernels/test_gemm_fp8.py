@@ -1,5 +1,4 @@
 import math
-from contextlib import closing
 from dataclasses import replace
 
 import numpy as np
@@ -8,12 +7,11 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from ridgepoint.errors import Unsupported
-from ridgepoint.measure.judge import Judge
 from ridgepoint.plan.card import CPU
 from ridgepoint.plan.floor import all_variants
 from ridgepoint.plan.launch import require_fit
 from ridgepoint.plan.sweep import parameter_sets
-from support.lab import GEMM, experiment, gemm_case, gemm_macros
+from support.lab import GEMM, RIGHT, around, choices, experiment, gemm_case
 
 KERNELS = [name for name, variant in all_variants(GEMM).items() if variant.kind != "peer"]
 
@@ -26,34 +24,8 @@ OPTIONS = [
 each_option_set = pytest.mark.parametrize("options", OPTIONS, ids=["tensor", "block", "row"])
 
 
-def checked(lab, shape, variant, params, seed=0, options=None):
-    """Each status and reason that the variant's candidates get."""
-    planned = experiment(shape, variants={variant: params}, options=options or {})
-    (check,) = lab.plan(planned, seed=seed).experiments[0].checks
-    only = tuple(candidate for candidate in check.candidates if candidate.variant == variant)
-    device = lab.cpu(seed) if lab.card.is_cpu else lab.device
-    return {
-        (row["status"], row["reason"]) for row in lab.check(replace(check, candidates=only), device)
-    }
-
-
-RIGHT = {("ok", "")}
-
-
-def around(*boundaries, step=1):
-    values = {value + step * d for value in boundaries for d in (-1, 0, 1)}
-    return st.sampled_from(sorted(value for value in values if value > 0))
-
-
 def test_the_default_sweep_is_right_at_the_edge_shapes(lab):
-    rows = lab.check(lab.plan(experiment()).experiments[0].edge_check)
-    assert [row for row in rows if row["status"] not in ("ok", "skipped")] == []
-    assert {row["variant"] for row in rows if row["status"] == "ok"} == set(KERNELS)
-    assert all(row["reason"].startswith("needs ") for row in rows if row["status"] == "skipped")
-
-
-def choices(**values):
-    return st.fixed_dictionaries({name: st.sampled_from(each) for name, each in values.items()})
+    assert lab.assert_right_at_the_edges(GEMM) == set(KERNELS)
 
 
 CLUSTERS = ["1x1", "1x2", "2x1", "2x2", "1x4"]
@@ -87,7 +59,7 @@ MEETINGS = {"reduction": ["deterministic", "atomic"], "counters": ["self_resetti
 )
 @each_option_set
 def test_the_tuned_kernel_around_its_boundaries(lab, options, shape, tile, ring, schedule, seed):
-    found = checked(lab, shape, "tma_wgmma", tile | ring | schedule, seed, options)
+    found = lab.outcomes(shape, "tma_wgmma", tile | ring | schedule, seed, options)
     assume({status for status, _ in found} != {"skipped"})
     assert found == RIGHT
 
@@ -100,7 +72,7 @@ def test_the_tuned_kernel_around_its_boundaries(lab, options, shape, tile, ring,
 @pytest.mark.parametrize("variant", [name for name in KERNELS if name != "tma_wgmma"])
 @each_option_set
 def test_the_other_kernels_around_their_boundaries(lab, options, variant, shape, seed):
-    assert checked(lab, shape, variant, {"nvcc_flags": ""}, seed, options) == RIGHT
+    assert lab.outcomes(shape, variant, {"nvcc_flags": ""}, seed, options) == RIGHT
 
 
 @pytest.mark.gpu
@@ -110,7 +82,7 @@ def test_the_other_kernels_around_their_boundaries(lab, options, variant, shape,
 @each_option_set
 def test_large_shapes(gpu, options, shape):
     params = {"weights": ["row_major", "packed"], "schedule": ["auto", "stream_k"]}
-    assert checked(gpu, shape, "tma_wgmma", params, options=options) == RIGHT
+    assert gpu.outcomes(shape, "tma_wgmma", params, options=options) == RIGHT
 
 
 @pytest.mark.gpu
@@ -126,15 +98,7 @@ def test_cublaslt_meets_the_same_bounds(gpu, shape):
 
 @each_option_set
 def test_the_device_reference_agrees_with_numpy(lab, options):
-    case = gemm_case(5, 131, 333, **options)
-    with closing(lab.bench(GEMM.operands(case))) as bench:
-        judge = Judge(bench, GEMM, case, None, seed=0)
-        on_device = judge.on_device(
-            0, range(2, 5), lab.build("gemm_fp8/reference.cu", defines=gemm_macros(case))
-        )["y"]
-        on_host = judge.on_host(0, range(2, 5))["y"]
-    assert np.abs(on_host[0]).max() > 1
-    np.testing.assert_allclose(on_device, on_host, rtol=1e-11, atol=1e-11)
+    lab.assert_references_agree(GEMM, gemm_case(5, 131, 333, **options), range(2, 5))
 
 
 @pytest.mark.parametrize(
@@ -175,7 +139,7 @@ def test_block_scales_lie_as_the_docs_say():
         "x_scale": x_scale,
         "w_scale": w_scale,
     }
-    y, _ = GEMM.reference(inputs, range(2))["y"]
+    y, _ = GEMM.reference(gemm_case(2, 129, 130), inputs, range(2))["y"]
     assert y[0, 0] == 128 * 1 * 10 + 2 * 3 * 100 and y[1, 128] == 128 * 2 * 1000 + 2 * 4 * 10000
 
 

@@ -8,7 +8,7 @@ import pytest
 
 from ridgepoint.device.base import DTYPES, View
 from ridgepoint.measure.timing import Timer, copies_needed
-from ridgepoint.plan.buffers import Buffer, Role
+from ridgepoint.plan.buffers import Buffer, Role, Trial
 from ridgepoint.plan.launch import Launch, Program
 from ridgepoint.tables.rank import clearly_faster
 from support.lab import GEMM, gemm_case, gemm_macros, unsupervised
@@ -121,7 +121,7 @@ def run_chain(gpu, chained, build=None, **params):
     w = np.zeros((n, k))
     w[np.arange(n), random.permutation(k)[:n]] = random.choice([-2, -1, 0.5, 1], n)
     with closing(gpu.bench((*GEMM.operands(case), links))) as bench:
-        bench.draw(0, exact=True)
+        bench.draw(0, Trial.EXACT)
         gpu.upload(bench.operands["w"].view(0), w.astype(DTYPES["e4m3"]))
         bench.reset(program, real_build)
         views = bench.views(program, real_build)

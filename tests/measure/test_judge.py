@@ -8,10 +8,10 @@ import pytest
 from ridgepoint.device.base import DTYPES
 from ridgepoint.measure import judge as judging
 from ridgepoint.measure.compare import compare
-from ridgepoint.plan.buffers import Buffer, Role
+from ridgepoint.plan.buffers import Buffer, Role, Trial
 from ridgepoint.plan.jobs import Candidate
 from ridgepoint.plan.launch import Memset, Program
-from support.lab import GEMM, gemm_case
+from support.lab import GEMM, gemm_case, gemm_macros
 
 CASE = gemm_case(8, 64, 4096)
 CANDIDATE = Candidate("test", "own", {}, "", None)
@@ -45,11 +45,18 @@ SPOILED = {
 }
 
 
-@pytest.fixture(params=[False, True], ids=["real", "exact"])
-def judge(cpu, request, monkeypatch):
+@pytest.fixture(params=["host", "device"])
+def reference_build(cpu, request, monkeypatch):
+    if request.param == "device":
+        monkeypatch.setattr(judging, "HOST_FLOPS", 0)
+        return cpu.build("gemm_fp8/reference.cu", defines=gemm_macros(CASE))
+
+
+@pytest.fixture(params=[Trial.REAL, Trial.EXACT])
+def judge(cpu, request, reference_build, monkeypatch):
     monkeypatch.setattr(judging, "CHUNK_ELEMENTS", 3 * 64)
     with closing(cpu.bench(GEMM.operands(CASE), copies=3)) as bench:
-        yield judging.Judge(bench, GEMM, CASE, None, seed=1, exact=request.param)
+        yield judging.Judge(bench, GEMM, CASE, reference_build, 1, request.param)
 
 
 def verdict(cpu, judge, *outputs, accuracy="standard"):
@@ -114,7 +121,7 @@ def test_operands_follow_their_distributions(lab):
         bench.draw(0)
         w = bench.read(bench.operands["w"].view(0)).astype(float)
         assert abs(w.mean()) < 1 and w.std() == pytest.approx(64, rel=0.02)
-        bench.draw(0, exact=True)
+        bench.draw(0, Trial.EXACT)
         w = bench.read(bench.operands["w"].view(0)).astype(float)
         assert set(np.unique(w)) == {-2, -1, 0, 1, 2}
         assert (w != 0).mean() == pytest.approx(0.25, rel=0.05)

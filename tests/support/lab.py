@@ -2,43 +2,59 @@
 
 import ctypes
 import hashlib
+import re
+from contextlib import closing
 from dataclasses import replace
 from functools import cached_property
 from types import SimpleNamespace
 
 import numpy as np
+from hypothesis import strategies as st
 
 from ridgepoint import job
 from ridgepoint.build import toolchain
+from ridgepoint.device.base import DTYPES
 from ridgepoint.device.cpu import Cpu
 from ridgepoint.files import read_json, write_json
 from ridgepoint.measure.bench import Bench
 from ridgepoint.measure.check import run_check
+from ridgepoint.measure.judge import HOST_FLOPS, Judge
 from ridgepoint.measure.worker import Progress
+from ridgepoint.plan.buffers import Trial
 from ridgepoint.plan.config import Layer, validate
 from ridgepoint.plan.floor import all_variants
-from ridgepoint.plan.jobs import plain
+from ridgepoint.plan.jobs import Candidate, plain
 from ridgepoint.plan.keys import source_key
-from ridgepoint.plan.operation import Case, load_operation, macros
+from ridgepoint.plan.launch import Program
+from ridgepoint.plan.operation import load_operation, macros
 from ridgepoint.plan.planner import plan_run
 from ridgepoint.plan.store import Store
 from ridgepoint.plan.sweep import parameter_sets
 
 GEMM = load_operation("gemm_fp8")
+RIGHT = {("ok", "")}
 
 
 def gemm_case(m, n, k, **options):
-    defaults = {name: option.default for name, option in GEMM.options.items()}
-    return Case({"M": m, "N": n, "K": k}, defaults | options)
+    return GEMM.case(m, n, k, **options)
 
 
 def gemm_macros(case):
     return macros(GEMM.options, case.options)
 
 
-def experiment(shape=(16, 64, 128), **keys):
-    shapes = dict(zip("MNK", shape, strict=True))
-    return {"name": "test", "operation": "gemm_fp8", "shapes": shapes} | keys
+def experiment(shape=(16, 64, 128), operation=GEMM, **keys):
+    shapes = dict(zip(operation.dimensions, shape, strict=True))
+    return {"name": "test", "operation": operation.name, "shapes": shapes} | keys
+
+
+def around(*boundaries, step=1):
+    values = {value + step * d for value in boundaries for d in (-1, 0, 1)}
+    return st.sampled_from(sorted(value for value in values if value > 0))
+
+
+def choices(**values):
+    return st.fixed_dictionaries({name: st.sampled_from(each) for name, each in values.items()})
 
 
 def unsupervised():
@@ -104,11 +120,11 @@ class Lab:
             self.device.synchronize()
             pycuda.driver.memcpy_htod(view.address, data)
 
-    def program(self, variant_name, case, **params):
-        """A variant of gemm_fp8, and its build."""
-        variant = all_variants(GEMM)[variant_name]
+    def program(self, variant_name, case, operation=GEMM, **params):
+        """A variant's program, and its build."""
+        variant = all_variants(operation)[variant_name]
         (chosen,) = parameter_sets(replace(variant, sweep=(params,)))
-        defines = macros(variant.parameters, chosen) | gemm_macros(case)
+        defines = macros(variant.parameters, chosen) | macros(operation.options, case.options)
         build = variant.source and self.build(variant.source, defines=defines)
         return variant.program(case, chosen, self.card), build
 
@@ -119,3 +135,64 @@ class Lab:
         progress = unsupervised()
         run_check(check, device or self.device, self.store, progress)
         return list(progress.settled.values())
+
+    def outcomes(self, shape, variant, params, seed=0, options=None, operation=GEMM):
+        """Each status and reason that the variant's candidates get."""
+        planned = experiment(shape, operation, variants={variant: params}, options=options or {})
+        (check,) = self.plan(planned, seed=seed).experiments[0].checks
+        only = tuple(candidate for candidate in check.candidates if candidate.variant == variant)
+        on_device = load_operation(check.operation).flops(check.cases[0]) > HOST_FLOPS
+        check = replace(
+            check, candidates=only, reference_build=check.reference_build if on_device else None
+        )
+        device = self.cpu(seed) if self.card.is_cpu else self.device
+        return {(row["status"], row["reason"]) for row in self.check(check, device)}
+
+    def assert_right_at_the_edges(self, operation, **keys):
+        """Every kernel, in its default sweep. Gives the names of those that ran."""
+        planned = self.plan(experiment(operation.edge_shapes[0], operation, **keys))
+        rows = self.check(planned.experiments[0].edge_check)
+        assert [row for row in rows if row["status"] not in ("ok", "skipped")] == []
+        assert [
+            r for r in rows if r["status"] == "skipped" and not re.search("needs|few", r["reason"])
+        ] == []
+        return {row["variant"] for row in rows if row["status"] == "ok"}
+
+    def assert_references_agree(self, operation, case, rows, trial=Trial.REAL):
+        source = operation.device_reference.source
+        build = self.build(source, defines=macros(operation.options, case.options))
+        with closing(self.bench(operation.operands(case))) as bench:
+            judge = Judge(bench, operation, case, None, 0, trial)
+            on_device = judge.on_device(0, rows, build)
+            for name, on_host in judge.on_host(0, rows).items():
+                assert np.any(on_host[0])
+                found = [bench.read(view) for view in on_device[name]]
+                finite = np.abs(on_host[0][np.isfinite(on_host[0])])
+                np.testing.assert_allclose(
+                    found, on_host, rtol=1e-10, atol=1e-11 * np.median(finite)
+                )
+
+    def verdict_on(self, operation, case, answer):
+        """`answer` makes the outputs from the operands as drawn, which it gets in FP32."""
+        with closing(self.bench(operation.operands(case))) as bench:
+            judge = Judge(bench, operation, case, None, 0)
+            drawn = {n: bench.read(a.view(0)) for n, a in (bench.operands | bench.starts).items()}
+            given = {
+                n: v if v.dtype == np.int64 else v.astype(np.float32) for n, v in drawn.items()
+            }
+            for name, values in answer(given).items():
+                self.upload(bench.operands[name].view(0), values.astype(drawn[name].dtype))
+            return judge.verdict(Candidate("", "own", {}, "", None), Program(()))
+
+    def run(self, operation, case, variant, inputs, **params):
+        """The results of one call on these values."""
+        program, build = self.program(variant, case, operation, **params)
+        with closing(self.bench(operation.operands(case))) as bench:
+            bench.reset(program, build)
+            views = bench.views(program, build)
+            for name, values in inputs.items():
+                self.upload(
+                    views[name], np.asarray(values).astype(DTYPES[views[name].buffer.dtype])
+                )
+            bench.call(program, build)()
+            return {n: bench.read(v).astype(float) for n, v in views.items() if v.buffer.is_result}

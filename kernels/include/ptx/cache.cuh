@@ -21,4 +21,9 @@ __device__ inline uint4 load_streaming(const uint4* source, uint64_t policy) {
   return value;
 }
 
+__device__ inline float4 load_streaming(const float4* source, uint64_t policy) {
+  const uint4 v = load_streaming(reinterpret_cast<const uint4*>(source), policy);
+  return {__uint_as_float(v.x), __uint_as_float(v.y), __uint_as_float(v.z), __uint_as_float(v.w)};
+}
+
 }  // namespace ptx

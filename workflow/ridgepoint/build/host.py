@@ -42,6 +42,7 @@ def _compile(source: str, options: list[str], library: Path, *link_options: str)
     headers = toolchain.cuda_headers()
     command = [
         *("g++", "-c", "-fPIC", "-O2", "-w", "-fno-strict-aliasing"),
+        "-fno-gnu-unique",  # Or two builds would share a template's static shared memory.
         "-U_FORTIFY_SOURCE",  # Its longjmp refuses to change stacks.
         f"-I{EXECUTOR / 'include'}",  # First, so that <ptx/...> finds the twins.
         *(*options, f"-I{headers}", f"-I{headers / 'cccl'}", "-x", "c++", "-"),

@@ -2,7 +2,7 @@
 
 import struct
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
 import ml_dtypes
@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from ridgepoint.errors import Unsupported
 from ridgepoint.plan.buffers import Buffer
 from ridgepoint.plan.card import Card
-from ridgepoint.plan.launch import Argument, Int64, Pointer, Step, TensorMap, round_up
+from ridgepoint.plan.launch import Argument, Float64, Int64, Pointer, Step, TensorMap, round_up
 
 DTYPES: dict[str, Any] = {
     "u8": np.uint8,
@@ -22,6 +22,7 @@ DTYPES: dict[str, Any] = {
     "fp16": np.float16,
     "fp32": np.float32,
     "fp64": np.float64,
+    "i64": np.int64,
 }
 
 
@@ -38,6 +39,11 @@ class OutOfMemory(Unsupported):
 class View:
     buffer: Buffer
     address: int
+
+    def rows(self, rows: range) -> "View":
+        height, *rest = self.buffer.shape
+        start = self.address + rows.start * (self.buffer.nbytes // height)
+        return View(replace(self.buffer, shape=(len(rows), *rest)), start)
 
 
 Views = Mapping[str, View]
@@ -56,6 +62,9 @@ class Device(Protocol):
     def bind(self, step: Step, build: str | None, views: Views, chained: bool) -> Call:
         """Does all the host's work now. The result only enqueues the step."""
 
+    def side_by_side(self, beside: Call, main: Call) -> Call:
+        """Runs a step that was bound to the second stream, and the one after it."""
+
 
 def pack(
     argument: Argument, views: Views, encode_map: Callable[[TensorMap, View], bytes]
@@ -68,6 +77,8 @@ def pack(
             return struct.pack("f", argument), 4
         case Int64(value):
             return struct.pack("q", value), 8
+        case Float64(value):
+            return struct.pack("d", value), 8
         case Pointer(name):
             return struct.pack("Q", views[name].address), 8
         case TensorMap():

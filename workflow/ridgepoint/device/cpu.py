@@ -98,6 +98,9 @@ class Cpu:
     def synchronize(self) -> None:
         """Every call has ended by the time it returns."""
 
+    def side_by_side(self, beside: Call, main: Call) -> Call:
+        raise Unsupported("the CPU executor has one stream")
+
     def bind(self, step: Step, build: str | None, views: Views, chained: bool) -> Call:
         if isinstance(step, Memset):
             view = views[step.buffer]

@@ -74,7 +74,7 @@ def _attributes(launch: Launch, chained: bool) -> list[Any]:
 
 
 class Gpu:
-    """All work goes to one stream."""
+    """All work goes to one stream, but for a step that asks to run beside the next."""
 
     def __init__(self, card: Card, store: Store, index: int) -> None:
         self.card = card
@@ -85,7 +85,7 @@ class Gpu:
         context = device.retain_primary_context()
         context.push()
         atexit.register(context.pop)
-        self._stream = pycuda.Stream()
+        self._stream, self._side_stream = pycuda.Stream(), pycuda.Stream()
         self.stream = cuda.CUstream(self._stream.handle)
         self._memory: dict[int, Any] = {}
         self._modules: dict[str, Any] = {}
@@ -95,7 +95,7 @@ class Gpu:
     def cublaslt(self) -> "CublasLt":
         from ridgepoint.device.cublaslt import CublasLt  # Slow, and many jobs never need it.
 
-        return CublasLt(self._stream.handle)
+        return CublasLt()
 
     def allocate(self, nbytes: int) -> int:
         try:
@@ -125,16 +125,31 @@ class Gpu:
     ) -> TimedGraph:
         return TimedGraph(self.stream, untimed, timed, overlap)
 
+    def side_by_side(self, beside: Call, main: Call) -> Call:
+        forked, joined = (pycuda.Event(pycuda.event_flags.DISABLE_TIMING) for _ in range(2))
+
+        def both() -> None:
+            forked.record(self._stream)
+            self._side_stream.wait_for_event(forked)
+            beside()
+            main()
+            joined.record(self._side_stream)
+            self._stream.wait_for_event(joined)
+
+        return both
+
     def bind(self, step: Step, build: str | None, views: Views, chained: bool) -> Call:
         if isinstance(step, Memset):
             view = views[step.buffer]
             return partial(self.fill, view.address, view.buffer.nbytes, 0)
         if isinstance(step, Matmul):
-            return self.cublaslt.bind(step, views)
+            stream = self._side_stream if step.beside else self._stream
+            return self.cublaslt.bind(step, views, stream.handle)
         if isinstance(step, Foreign):
+            buffers = {name: view.buffer for name, view in views.items()}
             addresses = {name: view.address for name, view in views.items()}
             library = build and str(self._store.build(build, "so").resolve())
-            return step.bind(Binding(addresses, self._stream.handle, chained, library))
+            return step.bind(Binding(buffers, addresses, self._stream.handle, chained, library))
         assert build is not None
         return self._bind_launch(step, build, views, chained)
 

@@ -1,6 +1,6 @@
 """A problem's buffers on the device: rotating copies between guard bands."""
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -8,12 +8,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ridgepoint.device.base import DTYPES, Call, Device, View
-from ridgepoint.plan.buffers import Buffer, Role
+from ridgepoint.plan.buffers import Buffer, Role, Trial
 from ridgepoint.plan.keys import key_of
 from ridgepoint.plan.launch import (
     Argument,
+    Float64,
     Int64,
     Launch,
+    Matmul,
     Pointer,
     Program,
     Step,
@@ -53,10 +55,18 @@ class Allocation:
     def view(self, copy: int) -> View:
         return View(self.buffer, self.address + GUARD_BYTES + copy % self.copies * self.stride)
 
+    def from_byte(self, first: int) -> View:
+        """All the rest, bands included."""
+        rest = Buffer(self.buffer.name, (self.nbytes - first,), "u8", self.buffer.role)
+        return View(rest, self.address + first)
+
 
 class Bench:
     """Even copies hold one draw of the operands and odd copies another, so that two references
-    cover them all, and no call can pass with what the call before it left behind."""
+    cover them all, and no call can pass with what the call before it left behind.
+
+    What is drawn for an in-out operand is kept in `starts`, where no candidate sees it.
+    """
 
     def __init__(
         self, device: Device, tools: str, operands: Iterable[Buffer], copies: int = 1
@@ -67,18 +77,25 @@ class Bench:
         self._workspaces: dict[Hashable, Allocation] = {}
         self._prepared: set[Hashable] = set()
         self.operands: dict[str, Allocation] = {}
+        self.starts: dict[str, Allocation] = {}
         self._sums = device.allocate(8 * (2 * copies + 1))
         try:
             for operand in operands:
                 self.operands[operand.name] = self._allocate(operand, copies)
+                if operand.role is Role.IN_OUT:
+                    start = replace(operand, role=Role.INPUT)
+                    self.starts[operand.name] = self._allocate(start, min(2, copies))
         except BaseException:
             self.close()
             raise
 
     def close(self) -> None:
         self.device.free(self._sums)
-        for allocation in (*self.operands.values(), *self._workspaces.values()):
+        for allocation in self._all():
             self.device.free(allocation.address)
+
+    def _all(self) -> list[Allocation]:
+        return [*self.operands.values(), *self.starts.values(), *self._workspaces.values()]
 
     def _allocate(self, buffer: Buffer, copies: int) -> Allocation:
         allocation = Allocation(buffer, copies)
@@ -87,45 +104,75 @@ class Bench:
         allocation.intact = self.fingerprints(allocation)
         return allocation
 
-    def _run_tool(
-        self, kernel: str, allocation: Allocation, items: int, rows: int, *arguments: Argument
-    ) -> None:
-        """The kernel gets the whole allocation as `all`, and `rows` rows of blocks."""
+    def tool(
+        self, kernel: str, views: Mapping[str, View], items: int, rows: int, *arguments: Argument
+    ) -> Call:
+        """One of the measuring kernels, with `rows` rows of blocks. It may write to any view."""
         card = self.device.card
         threads = 8 if card.is_cpu else 256  # On the executor, threads cost and buy nothing.
         blocks = min(ceil_div(items, 4 * threads), 1 if card.is_cpu else 8 * card.multiprocessors)
-        views = {
-            "all": View(Buffer("all", (allocation.nbytes,), "u8", Role.OUTPUT), allocation.address),
-            "first": allocation.view(0),
-            "sums": View(Buffer("sums", (8 * rows,), "u8", Role.OUTPUT), self._sums),
+        writable = {
+            n: View(replace(v.buffer, role=Role.OUTPUT), v.address) for n, v in views.items()
         }
-        launch = Launch(kernel, (blocks, rows), (threads,), arguments)
-        self.device.bind(launch, self._tools, views, False)()
+        return self.device.bind(
+            Launch(kernel, (blocks, rows), (threads,), arguments), self._tools, writable, False
+        )
+
+    def totals(
+        self,
+        count: int,
+        kernel: str,
+        views: Mapping[str, View],
+        items: int,
+        rows: int,
+        *arguments: Argument,
+    ) -> NDArray[np.uint64]:
+        """Runs a tool whose last argument is `count` 64-bit words that start at zero."""
+        self.device.fill(self._sums, 8 * count, 0)
+        sums = View(Buffer("sums", (count,), "i64", Role.OUTPUT), self._sums)
+        self.tool(kernel, {**views, "sums": sums}, items, rows, *arguments, Pointer("sums"))()
+        return self.device.download(self._sums, 8 * count).view(np.uint64)
 
     def fingerprints(self, allocation: Allocation) -> list[int]:
         """Of the bands (even entries) and the copies (odd entries)."""
         regions, nbytes = 2 * allocation.copies + 1, allocation.buffer.nbytes
-        self.device.fill(self._sums, 8 * regions, 0)
         sizes = map(Int64, (GUARD_BYTES, nbytes, allocation.stride))
-        arguments: tuple[Argument, ...] = (Pointer("all"), *sizes, Pointer("sums"))
-        self._run_tool("fingerprint", allocation, ceil_div(nbytes, 8), regions, *arguments)
-        return list(map(int, self.device.download(self._sums, 8 * regions).view(np.uint64)))
+        work = ({"all": allocation.from_byte(0)}, ceil_div(nbytes, 8), regions)
+        return list(map(int, self.totals(regions, "fingerprint", *work, Pointer("all"), *sizes)))
 
-    def draw(self, seed: Any, exact: bool = False) -> None:
+    def draw(self, seed: Any, trial: Trial = Trial.REAL) -> None:
         """Fills the inputs and constants, and mends all guard bands."""
-        for allocation in (*self.operands.values(), *self._workspaces.values()):
+        for allocation in self._all():
             self.device.fill(allocation.address, allocation.nbytes, POISON)
         self._prepared.clear()
-        for name, allocation in self.operands.items():
+        for name, allocation in (self.operands | self.starts).items():
             buffer = allocation.buffer
-            values = buffer.exact_values if exact else buffer.values
+            values = buffer.values_for(trial) or buffer.values
             if values is None:
                 continue
-            sizes = (int(key_of(seed, name, exact), 16) >> 1, buffer.count, allocation.stride)
-            draw: Argument = (*map(Int64, sizes), int(values.law), float(values.a), float(values.b))
-            kernel = f"draw_{buffer.dtype}"
-            self._run_tool(kernel, allocation, buffer.count, self.copies, Pointer("first"), draw)
+            origin = int(key_of(seed, name, trial.name), 16) >> 1
+            sizes = map(Int64, (origin, buffer.count, allocation.stride, buffer.shape[-1]))
+            draw: Argument = (*sizes, int(values.law), Float64(values.a), Float64(values.b))
+            work = ({"first": allocation.from_byte(GUARD_BYTES)}, buffer.count, allocation.copies)
+            self.tool(f"draw_{buffer.dtype}", *work, Pointer("first"), draw)()
             allocation.intact = self.fingerprints(allocation)
+
+    def restore(self, copies: int) -> Call:
+        """Puts the first `copies` copies of the in-out operands back to their start."""
+        calls = []
+        for name, start in self.starts.items():
+            views = {
+                "to": self.operands[name].from_byte(GUARD_BYTES),
+                "from": start.from_byte(GUARD_BYTES),
+            }
+            pieces = ceil_div(start.buffer.nbytes, 16)
+            arguments: tuple[Argument, ...] = (
+                *map(Pointer, views),
+                Int64(pieces),
+                Int64(start.stride),
+            )
+            calls.append(self.tool("restore", views, pieces, copies, *arguments))
+        return in_turn(calls)
 
     def allocations(self, program: Program, build: str | None) -> dict[str, Allocation]:
         """Candidates that ask for the same workspace, or prepare weights alike, share one."""
@@ -144,7 +191,13 @@ class Bench:
     def _bind(
         self, steps: Iterable[Step], build: str | None, views: dict[str, View], chained: bool
     ) -> Call:
-        return in_turn([self.device.bind(step, build, views, chained) for step in steps])
+        calls: list[Call] = []
+        beside = False
+        for step in steps:
+            call = self.device.bind(step, build, views, chained)
+            calls.append(self.device.side_by_side(calls.pop(), call) if beside else call)
+            beside = isinstance(step, Matmul) and step.beside
+        return in_turn(calls)
 
     def call(
         self, program: Program, build: str | None, copy: int = 0, chained: bool = False
@@ -169,7 +222,7 @@ class Bench:
         self._prepared.add(key)
 
     def reset(self, program: Program, build: str | None) -> None:
-        """Prepares weights, poisons outputs and scratch, and zeroes state."""
+        """Prepares weights, poisons outputs and scratch, zeroes state and restores the in-out."""
         self._prepare(program, build)
         for allocation in self.allocations(program, build).values():
             buffer = allocation.buffer
@@ -178,10 +231,11 @@ class Bench:
             self.device.fill(allocation.address, allocation.nbytes, POISON)
             if buffer.role is Role.STATE:
                 self.device.fill(allocation.view(0).address, buffer.nbytes, 0)
+        self.restore(self.copies)()
 
     def damage(self, program: Program, build: str | None) -> str:
         """What the calls since `reset` did that they should not have, or an empty string."""
-        for name, allocation in self.allocations(program, build).items():
+        for name, allocation in (*self.allocations(program, build).items(), *self.starts.items()):
             now = self.fingerprints(allocation)
             if now[::2] != allocation.intact[::2]:
                 return f"wrote outside {name}"
@@ -191,9 +245,7 @@ class Bench:
                 return f"did not leave its state {name} zero"
         return ""
 
-    def read(self, view: View, rows: range | None = None) -> NDArray[Any]:
-        height, *rest = view.buffer.shape
-        rows, pitch = rows or range(height), view.buffer.nbytes // height
-        raw = self.device.download(view.address + rows.start * pitch, len(rows) * pitch)
+    def read(self, view: View) -> NDArray[Any]:
+        raw = self.device.download(view.address, view.buffer.nbytes)
         values: NDArray[Any] = raw.view(DTYPES[view.buffer.dtype])
-        return values.reshape(len(rows), *rest)
+        return values.reshape(view.buffer.shape)

@@ -1,21 +1,19 @@
 """Turns the planned candidates of a job into programs for one case on one device."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, cast
+from dataclasses import dataclass
+from typing import Any
 
 from ridgepoint.errors import Unsupported
 from ridgepoint.files import read_json
 from ridgepoint.measure.bench import Bench
+from ridgepoint.measure.library import library_choices
 from ridgepoint.measure.worker import Progress, Row
 from ridgepoint.plan.floor import all_variants
 from ridgepoint.plan.jobs import Candidate, Check
-from ridgepoint.plan.launch import Launch, Matmul, Program, require_fit
-from ridgepoint.plan.operation import Case, Value, load_operation
+from ridgepoint.plan.launch import Launch, Program, require_fit
+from ridgepoint.plan.operation import Case, load_operation
 from ridgepoint.plan.store import Store
-
-if TYPE_CHECKING:
-    from ridgepoint.device.gpu import Gpu
 
 
 @dataclass(frozen=True)
@@ -45,19 +43,6 @@ def skipped(row: Row, reason: Any) -> Row:
     return row | {"status": "skipped", "reason": str(reason)}
 
 
-def library_choices(program: Program, bench: Bench) -> list[tuple[Program, dict[str, Value]]]:
-    """A program that calls cuBLASLt stands for one program for each algorithm on offer."""
-    match program.steps:
-        case (Matmul() as step,):
-            gpu = cast("Gpu", bench.device)
-            algorithms = gpu.cublaslt.algorithms(step, bench.views(program, None))
-            return [
-                (replace(program, steps=(replace(step, choice=i),)), {"choice": i, **algorithm})
-                for i, algorithm in enumerate(algorithms)
-            ]
-    return [(program, {})]
-
-
 def enter(
     job: Check, case: Case, bench: Bench, store: Store, progress: Progress
 ) -> Iterator[Entrant]:
@@ -78,7 +63,7 @@ def enter(
                 card = bench.device.card
                 program = variants[candidate.variant].program(case, candidate.params, card)
                 require_fit(program, card)
-                choices = library_choices(program, bench)
+                choices = library_choices(program, bench, candidate.build)
         except Unsupported as reason:
             progress.settle(skipped(row, reason))
             continue

@@ -2,7 +2,9 @@
 
 import statistics
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from itertools import groupby
 from typing import TYPE_CHECKING, Any
 
 from ridgepoint.errors import Unsupported
@@ -10,9 +12,11 @@ from ridgepoint.files import read_json
 from ridgepoint.measure.bench import Bench
 from ridgepoint.measure.entrants import Entrant, enter, skipped
 from ridgepoint.measure.judge import Judge, Verdict
-from ridgepoint.measure.timing import ROTATING_MODES, Entry, Timer, copies_needed
+from ridgepoint.measure.library import best_combination
+from ridgepoint.measure.timing import ROTATING_MODES, Entry, Timer, copies_needed, spare_copies
 from ridgepoint.measure.worker import Progress, Row
 from ridgepoint.plan.jobs import Race
+from ridgepoint.plan.launch import Program, matmuls
 from ridgepoint.plan.operation import Case, load_operation
 from ridgepoint.plan.store import Store
 
@@ -20,6 +24,7 @@ if TYPE_CHECKING:
     from ridgepoint.device.gpu import Gpu
 
 SWEEP_ROUNDS, FINAL_ROUNDS = 9, 31
+TUNING_ROUNDS, TUNING_BUDGET_S = 7, 0.25  # For each call of a peer that makes several.
 SWEEP_SHARE = 0.6  # Of the time budget.
 # Some of cuBLASLt's kernels flip between two times 3% apart, and must not drop out for that.
 CLOSE, FEWEST_FINALISTS, MOST_FINALISTS = 1.04, 2, 5
@@ -94,6 +99,32 @@ def _check_again(entrant: Entrant, entry: Entry, judge: Judge, progress: Progres
     return judge.verdict(entrant.candidate, entrant.program, entry.copies)
 
 
+def with_tuned_peers(
+    entrants: Iterable[Entrant], bench: Bench, timer: Timer, progress: Progress
+) -> Iterator[Entrant]:
+    """A peer of several cuBLASLt calls races twice: with the first algorithms, and the best."""
+    for _, (first, *others) in groupby(entrants, lambda entrant: entrant.candidate.key):
+        yield first
+        if len(matmuls(first.program)) < 2:
+            yield from others
+            continue
+        row = first.row | {"id": first.row["id"].rpartition("/")[0] + "/tuned"}
+
+        def times(programs: list[Program], row: Row = row) -> list[float]:
+            entries = [timer.entry(row, "serial", bench, p, row["build"]) for p in programs]
+            timer.sample(entries, "tuning", TUNING_ROUNDS, TUNING_BUDGET_S)
+            for entry in entries:
+                entry.graph.close()
+            return [entry.estimate("tuning").median for entry in entries]
+
+        if others and row["id"] not in progress.settled:
+            best = best_combination([entrant.program for entrant in (first, *others)], times)
+            choice = ",".join(str(step.choice) for step in matmuls(best))
+            yield replace(
+                first, program=best, row=row | {"params": row["params"] | {"choice": choice}}
+            )
+
+
 def run_race(job: Race, gpu: "Gpu", store: Store, progress: Progress) -> list[Row]:
     """The rows of those that were timed. All others are settled."""
     check, (case,) = job.check, job.check.cases
@@ -102,9 +133,10 @@ def run_race(job: Race, gpu: "Gpu", store: Store, progress: Progress) -> list[Ro
         progress.settle(row)
     nbytes, l2_bytes = operation.useful_bytes(case), gpu.card.l2_bytes
     copies = copies_needed(nbytes, l2_bytes, job.l2_multiple)
+    spare = spare_copies(nbytes) if operation.in_place else 0
     try:
         timer = Timer(gpu, setting, progress)
-        bench = Bench(gpu, setting.tools["operands"], operation.operands(case), copies)
+        bench = Bench(gpu, setting.tools["operands"], operation.operands(case), copies + spare)
     except Unsupported as reason:
         for row in read_json(store.measured("checks", check.key))["rows"]:
             if row["id"] not in progress.settled:
@@ -113,8 +145,10 @@ def run_race(job: Race, gpu: "Gpu", store: Store, progress: Progress) -> list[Ro
     bench.draw((setting.seed, "timing"))
 
     field: list[tuple[Entrant, list[Entry]]] = []
-    for entrant in enter(check, case, bench, store, progress):
-        timed: tuple[Any, ...] = (bench, entrant.program, entrant.candidate.build)
+    for entrant in with_tuned_peers(
+        enter(check, case, bench, store, progress), bench, timer, progress
+    ):
+        timed: tuple[Any, ...] = (bench, entrant.program, entrant.candidate.build, spare)
         try:
             field.append((entrant, [timer.entry(entrant.row, mode, *timed) for mode in job.modes]))
         except Unsupported as reason:

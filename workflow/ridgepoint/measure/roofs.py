@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from ridgepoint.device.gpu import Gpu
 from ridgepoint.errors import Unsupported
 from ridgepoint.measure.bench import Bench
-from ridgepoint.measure.entrants import library_choices, skipped
+from ridgepoint.measure.entrants import skipped
+from ridgepoint.measure.library import library_choices
 from ridgepoint.measure.race import timing_columns
 from ridgepoint.measure.timing import Timer
 from ridgepoint.measure.worker import Progress, Row

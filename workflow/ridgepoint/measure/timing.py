@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 ROTATING_MODES = ("serial", "chained", "activated")
 MOST_COPIES = 1024
 SAMPLE_US = 1000
+FASTEST_BYTES_PER_US = 5e6  # Above any card that we know. On a faster one, samples get shorter.
 FEWEST_SAMPLES = 3
 MOST_ROUNDS = 400
 
@@ -34,9 +35,14 @@ def copies_needed(nbytes: int, l2_bytes: int, l2_multiple: int = LEAST_L2_MULTIP
     return min(MOST_COPIES, ceil_div(l2_multiple * l2_bytes, nbytes))
 
 
+def spare_copies(nbytes: int) -> int:
+    """Beyond the lap, for an operation that works in place: one for each call of a sample."""
+    return min(MOST_COPIES, math.ceil(1.05 * SAMPLE_US * FASTEST_BYTES_PER_US / nbytes))
+
+
 def activation(bench: Bench) -> Program:
     """An elementwise kernel over the whole 16-byte pieces of the largest output."""
-    outputs = (a.buffer for a in bench.operands.values() if a.buffer.role is Role.OUTPUT)
+    outputs = (a.buffer for a in bench.operands.values() if a.buffer.is_result)
     output = max(outputs, key=lambda buffer: buffer.nbytes)
     result, pieces = replace(output, name="activated", role=Role.SCRATCH), output.nbytes // 16
     arguments = (Pointer(output.name), Pointer(result.name), Int64(pieces))
@@ -75,10 +81,22 @@ class Timer:
         self._flush = bench.call(Program((Memset(filler.name),)), None)
 
     def entry(
-        self, row: Row, mode: Mode, bench: Bench, program: Program, build: str | None
+        self,
+        row: Row,
+        mode: Mode,
+        bench: Bench,
+        program: Program,
+        build: str | None,
+        spare: int = 0,
     ) -> Entry:
-        """Grows the graph until its timed part lasts SAMPLE_US."""
-        copies = bench.copies if mode in ROTATING_MODES else 1
+        """Grows the graph until its timed part lasts SAMPLE_US.
+
+        With `spare` copies, no copy serves two calls, and the graph restores those that it uses.
+        """
+        rotates = mode in ROTATING_MODES
+        copies = bench.copies if rotates else 1
+        lap = copies - spare if rotates else int(mode == "warm" and not spare)
+        most = 1 if mode == "flushed" or (spare and not rotates) else spare or math.inf
         chained = mode in ("chained", "activated")
 
         @cache
@@ -88,22 +106,27 @@ class Timer:
                 return own
             return in_turn([own, bench.call(activation(bench), self._activation, copy)])
 
-        def calls(count: int) -> list[Call]:
+        def calls(first: int, count: int) -> list[Call]:
             # The first follows no call of its own, so it has nothing to overlap.
-            return [call(i % copies, chained and i > 0) for i in range(count)]
+            return [call((first + i) % copies, chained and i > 0) for i in range(count)]
 
         count = 1
         with self._progress.blaming(row):
             bench.reset(program, build)
             call(0, False)()  # A library loads its kernels now, which it may not do in a capture.
-            untimed = [self._flush] if mode == "flushed" else [self._scrub, *calls(copies)]
             while True:
-                graph = self._gpu.timed_graph(untimed, calls(count), chained)
+                used = lap + count if spare else copies
+                restore = [bench.restore(used)] if spare else []
+                if mode == "flushed":
+                    untimed = [*restore, self._flush]
+                else:  # With no lap, it is restoring that makes the operands warm.
+                    untimed = [*restore, self._scrub, *calls(0, lap)] if lap else restore
+                graph = self._gpu.timed_graph(untimed, calls(lap, count), chained)
                 call_us = max(graph.run(), 0.1)
-                if mode == "flushed" or call_us * count >= 1.05 * SAMPLE_US:
-                    return Entry(row, mode, graph, copies, call_us)
+                if count == most or call_us * count >= 1.05 * SAMPLE_US:
+                    return Entry(row, mode, graph, used, call_us)
                 graph.close()
-                count = math.ceil(1.2 * SAMPLE_US / call_us)
+                count = int(min(most, math.ceil(1.2 * SAMPLE_US / call_us)))
 
     def sample(self, entries: Sequence[Entry], stage: str, rounds: int, budget_s: float) -> None:
         """Runs at least `rounds` shuffled rounds, and more until every median is precise.

@@ -95,6 +95,37 @@ def bulk_floor(operands: Operands) -> Variant:
     return Variant("floor_bulk", source, program, parameters, sweep, "floor", min_capability=90)
 
 
+def update_floor(operands: Operands) -> Variant:
+    def program(case: Case, params: Params, card: Card) -> Program:
+        given = operands(case)
+        updated, *others = _of_role(given, Role.IN_OUT)
+        require(not others, "the floor updates one operand in place")
+        require(params["block_size"] >= 16, "needs 16 or more threads a block")
+        partner = next((o for o in _of_role(given, Role.INPUT) if o.nbytes == updated.nbytes), None)
+        arguments = (
+            _traffic(tuple(operand for operand in given if operand is not partner)),
+            (Pointer(updated.name), Int64(updated.nbytes)),
+            Pointer(partner.name) if partner else Int64(0),
+            *(params["cache_hint"] == "evict_first", 0),
+        )
+        blocks = ceil_div(updated.nbytes, 16 * params["pieces"] * params["block_size"])
+        kernel = f"floor_update_{params['pieces']}"
+        launch = Launch(kernel, (blocks,), (params["block_size"],), arguments, chainable=True)
+        return Program((launch,), (SINK,))
+
+    parameters = {
+        "block_size": Parameter(256, minimum=1),
+        "pieces": Parameter(1, (1, 2, 4)),
+        "cache_hint": Parameter("none", CACHE_HINT.choices),
+    }
+    sweep = (
+        {"block_size": [128, 256, 512], "pieces": [1, 2, 4]},
+        {"pieces": [1, 2], "cache_hint": "evict_first"},
+    )
+    return Variant("floor_update", "common/floor_update.cu", program, parameters, sweep, "floor")
+
+
 def all_variants(operation: Operation) -> dict[str, Variant]:
-    floors = (vector_floor(operation.operands), bulk_floor(operation.operands))
+    kinds = (update_floor,) if operation.in_place else (vector_floor, bulk_floor)
+    floors = (floor(operation.operands) for floor in kinds)
     return {variant.name: variant for variant in (*operation.variants, *floors)}

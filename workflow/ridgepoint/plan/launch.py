@@ -27,6 +27,11 @@ class Int64:
 
 
 @dataclass(frozen=True)
+class Float64:
+    value: float
+
+
+@dataclass(frozen=True)
 class TensorMap:
     """A two-dimensional buffer, which the copy engine reads in boxes of (rows, columns)."""
 
@@ -36,7 +41,7 @@ class TensorMap:
     l2_promotion_bytes: int = 128
 
 
-Argument = int | float | Int64 | Pointer | TensorMap | tuple["Argument", ...]
+Argument = int | float | Int64 | Float64 | Pointer | TensorMap | tuple["Argument", ...]
 
 
 @dataclass(frozen=True)
@@ -61,10 +66,20 @@ class Memset:
 
 
 @dataclass(frozen=True)
-class Matmul:
-    """y = x wᵀ through cuBLASLt, with the algorithm at place `choice` of its heuristic's list."""
+class Columns:
+    """Some columns of a two-dimensional buffer."""
 
-    x: str
+    buffer: str
+    first: int
+    count: int
+
+
+@dataclass(frozen=True)
+class Matmul:
+    """y = alpha x wᵀ + addend through cuBLASLt, with the algorithm at place `choice` of its
+    heuristic's list. In the layout nn, w is not transposed."""
+
+    x: str | Columns
     w: str
     y: str
     workspace: str
@@ -74,12 +89,17 @@ class Matmul:
     scaling: str = "tensor"  # Or row, or block.
     fast_accumulation: bool = False
     choice: int = 0
+    layout: str = "nt"
+    alpha: float = 1.0
+    addend: str | Columns | None = None
+    beside: bool = False  # On a second stream, at the same time as the step after it.
 
 
 @dataclass(frozen=True)
 class Binding:
     """What a Foreign step is told. `library` is the path of its variant's build, if it has one."""
 
+    buffers: Mapping[str, Buffer]
     addresses: Mapping[str, int]
     stream: int
     chained: bool
@@ -111,6 +131,10 @@ class Program:
     accuracy: str = "standard"
     decision: str = ""
     waves: float | None = None
+
+
+def matmuls(program: Program) -> list[Matmul]:
+    return [step for step in program.steps if isinstance(step, Matmul)]
 
 
 def ceil_div(total: int, part: int) -> int:

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from ridgepoint.errors import Unsupported
 from ridgepoint.files import kernels_root
-from ridgepoint.plan.buffers import Buffer
+from ridgepoint.plan.buffers import Buffer, Role
 from ridgepoint.plan.card import Card
 from ridgepoint.plan.launch import Launch, Program, require
 
@@ -21,9 +21,10 @@ if TYPE_CHECKING:
 
 KERNELS_PACKAGE = "ridgepoint_kernels"
 
-Value = bool | int | str
+Value = bool | int | float | str
 Params = Mapping[str, Any]
 Kind = Literal["own", "peer", "floor", "reference"]
+LIBRARY_KINDS = ("peer", "reference")
 Arrays = Mapping[str, "NDArray[Any]"]
 
 
@@ -46,7 +47,8 @@ class Case:
 
 @dataclass(frozen=True)
 class Parameter:
-    """Takes one of `choices`, or a whole number from `minimum` up where that is given.
+    """Takes one of `choices`, or a whole number from `minimum` up where that is given, or if it is
+    `real`, any number.
 
     A compile-time parameter or option reaches the source as a macro, its name in capitals.
     """
@@ -55,6 +57,7 @@ class Parameter:
     choices: tuple[Value, ...] = ()
     minimum: int | None = None
     compile_time: bool = False
+    real: bool = False
 
 
 def macros(parameters: Mapping[str, Parameter], values: Mapping[str, Value]) -> dict[str, Value]:
@@ -104,7 +107,7 @@ class Variant:
     def objection(self, card: Card, options: Params, params: Params) -> str:
         """Why it cannot run at any shape, or an empty string."""
         try:
-            require(self.kind != "peer" or not card.is_cpu, "a library needs a GPU")
+            require(self.kind not in LIBRARY_KINDS or not card.is_cpu, "a library needs a GPU")
             require(
                 self.only_arch in (None, card.arch),
                 f"needs {self.only_arch}; the card is {card.arch}",
@@ -124,7 +127,7 @@ class Variant:
 @dataclass(frozen=True)
 class DeviceReference:
     """The reference as a kernel. For the given rows it fills two FP64 buffers for each output,
-    `<output>.value` and `<output>.magnitude`."""
+    `<output>.value` and `<output>.magnitude`. It finds an in-out operand as it was at first."""
 
     source: str
     launch: Callable[[Case, range], Launch]
@@ -135,8 +138,9 @@ class Operation:
     """A problem, and the ways to solve it.
 
     `reference` gives, for some rows of each output, the FP64 value and the sum of the magnitudes
-    of its terms. From those two and a program's accuracy, `bound` gives the error allowed in each
-    element. `roof` names the measured rate that limits its arithmetic.
+    of its terms. The error allowed in an element is half a step of its type, plus `error_share`
+    (for a program's accuracy) of that sum. `roof` names the measured rate that limits its
+    arithmetic. With `tokens`, times are also given for each token.
     """
 
     name: str
@@ -144,16 +148,25 @@ class Operation:
     options: Mapping[str, Parameter]
     operands: Callable[[Case], tuple[Buffer, ...]]
     flops: Callable[[Case], int]
-    roof: str
-    reference: Callable[[Arrays, range], Mapping[str, tuple["NDArray[Any]", "NDArray[Any]"]]]
-    bound: Callable[[Case, str, "NDArray[Any]", "NDArray[Any]"], "NDArray[Any]"]
+    roof: Callable[[Case], str]
+    reference: Callable[[Case, Arrays, range], Mapping[str, tuple["NDArray[Any]", "NDArray[Any]"]]]
+    error_share: Callable[[Case, str], float]
     edge_shapes: tuple[tuple[int, ...], ...]
     variants: tuple[Variant, ...]
     device_reference: DeviceReference | None = None
+    tokens: Callable[[Case], int] | None = None
+
+    def case(self, *sizes: int, **options: Value) -> Case:
+        defaults = {name: option.default for name, option in self.options.items()}
+        return Case(dict(zip(self.dimensions, sizes, strict=True)), defaults | options)
+
+    @property
+    def in_place(self) -> bool:
+        return any(o.role is Role.IN_OUT for o in self.operands(self.case(*self.edge_shapes[0])))
 
     def useful_bytes(self, case: Case) -> int:
-        """Each operand crosses the memory bus once."""
-        return sum(operand.nbytes for operand in self.operands(case))
+        """Each operand crosses the memory bus once, or if it is updated in place, twice."""
+        return sum(o.nbytes * (1 + (o.role is Role.IN_OUT)) for o in self.operands(case))
 
 
 def operation_folders() -> dict[str, Path]:

@@ -18,6 +18,7 @@ from ridgepoint.plan.jobs import (
 )
 from ridgepoint.plan.keys import code_key, key_of, operation_key, source_key
 from ridgepoint.plan.operation import (
+    LIBRARY_KINDS,
     Case,
     Operation,
     Value,
@@ -133,12 +134,12 @@ def _experiment_jobs(
 
     def check(cases: tuple[Case, ...], edge: bool) -> Check:
         # A library picks other kernels for other shapes, so edge shapes would say nothing of it.
-        chosen = tuple(c for c in candidates if not (edge and c.kind == "peer"))
+        chosen = tuple(c for c in candidates if not (edge and c.kind in LIBRARY_KINDS))
         name = operation.name
         return Check(name, operation_key(name), cases, edge, chosen, reference, setting)
 
-    shapes = (dict(zip(operation.dimensions, s, strict=True)) for s in operation.edge_shapes)
-    edge_check = check(tuple(Case(shape, cases[0].options) for shape in shapes), edge=True)
+    edge_cases = tuple(operation.case(*sizes, **options) for sizes in operation.edge_shapes)
+    edge_check = check(edge_cases, edge=True)
     checks = tuple(check((case,), edge=False) for case in cases)
     modes = tuple(sorted(set(experiment.modes)))
     method = (modes, experiment.l2_multiple, config.budget_s)

@@ -4,13 +4,15 @@ import itertools
 import json
 import re
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from typing import Any
 
 from ridgepoint.plan.config import ConfigMistake, Experiment, Place, as_list, unknown
 from ridgepoint.plan.floor import all_variants
-from ridgepoint.plan.operation import Case, Operation, Parameter, Value, Variant
+from ridgepoint.plan.operation import LIBRARY_KINDS, Case, Operation, Parameter, Value, Variant
 
 FLAGS = "nvcc_flags"
+LARGEST_FP32 = 3.4e38
 # nvcc hands its arguments to a shell, so nothing that a shell would expand may pass.
 _PLAIN_FLAGS = re.compile(r"(-[\w=,.+:/ -]+)?", re.ASCII)
 
@@ -36,9 +38,14 @@ def _checked(value: Any, parameter: Parameter, place: Place) -> Value:
             return choice
     allowed = [str(choice).lower() for choice in parameter.choices]
     if parameter.minimum is not None:
-        if text.isdecimal() and parameter.minimum <= int(text) < 2**31:
+        if re.fullmatch(r"-?[0-9]+", text) and parameter.minimum <= int(text) < 2**31:
             return int(text)
         allowed.append(f"a whole number from {parameter.minimum} up")
+    if parameter.real:
+        with suppress(ValueError):
+            if abs(float(text)) <= LARGEST_FP32:
+                return float(text)
+        allowed.append("a number")
     raise ConfigMistake(place, f"found {value!r}, which should be {' or '.join(allowed)}")
 
 
@@ -105,7 +112,7 @@ def entrants_of(
 ) -> list[tuple[Variant, dict[str, Value]]]:
     """The chosen variants and peers. Floors always take part; naming one changes its sweep."""
     variants = all_variants(operation)
-    peers = [name for name, variant in variants.items() if variant.kind == "peer"]
+    peers = [name for name, variant in variants.items() if variant.kind in LIBRARY_KINDS]
     kernels = [name for name in variants if name not in peers]
     for key, what, known in (("variants", "variant", kernels), ("peers", "peer", peers)):
         for name in getattr(experiment, key) or ():

@@ -45,6 +45,20 @@ def _rate(best: pd.DataFrame, card: str, roofs: pd.DataFrame) -> Rate:
     return Rate("bandwidth", "gb_per_s", "GB/s", datasheet(card, "read"))
 
 
+def _bound_by_launches(best: pd.DataFrame, roofs: pd.DataFrame) -> str:
+    """Says so where a launch takes longer than the bytes or the arithmetic, in every race."""
+    limits = dict(zip(roofs["roof"], roofs["value"], strict=True))
+    if not {"launch", "read", roof := best["roof"].iloc[0]} <= limits.keys():
+        return ""
+    work_us = max(
+        best["bytes"].max() / limits["read"] / 1e3, best["flops"].max() / limits[roof] / 1e6
+    )
+    if work_us > limits["launch"]:
+        return ""
+    launch = f"an empty one takes {limits['launch']:.2f} µs"
+    return f" Bound by launches: {launch}, and the work {work_us:.2f} µs at the roof."
+
+
 def _ticks(axes: Any, rows: pd.DataFrame, x: str) -> None:
     """Where all of our series tile alike and cross whole waves, the ticks say how many."""
     waves = rows.dropna(subset="waves").groupby(x)["waves"]
@@ -90,7 +104,8 @@ def plot_bandwidth(timings: pd.DataFrame, roofs: pd.DataFrame, style: Style, fol
     best, name = leaders(timings), timings["experiment"].iloc[0]
     if best.empty:
         return
-    rate = _rate(best, best["device"].iloc[0], roofs.dropna(subset="value"))
+    roofs = roofs.dropna(subset="value")
+    rate = _rate(best, best["device"].iloc[0], roofs)
     best = best.dropna(subset=rate.column)
     x, *fixed = dimensions = dimensions_of(best)
     if best[x].nunique() == 1:
@@ -123,4 +138,5 @@ def plot_bandwidth(timings: pd.DataFrame, roofs: pd.DataFrame, style: Style, fol
                 axes.set_title(f"{mode}{label}")
         parts = [rate.plot, name] + [str(first // MOST_PANEL_ROWS + 1)] * (first > 0)
         title = f"{name}: how much of the card's {rate.plot} does each kernel use?"
+        title += _bound_by_launches(best, roofs)
         save(figure, title, style, folder / file_stem(*parts), notes)

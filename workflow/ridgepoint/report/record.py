@@ -11,6 +11,7 @@ PUBLISHED = (
     "*.parquet",
     "config.yaml",
     "plots/roofline.*",
+    "plots/ladder.*",
     "plots/bandwidth-*",
     "plots/throughput-*",
     "plots/time-*-splits.*",

@@ -12,6 +12,7 @@ from ridgepoint.files import write_text
 from ridgepoint.plan.jobs import Run
 from ridgepoint.plan.store import Store
 from ridgepoint.report.bandwidth import plot_bandwidth
+from ridgepoint.report.ladder import plot_ladders
 from ridgepoint.report.roofline import plot_roofline
 from ridgepoint.report.source import Measurements, measurements_for
 from ridgepoint.report.style import make_style
@@ -25,6 +26,7 @@ def draw_plots(measurements: Measurements, folder: Path, detailed: Container[str
     timings = measurements.timings
     style = make_style(timed(timings), "\n".join((measurements.origin, *measurements.warnings)))
     plot_roofline(timings, measurements.roofs, style, folder)
+    plot_ladders(timings, style, folder)
     for name, experiment in timings.groupby("experiment", sort=False):
         plot_bandwidth(experiment, measurements.roofs, style, folder)
         if name in detailed:

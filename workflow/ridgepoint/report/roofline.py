@@ -1,6 +1,7 @@
 """The roofline: each series at its best, under the measured roofs."""
 
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -10,6 +11,36 @@ from ridgepoint.report.style import GREY, Style, new_figure, plain_log_axis, sav
 from ridgepoint.tables.rank import MODES, leaders
 
 MOST_SERIES = 16
+PLACE = {"x": "flops_per_byte", "y": "tflop_per_s"}
+
+
+def _by_series(axes: Any, best: pd.DataFrame, style: Style) -> None:
+    # Peers are drawn larger and underneath, so that a close race hides neither side.
+    for is_ours, rows in best.groupby(best["kind"] == "own"):
+        look = {"style": "series", "markers": style.markers, "s": 45 if is_ours else 150}
+        sns.scatterplot(rows, **PLACE, **look, **style.of(rows), zorder=3, ax=axes)
+
+
+def _by_operation(axes: Any, best: pd.DataFrame) -> None:
+    """Too many series to tell apart, so a colour is an operation, and a marker a role."""
+    best = best[best["kind"] != "reference"].sort_values("time_us")
+    leads = ~best.duplicated(["race", "kind"])
+    ours = best["kind"] == "own"
+    roles = {
+        "the best peer": (best[leads & ~ours], {"marker": "^", "s": 170, "facecolors": "none"}),
+        "our other variants": (best[~leads & ours], {"marker": ".", "s": 40, "alpha": 0.6}),
+        "our best": (best[leads & ours], {"marker": "o", "s": 40}),
+    }
+    operations = sorted(set(best["operation"]))
+    for operation, colour in zip(
+        operations, sns.color_palette("colorblind", len(operations)), strict=True
+    ):
+        axes.scatter([], [], marker="s", color=colour, label=operation)
+        for rows, look in roles.values():
+            rows = rows[rows["operation"] == operation]
+            axes.scatter(rows[PLACE["x"]], rows[PLACE["y"]], color=colour, zorder=3, **look)
+    for role, (_, look) in roles.items():
+        axes.scatter([], [], color=GREY, label=role, **look)
 
 
 def plot_roofline(timings: pd.DataFrame, roofs: pd.DataFrame, style: Style, folder: Path) -> None:
@@ -20,9 +51,10 @@ def plot_roofline(timings: pd.DataFrame, roofs: pd.DataFrame, style: Style, fold
     best = best[best["mode"] == mode]
     notes = [f"One point for each shape: the best tuning, {mode}."]
     common = best["series"].value_counts().index
-    if len(common) > MOST_SERIES:
+    one_operation = best["operation"].nunique() == 1
+    if one_operation and len(common) > MOST_SERIES:
         notes.append(f"Of {len(common)} series, the {MOST_SERIES} with the most shapes are drawn.")
-    best = best[best["series"].isin(common[:MOST_SERIES])]
+        best = best[best["series"].isin(common[:MOST_SERIES])]
     figure, ((axes,),) = new_figure(1, 1, width=7.5)
     figure.set_figheight(6)
 
@@ -48,19 +80,10 @@ def plot_roofline(timings: pd.DataFrame, roofs: pd.DataFrame, style: Style, fold
         text = f"read {read['value']:,.0f} GB/s"
         axes.annotate(text, place, (6, -8), textcoords="offset points")
 
-    # Peers are drawn larger and underneath, so that a close race hides neither side.
-    for is_ours, rows in best.groupby(best["kind"] == "own"):
-        sns.scatterplot(
-            rows,
-            x="flops_per_byte",
-            y="tflop_per_s",
-            style="series",
-            markers=style.markers,
-            s=45 if is_ours else 150,
-            zorder=3,
-            ax=axes,
-            **style.of(rows),
-        )
+    if one_operation:
+        _by_series(axes, best, style)
+    else:
+        _by_operation(axes, best)
     plain_log_axis(axes, "x", base=2)
     plain_log_axis(axes, "y")
     axes.set(xlim=(left, intensity[-1]), xlabel="useful FLOPs per useful byte", ylabel="TFLOP/s")

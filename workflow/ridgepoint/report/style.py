@@ -46,14 +46,18 @@ def make_style(timings: pd.DataFrame, footnote: str) -> Style:
     mpl.rcParams.update({"text.parse_math": False, "svg.hashsalt": "0", "svg.fonttype": "none"})
     colours: dict[str, str] = {}
     markers: dict[str, str] = {}
-    for kind, palette in _COLOURS.items():
+    # Only the series of one operation share a panel, so each operation starts the palette anew.
+    for (_, kind), rows in timings.groupby(["operation", "kind"], sort=False):
         # The contenders get the first colours. Among them the name decides, not the noise.
-        best = timings[timings["kind"] == kind].groupby("series")["gb_per_s"].max()
+        best = rows.groupby("series")["gb_per_s"].max()
         order = sorted(
             best.index, key=lambda name: (-round(best[name] / best.max()), len(name), name)
         )
-        colours |= dict(zip(order, itertools.cycle(palette)))
-        markers |= dict(zip(order, itertools.cycle(_MARKERS[kind])))
+        taken = {colours[name] for name in order if name in colours}
+        palette = sorted(_COLOURS[str(kind)], key=lambda colour: colour in taken)
+        new = [name for name in order if name not in colours]
+        colours |= dict(zip(new, itertools.cycle(palette)))
+        markers |= dict(zip(new, itertools.cycle(_MARKERS[str(kind)])))
     return Style(colours, markers, footnote)
 
 
@@ -63,8 +67,10 @@ def file_stem(*parts: str) -> str:
     return "-".join(safe) + ("" if safe == list(parts) else f"-{key_of(parts)[:6]}")
 
 
-def new_figure(rows: int, columns: int, width: float = 4.6, **options: Any) -> tuple[Figure, Any]:
-    figure = Figure(figsize=(width * columns + 3.2, 3.9 * rows + 0.9), layout="constrained")
+def new_figure(
+    rows: int, columns: int, width: float = 4.6, height: float = 3.9, **options: Any
+) -> tuple[Figure, Any]:
+    figure = Figure(figsize=(width * columns + 3.2, height * rows + 0.9), layout="constrained")
     return figure, figure.subplots(rows, columns, squeeze=False, **options)
 
 
@@ -85,7 +91,10 @@ def save(figure: Figure, title: str, style: Style, stem: Path, notes: Sequence[s
             own.remove()
     for heading in ("series", "mode"):  # seaborn lists its own column names.
         legend.pop(heading, None)
-    figure.legend(list(legend.values()), list(legend), loc="outside right center", frameon=False)
+    if legend:
+        figure.legend(
+            list(legend.values()), list(legend), loc="outside right center", frameon=False
+        )
     width = int(figure.get_figwidth() * 15)
     figure.suptitle(textwrap.fill(title, width * 2 // 3), fontweight="bold", x=0.01, ha="left")
     footer = "\n".join(

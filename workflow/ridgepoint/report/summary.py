@@ -26,6 +26,10 @@ def against_peer(standing: Standing) -> str:
     return "" if standing.speedup is None else f"{standing.speedup:.2f}x" + " (tie)" * standing.tie
 
 
+def against_reference(standing: Standing) -> str:
+    return "" if (ratio := standing.against_reference) is None else f"{ratio:.2f}x"
+
+
 def tuning(row: Any, timings: pd.DataFrame) -> str:
     """The row's values of the parameters that its series sweeps, but for those left on `auto`."""
     same = (timings["race"] == row["race"]) & (timings["series"] == row["series"])
@@ -44,9 +48,11 @@ def winner_rows(timings: pd.DataFrame) -> list[dict[str, str]]:
             "mode": winner["mode"],
             "winner": winner["series"],
             "µs": shown(winner["time_us"], ",.2f"),
+            "ns a token": shown(winner["ns_per_token"], ",.1f"),
             "of floor": shown(standing.share_of_floor, ".0%"),
             "of datasheet": shown(winner["share_of_datasheet"], ".0%"),
             "ours vs peer": against_peer(standing),
+            "vs reference": against_reference(standing),
             "error/bound": shown(winner["error_over_bound"], ".2f"),
             "flags": winner["flags"],
             "tuning": tuning(winner, timings),

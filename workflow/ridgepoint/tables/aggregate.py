@@ -88,6 +88,7 @@ def _rates(row: Row, race: Race, roofs: dict[str, float], floor: Row | None) -> 
     return row | {
         "gb_per_s": gb_per_s,
         "tflop_per_s": None if is_floor else tflop_per_s,
+        "ns_per_token": row["tokens"] and 1000 * row["time_us"] / row["tokens"],
         "share_of_datasheet": peak and gb_per_s / peak,
         "flags": ",".join(filter(None, [row["flags"], *(name for name in flags if flags[name])])),
     }
@@ -98,7 +99,8 @@ def timing_rows(
 ) -> Iterator[Row]:
     operation, (case,) = load_operation(race.check.operation), race.check.cases
     nbytes, flops = operation.useful_bytes(case), operation.flops(case)
-    work = {"bytes": nbytes, "flops": flops, "flops_per_byte": flops / nbytes}
+    work: Row = {"bytes": nbytes, "flops": flops, "flops_per_byte": flops / nbytes}
+    work["tokens"] = operation.tokens and operation.tokens(case)
     for mode in race.modes:
         # A candidate that was not timed has one row, which stands for every mode.
         of_mode = [row for row in rows if row.get("mode", mode) == mode]
@@ -106,7 +108,7 @@ def timing_rows(
         floor = min(floors, key=lambda row: row["time_us"], default=None)
         for row in of_mode:
             row = _flat(row, experiment, race.check) | work
-            row |= {"mode": mode, "race": race.key, "roof": operation.roof}
+            row |= {"mode": mode, "race": race.key, "roof": operation.roof(case)}
             yield _rates(row, race, roofs, floor) if row["status"] == "ok" else row
 
 

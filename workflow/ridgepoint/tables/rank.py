@@ -45,6 +45,7 @@ class Standing:
     own: Row | None
     peer: Row | None
     floor: Row | None
+    reference: Row | None
 
     @property
     def winner(self) -> Row:
@@ -62,6 +63,12 @@ class Standing:
         return self.peer["time_us"] / self.own["time_us"] if self.own and self.peer else None
 
     @property
+    def against_reference(self) -> float | None:
+        return (
+            self.reference["time_us"] / self.own["time_us"] if self.own and self.reference else None
+        )
+
+    @property
     def share_of_floor(self) -> float | None:
         return self.floor["time_us"] / self.winner["time_us"] if self.floor else None
 
@@ -77,6 +84,7 @@ def standings(timings: pd.DataFrame) -> Iterator[Standing]:
             for prepared in (False, True):
                 for _, race in experiment[experiment["mode"] == mode].groupby("race", sort=False):
                     own = _fastest(race[(race["kind"] == "own") & (race["prepared"] == prepared)])
-                    peer, floor = (_fastest(race[race["kind"] == k]) for k in ("peer", "floor"))
+                    kinds = ("peer", "floor", "reference")
+                    peer, floor, reference = (_fastest(race[race["kind"] == k]) for k in kinds)
                     if own or (peer and not prepared):
-                        yield Standing(own, peer, floor)
+                        yield Standing(own, peer, floor, reference)

@@ -48,6 +48,7 @@ COLUMNS: dict[str, dict[str, Any]] = {
     | _ERROR
     | _columns(_WHOLE, "bytes flops")
     | _columns(_REAL, "gb_per_s tflop_per_s flops_per_byte share_of_datasheet waves")
+    | {"ns_per_token": _REAL}
     | _columns(_BOOL, "prepared overlaps finalist")
     | _columns(_WHOLE, "samples calls_per_sample copies dynamic_shared_bytes")
     | _SENSORS
@@ -85,7 +86,7 @@ def write_table(
 
 
 def read_table(path: Path) -> tuple[pd.DataFrame, dict[str, Any]]:
-    """The rows and their provenance."""
+    """The rows and their provenance. A column that the file is too old to have is empty."""
     try:
         table = pq.read_table(path)
     except (OSError, pa.ArrowInvalid) as error:
@@ -96,4 +97,7 @@ def read_table(path: Path) -> tuple[pd.DataFrame, dict[str, Any]]:
         raise UserError(
             f"{path} has format version {version}; this release reads {FORMAT_VERSION}."
         )
+    for name, kind in COLUMNS.get(path.stem, {}).items():
+        if name not in table.column_names:
+            table = table.append_column(name, pa.nulls(len(table), kind))
     return table.to_pandas(), json.loads(metadata[b"provenance"])

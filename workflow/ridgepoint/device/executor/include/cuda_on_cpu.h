@@ -49,6 +49,16 @@ inline unsigned __byte_perm(unsigned low, unsigned high, unsigned picks) {
   for (int i = 0; i < 4; ++i) result |= (bytes >> 8 * (picks >> 4 * i & 7) & 0xFF) << 8 * i;
   return result;
 }
+inline float __uint_as_float(unsigned bits) {
+  float value;
+  __builtin_memcpy(&value, &bits, sizeof value);
+  return value;
+}
+inline unsigned __float_as_uint(float value) {
+  unsigned bits;
+  __builtin_memcpy(&bits, &value, sizeof bits);
+  return bits;
+}
 #define __expf expf
 #define __logf logf
 #define rsqrtf(x) (1 / sqrtf(x))

@@ -6,5 +6,6 @@ namespace ptx {
 
 inline uint64_t l2_policy(bool) { return 0; }
 inline uint4 load_streaming(const uint4* source, uint64_t) { return *source; }
+inline float4 load_streaming(const float4* source, uint64_t) { return *source; }
 
 }  // namespace ptx

@@ -1,0 +1,91 @@
+// A softmax's normaliser, gathered in one pass and in any order, and what follows from it.
+#pragma once
+#include <float.h>
+#include <math.h>
+
+#include <ptx/math.cuh>
+
+#include "problem.cuh"
+
+// Subtracting first keeps the difference exact, however large the two are.
+__device__ inline float exp_of_difference(float x, float top) {
+  return ptx::exp2((x - top) * 1.44269504f);
+}
+
+// The largest logit so far, and the sum of exp(logit - top). `top` stays finite, so that logits of
+// minus infinity add zero.
+struct Normaliser {
+  float top = -FLT_MAX, sum = 0;
+
+  __device__ void raise_to(float higher) {
+    sum *= exp_of_difference(top, higher);
+    top = higher;
+  }
+
+  __device__ void add(Normaliser other) {
+    raise_to(fmaxf(top, other.top));
+    sum += other.sum * exp_of_difference(other.top, top);
+  }
+
+  __device__ void add(float logit) {
+    raise_to(fmaxf(top, logit));
+    sum += exp_of_difference(logit, top);
+  }
+
+  __device__ Normaliser over_warp() const {
+    Normaliser all = *this;
+    float highest = top;
+    for (int by = 16; by > 0; by /= 2) highest = fmaxf(highest, __shfl_xor_sync(~0u, highest, by));
+    all.raise_to(highest);
+    for (int by = 16; by > 0; by /= 2) all.sum += __shfl_xor_sync(~0u, all.sum, by);
+    return all;
+  }
+
+  // Of `count` parts in shared memory, as (top, sum, _, _). A whole warp calls this.
+  __device__ static Normaliser of_parts(const float4* parts, int count) {
+    Normaliser mine;
+    for (int i = threadIdx.x % 32; i < count; i += 32) mine.add({parts[i].x, parts[i].y});
+    return mine.over_warp();
+  }
+
+  // `parts` has room for one from each warp.
+  __device__ Normaliser over_block(float4* parts) const {
+    const Normaliser warp = over_warp();
+    if (threadIdx.x % 32 == 0) parts[threadIdx.x / 32] = {warp.top, warp.sum};
+    __syncthreads();
+    return of_parts(parts, blockDim.x / 32);
+  }
+};
+
+// One row's results, for a row that is not ignored.
+struct Gradient {
+  Normaliser all;
+  float dloss, scale;
+  int target;  // Or -1, if no column is.
+  float* loss;
+
+  // One thread for each row `leads`.
+  __device__ Gradient(const Problem& p, int64_t row, Normaliser all, bool leads)
+      : all(all),
+        dloss(p.dlosses[row]),
+        scale(all.sum == 0 ? 0 : dloss / all.sum),
+        loss(p.losses + row) {
+    const int64_t given = p.targets[row];
+    target = given >= 0 && given < p.vocabulary ? given : -1;
+    if (leads && target < 0) *loss = INFINITY;
+  }
+
+  __device__ float away_from_target(float logit) const {
+    return exp_of_difference(logit, all.top) * scale;
+  }
+
+  // The thread that holds the target's logit writes the loss, so nobody has to read it again.
+  __device__ float at_target(float logit) const {
+    *loss = all.sum == 0 ? INFINITY : all.top - logit + logf(all.sum);
+    return away_from_target(logit) - dloss;
+  }
+
+  __device__ float at(int column, float logit) const {
+    return column == target ? at_target(logit) : away_from_target(logit);
+  }
+};

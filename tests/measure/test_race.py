@@ -1,0 +1,49 @@
+"""Whole races, on a stand-in for the card."""
+
+import pytest
+
+from ridgepoint.measure import race, timing
+from ridgepoint.plan.operation import load_operation
+from ridgepoint.tables.rank import MODES
+from support.lab import experiment
+from support.stand_in import race_rows
+
+
+@pytest.fixture(autouse=True)
+def short_samples(monkeypatch):
+    monkeypatch.setattr(timing, "SAMPLE_US", 200)
+    monkeypatch.setattr(timing, "MOST_COPIES", 4)
+    monkeypatch.setattr(race, "TUNING_BUDGET_S", 0)
+
+
+def in_place(cpu, modes):
+    planned = experiment(
+        (1, 2, 333), load_operation("cross_entropy"), variants={"three_passes": {"block_size": 32}}
+    )
+    return race_rows(cpu, planned, ["three_passes"], modes)
+
+
+def test_every_timed_call_of_an_operation_in_place_gets_fresh_operands(cpu):
+    """The check after timing would fail on a copy that had served twice."""
+    rows = {row.get("mode"): row for row in in_place(cpu, MODES)}
+    assert [row["reason"] for row in rows.values()] == [""] * len(MODES)
+    assert (rows["serial"]["calls_per_sample"], rows["serial"]["copies"]) == (3, 3 + 3)
+    assert rows["warm"]["calls_per_sample"] == rows["warm"]["copies"] == 1
+
+
+def test_without_spare_copies_that_check_does_fail(cpu, monkeypatch):
+    monkeypatch.setattr(race, "spare_copies", lambda nbytes: 0)
+    (row,) = in_place(cpu, ["serial"])
+    assert row["reason"].startswith("after timing")
+
+
+@pytest.mark.parametrize("options", [{"alpha": 0.3}, {"dtype": "fp32", "layout": "nn"}])
+def test_a_peer_of_several_calls_gets_the_best_algorithm_for_each(cpu, options):
+    planned = experiment((3, 21, 40, 5), load_operation("lora"), options=options)
+    peers = [f"cublaslt_{name}" for name in ("side_stream", "concatenated", "merged")]
+    rows = race_rows(cpu, planned, peers, ["serial"])
+    assert [(row["params"]["choice"], row["time_us"], row["reason"]) for row in rows] == [
+        *((0, 115, ""), ("2,1,0", 106, "")),
+        *((0, 109, ""), ("1,0", 105, "")),
+        *((0, 106, ""), (1, 102, "")),
+    ]

@@ -1,0 +1,89 @@
+"""The CPU executor posing as a card, so that a whole race can run without one.
+
+Its times are made up: a call costs 100 µs, and a Matmul adds what `PENALTIES` says of its choice.
+"""
+
+from dataclasses import replace
+from types import SimpleNamespace
+
+import numpy as np
+
+from ridgepoint.device.base import DTYPES
+from ridgepoint.device.cpu import Cpu
+from ridgepoint.device.sensors import Reading
+from ridgepoint.files import write_json
+from ridgepoint.measure.race import run_race
+from ridgepoint.plan.floor import all_variants
+from ridgepoint.plan.jobs import Race
+from ridgepoint.plan.launch import Columns, Matmul
+from ridgepoint.plan.operation import load_operation, macros
+from support.lab import unsupervised
+
+PENALTIES = {"a": [5, 9, 1], "w": [7, 2], "b": [3, 4, 8], "new_weights": [6, 2]}
+
+
+class StandIn(Cpu):
+    def __init__(self, lab):
+        lab.cpu(0)
+        super().__init__(replace(lab.card, l2_bytes=2048), lab.store, lab.setting.executor, 0)
+        self._lab, self._penalty = lab, 0
+        self.sensors = SimpleNamespace(read=lambda: Reading(1000, 2000, None, ""))
+        self.cublaslt = SimpleNamespace(
+            algorithms=lambda step, views: [{}] * len(PENALTIES[step.w])
+        )
+
+    def side_by_side(self, beside, main):
+        return lambda: (main(), beside())
+
+    def timed_graph(self, untimed, timed, overlap):
+        def run():
+            for call in untimed:
+                call()
+            self._penalty = 0
+            for call in timed:
+                call()
+            return 100 + self._penalty / len(timed)
+
+        return SimpleNamespace(run=run, close=lambda: None, calls=len(timed), overlaps=False)
+
+    def bind(self, step, build, views, chained):
+        if not isinstance(step, Matmul):
+            return super().bind(step, build, views, chained)
+
+        def read(operand):
+            if isinstance(operand, Columns):
+                return read(operand.buffer)[:, operand.first : operand.first + operand.count]
+            buffer = views[operand].buffer
+            raw = self.download(views[operand].address, buffer.nbytes)
+            return raw.view(DTYPES[buffer.dtype]).reshape(buffer.shape).astype(np.float32)
+
+        def call():
+            w = read(step.w).T if step.layout == "nt" else read(step.w)
+            y = step.alpha * (read(step.x) @ w) + (read(step.addend) if step.addend else 0)
+            self._lab.upload(views[step.y], y.astype(DTYPES[views[step.y].buffer.dtype]))
+            self._penalty += PENALTIES[step.w][step.choice]
+
+        return call
+
+
+def race_rows(lab, planned, variants, modes):
+    """Checks and races the first candidate of each of these variants, libraries included."""
+    (check,) = lab.plan(planned).experiments[0].checks
+    operation = load_operation(check.operation)
+    defines, entered = macros(operation.options, check.cases[0].options), []
+    for name in variants:
+        candidate = next(c for c in check.candidates if c.variant == name)
+        source = all_variants(operation)[name].source
+        build = candidate.build or (source and lab.build(source, defines=defines))
+        entered.append(replace(candidate, skipped="", build=build))
+    tools = {
+        "scrub": lab.build("common/floor_vector.cu"),
+        "activation": lab.build("common/activation.cu"),
+    }
+    setting = replace(check.setting, tools=check.setting.tools | tools)
+    check = replace(check, candidates=tuple(entered), setting=setting, reference_build=None)
+
+    device, progress = StandIn(lab), unsupervised()
+    write_json(lab.store.measured("checks", check.key), {"rows": lab.check(check, device)})
+    race = Race(check, check.key, tuple(modes), l2_multiple=3, budget_s=0)
+    return run_race(race, device, lab.store, progress) + list(progress.settled.values())

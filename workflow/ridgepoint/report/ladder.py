@@ -1,0 +1,63 @@
+"""Each operation's variants from the naive one to the best, beside the best peer and the floor."""
+
+import math
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from ridgepoint.report.style import Style, new_figure, plain_log_axis, save
+from ridgepoint.tables.rank import MODES, leaders
+
+MOST_PANELS, MOST_COLUMNS, MOST_RUNGS = 6, 2, 12
+
+
+def _longest_ladders(best: pd.DataFrame) -> list[pd.DataFrame]:
+    """Of each experiment, its race with the most of our variants."""
+    found = []
+    for _, experiment in best.groupby("experiment", sort=False):
+        mode = next(mode for mode in MODES if mode in set(experiment["mode"]))
+        rows = experiment[experiment["mode"] == mode]
+        rungs = rows[rows["kind"] == "own"].groupby("race", sort=False)["variant"].nunique()
+        if rungs.max() > 1:
+            found.append(rows[rows["race"] == rungs.idxmax()])
+    return found
+
+
+def _panel(axes: Any, race: pd.DataFrame, style: Style) -> None:
+    race = race.sort_values("time_us")
+    ours = race[race["kind"] == "own"].head(MOST_RUNGS)
+    rows = pd.concat([ours, race[race["kind"] != "own"].drop_duplicates("kind")]).sort_values(
+        "time_us"
+    )
+    for place, row in enumerate(rows.to_dict("records")):
+        series, time = row["series"], row["time_us"]
+        axes.plot(time, place, style.markers[series], color=style.colours[series], markersize=9)
+        axes.annotate(
+            f"{time:,.1f}", (time, place), (9, 0), textcoords="offset points", va="center"
+        )
+    labels = rows["series"] + rows["kind"].map(
+        {"peer": ", best peer", "reference": ", reference"}
+    ).fillna("")
+    axes.set_yticks(range(len(rows)), labels)
+    plain_log_axis(axes, "x", base=10 if rows["time_us"].max() > 30 * rows["time_us"].min() else 2)
+    axes.margins(x=0.2, y=0.1)
+    first = rows.iloc[0]
+    axes.set(xlabel="µs a call", title=f"{first['experiment']}, {first['shape']}, {first['mode']}")
+
+
+def plot_ladders(timings: pd.DataFrame, style: Style, folder: Path) -> None:
+    ladders = _longest_ladders(leaders(timings))
+    if not ladders:
+        return
+    notes = ["Each variant at its best tuning. The floor only moves the bytes."]
+    if len(ladders) > MOST_PANELS:
+        notes.append(f"The first {MOST_PANELS} of {len(ladders)} experiments are drawn.")
+    ladders = ladders[:MOST_PANELS]
+    columns = min(MOST_COLUMNS, len(ladders))
+    figure, grid = new_figure(math.ceil(len(ladders) / columns), columns, width=5.4, height=3)
+    for axes, race in zip(grid.flat, ladders, strict=False):
+        _panel(axes, race, style)
+    for axes in grid.flat[len(ladders) :]:
+        axes.remove()
+    save(figure, "What does each step from the naive kernel gain?", style, folder / "ladder", notes)
