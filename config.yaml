@@ -42,9 +42,19 @@ experiments:
     operation: lora
     shapes:
       - {M: [16, 64], N: 4096, K: 4096, R: 16}
-      - {M: 64, N: 4096, K: 4096, R: 64}
       - {M: 16, N: 14336, K: 4096, R: 16}
     modes: serial
+    variants: # One with no map takes its default sweep.
+      naive: {block_m: 16, block_n: 16}
+      separate:
+      fused_fma: {tile_m: auto}
+      fused_wgmma:
+
+  - name: lora_rank_64
+    operation: lora
+    shapes: {M: 64, N: 4096, K: 4096, R: 64}
+    modes: serial
+    variants: [fused_wgmma]
 
   # LoRA in training, where the other variants would take seconds.
   - name: lora_large

@@ -17,6 +17,8 @@ struct Findings {
   unsigned long long largest_error;  // A double.
   unsigned long long worst;  // An error over its bound as a float, and below that its index.
   unsigned long long bad;
+  unsigned long long
+      reach[4];  // Of the bad ones: ~first row, last row, ~first column, last column.
 };
 
 template <typename To, typename From>
@@ -28,7 +30,7 @@ __device__ inline To bits_of(From value) {
 
 template <typename Element>
 __device__ inline void compare(const Element* output, const double* value, const double* magnitude,
-                               int64_t count, Bound bound, Findings* all) {
+                               int64_t count, int64_t columns, Bound bound, Findings* all) {
   using Bits = unsigned long long;
   Findings mine{};
   const int64_t threads = static_cast<int64_t>(gridDim.x) * blockDim.x;
@@ -46,18 +48,23 @@ __device__ inline void compare(const Element* output, const double* value, const
     if (isnan(ratio)) ratio = INFINITY;
     mine.largest_error = max(mine.largest_error, bits_of<Bits>(error));
     mine.worst = max(mine.worst, Bits{bits_of<uint32_t>(static_cast<float>(ratio))} << 32 | i);
-    mine.bad += ratio > 1;
+    if (ratio <= 1) continue;
+    ++mine.bad;
+    const Bits row = i / columns, column = i % columns, reach[] = {~row, row, ~column, column};
+    for (int side = 0; side < 4; ++side) mine.reach[side] = max(mine.reach[side], reach[side]);
   }
   if (mine.largest_error > all->largest_error) atomicMax(&all->largest_error, mine.largest_error);
   if (mine.worst > all->worst) atomicMax(&all->worst, mine.worst);
-  if (mine.bad) atomicAdd(&all->bad, mine.bad);
+  if (mine.bad == 0) return;
+  atomicAdd(&all->bad, mine.bad);
+  for (int side = 0; side < 4; ++side) atomicMax(all->reach + side, mine.reach[side]);
 }
 
-#define DEFINE_COMPARE(ELEMENT)                                                            \
-  extern "C" __global__ void compare_##ELEMENT(const ELEMENT* output, const double* value, \
-                                               const double* magnitude, int64_t count,     \
-                                               Bound bound, Findings* all) {               \
-    compare(output, value, magnitude, count, bound, all);                                  \
+#define DEFINE_COMPARE(ELEMENT)                                                               \
+  extern "C" __global__ void compare_##ELEMENT(const ELEMENT* output, const double* value,    \
+                                               const double* magnitude, int64_t count,        \
+                                               int64_t columns, Bound bound, Findings* all) { \
+    compare(output, value, magnitude, count, columns, bound, all);                            \
   }
 
 DEFINE_COMPARE(e4m3)

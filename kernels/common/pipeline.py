@@ -1,4 +1,4 @@
-"""The tunables and the launch of a kernel on pipeline.cuh. docs/pipeline.md explains them."""
+"""The tunables and the launch of a kernel on pipeline.cuh. See docs/gemm_pipeline.md."""
 
 import itertools
 from collections.abc import Callable, Iterable

@@ -8,11 +8,13 @@ import pytest
 from ridgepoint.files import PACKAGE, kernels_root
 from ridgepoint.plan.buffers import Buffer, Role, Trial
 from ridgepoint.plan.launch import Launch, Pointer, Program, TensorMap
+from ridgepoint.plan.operation import load_operation
 from support.lab import GEMM, gemm_case
 
 PROBES = """
 #include <ptx/bulk_copy.cuh>
 #include <ptx/cache.cuh>
+#include <ptx/math.cuh>
 #include <ptx/mbarrier.cuh>
 
 // Shows shared memory as a box copy left it.
@@ -42,6 +44,10 @@ extern "C" __global__ void lanes(const uint32_t* in, uint32_t* out, int transpos
   out[160 + lane] = __shfl_up_sync(~0u, in[lane], 3, 16);
   out[192 + lane] = __shfl_down_sync(~0u, in[lane], 5, 16);
   out[224 + lane] = __shfl_xor_sync(~0u, in[lane], 9, 8);
+}
+
+extern "C" __global__ void powers(const float* in, float* out) {
+  out[threadIdx.x] = ptx::exp2(in[threadIdx.x]);
 }
 """
 
@@ -90,6 +96,18 @@ def test_matrix_stores_and_shuffles_agree(cpu, gpu, transposed):
     probe_both((cpu, gpu), launch, (512,), 1024)
 
 
+def assert_same_bits(cpu, gpu, operation, case, variant, params):
+    operands = operation.operands(case)
+    with closing(cpu.bench(operands)) as source:
+        source.draw(0, Trial.EXACT)
+        inputs = {o.name: source.read(source.operands[o.name].view(0)) for o in operands[:-1]}
+    on_cpu, on_gpu = (
+        lab.run(operation, case, variant, inputs, **params)["y"] for lab in (cpu, gpu)
+    )
+    assert np.isfinite(on_cpu).all() and on_cpu.any()
+    np.testing.assert_array_equal(on_cpu, on_gpu)
+
+
 @pytest.mark.gpu
 @pytest.mark.parametrize("options", [{}, {"scaling": "block", "x_dtype": "e5m2"}])
 @pytest.mark.parametrize("shape", [(1, 16, 144), (17, 144, 1040), (50, 80, 272), (129, 208, 144)])
@@ -106,14 +124,25 @@ def test_matrix_stores_and_shuffles_agree(cpu, gpu, transposed):
 def test_tensor_core_kernels_agree_bit_for_bit_on_small_integers(
     cpu, gpu, shape, options, variant, params
 ):
-    case = gemm_case(*shape, **options)
-    operands = GEMM.operands(case)
-    with closing(cpu.bench(operands)) as source:
-        source.draw(0, Trial.EXACT)
-        inputs = {o.name: source.read(source.operands[o.name].view(0)) for o in operands[:-1]}
-    on_cpu, on_gpu = (
-        run(lab, operands, inputs, *lab.program(variant, case, **params)).astype(float)
-        for lab in (cpu, gpu)
+    assert_same_bits(cpu, gpu, GEMM, gemm_case(*shape, **options), variant, params)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("dtype", ["bf16", "fp16"])
+@pytest.mark.parametrize("params", [{"tile_m": 32, "splits": 2}, {"tile_m": 128, "tile_n": 256}])
+def test_16_bit_tensor_cores_agree_bit_for_bit_on_small_integers(cpu, gpu, dtype, params):
+    lora = load_operation("lora")
+    assert_same_bits(
+        cpu, gpu, lora, lora.case(50, 264, 328, 24, dtype=dtype), "fused_wgmma", params
     )
-    assert np.isfinite(on_cpu).all() and on_cpu.any()
-    np.testing.assert_array_equal(on_cpu, on_gpu)
+
+
+@pytest.mark.gpu
+def test_powers_of_two_agree_but_for_the_last_bits(cpu, gpu):
+    given = np.array([-np.inf, -126.5, -126, 0, np.nan, *np.linspace(-120, 20, 27)], np.float32)
+    operands = (Buffer("in", (32,), "fp32", Role.INPUT), Buffer("out", (32,), "fp32", Role.OUTPUT))
+    program = Program((Launch("powers", (1,), (32,), (Pointer("in"), Pointer("out"))),))
+    found = [
+        run(lab, operands, {"in": given}, program, lab.build_text(PROBES)) for lab in (cpu, gpu)
+    ]
+    np.testing.assert_allclose(*found, rtol=2**-21)

@@ -86,9 +86,10 @@ def test_rows_that_are_all_ignored_give_zeros(lab, variant):
 
 
 @pytest.mark.parametrize("variant", KERNELS)
-def test_a_nan_logit_spoils_its_own_row_and_no_other(lab, variant):
+@pytest.mark.parametrize("value", [math.nan, INF])
+def test_a_nan_or_infinite_logit_spoils_its_own_row_and_no_other(lab, variant, value):
     logits = np.zeros((2, 999))
-    logits[0, 500] = math.nan
+    logits[0, 500] = value
     given = {"logits": logits, "targets": [3, 3], "dlosses": [1, 1]}
     found = lab.run(OPERATION, OPERATION.case(1, 2, 999), variant, given)
     assert np.isnan(found["losses"][0]) and np.isnan(found["logits"][0]).all()

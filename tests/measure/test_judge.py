@@ -84,6 +84,20 @@ def test_the_worst_element_is_named_across_chunks(cpu, judge):
     assert "1 out of bound; the worst is y[7, 63]" in found.reason
 
 
+@pytest.mark.parametrize(
+    ("index", "words"),
+    [
+        (np.s_[:, -3:], "fill the last 3 columns"),
+        (np.s_[:4], "fill the first 4 rows"),
+        (np.s_[2:7:2, 9], "are spread over column 9 of rows 2 to 6"),
+        (np.s_[:], "fill the whole output"),
+    ],
+)
+def test_the_pattern_of_the_bad_elements_is_named(cpu, judge, index, words):
+    found = verdict(cpu, judge, with_element(index, lambda _: np.nan)(judge.bench))
+    assert found.reason.endswith(f"; they {words}")
+
+
 def test_a_nan_in_the_reference_or_its_bound_fails_too():
     one, nan = np.ones(1), np.full(1, np.nan)
     assert compare("y", one, nan, one).bad == compare("y", 2 * one, one, nan).bad == 1

@@ -24,6 +24,7 @@ from ridgepoint.plan.launch import (
 )
 
 GUARD_BYTES = 4096
+MOST_TOTALS = 8  # Words that a tool other than the fingerprint may report.
 POISON = 0xFF  # NaN in every floating-point type, so that a stray read spoils the result too.
 
 
@@ -78,7 +79,7 @@ class Bench:
         self._prepared: set[Hashable] = set()
         self.operands: dict[str, Allocation] = {}
         self.starts: dict[str, Allocation] = {}
-        self._sums = device.allocate(8 * (2 * copies + 1))
+        self._sums = device.allocate(8 * max(MOST_TOTALS, 2 * copies + 1))
         try:
             for operand in operands:
                 self.operands[operand.name] = self._allocate(operand, copies)

@@ -1,10 +1,11 @@
 """Compares every element of an output with its reference."""
 
+import math
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from ridgepoint.device.base import DTYPES, View
 from ridgepoint.measure.bench import Bench
@@ -14,21 +15,57 @@ from ridgepoint.plan.launch import Argument, Float64, Int64, Pointer
 
 @dataclass(frozen=True)
 class Errors:
-    """Adds up over the chunks of an output. A NaN counts as an infinite error."""
+    """Of one output. It adds up over chunks, and a NaN counts as an infinite error.
+
+    The bad elements lie within `rows` and `columns`, where a row is all but the first dimension.
+    """
 
     max_abs_error: float = 0.0
     error_over_bound: float = 0.0
     bad: int = 0
     worst: str = ""
+    rows: range = range(0)
+    columns: range = range(0)
 
     def __add__(self, other: "Errors") -> "Errors":
         worse = other if other.error_over_bound > self.error_over_bound else self
-        largest = max(self.max_abs_error, other.max_abs_error)
-        return Errors(largest, worse.error_over_bound, self.bad + other.bad, worse.worst)
+        return Errors(
+            max(self.max_abs_error, other.max_abs_error),
+            worse.error_over_bound,
+            self.bad + other.bad,
+            worse.worst,
+            _covering(self.rows, other.rows),
+            _covering(self.columns, other.columns),
+        )
 
-    @property
-    def reason(self) -> str:
-        return f"{self.bad} out of bound; the worst is {self.worst}" if self.bad else ""
+    def reason(self, shape: tuple[int, ...]) -> str:
+        if self.bad < 2:
+            return f"1 out of bound; the worst is {self.worst}" if self.bad else ""
+        columns = _in_words(self.columns, math.prod(shape[1:]), "column")
+        rows = _in_words(self.rows, shape[0], "row" if len(shape) > 1 else "element")
+        where = " of ".join(filter(None, (columns, rows))) or "the whole output"
+        fill = "fill" if self.bad == len(self.rows) * len(self.columns) else "are spread over"
+        return f"{self.bad} out of bound; the worst is {self.worst}; they {fill} {where}"
+
+
+def _covering(a: range, b: range) -> range:
+    return range(min(a.start, b.start), max(a.stop, b.stop)) if a and b else a or b
+
+
+def _in_words(part: range, size: int, noun: str) -> str:
+    """Empty, if it is all of them."""
+    if len(part) == size:
+        return ""
+    if len(part) == 1:
+        return f"{noun} {part.start}"
+    if part.start == 0 or part.stop == size:
+        return f"the {'last' if part.start else 'first'} {len(part)} {noun}s"
+    return f"{noun}s {part.start} to {part.stop - 1}"
+
+
+def _extent(flags: ArrayLike, offset: int = 0) -> range:
+    places = np.flatnonzero(flags) + offset
+    return range(places[0], places[-1] + 1) if len(places) else range(0)
 
 
 def compare(
@@ -43,7 +80,9 @@ def compare(
     at = np.unravel_index(np.argmax(ratio), ratio.shape)
     index = ", ".join(str(i) for i in (at[0] + first_row, *at[1:]))
     worst = f"{name}[{index}] = {found[at]:.6g}, expected {expected[at]:.6g} ± {bound[at]:.3g}"
-    return Errors(float(error.max()), float(ratio[at]), int(np.count_nonzero(ratio > 1)), worst)
+    bad = (ratio > 1).reshape(len(ratio), -1)
+    extents = _extent(bad.any(1), first_row), _extent(bad.any(0))
+    return Errors(float(error.max()), float(ratio[at]), int(bad.sum()), worst, *extents)
 
 
 @dataclass(frozen=True)
@@ -69,12 +108,19 @@ class Comparison:
         """Only the row of the worst element comes to the host, to be put into words."""
         output, views = self.found.buffer, {"found": self.found, "value": value, "size": magnitude}
         limits = map(Float64, (*HALF_STEP[output.dtype], self.share or 0))
-        arguments: tuple[Argument, ...] = (Int64(output.count), (*limits, self.share is None))
+        width = output.count // output.shape[0]
+        arguments: tuple[Argument, ...] = (
+            Int64(output.count),
+            Int64(width),
+            (*limits, self.share is None),
+        )
         work = (f"compare_{output.dtype}", views, output.count, 1)
-        findings = self.bench.totals(3, *work, *map(Pointer, views), *arguments)
-        row = int(findings[1]) % 2**32 // (output.count // output.shape[0])
+        findings = self.bench.totals(7, *work, *map(Pointer, views), *arguments)
+        _, worst, bad, top, bottom, left, right = map(int, findings.view(np.int64))
+        row = worst % 2**32 // width
         found, *expected = (view.rows(range(row, row + 1)) for view in views.values())
-        worst = replace(self, found=found, first_row=self.first_row + row)
-        errors = worst.on_host(*map(self.bench.read, expected))
-        largest = float(findings[:1].view(np.float64)[0])
-        return replace(errors, max_abs_error=largest, bad=int(findings[2]))
+        of_row = replace(self, found=found, first_row=self.first_row + row)
+        errors = of_row.on_host(*map(self.bench.read, expected))
+        errors = replace(errors, max_abs_error=float(findings.view(np.float64)[0]), bad=bad)
+        rows = range(self.first_row + ~top, self.first_row + bottom + 1)
+        return replace(errors, rows=rows, columns=range(~left, right + 1)) if bad else errors

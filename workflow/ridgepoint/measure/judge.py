@@ -1,6 +1,7 @@
 """Decides whether what a candidate left on the bench is right."""
 
 import time
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -48,7 +49,7 @@ class Judge:
         self._build = reference_build if operation.flops(case) > HOST_FLOPS else None
         self._outputs = [a for a in bench.operands.values() if a.buffer.is_result]
         self._latest: dict[int, tuple[range, Mapping[str, Any]]] = {}  # For each of the two draws.
-        self._known: dict[tuple[Any, ...], Errors] = {}
+        self._known: dict[tuple[Any, ...], dict[str, Errors]] = {}
         bench.draw(seed, trial)
 
     def _chunks(self) -> Iterator[range]:
@@ -89,15 +90,15 @@ class Judge:
             self._latest[draw] = rows, expected
         return self._latest[draw][1]
 
-    def _errors(self, copy: int, accuracy: str) -> Errors:
-        errors, seconds_so_far = Errors(), self.reference_seconds
+    def _errors(self, copy: int, accuracy: str) -> dict[str, Errors]:
+        errors, seconds_so_far = defaultdict[str, Errors](Errors), self.reference_seconds
         exact = self.trial is Trial.EXACT
         share = None if exact else self._operation.error_share(self._case, accuracy)
         for rows in self._chunks():
             for name, parts in self._expected(copy % 2, rows).items():
                 found = self.bench.operands[name].view(copy).rows(rows)
                 comparison = Comparison(self.bench, found, rows.start, share)
-                errors += (
+                errors[name] += (
                     comparison.on_device(*parts) if self._build else comparison.on_host(*parts)
                 )
         self.reference_seconds = seconds_so_far or self.reference_seconds  # One pass, not all.
@@ -113,13 +114,15 @@ class Judge:
         if candidate.kind == "floor":
             return Verdict("did not write all of its output" if any(map(any, prints)) else "")
 
-        total = Errors()
+        total, reason = Errors(), ""
         for copy, bits in enumerate(zip(*prints, strict=True)):
             key = (copy % 2, program.accuracy, bits)
             if key not in self._known:
                 self._known[key] = self._errors(copy, program.accuracy)
-            total += self._known[key]
-            if total.bad:
+            for name, errors in self._known[key].items():
+                total += errors
+                reason = reason or errors.reason(self.bench.operands[name].buffer.shape)
+            if reason:
+                reason = ", ".join(filter(None, (self.trial.value, reason)))
                 break
-        reason = total.reason and ", ".join(filter(None, (self.trial.value, total.reason)))
         return Verdict(reason, total.max_abs_error, total.error_over_bound)

@@ -111,7 +111,10 @@ def with_tuned_peers(
         row = first.row | {"id": first.row["id"].rpartition("/")[0] + "/tuned"}
 
         def times(programs: list[Program], row: Row = row) -> list[float]:
-            entries = [timer.entry(row, "serial", bench, p, row["build"]) for p in programs]
+            # A lap over hundreds of small copies would take most of the tuning's time.
+            entries = [
+                timer.entry(row, "serial", bench, p, row["build"], with_lap=False) for p in programs
+            ]
             timer.sample(entries, "tuning", TUNING_ROUNDS, TUNING_BUDGET_S)
             for entry in entries:
                 entry.graph.close()

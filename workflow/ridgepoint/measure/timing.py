@@ -88,6 +88,7 @@ class Timer:
         program: Program,
         build: str | None,
         spare: int = 0,
+        with_lap: bool = True,
     ) -> Entry:
         """Grows the graph until its timed part lasts SAMPLE_US.
 
@@ -95,7 +96,7 @@ class Timer:
         """
         rotates = mode in ROTATING_MODES
         copies = bench.copies if rotates else 1
-        lap = copies - spare if rotates else int(mode == "warm" and not spare)
+        lap = (copies - spare) * with_lap if rotates else int(mode == "warm" and not spare)
         most = 1 if mode == "flushed" or (spare and not rotates) else spare or math.inf
         chained = mode in ("chained", "activated")
 
@@ -119,8 +120,10 @@ class Timer:
                 restore = [bench.restore(used)] if spare else []
                 if mode == "flushed":
                     untimed = [*restore, self._flush]
-                else:  # With no lap, it is restoring that makes the operands warm.
-                    untimed = [*restore, self._scrub, *calls(0, lap)] if lap else restore
+                elif mode == "warm" and spare:  # Restoring the operands is what warms them.
+                    untimed = restore
+                else:
+                    untimed = [*restore, self._scrub, *calls(0, lap)]
                 graph = self._gpu.timed_graph(untimed, calls(lap, count), chained)
                 call_us = max(graph.run(), 0.1)
                 if count == most or call_us * count >= 1.05 * SAMPLE_US:
