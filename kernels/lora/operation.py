@@ -20,7 +20,7 @@ EXACT_ALPHAS = {0, *(sign * 2.0**power for sign in (1, -1) for power in range(-3
 def operands(case: Case) -> tuple[Buffer, ...]:
     """With alpha 1, the update is as large as x W, so neither hides an error in the other.
 
-    The integers keep x W, x A and merged weights exact in bf16. Most alphas would spoil that.
+    The integers keep every intermediate of every peer exact in bf16. Most alphas would spoil that.
     """
     m, n, k, r = sizes(case)
     dtype = str(case.options["dtype"])
@@ -30,7 +30,7 @@ def operands(case: Case) -> tuple[Buffer, ...]:
         exact = integers if case.options["alpha"] in EXACT_ALPHAS else None
         return Buffer(name, shape, dtype, role, Distribution(Law.NORMAL, 0, depth**-0.5), exact)
 
-    density = 16 / math.sqrt(k)
+    density = 6 / math.sqrt(k)
     return (
         drawn("x", (m, k), Role.INPUT, 1, density),
         drawn("w", stored(case, k, n), Role.CONSTANT, k, density),
