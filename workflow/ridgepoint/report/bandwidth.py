@@ -17,6 +17,7 @@ from ridgepoint.tables.datasheet import datasheet
 from ridgepoint.tables.rank import MODES, leaders
 
 MOST_PANEL_ROWS, MOST_TICKS = 6, 12
+NEAR_PEAK = 0.1  # Further below the datasheet than this, its line would flatten all else.
 SHOWN_SHARE = 0.6  # Of the best bandwidth. Slower series would squeeze the contest into a line.
 
 
@@ -59,8 +60,11 @@ def _bound_by_launches(best: pd.DataFrame, roofs: pd.DataFrame) -> str:
     return f" Bound by launches: {launch}, and the work {work_us:.2f} µs at the roof."
 
 
-def _ticks(axes: Any, rows: pd.DataFrame, x: str) -> None:
-    """Where all of our series tile alike and cross whole waves, the ticks say how many."""
+def _along(rows: pd.DataFrame, x: str, axes: Any) -> pd.Series:
+    """Sets up the x axis, and gives each row's place on it.
+
+    Where all of our series tile alike and cross whole waves, the ticks say how many.
+    """
     waves = rows.dropna(subset="waves").groupby(x)["waves"]
     sizes = sorted(rows[x].unique())
     if len(waves) > 1 and (waves.nunique() == 1).all() and waves.max().max() > 1:
@@ -69,20 +73,31 @@ def _ticks(axes: Any, rows: pd.DataFrame, x: str) -> None:
             counts.index, [f"{size:.0f}\n{n:.2f}" for size, n in counts.items()], fontsize=7
         )
         axes.set_xlabel(f"{x}, and waves of tiles")
-        return
-    plain_log_axis(axes, "x", base=2)
-    if len(sizes) <= MOST_TICKS:
-        axes.set_xticks(sizes)
+        return rows[x]
+    axes.set_xlabel(x)
+    if len(sizes) > MOST_TICKS:
+        plain_log_axis(axes, "x", base=2)
+        return rows[x]
+    axes.set_xticks(range(len(sizes)), [f"{size:,.0f}" for size in sizes])  # 50257 is not 50304.
+    return rows[x].map(sizes.index)
 
 
-def _panel(axes: Any, rows: pd.DataFrame, x: str, rate: Rate, style: Style) -> None:
-    if rate.peak:
-        axes.axhline(
-            rate.peak, color=GREY, linestyle=":", label=f"datasheet, {rate.peak:,.0f} {rate.unit}"
-        )
+def _interval(rows: pd.DataFrame, rate: Rate) -> tuple[pd.Series, ...]:
+    work = rows[rate.column] * rows["time_us"]
+    return tuple(work / rows[column] for column in ("time_high_us", "time_low_us"))
+
+
+def _datasheet(line: Any, rows: pd.DataFrame, rate: Rate) -> None:
+    if rate.peak and rows[rate.column].max() > NEAR_PEAK * rate.peak:
+        line(rate.peak, color=GREY, linestyle=":", label=f"datasheet, {rate.peak:,.0f} {rate.unit}")
+
+
+def _lines(axes: Any, rows: pd.DataFrame, x: str, rate: Rate, style: Style) -> None:
+    _datasheet(axes.axhline, rows, rate)
+    rows = rows.assign(place=_along(rows, x, axes))
     sns.lineplot(
         rows,
-        x=x,
+        x="place",
         y=rate.column,
         style="series",
         markers=style.markers,
@@ -92,11 +107,30 @@ def _panel(axes: Any, rows: pd.DataFrame, x: str, rate: Rate, style: Style) -> N
         ax=axes,
         **style.of(rows),
     )
-    work = rows[rate.column] * rows["time_us"]
-    ends = (work / rows[column] for column in ("time_high_us", "time_low_us"))
-    axes.vlines(rows[x], *ends, colors=[style.colours[series] for series in rows["series"]])
-    axes.set(xlabel=x, ylabel=f"useful {rate.unit}")
-    _ticks(axes, rows, x)
+    axes.vlines(rows["place"], *_interval(rows, rate), colors=rows["series"].map(style.colours))
+    axes.set_ylabel(f"useful {rate.unit}")
+
+
+def _bars(axes: Any, rows: pd.DataFrame, rate: Rate, style: Style) -> None:
+    """For a single shape, with the time and the name written on each bar."""
+    _datasheet(axes.axvline, rows, rate)
+    rows = rows.sort_values(rate.column)
+    for place, row in enumerate(rows.to_dict("records")):
+        series, value = row["series"], row[rate.column]
+        axes.barh(place, value, color=style.colours[series])
+        box = {"facecolor": "white", "alpha": 0.85, "pad": 1, "linewidth": 0}
+        axes.annotate(
+            f"{row['time_us']:,.1f} µs  {series}",
+            (0, place),
+            (4, 0),
+            textcoords="offset points",
+            va="center",
+            bbox=box,
+            fontsize=8,
+            in_layout=False,
+        )
+    axes.hlines(range(len(rows)), *_interval(rows, rate), colors=GREY)
+    axes.set(yticks=[], xlabel=f"useful {rate.unit}")
 
 
 def plot_bandwidth(timings: pd.DataFrame, roofs: pd.DataFrame, style: Style, folder: Path) -> None:
@@ -116,11 +150,13 @@ def plot_bandwidth(timings: pd.DataFrame, roofs: pd.DataFrame, style: Style, fol
     close = set(contest[contest[rate.column] >= SHOWN_SHARE * top]["series"])
     shown = (best["kind"] != "own") | best["series"].isin(close)
     slow = best[~shown].groupby("series")[rate.column].max().sort_values(ascending=False)
-    notes = ["Each series at its best tuning; bars are 95% intervals."]
+    notes = ["Each series at its best tuning; thin lines are 95% intervals."]
     if "floor" in set(best["kind"]):
         notes[0] += " The floor only moves the bytes."
     if not slow.empty:
-        listed = ", ".join(f"{series} {value:,.0f}" for series, value in slow.items())
+        listed = ", ".join(
+            f"{series} {value:,.{2 * (value < 10)}f}" for series, value in slow.items()
+        )
         notes.append(f"Far slower and not drawn, at their best {rate.unit}: {listed}.")
     options = ", ".join(f"{k} {v}" for k, v in json.loads(best["options"].iloc[0]).items())
     notes.append(f"{best['operation'].iloc[0]}{': ' * bool(options)}{options}.")
@@ -131,11 +167,16 @@ def plot_bandwidth(timings: pd.DataFrame, roofs: pd.DataFrame, style: Style, fol
     groups = list(best.groupby(labels if fixed else lambda _: "", sort=False))
     for first in range(0, len(groups), MOST_PANEL_ROWS):
         page = groups[first : first + MOST_PANEL_ROWS]
-        figure, grid = new_figure(len(page), len(modes), sharey="row")
+        figure, grid = new_figure(len(page), len(modes), sharex="row", sharey="row")
         for panels, (label, rows) in zip(grid, page, strict=True):
             for axes, mode in zip(panels, modes, strict=True):
-                _panel(axes, rows[rows["mode"] == mode], x, rate, style)
-                axes.set_title(f"{mode}{label}")
+                of_mode = rows[rows["mode"] == mode]
+                if rows[x].nunique() > 1:
+                    _lines(axes, of_mode, x, rate, style)
+                    axes.set_title(f"{mode}{label}")
+                else:
+                    _bars(axes, of_mode, rate, style)
+                    axes.set_title(f"{mode}, {x}={rows[x].iloc[0]:.0f}{label}")
         parts = [rate.plot, name] + [str(first // MOST_PANEL_ROWS + 1)] * (first > 0)
         title = f"{name}: how much of the card's {rate.plot} does each kernel use?"
         title += _bound_by_launches(best, roofs)

@@ -1,9 +1,10 @@
 """Writes the figures in README.md and docs/results.md from the recorded run (`make docs`).
 
 A block between `<!-- figures: NAME -->` and `<!-- end -->` is replaced. NAME is a key of BLOCKS,
-followed by an experiment's name where the block shows one.
+followed by the experiments that the block shows, with commas between them.
 """
 
+import json
 import re
 from collections.abc import Callable, Sequence
 
@@ -11,26 +12,50 @@ import pandas as pd
 
 from ridgepoint.files import project_root, write_text
 from ridgepoint.report.source import Measurements, read_measurements
-from ridgepoint.report.summary import against_peer, shown
+from ridgepoint.report.summary import against_peer, against_reference, shown
 from ridgepoint.tables.rank import Standing, leaders, standings
 
 PAGES = ("README.md", "docs/results.md")
 RECORDING = "results/recorded/nvidia-h100-80gb-hbm3"
-_BLOCK = re.compile(r"(<!-- figures: (\w+) ?(\w*) -->\n).*?(<!-- end -->)", re.DOTALL)
+_BLOCK = re.compile(r"(<!-- figures: (\w+) ?([\w,]*) -->\n).*?(<!-- end -->)", re.DOTALL)
 
 
 def _markdown(rows: Sequence[dict[str, str]]) -> str:
-    lines = [list(rows[0]), ["---"] * len(rows[0]), *(list(row.values()) for row in rows)]
+    """Without the columns that are empty."""
+    names = [name for name in rows[0] if any(row[name] for row in rows)]
+    lines = [names, ["---"] * len(names), *([row[name] for name in names] for row in rows)]
     return "".join(f"| {' | '.join(line)} |\n" for line in lines)
 
 
 def _of(run: Measurements, experiment: str) -> pd.DataFrame:
-    return run.timings[run.timings["experiment"] == experiment]
+    return run.timings[run.timings["experiment"].isin(experiment.split(","))]
 
 
 def _contest(standing: Standing) -> str:
     assert standing.own
-    return f"{standing.own['mode']}, {'packed' if standing.own['prepared'] else 'row-major'}"
+    layout = json.loads(standing.own["params"]).get("weights", "").replace("_", "-")
+    return ", ".join(filter(None, (standing.own["mode"], layout)))
+
+
+def _overview(run: Measurements, experiment: str) -> str:
+    """Like for like only."""
+    return _markdown(
+        [
+            {
+                "operation": own["operation"],
+                "shape": own["shape"],
+                "options": ", ".join(
+                    v for v in json.loads(own["options"]).values() if isinstance(v, str)
+                ),
+                "ours, µs": f"{own['time_us']:,.1f}",
+                "best peer, µs": f"{peer['time_us']:,.1f} {peer['variant']}",
+                "speed-up": f"**{against_peer(standing)}**",
+            }
+            for standing in standings(_of(run, experiment))
+            if (own := standing.own) and (peer := standing.peer)
+            if own["mode"] == "serial" and not own["prepared"]
+        ]
+    )
 
 
 def _headline(run: Measurements, experiment: str) -> str:
@@ -47,14 +72,17 @@ def _standings(run: Measurements, experiment: str) -> str:
     return _markdown(
         [
             {
-                "MxNxK": own["shape"],
-                "mode, weights": _contest(standing),
+                "shape": own["shape"],
+                "contest": _contest(standing),
                 "ours, µs": shown(own["time_us"], ".2f"),
+                "ns a token": shown(own["ns_per_token"], ".1f"),
                 "best peer, µs": f"{peer['time_us']:.2f} {peer['series']}",
                 "speed-up": against_peer(standing),
+                "vs reference": against_reference(standing),
                 "of floor": f"{floor['time_us'] / own['time_us']:.0%}",
                 "of datasheet": shown(own["share_of_datasheet"], ".0%"),
-                "schedule": own["decision"],
+                "tuning": own["decision"],
+                "flags": own["flags"].replace(",", ", "),
             }
             for standing in standings(_of(run, experiment))
             if (own := standing.own) and (peer := standing.peer) and (floor := standing.floor)
@@ -95,6 +123,7 @@ def _roofs(run: Measurements, _: str) -> str:
 BLOCKS: dict[str, Callable[[Measurements, str], str]] = {
     "origin": lambda run, _: f"{run.origin}\n",
     "headline": _headline,
+    "overview": _overview,
     "standings": _standings,
     "ladder": _ladder,
     "roofs": _roofs,

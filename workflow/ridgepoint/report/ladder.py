@@ -40,8 +40,13 @@ def _panel(axes: Any, race: pd.DataFrame, style: Style) -> None:
         {"peer": ", best peer", "reference": ", reference"}
     ).fillna("")
     axes.set_yticks(range(len(rows)), labels)
-    plain_log_axis(axes, "x", base=10 if rows["time_us"].max() > 30 * rows["time_us"].min() else 2)
-    axes.margins(x=0.2, y=0.1)
+    fastest, slowest = rows["time_us"].min(), rows["time_us"].max()
+    if slowest > 10 * fastest:
+        plain_log_axis(axes, "x")
+        axes.set_xlim(fastest / 2, slowest * (slowest / fastest) ** 0.35)
+    else:
+        axes.set_xlim(0, 1.3 * slowest)
+    axes.margins(y=0.1)
     first = rows.iloc[0]
     axes.set(xlabel="µs a call", title=f"{first['experiment']}, {first['shape']}, {first['mode']}")
 
@@ -55,7 +60,7 @@ def plot_ladders(timings: pd.DataFrame, style: Style, folder: Path) -> None:
         notes.append(f"The first {MOST_PANELS} of {len(ladders)} experiments are drawn.")
     ladders = ladders[:MOST_PANELS]
     columns = min(MOST_COLUMNS, len(ladders))
-    figure, grid = new_figure(math.ceil(len(ladders) / columns), columns, width=5.4, height=3)
+    figure, grid = new_figure(math.ceil(len(ladders) / columns), columns, width=6.6, height=3)
     for axes, race in zip(grid.flat, ladders, strict=False):
         _panel(axes, race, style)
     for axes in grid.flat[len(ladders) :]:

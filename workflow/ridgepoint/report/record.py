@@ -5,17 +5,23 @@ from pathlib import Path
 
 from ridgepoint.errors import UserError
 from ridgepoint.plan.card import CPU
+from ridgepoint.plan.config import read_layer
 from ridgepoint.plan.store import Store
+from ridgepoint.report.style import safe_word
 
 PUBLISHED = (
-    "*.parquet",
-    "config.yaml",
-    "plots/roofline.*",
-    "plots/ladder.*",
-    "plots/bandwidth-*",
-    "plots/throughput-*",
-    "plots/time-*-splits.*",
+    *("*.parquet", "config.yaml"),
+    *("plots/roofline.*", "plots/ladder.*", "plots/bandwidth-*", "plots/throughput-*"),
 )
+
+
+def _patterns(store: Store) -> list[str]:
+    """An experiment with `compare` is about its tunables, so their plots are published too."""
+    experiments = read_layer(store.root / "config.yaml").content["experiments"]
+    return [
+        *PUBLISHED,
+        *(f"plots/time-{safe_word(e['name'])}-*" for e in experiments if e["compare"]),
+    ]
 
 
 def record(store: Store) -> Path:
@@ -26,7 +32,7 @@ def record(store: Store) -> Path:
     staged = store.root / ".recording"
     shutil.rmtree(staged, ignore_errors=True)
     (staged / "plots").mkdir(parents=True)
-    for file in (file for pattern in PUBLISHED for file in store.root.glob(pattern)):
+    for file in (file for pattern in _patterns(store) for file in store.root.glob(pattern)):
         shutil.copyfile(file, staged / file.relative_to(store.root))
     shutil.rmtree(target, ignore_errors=True)
     target.parent.mkdir(exist_ok=True)

@@ -11,6 +11,7 @@ from ridgepoint.report.style import GREY, Style, new_figure, plain_log_axis, sav
 from ridgepoint.tables.rank import MODES, leaders
 
 MOST_SERIES = 16
+ROOM_FOR_LABELS = 24  # The roofs go on this far beyond the last point.
 PLACE = {"x": "flops_per_byte", "y": "tflop_per_s"}
 
 
@@ -60,7 +61,7 @@ def plot_roofline(timings: pd.DataFrame, roofs: pd.DataFrame, style: Style, fold
 
     limits = {row["roof"]: row for row in roofs[roofs["status"] == "ok"].to_dict("records")}
     left = min(4, best["flops_per_byte"].min() / 2)
-    intensity = np.geomspace(left, max(4096, best["flops_per_byte"].max() * 2), 400)
+    intensity = np.geomspace(left, max(4096, best["flops_per_byte"].max() * ROOM_FOR_LABELS), 400)
     read = limits.get("read")
     for name in ("fp32", "fp16", "fp8") if read else ():
         if read is None or name not in limits:

@@ -18,10 +18,20 @@ from ridgepoint.plan.card import slug
 from ridgepoint.plan.keys import key_of
 
 GREY = "#666666"
+LEGEND_INCHES_A_LETTER = 0.075
 # From Okabe and Ito's and Tol's colour-blind palettes: cool for ours, warm for peers.
 _COLOURS = {
     "own": ("#0072B2", "#009E73", "#56B4E9", "#332288", "#999933", "#AA4499", "#44AA99", "#117733"),
-    "peer": ("#D55E00", "#E69F00", "#882255", "#CC6677", "#8C510A", "#EE3377", "#DDCC77"),
+    "peer": (
+        "#D55E00",
+        "#E69F00",
+        "#882255",
+        "#CC6677",
+        "#8C510A",
+        "#EE3377",
+        "#DDCC77",
+        "#F4A582",
+    ),
     "floor": ("#000000",),
     "reference": ("#999999",),
 }
@@ -61,16 +71,20 @@ def make_style(timings: pd.DataFrame, footnote: str) -> Style:
     return Style(colours, markers, footnote)
 
 
+def safe_word(text: str) -> str:
+    return slug(text).replace("-", "_")[:60]
+
+
 def file_stem(*parts: str) -> str:
     """A name that is safe as a file, and differs wherever the parts do."""
-    safe = [slug(part).replace("-", "_")[:60] for part in parts]
+    safe = list(map(safe_word, parts))
     return "-".join(safe) + ("" if safe == list(parts) else f"-{key_of(parts)[:6]}")
 
 
 def new_figure(
     rows: int, columns: int, width: float = 4.6, height: float = 3.9, **options: Any
 ) -> tuple[Figure, Any]:
-    figure = Figure(figsize=(width * columns + 3.2, height * rows + 0.9), layout="constrained")
+    figure = Figure(figsize=(width * columns + 0.6, height * rows + 0.9), layout="constrained")
     return figure, figure.subplots(rows, columns, squeeze=False, **options)
 
 
@@ -92,11 +106,14 @@ def save(figure: Figure, title: str, style: Style, stem: Path, notes: Sequence[s
     for heading in ("series", "mode"):  # seaborn lists its own column names.
         legend.pop(heading, None)
     if legend:
+        figure.set_figwidth(
+            figure.get_figwidth() + 0.8 + LEGEND_INCHES_A_LETTER * max(map(len, legend))
+        )
         figure.legend(
             list(legend.values()), list(legend), loc="outside right center", frameon=False
         )
     width = int(figure.get_figwidth() * 15)
-    figure.suptitle(textwrap.fill(title, width * 2 // 3), fontweight="bold", x=0.01, ha="left")
+    figure.suptitle(textwrap.fill(title, width * 3 // 5), fontweight="bold", x=0.01, ha="left")
     footer = "\n".join(
         textwrap.fill(line, width) for line in (*notes, *style.footnote.splitlines())
     )
