@@ -16,14 +16,19 @@ LOW_TILES_M = (16, 32, 64)
 LOW_TILES_N = tuple(range(16, 129, 16))
 CLUSTERS = ("1x1", "1x2", "2x1", "2x2", "1x4")
 
-# Fitted to 400 serial timings of 16 FP8 problems on an H100, in µs and in bytes a µs.
-LOW_STEP_US = {16: 0.30, 32: 0.31, 64: 0.355}  # By tile_m.
-TALL_STEP = (0.115, 1.86e-5)  # A fixed time, and a time for each element of the tile.
-BLOCK_RATE, MEMORY_RATE, L2_RATE = 80e3, 3.09e6, 7.9e6
-MULTICAST_US = 0.6
+# Fitted to 336 serial timings of 19 problems on an H100, in µs and in bytes a µs. The rates are
+# those at which one limit alone would bind, so they lie above what any kernel attains.
+BLOCK_RATE, MEMORY_RATE, L2_RATE = 8.57e4, 3.44e6, 1.07e7
+SHARED_WEIGHTS = 1.22  # Weights take this much longer where several rows of tiles read them.
+MULTICAST_US = 0.531
+# Even a limit that does not bind costs a little: for each step, and each byte from L2.
+STEP_DRAG, L2_DRAG = 0.0165, 1.74e-8
+# A step takes a fixed time, and one for each row of x (low) or element (tall) of the tile.
+LOW_STEP = {1: (0.201, 0.000912), 2: (0.201, 0)}  # By the bytes of an element.
+TALL_STEP = {1: (0.0566, 1.99e-5), 2: (0, 1.84e-5)}
 # A fixed time, and a time for each byte of a tile's FP32 sums.
-EPILOGUE, EACH_PART = (0, 3.1e-5), (0, 7e-6)
-IN_CLUSTER, IN_WORKSPACE = (1.56, 3.2e-5), (1.8, 4.5e-5)
+EPILOGUE, EACH_PART = (0, 2.1e-5), (0, 1.1e-5)
+IN_CLUSTER, IN_WORKSPACE = (1.22, 3.01e-5), (1.2, 3.24e-5)
 
 
 def _resident_workers(tiling: Tiling) -> int:
@@ -35,13 +40,8 @@ def _resident_workers(tiling: Tiling) -> int:
 
 
 def _step_us(tiling: Tiling) -> float:
-    """Of the consumers. With 16 bits the fixed time overlaps that of the elements."""
-    fixed, each = TALL_STEP
-    if tiling.gemm.item_bytes == 2:
-        return max(fixed, each * tiling.tile_m * tiling.weight_rows)
-    if tiling.transposed:
-        return LOW_STEP_US[tiling.tile_m]
-    return fixed + each * tiling.tile_m * tiling.tile_n
+    fixed, each = (LOW_STEP if tiling.transposed else TALL_STEP)[tiling.gemm.item_bytes]
+    return fixed + each * tiling.tile_m * (1 if tiling.transposed else tiling.tile_n)
 
 
 def estimated_us(tiling: Tiling) -> float:
@@ -53,10 +53,11 @@ def estimated_us(tiling: Tiling) -> float:
     steps = pieces * ceil_div(*tiling.piece_length) + whole_tiles * tiling.steps
     rows = min(m, tiling.tile_m * tiling.share[0]) + tiling.weight_rows * tiling.share[1]
     stage_bytes = (tiling.tile_m + tiling.weight_rows) * STEP_BYTES
+    l2_bytes = tiling.tiles * rows * k
     limits = (
         steps * max(_step_us(tiling), stage_bytes / BLOCK_RATE),
-        ((m + n) * k + 2 * m * n) / MEMORY_RATE,
-        tiling.tiles * rows * k / L2_RATE,
+        ((m + n * (SHARED_WEIGHTS if tiling.grid[0] > 1 else 1)) * k + 2 * m * n) / MEMORY_RATE,
+        l2_bytes / L2_RATE,
     )
     extras: list[tuple[float, tuple[float, float]]] = [(pieces + whole_tiles, EPILOGUE)]
     if tiling.in_cluster:
@@ -65,9 +66,9 @@ def estimated_us(tiling: Tiling) -> float:
         # A piece of Stream-K usually reaches into two tiles.
         extras.append((pieces * (1 if tiling.stream_waves is None else 2), IN_WORKSPACE))
         extras.append((tiling.pieces / tiling.split_tiles, EACH_PART))
-    sums = tiling.warp_sum_bytes * tiling.consumer_warps
-    main_loop: float = sum(limit**8 for limit in limits) ** (1 / 8)  # Limits that are close add up.
-    main_loop += MULTICAST_US * (tiling.sharing_blocks > 1)
+    sums = 4 * tiling.tile_m * tiling.tile_n
+    main_loop: float = sum(limit**4 for limit in limits) ** (1 / 4)  # Limits that are close add up.
+    main_loop += STEP_DRAG * steps + L2_DRAG * l2_bytes + MULTICAST_US * (tiling.sharing_blocks > 1)
     return main_loop + sum(count * (fixed + each * sums) for count, (fixed, each) in extras)
 
 

@@ -124,6 +124,8 @@ void describe(Arguments& arguments, const Call& call) {
     arguments.epilogue.thread = {{{1, 1}}, {}, {}};
   } else {
     arguments.epilogue.thread = {{{}, {call.x_scale, call.w_scale}}, {}, {}};
+    // It refuses to move its sums to FP32 more often than once a tile.
+    if constexpr (!kFast) loop.mma_promotion_interval = kChoice.k / 32;
   }
   if constexpr (kChoice.splits_k) {
     arguments.scheduler.decomposition_mode =

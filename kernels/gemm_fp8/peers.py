@@ -96,7 +96,11 @@ def cutlass(case: Case, params: Params, card: Card) -> Program:
 
         return call
 
-    return Program((Foreign(bind),), (WORKSPACE,), accuracy=_accuracy(params))
+    # A tile of 256 along K keeps its sums in the tensor cores longer than the bound assumes.
+    is_deep = params["kernel"].endswith("x256") and case.options["scaling"] == "tensor"
+    return Program(
+        (Foreign(bind),), (WORKSPACE,), accuracy="fast" if is_deep else _accuracy(params)
+    )
 
 
 PEERS = (

@@ -110,7 +110,7 @@ VARIANT = Variant(
     (
         {"weights": LAYOUTS, "stages": ["auto", 4]},
         {"schedule": "data_parallel", "cluster": ["1x1", "1x2"], "tile_n": ["auto", 32, 112]},
-        {"splits": [2, 3, 4], "exchange": "cluster", "tile_n": [64, 112, 128]},
+        {"weights": LAYOUTS, "splits": [2, 3, 4], "exchange": "cluster", "tile_n": [64, 112, 128]},
     ),
     series=("weights",),
     only_arch="sm_90a",

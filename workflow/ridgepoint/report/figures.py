@@ -11,9 +11,10 @@ from collections.abc import Callable, Sequence
 import pandas as pd
 
 from ridgepoint.files import project_root, write_text
+from ridgepoint.plan.operation import load_operation
 from ridgepoint.report.source import Measurements, read_measurements
 from ridgepoint.report.summary import against_peer, against_reference, shown
-from ridgepoint.tables.rank import Standing, leaders, standings
+from ridgepoint.tables.rank import Row, Standing, leaders, standings
 
 PAGES = ("README.md", "docs/results.md")
 RECORDING = "results/recorded/nvidia-h100-80gb-hbm3"
@@ -37,6 +38,12 @@ def _contest(standing: Standing) -> str:
     return ", ".join(filter(None, (standing.own["mode"], layout)))
 
 
+def _chosen_options(row: Row) -> str:
+    defaults = load_operation(row["operation"]).options
+    chosen = json.loads(row["options"]).items()
+    return ", ".join(f"{name} {value}" for name, value in chosen if value != defaults[name].default)
+
+
 def _overview(run: Measurements, experiment: str) -> str:
     """Like for like only."""
     return _markdown(
@@ -44,9 +51,7 @@ def _overview(run: Measurements, experiment: str) -> str:
             {
                 "operation": own["operation"],
                 "shape": own["shape"],
-                "options": ", ".join(
-                    v for v in json.loads(own["options"]).values() if isinstance(v, str)
-                ),
+                "options": _chosen_options(own),
                 "ours, µs": f"{own['time_us']:,.1f}",
                 "best peer, µs": f"{peer['time_us']:,.1f} {peer['variant']}",
                 "speed-up": f"**{against_peer(standing)}**",
