@@ -11,28 +11,29 @@ run: $(READY)
 setup: $(READY)
 
 test: $(READY)
-	$(BIN)/python -m pytest
+	$(BIN)/python -m pytest --numprocesses auto --dist loadfile --no-loadscope-reorder
 
 lint: $(READY)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/snakefmt --check Snakefile workflow/rules
-	$(BIN)/clang-format --dry-run --Werror $(CUDA_SOURCES)
+	@$(BIN)/clang-format --dry-run --Werror $(CUDA_SOURCES)
 
 format: $(READY)
 	$(BIN)/ruff format .
 	$(BIN)/ruff check --fix .
 	$(BIN)/snakefmt Snakefile workflow/rules
-	$(BIN)/clang-format -i $(CUDA_SOURCES)
+	@$(BIN)/clang-format -i $(CUDA_SOURCES)
 
-# Rewrites the figures in README.md and docs/results.md from results/recorded.
+# Rewrites the figures in README.md and docs/results.md from results/recorded, and the schema.
 docs: $(READY)
-	PYTHONPATH=workflow $(BIN)/python -m ridgepoint.report.figures
+	$(BIN)/python -m ridgepoint.report.figures
 
-$(READY): requirements.txt
+$(READY): requirements.txt pyproject.toml
 	@$(PYTHON) -c 'import sys; sys.version_info < (3, 11) and sys.exit("ridgepoint needs Python 3.11 or newer. Name one: make PYTHON=python3.12")'
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check --no-deps -r requirements.txt
-	PYTHONPATH=workflow $(BIN)/python -m ridgepoint.build.pycuda_setup
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --no-deps --no-build-isolation -e .
+	$(BIN)/python -m ridgepoint.build.pycuda_setup
 	touch $@

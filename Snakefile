@@ -14,6 +14,7 @@ try:
 except UserError as error:
     raise WorkflowError(str(error)) from None
 RUN, STORE = STUDY.run, STUDY.store
+print(STUDY.outlook(), file=sys.stderr)
 
 
 include: "workflow/rules/compile.smk"

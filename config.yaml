@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=docs/config.schema.json
 # What `snakemake --cores 1` runs. docs/config.md lists every key, variant and tunable.
 
 device: auto # auto, cpu, or a CUDA device index

@@ -1,3 +1,4 @@
+import os
 from functools import cache
 
 import pytest
@@ -5,6 +6,7 @@ from hypothesis import HealthCheck, settings
 
 from ridgepoint.device.probe import find_device
 from ridgepoint.plan.card import CPU
+from ridgepoint.study import open_study
 from support.lab import Lab
 from support.project import Project
 
@@ -16,11 +18,17 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # The pipeline's tests start hundreds of jobs.
 
 
 @cache
 def card():
     return find_device("auto").card
+
+
+def pytest_xdist_auto_num_workers():
+    """Tests on a card must have it to themselves."""
+    return min(8, len(os.sched_getaffinity(0))) if card().is_cpu else 0
 
 
 def pytest_runtest_setup(item):
@@ -31,8 +39,9 @@ def pytest_runtest_setup(item):
 
 
 @pytest.fixture(scope="session")
-def cpu(tmp_path_factory):
-    return Lab(CPU, tmp_path_factory.mktemp("cpu"))
+def cpu(tmp_path_factory, worker_id):
+    base = tmp_path_factory.getbasetemp()
+    return Lab(CPU, (base if worker_id == "master" else base.parent) / "cpu")
 
 
 @pytest.fixture(scope="session")
@@ -43,6 +52,28 @@ def gpu(tmp_path_factory):
 @pytest.fixture(scope="session", params=["cpu", pytest.param("gpu", marks=pytest.mark.gpu)])
 def lab(request):
     return request.getfixturevalue(request.param)
+
+
+@pytest.fixture
+def write(tmp_path, monkeypatch):
+    """Writes a user's file in a new working folder."""
+    monkeypatch.chdir(tmp_path)
+
+    def write(name, text):
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_bytes(text if isinstance(text, bytes) else text.encode())
+        return name
+
+    return write
+
+
+@pytest.fixture
+def plan(write):
+    def plan(text, *more_files, **overrides):
+        write("config.yaml", text)
+        return open_study(more_files, overrides).run
+
+    return plan
 
 
 @pytest.fixture

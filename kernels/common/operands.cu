@@ -111,6 +111,7 @@ DEFINE_DRAW(e5m2, e5m2)
 DEFINE_DRAW(bf16, bf16)
 DEFINE_DRAW(fp16, fp16)
 DEFINE_DRAW(fp32, float)
+DEFINE_DRAW(i32, int32_t)
 DEFINE_DRAW(i64, int64_t)
 
 // blockIdx.y is the copy, as in drawing. A last piece may reach into the guard bands, which are

@@ -1,34 +1,11 @@
 """What the peers that run on PyTorch share."""
 
 from collections.abc import Callable
-from types import SimpleNamespace
-from typing import Any
 
-from ridgepoint.plan.buffers import ITEM_BYTES
+from ridgepoint.plan.arrays import TORCH, on_stream, torch_tensor
 from ridgepoint.plan.launch import Binding, Foreign, Program
-from ridgepoint.plan.operation import Package
 
-TORCH = Package("torch", "pip install torch==2.11.0")
-_TYPES = {
-    "e4m3": "float8_e4m3fn",
-    "bf16": "bfloat16",
-    "fp16": "float16",
-    "fp32": "float32",
-    "i64": "int64",
-}
-
-
-def _tensor(binding: Binding, name: str) -> Any:
-    """On the buffer's own memory."""
-    import torch
-
-    buffer = binding.buffers[name]
-    interface = {"shape": buffer.shape, "typestr": f"<i{ITEM_BYTES[buffer.dtype]}", "version": 2}
-    interface["data"] = (binding.addresses[name], False)
-    whole_numbers = torch.as_tensor(
-        SimpleNamespace(__cuda_array_interface__=interface), device="cuda"
-    )
-    return whole_numbers.view(getattr(torch, _TYPES[buffer.dtype]))
+__all__ = ["TORCH", "torch_program"]
 
 
 def torch_program(
@@ -39,15 +16,12 @@ def torch_program(
     """Calls `function` with these buffers as tensors, on the pipeline's stream."""
 
     def bind(binding: Binding) -> Callable[[], None]:
-        import torch
-
-        tensors = [_tensor(binding, name) for name in names]
-        stream = torch.cuda.ExternalStream(binding.stream)
+        tensors = [torch_tensor(binding, name) for name in names]
 
         def call() -> None:
             if allow_overlap:
                 allow_overlap(binding.chained)
-            with torch.cuda.stream(stream):
+            with on_stream(binding, uses_torch=True):
                 function(*tensors)
 
         return call

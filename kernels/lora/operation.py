@@ -77,7 +77,8 @@ def error_share(case: Case, accuracy: str) -> float:
     """FP32 gets what its sums lose, which TF32 exceeds. With 16 bits, x W, x A or merged weights
     may each be rounded once, and sums of random sign are about 1/√K of their magnitudes."""
     if case.options["dtype"] == "fp32":
-        return 2.0**-20
+        # The sum over the ranks rounds too, and the magnitude allows for that only up to R = K.
+        return 2.0**-20 * max(1, math.sqrt(case.shape["R"] / case.shape["K"]))
     return HALF_STEP[str(case.options["dtype"])][0] * min(4, 12 / math.sqrt(case.shape["K"]))
 
 

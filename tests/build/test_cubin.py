@@ -27,7 +27,7 @@ def test_flags_reach_the_compiler(cpu):
     build = cpu.build_text(KERNELS, flags="-DSIZE=3 --maxrregcount=32 --use_fast_math")
     hungry = cpu.result(build)["kernels"]["hungry"]
     assert hungry["registers"] <= 32 and hungry["spill_store_bytes"] > 0
-    assert "FMUL.FTZ" in cpu.store.build(build, "sass").read_text()
+    assert "FMUL.FTZ" in cpu.sass(build)
     assert cpu.result(build)["cpu_lacks"] == ""
 
 
@@ -39,7 +39,7 @@ def test_a_compile_error_names_its_line(cpu):
 
 def test_the_tuned_kernel_uses_the_copy_engine_and_wgmma(cpu):
     build = cpu.program("tma_wgmma", gemm_case(16, 16, 16))[1]
-    sass = cpu.store.build(build, "sass").read_text()
+    sass = cpu.sass(build)
     assert "UTMALDG" in sass and "QGMMA" in sass
     spilling = {name for name, used in cpu.result(build)["kernels"].items() if used["stack_bytes"]}
     assert spilling <= {"tma_wgmma_m256"}  # It spills a little, outside its main loop.

@@ -115,7 +115,7 @@ def test_resident_blocks_can_wait_for_each_other(cpu, seed):
         ("splits_barrier", r"deadlock.*0-31 wait for __syncthreads \(32 of 64\).*32-63.*barrier 1"),
         ("spins", "deadlock.*thread 5 waits for a change at byte 8 of out"),
         ("hasty", "thread 0 reads in before waiting for the previous kernel"),
-        ("wants_more", "do not match the kernel's parameters"),
+        ("wants_more", r"takes arguments of \[8, 8, .*\] bytes, not \[8, 8\]"),
         ("absent", "no kernel named absent"),
     ],
 )

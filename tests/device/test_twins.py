@@ -7,8 +7,8 @@ import pytest
 
 from ridgepoint.files import PACKAGE, kernels_root
 from ridgepoint.plan.buffers import Buffer, Role, Trial
+from ridgepoint.plan.catalog import load_operation
 from ridgepoint.plan.launch import Launch, Pointer, Program, TensorMap
-from ridgepoint.plan.operation import load_operation
 from support.lab import GEMM, gemm_case
 
 PROBES = """

@@ -7,10 +7,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from ridgepoint.plan.buffers import Trial
+from ridgepoint.plan.catalog import load_operation
 from ridgepoint.plan.floor import all_variants
 from ridgepoint.plan.launch import require_fit
-from ridgepoint.plan.operation import load_operation
-from ridgepoint.plan.sweep import parameter_sets
+from ridgepoint.plan.space import parameter_sets
 from support.faults import FAULTS
 from support.lab import RIGHT, around, choices
 

@@ -6,8 +6,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from ridgepoint.plan.buffers import Trial
+from ridgepoint.plan.catalog import load_operation
 from ridgepoint.plan.floor import all_variants
-from ridgepoint.plan.operation import load_operation
 from support.faults import FAULTS
 from support.lab import RIGHT, around, choices
 

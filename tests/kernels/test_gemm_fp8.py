@@ -10,7 +10,7 @@ from ridgepoint.errors import Unsupported
 from ridgepoint.plan.card import CPU
 from ridgepoint.plan.floor import all_variants
 from ridgepoint.plan.launch import require_fit
-from ridgepoint.plan.sweep import parameter_sets
+from ridgepoint.plan.space import parameter_sets
 from support.lab import GEMM, RIGHT, around, choices, experiment, gemm_case
 
 KERNELS = [name for name, variant in all_variants(GEMM).items() if variant.kind != "peer"]

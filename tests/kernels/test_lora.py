@@ -5,7 +5,7 @@ import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
-from ridgepoint.plan.operation import load_operation
+from ridgepoint.plan.catalog import load_operation
 from support.faults import FAULTS
 from support.lab import RIGHT, around, choices, experiment
 
@@ -63,6 +63,11 @@ def test_the_other_kernels_around_their_boundaries(lab, options, variant, shape,
     assume(variant != "naive" or math.prod(shape) < 1 << 21)
     params = {"nvcc_flags": ""}
     assert lab.outcomes(shape, variant, params, seed, options | {"alpha": alpha}, LORA) == RIGHT
+
+
+def test_fp32_may_round_a_sum_over_far_more_ranks_than_k(lab):
+    options = FP32_NN | {"alpha": 2}
+    assert lab.outcomes((1, 33, 1, 126), "separate", None, 157, options, LORA) == RIGHT
 
 
 @pytest.mark.parametrize("rank", [1, 16, 128])

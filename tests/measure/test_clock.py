@@ -6,7 +6,7 @@ from contextlib import closing
 import numpy as np
 import pytest
 
-from ridgepoint.device.base import DTYPES, View
+from ridgepoint.device.base import View, numpy_type
 from ridgepoint.measure.timing import Timer, copies_needed
 from ridgepoint.plan.buffers import Buffer, Role, Trial
 from ridgepoint.plan.launch import Launch, Program
@@ -122,7 +122,7 @@ def run_chain(gpu, chained, build=None, **params):
     w[np.arange(n), random.permutation(k)[:n]] = random.choice([-2, -1, 0.5, 1], n)
     with closing(gpu.bench((*GEMM.operands(case), links))) as bench:
         bench.draw(0, Trial.EXACT)
-        gpu.upload(bench.operands["w"].view(0), w.astype(DTYPES["e4m3"]))
+        gpu.upload(bench.operands["w"].view(0), w.astype(numpy_type("e4m3")))
         bench.reset(program, real_build)
         views = bench.views(program, real_build)
         x, y, start = views["x"].buffer, views["y"].buffer, views["links"].address
@@ -155,7 +155,7 @@ def run_chain(gpu, chained, build=None, **params):
 )
 def test_a_dependent_chain_gives_the_same_bits_chained_as_serial(gpu, params):
     serial = run_chain(gpu, False, **params)
-    assert np.isfinite(serial[1:].view(DTYPES["bf16"]).astype(float)).all()
+    assert np.isfinite(serial[1:].view(numpy_type("bf16")).astype(float)).all()
     assert (serial[-1] != serial[-2]).any()
     np.testing.assert_array_equal(run_chain(gpu, True, **params), serial)
 

@@ -5,7 +5,7 @@ from contextlib import closing
 import numpy as np
 import pytest
 
-from ridgepoint.device.base import DTYPES
+from ridgepoint.device.base import numpy_type
 from ridgepoint.measure import judge as judging
 from ridgepoint.measure.compare import compare
 from ridgepoint.plan.buffers import Buffer, Role, Trial
@@ -61,7 +61,7 @@ def judge(cpu, request, reference_build, monkeypatch):
 
 def verdict(cpu, judge, *outputs, accuracy="standard"):
     for copy, y in enumerate(outputs):
-        cpu.upload(judge.bench.operands["y"].view(copy), y.astype(DTYPES["bf16"]))
+        cpu.upload(judge.bench.operands["y"].view(copy), y.astype(numpy_type("bf16")))
     return judge.verdict(CANDIDATE, Program((), accuracy=accuracy), len(outputs))
 
 

@@ -3,7 +3,7 @@
 import pytest
 
 from ridgepoint.measure import race, timing
-from ridgepoint.plan.operation import load_operation
+from ridgepoint.plan.catalog import load_operation
 from ridgepoint.tables.rank import MODES
 from support.lab import experiment
 from support.stand_in import race_rows

@@ -22,12 +22,13 @@ def entry(name, times, log=None, series="ours"):
     return Entry({"id": name, "kind": "own", "series": series}, "serial", graph, 1, run())
 
 
-def sample(cpu, entries, stage="sweep", budget_s=60, throttle=""):
+def sample(cpu, entries, stage="sweep", budget_s=60, throttle="", shared=False, drop=False):
     device = cpu.cpu(0)
     device.sensors = SimpleNamespace(read=lambda: Reading(1000, 2000, None, throttle))
+    device.sensors.card_is_shared = iter([False, shared, *[False] * 400]).__next__
     timer = Timer.__new__(Timer)
     timer._gpu, timer._progress, timer._order = device, unsupervised(), random.Random(0)
-    timer.sample(entries, stage, 9, budget_s)
+    timer.sample(entries, stage, 9, budget_s, drop)
 
 
 def test_rounds_are_shuffled_and_all_stay_until_the_noisiest_is_precise(cpu):
@@ -46,6 +47,22 @@ def test_a_spent_budget_and_throttling_are_flagged(cpu):
     columns = race.timing_columns(wild, too_few_copies=True)
     assert columns["flags"] == "imprecise,throttled,too_few_copies"
     assert (columns["samples"], columns["power_w"]) == (3, None)
+
+
+def test_another_process_on_the_card_is_flagged_even_if_it_leaves_again(cpu):
+    steady = entry("steady", itertools.repeat(10))
+    sample(cpu, [steady], shared=True)
+    assert race.timing_columns(steady, False)["flags"] == "shared_card"
+
+
+def test_a_search_drops_clear_losers_but_no_series_and_nobody_for_one_bad_sample(cpu):
+    entries = [entry(str(time), itertools.repeat(time)) for time in (10, 11, 13)]
+    entries.append(entry("unlucky", itertools.chain([10, 30], itertools.repeat(10))))
+    entries.append(entry("peer", itertools.repeat(30), series="peer"))
+    sample(cpu, entries, drop=True)
+    assert [e.row["id"] for e in entries if e.estimate("sweep").count < 9] == ["13"]
+    assert race.timing_columns(entries[2], False)["flags"] == "dropped"
+    assert entries[2] not in race.finalists(entries)
 
 
 def test_a_very_slow_candidate_gets_three_samples(cpu):

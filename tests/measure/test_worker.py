@@ -2,6 +2,7 @@ from functools import partial
 
 import pytest
 
+from ridgepoint.errors import UserError
 from ridgepoint.measure.worker import supervise
 from support.tasks import careless, task
 
@@ -19,5 +20,5 @@ def test_each_failure_is_a_row_and_the_rest_go_on():
 
 
 def test_a_failure_of_the_task_itself_is_blamed_on_nobody():
-    with pytest.raises(RuntimeError, match="no candidate did this"):
+    with pytest.raises(UserError, match="no candidate did this"):
         supervise(careless, 1)

@@ -29,10 +29,13 @@ def run(tmp_path_factory):
         )
         for name, (code, _, _) in BAD.items()
     }
-    project.add_variants("naive", sources)
+    for name, text in sources.items():
+        project.append(f"{name}.cu", text)
+    kernels = {name: {"source": f"{name}.cu", "like": "naive"} for name in BAD}
     variants = {name: {"block_size": 128} for name in BAD} | {"tma_wgmma": {"stages": [4, 60]}}
     modes = ["serial", "chained", "activated", "warm", "flushed"]
-    project.configure(experiment(SHAPE, variants=variants, modes=modes), timeout_s=2, budget_s=2)
+    planned = experiment(SHAPE, kernels=kernels, variants=variants, modes=modes)
+    project.configure(planned, timeout_s=2, budget_s=2)
     return project, project.snakemake(succeeds=False)
 
 

@@ -1,11 +1,14 @@
+import json
 import subprocess
 import sys
 
+import jsonschema
 import pytest
+from ruamel.yaml import YAML
 
 from ridgepoint.errors import UserError
-from ridgepoint.files import PACKAGE
-from ridgepoint.study import open_study
+from ridgepoint.files import PACKAGE, project_root
+from ridgepoint.plan.config import json_schema
 
 GOOD = """\
 device: cpu
@@ -16,17 +19,6 @@ experiments:
     variants:
       naive: {block_size: [32, 64]}
 """
-
-
-@pytest.fixture
-def plan(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-
-    def plan(text, *more_files, **overrides):
-        (tmp_path / "config.yaml").write_text(text)
-        return open_study(more_files, overrides).run
-
-    return plan
 
 
 def own(run):
@@ -90,6 +82,18 @@ def test_only_keeps_one_variant_with_its_peers_and_floors(plan):
         ("N: 32", "N: true", r":5: .*should be a number"),
         ("N: 32, ", "", r":5: .*also needs N"),
         ("N: 32", "Q: 32", r":5: .*unknown dimension 'Q'"),
+        ("N: 32", "N: -32", r":5: .*found -32, which should be greater than 0"),
+        ("N: 32", "N: 32, n: 4", r":5: .*N is given twice"),
+        ("N: 32", "N:32", r":5: 'N:32' needs a space after its colon"),
+        ("N: 32", "N: [32, 14,336]", r":5: 14,336 could be .* 14336 or \[14, 336\]"),
+        ("N: 32", "N: 14,336", r":5: 14,336 could be one size or several"),
+        ("[32, 64]", "[512, 1,024]", r":7: a comma before 024"),
+        ("[1, 2]", "[1, 2", r":5: .*"),
+        ("{M: [1, 2], N: 32, K: 64}", "16x32", r":5: .*should be sizes as MxNxK"),
+        ("{M: [1, 2], N: 32, K: 64}", "16x0x32", r":5: .*N: found '0'"),
+        ("{M: [1, 2], N: 32, K: 64}", "[]", r":5: .*shapes: is empty"),
+        ("{M: [1, 2], N: 32, K: 64}", "", r":5: .*shapes: is empty"),
+        ("{M: [1, 2], N: 32, K: 64}", "none.csv", r":5: .*there is no file 'none.csv'"),
         ("naive:", "nave:", r":7: .*unknown variant 'nave'.*'naive'"),
         ("block_size", "blocksize", r":7: .*unknown parameter of naive.*'block_size'"),
         ("[32, 64]", "[]", r":7: .*block_size: is empty"),
@@ -104,6 +108,65 @@ def test_only_keeps_one_variant_with_its_peers_and_floors(plan):
 def test_a_mistake_names_its_file_line_and_cause(plan, old, new, message):
     with pytest.raises(UserError, match=rf"config\.yaml{message}"):
         plan(GOOD.replace(old, new))
+
+
+CLEAN = """\
+device: cpu
+timeout_s: 0.00001
+experiments:
+  - name: "7"
+    operation: lora
+    shapes: [{M: [16], N: [14336], K: [4096], R: [8]}]
+    options: {alpha: 0.00001}
+    modes: [serial]
+    variants: {naive: [{block_m: [16], block_n: [1024]}]}
+"""
+SHAPES = "[{M: [16], N: [14336], K: [4096], R: [8]}]"
+
+
+@pytest.mark.parametrize(
+    "typed",
+    [
+        "\ufeff" + CLEAN.replace("\n", "\r\n"),
+        CLEAN.encode("utf-16"),
+        CLEAN.replace("0.00001", "1e-5"),
+        CLEAN.replace("0.00001", "'1e-5'"),
+        CLEAN.replace("14336", "14_336").replace("1024", "1_024"),
+        CLEAN.replace("14336", "'14_336'").replace("1024", '"1024"').replace("16", "16.0"),
+        CLEAN.replace("[", "").replace("]", "").replace('"7"', "7"),
+        CLEAN.replace(SHAPES, "{r: 8, m: 16, n: 14336, k: 4096}"),
+        CLEAN.replace(SHAPES, "16x14336x4096x8"),
+        CLEAN.replace(SHAPES, "[16 × 14_336 X 4096 x 8]"),
+        "layer: &layer {N: 14336, K: 4096}\n" + CLEAN.replace(SHAPES, "{<<: *layer, M: 16, R: 8}"),
+        "x-rows: [&m 16]\n" + CLEAN.replace("[16]", "*m"),
+    ],
+)
+def test_a_config_as_people_type_it_gives_the_same_run(plan, typed):
+    found, clean = plan(typed), plan(CLEAN)
+    assert found.experiments == clean.experiments and found.config["timeout_s"] == 0.00001
+
+
+def test_lists_without_spaces_are_lists_where_they_can_be_nothing_else(plan):
+    typed = GOOD.replace("[1, 2]", "[16,32,128]").replace("[32, 64]", "[128,256]")
+    assert plan(typed).key == plan(typed.replace(",", ", ")).key
+
+
+def test_a_date_is_a_label_and_aliases_cannot_blow_up(plan):
+    assert plan("label: 2026-01-31\n" + GOOD).setting.label == "2026-01-31"
+    levels = (f"x{i}: &x{i} [{f'*x{i - 1}, ' * 9}]\n" for i in range(1, 12))
+    with pytest.raises(UserError, match="over 250,000 values"):
+        plan("x0: &x0 1\n" + "".join(levels) + GOOD)
+
+
+def test_the_schema_is_current_and_takes_what_the_pipeline_takes():
+    schema = json.loads((project_root() / "docs/config.schema.json").read_text())
+    assert schema == json_schema()
+    editor, load = jsonschema.Draft202012Validator(schema), YAML(typ="safe").load
+    for path in (project_root() / "config.yaml", *project_root().glob("examples/*.yaml")):
+        editor.validate(load(path))
+    assert editor.is_valid(load(GOOD.replace("{M: [1, 2], N: 32, K: 64}", "1x2x3")))
+    for old, new in (("shapes", "shape"), ("N: 32", "N: {}"), ("    var", "    modes: x\n    var")):
+        assert not editor.is_valid(load(GOOD.replace(old, new)))
 
 
 def test_a_missing_gpu_is_one_sentence(plan):

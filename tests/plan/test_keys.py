@@ -12,7 +12,8 @@ from support.project import Project
 PLAN = """
 import json, sys
 from ridgepoint.plan.card import Card
-from ridgepoint.plan.config import Layer, validate
+from ridgepoint.plan.config import validate
+from ridgepoint.plan.layers import Layer
 from ridgepoint.plan.planner import plan_run
 config, driver, nvcc = json.loads(sys.argv[1])
 card = Card("A card", "sm_90a", 132, 1, 1, driver)

@@ -2,8 +2,9 @@ import pytest
 
 from ridgepoint.files import project_root
 from ridgepoint.plan.card import Card
-from ridgepoint.plan.config import read_layer, validate
+from ridgepoint.plan.config import validate
 from ridgepoint.plan.jobs import Run
+from ridgepoint.plan.layers import read_layer
 from ridgepoint.plan.planner import plan_run
 from ridgepoint.plan.store import Store
 

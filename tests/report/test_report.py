@@ -39,7 +39,7 @@ def test_an_odd_name_stays_text(recorded, tmp_path, capsys):
     name = r"../$\oops$ [bold]x"
     rows = recorded.timings.query("experiment == 'skinny_fp8' and M == 16 and variant == 'naive'")
     alone = replace(recorded, timings=rows.assign(experiment=name))
-    draw_plots(alone, tmp_path, {name})
+    draw_plots(alone, tmp_path, {name: "gemm_fp8"})
     stems = [
         "roofline",
         file_stem("bandwidth", name),
@@ -76,6 +76,10 @@ def test_an_experiment_bound_by_arithmetic_is_drawn_as_throughput_against_waves(
         )
         for n in (2112, 4224, 6336)
     ]
-    draw_plots(replace(recorded, timings=pd.concat(races, ignore_index=True)), tmp_path, set())
+    draw_plots(
+        replace(recorded, timings=pd.concat(races, ignore_index=True)),
+        tmp_path,
+        {"other": "gemm_fp8"},
+    )
     drawn = (tmp_path / "throughput-waves.svg").read_text()
     assert all(text in drawn for text in ("useful TFLOP/s", "N, and waves of tiles", "1.50"))

@@ -6,30 +6,33 @@ import re
 from contextlib import closing
 from dataclasses import replace
 from functools import cached_property
-from types import SimpleNamespace
+from unittest.mock import patch
 
 import numpy as np
+from filelock import FileLock
 from hypothesis import strategies as st
 
 from ridgepoint import job
-from ridgepoint.build import toolchain
-from ridgepoint.device.base import DTYPES
+from ridgepoint.build import cubin, toolchain
+from ridgepoint.device.base import numpy_type
 from ridgepoint.device.cpu import Cpu
-from ridgepoint.files import read_json, write_json
+from ridgepoint.files import read_json, write_json, write_text
 from ridgepoint.measure.bench import Bench
 from ridgepoint.measure.check import run_check
 from ridgepoint.measure.judge import HOST_FLOPS, Judge
 from ridgepoint.measure.worker import Progress
 from ridgepoint.plan.buffers import Trial
-from ridgepoint.plan.config import Layer, validate
+from ridgepoint.plan.catalog import load_operation, operation_of
+from ridgepoint.plan.config import validate
 from ridgepoint.plan.floor import all_variants
 from ridgepoint.plan.jobs import Candidate, plain
 from ridgepoint.plan.keys import source_key
 from ridgepoint.plan.launch import Program
-from ridgepoint.plan.operation import load_operation, macros
+from ridgepoint.plan.layers import Layer
+from ridgepoint.plan.operation import macros
 from ridgepoint.plan.planner import plan_run
+from ridgepoint.plan.space import parameter_sets
 from ridgepoint.plan.store import Store
-from ridgepoint.plan.sweep import parameter_sets
 
 GEMM = load_operation("gemm_fp8")
 RIGHT = {("ok", "")}
@@ -58,7 +61,7 @@ def choices(**values):
 
 
 def unsupervised():
-    return Progress(SimpleNamespace(send=lambda message: None), {})
+    return Progress(lambda message: None, {})
 
 
 class Lab:
@@ -69,14 +72,20 @@ class Lab:
 
     def plan(self, *experiments, **keys):
         config = validate([Layer("test", {"experiments": list(experiments), **keys})])
-        run = plan_run(config, self.card, {"nvcc": toolchain.nvcc()[1]})
+        versions = {"nvcc": toolchain.nvcc()[1], "g++": toolchain.host_compiler_version()}
+        run = plan_run(config, self.card, versions)
         self.store.describe(run)
         return run
 
     def compiled(self, name):
-        if not self.store.build(name).exists():
-            job.compile_build(self.store.root, name)
+        with FileLock(self.store.root / f"{name}.lock"):  # The test processes share their builds.
+            if not self.store.build(name).exists():
+                with patch.object(cubin, "disassemble", lambda path: ""):  # A second each.
+                    job.compile_build(self.store.root, name)
         return name
+
+    def sass(self, build):
+        return cubin.disassemble(self.store.build(build, "cubin"))
 
     def build(self, source, **keys):
         """`source` is a path within kernels/, or an absolute one."""
@@ -86,15 +95,16 @@ class Lab:
 
     def build_text(self, text, **keys):
         path = self.store.root / f"{hashlib.sha256(text.encode()).hexdigest()[:12]}.cu"
-        path.write_text(text)
+        write_text(path, text)
         return self.build(str(path), **keys)
 
     def result(self, build):
         return read_json(self.store.build(build))
 
     def cpu(self, seed):
-        if not self.store.build(self.setting.executor, "so").exists():
-            job.compile_executor(self.store.root, self.setting.executor)
+        with FileLock(self.store.root / "executor.lock"):
+            if not self.store.build(self.setting.executor, "so").exists():
+                job.compile_executor(self.store.root, self.setting.executor)
         return Cpu(self.card, self.store, self.setting.executor, seed)
 
     @cached_property
@@ -135,6 +145,14 @@ class Lab:
         progress = unsupervised()
         run_check(check, device or self.device, self.store, progress)
         return list(progress.settled.values())
+
+    def rows_of(self, planned, edge=False):
+        """Of the kernels and functions that a user declared."""
+        jobs = self.plan(planned).experiments[0]
+        check = jobs.edge_check if edge else jobs.checks[0]
+        variants = all_variants(operation_of(check))
+        declared = tuple(c for c in check.candidates if variants[c.variant].declared)
+        return self.check(replace(check, candidates=declared, reference_build=None))
 
     def outcomes(self, shape, variant, params, seed=0, options=None, operation=GEMM):
         """Each status and reason that the variant's candidates get."""
@@ -192,7 +210,7 @@ class Lab:
             views = bench.views(program, build)
             for name, values in inputs.items():
                 self.upload(
-                    views[name], np.asarray(values).astype(DTYPES[views[name].buffer.dtype])
+                    views[name], np.asarray(values).astype(numpy_type(views[name].buffer.dtype))
                 )
             bench.call(program, build)()
             return {n: bench.read(v).astype(float) for n, v in views.items() if v.buffer.is_result}

@@ -6,10 +6,12 @@ import re
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import pandas as pd
 
 from ridgepoint.files import project_root
+from support.lab import experiment
 
 
 class Project:
@@ -17,7 +19,7 @@ class Project:
         self.root = root
         for name in ("workflow", "kernels", "results/recorded"):
             if (project_root() / name).exists():
-                ignore = shutil.ignore_patterns("__pycache__")
+                ignore = shutil.ignore_patterns("__pycache__", "*.egg-info")
                 shutil.copytree(project_root() / name, root / name, ignore=ignore)
         for name in ("Snakefile", "config.yaml", ".gitignore"):
             shutil.copy(project_root() / name, root)
@@ -26,27 +28,41 @@ class Project:
         (self.root / "config.yaml").write_text(json.dumps(keys | {"experiments": experiments}))
 
     def append(self, name, text):
+        (self.root / name).parent.mkdir(exist_ok=True)
         with (self.root / name).open("a") as file:
             file.write(text)
 
-    def add_variants(self, like, sources):
-        """Enters each source as a variant of gemm_fp8 that is launched as `like` is."""
-        for name, text in sources.items():
-            (self.root / "kernels" / "gemm_fp8" / f"{name}.cu").write_text(text)
-        self.append(
-            "kernels/gemm_fp8/operation.py",
-            f"""
-from dataclasses import replace
-like = next(v for v in OPERATION.variants if v.name == {like!r})
-added = [replace(like, name=name, source=f"gemm_fp8/{{name}}.cu") for name in {list(sources)}]
-OPERATION = replace(OPERATION, variants=(*OPERATION.variants, *added))
-""",
-        )
+    def borrow_builds(self, lab):
+        """The floors and tools, which would else be compiled for each project."""
+        lab.cpu(0)
+        (check,) = lab.plan(experiment(variants=["naive"])).experiments[0].checks
+        for name in (*map(lab.compiled, check.builds), lab.setting.executor):
+            for file in lab.store.build(name).parent.glob(f"{name}.*"):
+                (self.root / "results/cpu/builds").mkdir(parents=True, exist_ok=True)
+                shutil.copy(file, self.root / "results/cpu/builds")
+
+    def command(self, *arguments):
+        return [
+            sys.executable,
+            "-m",
+            "snakemake",
+            "--cores",
+            str(min(8, os.cpu_count())),
+            *arguments,
+        ]
 
     def snakemake(self, *arguments, succeeds=True):
-        cores = str(min(8, os.cpu_count()))
+        return self.run(self.command(*arguments), succeeds)
+
+    def ridgepoint(self, *arguments, succeeds=True):
+        return self.run(["ridgepoint", *arguments], succeeds)
+
+    def run(self, command, succeeds=True):
+        """As in the activated environment, but on this copy of the package."""
+        path = os.pathsep.join((str(Path(sys.executable).parent), os.environ["PATH"]))
         done = subprocess.run(
-            [sys.executable, "-m", "snakemake", "--cores", cores, *arguments],
+            command,
+            env=os.environ | {"PATH": path, "PYTHONPATH": str(self.root / "workflow")},
             cwd=self.root,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
@@ -65,5 +81,6 @@ OPERATION = replace(OPERATION, variants=(*OPERATION.variants, *added))
         (folder,) = (path for path in (self.root / "results").iterdir() if path.name != "recorded")
         return folder
 
-    def table(self, name):
-        return pd.read_parquet(self.results() / f"{name}.parquet")
+    def table(self, name, device=None):
+        folder = self.root / "results" / device if device else self.results()
+        return pd.read_parquet(folder / f"{name}.parquet")

@@ -1,22 +1,26 @@
 """The CPU executor posing as a card, so that a whole race can run without one.
 
 Its times are made up: a call costs 100 µs, and a Matmul adds what `PENALTIES` says of its choice.
+A graph makes its calls again, and a function can tell from STAND_IN_REPLAYS that it does.
 """
 
+import os
 from dataclasses import replace
 from types import SimpleNamespace
+from unittest.mock import patch
 
 import numpy as np
 
-from ridgepoint.device.base import DTYPES
+from ridgepoint.device.base import numpy_type
 from ridgepoint.device.cpu import Cpu
 from ridgepoint.device.sensors import Reading
 from ridgepoint.files import write_json
 from ridgepoint.measure.race import run_race
+from ridgepoint.plan.catalog import operation_of
 from ridgepoint.plan.floor import all_variants
 from ridgepoint.plan.jobs import Race
 from ridgepoint.plan.launch import Columns, Matmul
-from ridgepoint.plan.operation import load_operation, macros
+from ridgepoint.plan.operation import macros
 from support.lab import unsupervised
 
 PENALTIES = {"a": [5, 9, 1], "w": [7, 2], "b": [3, 4, 8], "new_weights": [6, 2]}
@@ -25,9 +29,13 @@ PENALTIES = {"a": [5, 9, 1], "w": [7, 2], "b": [3, 4, 8], "new_weights": [6, 2]}
 class StandIn(Cpu):
     def __init__(self, lab):
         lab.cpu(0)
-        super().__init__(replace(lab.card, l2_bytes=2048), lab.store, lab.setting.executor, 0)
+        super().__init__(
+            replace(lab.card, l2_bytes=2048, multiprocessors=1), lab.store, lab.setting.executor, 0
+        )
         self._lab, self._penalty = lab, 0
-        self.sensors = SimpleNamespace(read=lambda: Reading(1000, 2000, None, ""))
+        self.sensors = SimpleNamespace(
+            read=lambda: Reading(1000, 2000, None, ""), card_is_shared=lambda: False
+        )
         self.cublaslt = SimpleNamespace(
             algorithms=lambda step, views: [{}] * len(PENALTIES[step.w])
         )
@@ -36,6 +44,7 @@ class StandIn(Cpu):
         return lambda: (main(), beside())
 
     def timed_graph(self, untimed, timed, overlap):
+        @patch.dict(os.environ, {"STAND_IN_REPLAYS": "1"})
         def run():
             for call in untimed:
                 call()
@@ -55,12 +64,12 @@ class StandIn(Cpu):
                 return read(operand.buffer)[:, operand.first : operand.first + operand.count]
             buffer = views[operand].buffer
             raw = self.download(views[operand].address, buffer.nbytes)
-            return raw.view(DTYPES[buffer.dtype]).reshape(buffer.shape).astype(np.float32)
+            return raw.view(numpy_type(buffer.dtype)).reshape(buffer.shape).astype(np.float32)
 
         def call():
             w = read(step.w).T if step.layout == "nt" else read(step.w)
             y = step.alpha * (read(step.x) @ w) + (read(step.addend) if step.addend else 0)
-            self._lab.upload(views[step.y], y.astype(DTYPES[views[step.y].buffer.dtype]))
+            self._lab.upload(views[step.y], y.astype(numpy_type(views[step.y].buffer.dtype)))
             self._penalty += PENALTIES[step.w][step.choice]
 
         return call
@@ -69,7 +78,7 @@ class StandIn(Cpu):
 def race_rows(lab, planned, variants, modes):
     """Checks and races the first candidate of each of these variants, libraries included."""
     (check,) = lab.plan(planned).experiments[0].checks
-    operation = load_operation(check.operation)
+    operation = operation_of(check)
     defines, entered = macros(operation.options, check.cases[0].options), []
     for name in variants:
         candidate = next(c for c in check.candidates if c.variant == name)

@@ -3,8 +3,10 @@ import pyarrow.parquet as pq
 import pytest
 
 from ridgepoint.errors import UserError
+from ridgepoint.measure.entrants import identity
 from ridgepoint.plan.card import Card
-from ridgepoint.plan.config import Layer, validate
+from ridgepoint.plan.config import validate
+from ridgepoint.plan.layers import Layer
 from ridgepoint.plan.planner import plan_run
 from ridgepoint.tables.aggregate import timing_rows
 from ridgepoint.tables.schema import read_table
@@ -17,7 +19,7 @@ def rows_for(*measured, card="NVIDIA H100 80GB HBM3"):
     config = experiment((16, 1000, 1000), modes=["serial", "warm"])
     config = validate([Layer("", {"experiments": config})])
     (race,) = plan_run(config, Card(card, "sm_90a", 1, 1, 1, ""), {"nvcc": ""}).races.values()
-    base = {"shape": race.check.cases[0].shape, "options": {}, "params": {}}
+    base = identity(race.check.cases[0], race.check.candidates[0])
     roofs = {"read": 3000, "copy": 2900, "fp8": 1500}
     return list(timing_rows("e", race, [base | row for row in measured], roofs))
 

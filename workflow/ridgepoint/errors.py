@@ -1,5 +1,9 @@
 """The errors that are shown as a sentence, without a traceback."""
 
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 
 class UserError(Exception):
     """A mistake in the config or the set-up. The message names the cause and what would work."""
@@ -7,3 +11,20 @@ class UserError(Exception):
 
 class Unsupported(Exception):
     """A candidate cannot run on this card or shape. It becomes a `skipped` row with this reason."""
+
+
+def from_the_system(error: OSError) -> UserError:
+    """Such as a full disk."""
+    where = f"{error.filename}: " if error.filename else ""
+    return UserError(f"{where}{error.strerror or error}. What was finished is kept.")
+
+
+@contextmanager
+def as_sentences() -> Iterator[None]:
+    """Around a whole command."""
+    try:
+        yield
+    except UserError as error:
+        sys.exit(str(error))
+    except OSError as error:
+        sys.exit(str(from_the_system(error)))

@@ -15,15 +15,35 @@ def project_root() -> Path:
     return PACKAGE.parents[1]
 
 
+def python_path() -> str:
+    """With which a child process imports this very copy of the package."""
+    return os.pathsep.join(filter(None, (str(PACKAGE.parent), os.environ.get("PYTHONPATH"))))
+
+
 def kernels_root() -> Path:
     return project_root() / "kernels"
+
+
+def locate(name: str) -> Path:
+    """Jobs name our files from `kernels/`, and a user's from the working folder, as `./name`."""
+    return Path(os.path.normpath((Path.cwd() if name.startswith("./") else kernels_root()) / name))
+
+
+def users_file(path: str, folder: str = ".") -> str:
+    """The name in jobs of a path that a user gave. `folder` is named likewise."""
+    full = (Path.cwd() if folder == "." else locate(folder)) / Path(path).expanduser()
+    return f"./{os.path.relpath(full)}"
+
+
+def shown_path(path: Path) -> str:
+    return str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)
 
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Yields a temporary name that becomes `path` on success, so no reader sees half a file."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{os.getpid()}.{path.name}")
+    partial = path.with_name(f".partial-{os.getpid()}-{path.name}")
     try:
         yield partial
         partial.replace(path)

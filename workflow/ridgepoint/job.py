@@ -3,7 +3,6 @@
 Each verb imports its stage when it is called, so that a compile does not wait for pandas.
 """
 
-import sys
 import tempfile
 from collections.abc import Iterable
 from contextlib import AbstractContextManager, nullcontext
@@ -13,12 +12,13 @@ from typing import Any
 
 import typer
 
-from ridgepoint.errors import UserError
+from ridgepoint.errors import UserError, as_sentences
 from ridgepoint.files import read_json, write_json, write_text
 from ridgepoint.plan.jobs import Build, Check, Race, Roofs, Run
 from ridgepoint.plan.keys import operation_key, source_key
 from ridgepoint.plan.store import Store
 from ridgepoint.provenance import made_now
+from ridgepoint.resume import drop_outdated
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
 
@@ -49,8 +49,8 @@ def compile_build(root: Path, name: str) -> None:
         else compile_cubin(build, store)
     )
     if build.executor and result["status"] == "ok":
-        result["cpu_lacks"] = compile_for_cpu(build, result["kernels"], store)
-    _require_unedited(build.source, build.source_key, source_key(build.source))
+        result["cpu_lacks"] = compile_for_cpu(build, result["names"], store)
+    _require_unedited(build.source, build.source_key, source_key(build.source, build.includes))
     write_json(store.build(name), result | made_now())
 
 
@@ -61,7 +61,7 @@ def compile_executor(root: Path, name: str) -> None:
     host.compile_executor(Store(root).build(name, "so"))
 
 
-def _card_lock(uuid: str) -> AbstractContextManager[Any]:
+def card_lock(uuid: str) -> AbstractContextManager[Any]:
     """Keeps other checkouts on this machine off the card meanwhile."""
     from filelock import FileLock
 
@@ -77,12 +77,38 @@ def measure(root: Path, stage: str, key: str, timeout_s: float, index: int, uuid
     store = Store(root)
     kinds: dict[str, type[Check | Race | Roofs]] = {"checks": Check, "races": Race, "roofs": Roofs}
     job = store.load(kinds[stage], key)
-    with _card_lock(uuid):
+    with card_lock(uuid):
         returned, settled = supervise(partial(run_task, job, store, index), timeout_s)
     if not isinstance(job, Roofs):
         check = job.check if isinstance(job, Race) else job
         _require_unedited(check.operation, check.operation_key, operation_key(check.operation))
     write_json(store.measured(stage, key), {"rows": (returned or []) + settled} | made_now())
+
+
+@app.command()
+def once(root: Path, key: str, index: int, choice: str = "") -> None:
+    from ridgepoint.measure.alone import call_alone
+    from ridgepoint.measure.task import open_device
+    from ridgepoint.watch import NOTHING_RAN
+
+    store = Store(root)
+    check = store.load(Check, key)
+    if not call_alone(check, open_device(check.setting, store, index), store, choice):
+        raise typer.Exit(NOTHING_RAN)
+
+
+@app.command()
+def sanitize(root: Path, key: str, timeout_s: float, index: int, uuid: str = "") -> None:
+    from ridgepoint import watch
+
+    store = Store(root)
+    run = store.load(Run, key)
+    watch.find_tool("compute-sanitizer", run.setting.card.is_cpu)
+    with card_lock(uuid):
+        options = (store, [str(index)], timeout_s)
+        clean = [watch.sanitize(*each, *options) for each in watch.sanitizer_runs(run)]
+    if not clean or not all(clean):
+        raise UserError(f"{sum(clean)} of {len(clean)} sanitizer runs found nothing.")
 
 
 @app.command()
@@ -102,6 +128,7 @@ def plot(root: Path, key: str) -> None:
     store = Store(root)
     render(store.load(Run, key), store)
     write_text(store.stamp("plots", key), "")
+    drop_outdated(store)
 
 
 @app.command()
@@ -132,9 +159,15 @@ def record(root: Path) -> None:
     print(f"Recorded in {publishing.record(Store(root))}.")
 
 
+def _may_go_better(row: dict[str, Any]) -> bool:
+    by_chance = ("out of memory", "the worker process died: Killed", "needs the module")
+    is_shared = "shared_card" in row.get("flags", "")
+    return row["status"] == "timeout" or row["reason"].startswith(by_chance) or is_shared
+
+
 @app.command()
 def retry(root: Path, key: str) -> None:
-    """Forgets the jobs in which something timed out or ran out of memory."""
+    """Forgets the jobs in which the machine, and not a kernel, may have been at fault."""
     store = Store(root)
     run = store.load(Run, key)
     stages: dict[str, Iterable[str]] = {
@@ -145,8 +178,7 @@ def retry(root: Path, key: str) -> None:
     paths = (store.measured(stage, key) for stage, keys in stages.items() for key in keys)
     forgotten = 0
     for path in filter(Path.exists, paths):
-        rows = read_json(path)["rows"]
-        if any(r["status"] == "timeout" or r["reason"].startswith("out of memory") for r in rows):
+        if any(map(_may_go_better, read_json(path)["rows"])):
             store.clear_stamps("checks", "timings", "plots", "passed")
             path.unlink()
             forgotten += 1
@@ -154,7 +186,5 @@ def retry(root: Path, key: str) -> None:
 
 
 if __name__ == "__main__":
-    try:
+    with as_sentences():
         app()
-    except UserError as error:
-        sys.exit(str(error))

@@ -1,6 +1,5 @@
 """What the Snakefile needs: the planned run, the paths of its results, and how to start a job."""
 
-import os
 import shlex
 import sys
 from collections.abc import Iterable, Mapping
@@ -10,11 +9,15 @@ from typing import Any
 
 from ridgepoint.build import toolchain
 from ridgepoint.device.probe import Found, find_device
-from ridgepoint.files import PACKAGE, project_root
-from ridgepoint.plan.config import ConfigMistake, Layer, explain, read_layer, validate
+from ridgepoint.errors import from_the_system
+from ridgepoint.files import project_root, python_path
+from ridgepoint.plan.config import validate
 from ridgepoint.plan.jobs import Check, Run
+from ridgepoint.plan.layers import Layer, explain, read_layer
+from ridgepoint.plan.mistakes import ConfigMistake
 from ridgepoint.plan.planner import plan_run
 from ridgepoint.plan.store import Store
+from ridgepoint.resume import clear_after_dead_runs
 
 
 @dataclass(frozen=True)
@@ -24,14 +27,17 @@ class Study:
     found: Found
 
     def command(self, verb: str) -> str:
-        path = os.pathsep.join(filter(None, (str(PACKAGE.parent), os.environ.get("PYTHONPATH"))))
         words = (sys.executable, "-m", "ridgepoint.job", verb, str(self.store.root))
-        return f"PYTHONPATH={shlex.quote(path)} {shlex.join(words)}"
+        return f"PYTHONPATH={shlex.quote(python_path())} {shlex.join(words)}"
+
+    @property
+    def timeout_s(self) -> float:
+        return float(self.run.config["timeout_s"])
 
     @property
     def worker_options(self) -> str:
         """None of these is part of a key, so changing one measures nothing again."""
-        return f"{self.run.config['timeout_s']} {self.found.index} --uuid={self.found.uuid}"
+        return f"{self.timeout_s} {self.found.index} --uuid={self.found.uuid}"
 
     def stamp(self, stage: str) -> Path:
         return self.store.stamp(stage, self.run.key)
@@ -47,7 +53,23 @@ class Study:
         return [self.store.measured(stage, key) for key in keys]
 
     def title(self, check: Check) -> str:
-        return f"{check.operation} at {'its edge shapes' if check.edge else check.cases[0]}"
+        return f"{check.operation_name} at {'its edge shapes' if check.edge else check.cases[0]}"
+
+    def outlook(self) -> str:
+        """How much of the run is still to do."""
+        stages = {
+            "builds": [self.store.build(build.name) for build in self.run.builds],
+            "checks": self.measured("checks", self.run.checks),
+            "races": self.measured("races", self.run.races),
+        }
+        counts = (
+            f"{sum(not path.exists() for path in paths):,} of {len(paths):,} {stage}"
+            for stage, paths in stages.items()
+        )
+        checks = [check for experiment in self.run.experiments for check in experiment.checks]
+        candidates = sum(len(check.candidates) for check in checks)
+        without = f" Races that a GPU would run: {len(checks):,}." * self.found.card.is_cpu
+        return f"To do: {', '.join(counts)}. Candidates over all shapes: {candidates:,}.{without}"
 
 
 def _layers(files: Iterable[Path], overrides: Mapping[str, Any]) -> list[Layer]:
@@ -70,5 +92,9 @@ def open_study(config_files: Iterable[Path], overrides: Mapping[str, Any]) -> St
     except ConfigMistake as mistake:
         raise explain(mistake, layers) from None
     store = Store(Path("results", found.card.slug))
-    store.describe(run)
+    try:
+        clear_after_dead_runs(store)
+        store.describe(run)
+    except OSError as error:
+        raise from_the_system(error) from None
     return Study(run, store, found)

@@ -1,13 +1,22 @@
 from snakemake.logging import logger
 from snakemake.settings.enums import Quietness
 
+from ridgepoint.resume import set_aside_outdated
+
 # A job's "Reason" lists dozens of hashed paths, which would bury the progress and the summary.
 for handler in logger.handlers:
-    if hasattr(handler.formatter, "quiet") and not workflow.dryrun:
+    if hasattr(handler.formatter, "quiet"):
         handler.formatter.quiet = {*handler.formatter.quiet, Quietness.REASON}
 
+
+onstart:
+    set_aside_outdated(STORE, RUN.key)
+
+
 # A bad kernel is a row, so every table and plot gets made. `summarise` comes last, and fails then.
-SUMMARISE, RECORD, RETRY = map(STUDY.command, ("summarise", "record", "retry"))
+SUMMARISE, RECORD, RETRY, SANITIZE = map(
+    STUDY.command, ("summarise", "record", "retry", "sanitize")
+)
 TARGETS = {"compile": rules.aggregate_builds.output}
 TARGETS["check"] = [*TARGETS["compile"], *rules.aggregate_checks.output]
 TARGETS["all"] = [*rules.plot.input, *rules.plot.output]
@@ -49,8 +58,19 @@ rule record:
         "{RECORD}"
 
 
+rule sanitize:
+    input:
+        [] if RUN.setting.card.is_cpu else [*TARGETS["compile"], STUDY.stamp("passed-compile")],
+    resources:
+        gpu=GPUS,
+    message:
+        "Running compute-sanitizer"
+    shell:
+        "{SANITIZE} {RUN.key} {STUDY.worker_options}"
+
+
 rule retry:
     message:
-        "Forgetting timeouts and failed allocations"
+        "Forgetting what may go better next time"
     shell:
         "{RETRY} {RUN.key}"

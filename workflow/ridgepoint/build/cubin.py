@@ -1,15 +1,22 @@
 """Compiles one build with PyCUDA, and keeps its cubin, its SASS and the compiler's report."""
 
+import os
 import re
 import subprocess
 import tempfile
 import time
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 from ridgepoint.build import toolchain
 from ridgepoint.build.pycuda_setup import load_driver_or_stub
-from ridgepoint.files import kernels_root, replacing, write_text
+from ridgepoint.build.source import first_error, search_path, source_options, source_text
+from ridgepoint.build.symbols import cxx_names
+from ridgepoint.files import replacing, write_text
 from ridgepoint.plan.jobs import Build
 from ridgepoint.plan.store import Store
 
@@ -34,17 +41,19 @@ def parse_resources(report: str) -> dict[str, dict[str, int]]:
     }
 
 
-def first_error(output: str) -> str:
-    lines = [line.strip() for line in output.splitlines() if line.strip()] or ["no message"]
-    line = next((line for line in lines if re.search(r"\b(error|fatal)\b", line, re.I)), lines[0])
-    return line.replace(f"{kernels_root()}/", "kernels/")
+@contextmanager
+def _surroundings(build: Build) -> Iterator[None]:
+    """PyCUDA takes no environment, and leaves its temporary folder behind when a compile fails."""
+    with (
+        tempfile.TemporaryDirectory() as work,
+        patch.object(tempfile, "tempdir", work),
+        patch.dict(os.environ, search_path(build)),
+    ):
+        yield
 
 
-def source_options(build: Build) -> list[str]:
-    """What nvcc and g++ both need to read the source."""
-    values = {name: int(v) if isinstance(v, bool) else v for name, v in build.defines.items()}
-    defines = [f"-D{name}={value}" for name, value in values.items()]
-    return ["-std=c++17", f"-I{kernels_root() / 'include'}", f"-I{kernels_root()}", *defines]
+def disassemble(cubin: Path) -> str:
+    return subprocess.check_output([toolchain.nvdisasm(), "--print-code", cubin], text=True)
 
 
 def compile_cubin(build: Build, store: Store) -> dict[str, Any]:
@@ -52,13 +61,11 @@ def compile_cubin(build: Build, store: Store) -> dict[str, Any]:
     from pycuda import compiler, driver
 
     start = time.monotonic()
-    # PyCUDA leaves its temporary folder behind when a compile fails, so it gets one inside ours.
-    with warnings.catch_warnings(record=True) as said, tempfile.TemporaryDirectory() as work:
+    with warnings.catch_warnings(record=True) as said, _surroundings(build):
         warnings.simplefilter("always")  # The resource report arrives as a warning.
-        outer, tempfile.tempdir = tempfile.tempdir, work
         try:
             cubin = compiler.compile(
-                f'#include "{build.source}"\n',
+                source_text(build),
                 nvcc=str(toolchain.nvcc()[0]),
                 options=[*source_options(build), "-Xptxas", "-v", *build.flags.split()],
                 no_extern_c=True,
@@ -70,19 +77,18 @@ def compile_cubin(build: Build, store: Store) -> dict[str, Any]:
             output = f"{error.stderr}\n{error.stdout}"
             print(output)
             return {"status": "compile_error", "reason": first_error(output), "kernels": {}}
-        finally:
-            tempfile.tempdir = outer
     report = "\n".join(str(warning.message) for warning in said)
     print(report)
 
     path = store.build(build.name, "cubin")
     with replacing(path) as partial:
         partial.write_bytes(cubin)
-    sass = subprocess.check_output([toolchain.nvdisasm(), "--print-code", path], text=True)
-    write_text(store.build(build.name, "sass"), sass)
+    write_text(store.build(build.name, "sass"), disassemble(path))
+    kernels = parse_resources(report)
     return {
         "status": "ok",
         "reason": "",
-        "kernels": parse_resources(report),
+        "kernels": kernels,
+        "names": cxx_names(kernels),
         "compile_seconds": time.monotonic() - start,
     }

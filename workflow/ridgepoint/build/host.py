@@ -1,14 +1,15 @@
 """Compiles the CPU executor, and a kernel's unmodified source to run on it."""
 
+import os
 import re
 import subprocess
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
 
 from ridgepoint.build import toolchain
-from ridgepoint.build.cubin import first_error, source_options
+from ridgepoint.build.source import first_error, search_path, source_options, source_text
 from ridgepoint.errors import UserError
 from ridgepoint.files import PACKAGE, kernels_root, replacing
 from ridgepoint.plan.jobs import Build
@@ -34,7 +35,9 @@ _CARD_ONLY = {
 }
 
 
-def _compile(source: str, options: list[str], library: Path, *link_options: str) -> str:
+def _compile(
+    source: str, options: list[str], library: Path, *link_options: str, **variables: str
+) -> str:
     """Returns the compiler's first error, or an empty string.
 
     Linking is a step of its own, or g++ would add its sanitizers' libraries.
@@ -47,7 +50,9 @@ def _compile(source: str, options: list[str], library: Path, *link_options: str)
         f"-I{EXECUTOR / 'include'}",  # First, so that <ptx/...> finds the twins.
         *(*options, f"-I{headers}", f"-I{headers / 'cccl'}", "-x", "c++", "-"),
     ]
-    run = partial(subprocess.run, text=True, capture_output=True, check=True)
+    run = partial(
+        subprocess.run, text=True, capture_output=True, check=True, env=os.environ | variables
+    )
     try:
         with tempfile.NamedTemporaryFile(suffix=".o") as compiled, replacing(library) as linked:
             run([*command, "-o", compiled.name], input=source)
@@ -64,9 +69,9 @@ def compile_executor(library: Path) -> None:
         raise UserError(f"g++ cannot compile the CPU executor: {error}")
 
 
-def _card_only_feature(source: str) -> str:
+def _card_only_feature(build: Build) -> str:
     """What g++ might accept, but would not run as the card does."""
-    for file in source_files(source):
+    for file in source_files(build.source, build.includes):
         has_twin = (EXECUTOR / "include" / "ptx" / file.name).exists()
         if has_twin and file.parent == kernels_root() / "include" / "ptx":
             continue
@@ -77,13 +82,13 @@ def _card_only_feature(source: str) -> str:
     return ""
 
 
-def compile_for_cpu(build: Build, kernels: Iterable[str], store: Store) -> str:
+def compile_for_cpu(build: Build, names: Mapping[str, str], store: Store) -> str:
     """Returns why the executor cannot run this build, or an empty string."""
-    entries = "".join(f"EXECUTOR_ENTRY({kernel})\n" for kernel in kernels)
-    source = f'#include <cuda_on_cpu.h>\n#include "{build.source}"\n{entries}{_TOUCH_SHARED}'
+    entries = "".join(f"EXECUTOR_ENTRY({symbol}, {name})\n" for symbol, name in names.items())
+    source = f"#include <cuda_on_cpu.h>\n{source_text(build)}{entries}{_TOUCH_SHARED}"
     macros = re.findall(r"(?:^| )(?:-D ?|--define-macro[ =])(\S+)", build.flags)
     options = [*source_options(build), *(f"-D{macro}" for macro in macros), _INSTRUMENT]
-    lack = _card_only_feature(build.source) or _compile(
-        source, options, store.build(build.name, "so"), _WRAP
+    lack = _card_only_feature(build) or _compile(
+        source, options, store.build(build.name, "so"), _WRAP, **search_path(build)
     )
     return lack and f"the CPU executor cannot run it: {lack}"

@@ -1,12 +1,14 @@
 """Compiles a peer that is a header library into a shared library. PyCUDA only makes cubins."""
 
+import os
 import subprocess
 import time
 from importlib import metadata
 from typing import Any
 
 from ridgepoint.build import toolchain
-from ridgepoint.build.cubin import first_error, parse_resources, source_options
+from ridgepoint.build.cubin import parse_resources
+from ridgepoint.build.source import first_error, search_path, source_options
 from ridgepoint.files import kernels_root, replacing
 from ridgepoint.plan.jobs import Build, Headers
 from ridgepoint.plan.store import Store
@@ -24,7 +26,10 @@ def compile_library(build: Build, headers: Headers, store: Store) -> dict[str, A
     try:
         with replacing(store.build(build.name, "so")) as partial:
             report = subprocess.check_output(
-                [*command, partial], stderr=subprocess.STDOUT, text=True
+                [*command, partial],
+                stderr=subprocess.STDOUT,
+                text=True,
+                env=os.environ | search_path(build),
             )
     except subprocess.CalledProcessError as error:
         print(error.output)

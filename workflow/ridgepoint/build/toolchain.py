@@ -44,6 +44,12 @@ def nvdisasm() -> Path:
     raise UserError("nvdisasm was not found. `make setup` installs it.")
 
 
+def optional_tool(name: str) -> Path:
+    if places := _places(name):
+        return places[0]
+    raise UserError(f"{name} is not on PATH or in CUDA_HOME. It comes with the CUDA toolkit.")
+
+
 @cache
 def cuda_headers() -> Path:
     """Asks nvcc, since it may be a wrapper script far from its toolkit."""

@@ -2,28 +2,37 @@
 
 import struct
 from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
 from ridgepoint.errors import Unsupported
 from ridgepoint.plan.buffers import Buffer
 from ridgepoint.plan.card import Card
-from ridgepoint.plan.launch import Argument, Float64, Int64, Pointer, Step, TensorMap, round_up
+from ridgepoint.plan.launch import (
+    Argument,
+    Binding,
+    Float64,
+    Int64,
+    Pointer,
+    Step,
+    TensorMap,
+    round_up,
+)
 
-DTYPES: dict[str, Any] = {
-    "u8": np.uint8,
-    "e4m3": ml_dtypes.float8_e4m3fn,
-    "e5m2": ml_dtypes.float8_e5m2,
-    "bf16": ml_dtypes.bfloat16,
-    "fp16": np.float16,
-    "fp32": np.float32,
-    "fp64": np.float64,
-    "i64": np.int64,
-}
+_NUMPY = {"u8": "u1", "fp16": "f2", "fp32": "f4", "fp64": "f8", "i32": "i4", "i64": "i8"}
+_ML_DTYPES = {"e4m3": "float8_e4m3fn", "e5m2": "float8_e5m2", "bf16": "bfloat16"}
+
+
+def numpy_type(dtype: str) -> Any:
+    if dtype in _NUMPY:
+        return np.dtype(_NUMPY[dtype])
+    import ml_dtypes  # It takes a second, which many workers need not spend.
+
+    return np.dtype(getattr(ml_dtypes, _ML_DTYPES[dtype]))
 
 
 class DeviceFault(Exception):
@@ -31,8 +40,8 @@ class DeviceFault(Exception):
 
 
 class OutOfMemory(Unsupported):
-    def __init__(self, nbytes: int) -> None:
-        super().__init__(f"out of memory: an allocation of {nbytes / 1e9:.2f} GB failed")
+    def __init__(self, nbytes: int, what: str = "one more buffer") -> None:
+        super().__init__(f"out of memory: {what} needs {nbytes / 1e9:,.2f} GB")
 
 
 @dataclass(frozen=True)
@@ -58,12 +67,18 @@ class Device(Protocol):
     def fill(self, address: int, nbytes: int, byte: int) -> None: ...
     def download(self, address: int, nbytes: int) -> NDArray[np.uint8]: ...
     def synchronize(self) -> None: ...
+    def profiled(self, is_on: bool) -> AbstractContextManager[None]: ...
 
     def bind(self, step: Step, build: str | None, views: Views, chained: bool) -> Call:
         """Does all the host's work now. The result only enqueues the step."""
 
     def side_by_side(self, beside: Call, main: Call) -> Call:
         """Runs a step that was bound to the second stream, and the one after it."""
+
+
+def binding(views: Views, **rest: Any) -> Binding:
+    buffers = {name: view.buffer for name, view in views.items()}
+    return Binding(buffers, {name: view.address for name, view in views.items()}, **rest)
 
 
 def pack(

@@ -3,18 +3,36 @@
 import ctypes
 import itertools
 import struct
+from contextlib import AbstractContextManager, nullcontext
 from ctypes import c_bool, c_char_p, c_size_t, c_uint, c_uint64, c_void_p
 from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ridgepoint.device.base import Call, DeviceFault, OutOfMemory, View, Views, lay_out, pack
+from ridgepoint.device.base import (
+    Call,
+    DeviceFault,
+    OutOfMemory,
+    View,
+    Views,
+    binding,
+    lay_out,
+    pack,
+)
 from ridgepoint.errors import Unsupported
 from ridgepoint.files import read_json
 from ridgepoint.plan.buffers import ITEM_BYTES, Role
 from ridgepoint.plan.card import Card
-from ridgepoint.plan.launch import Launch, Memset, Step, TensorMap, round_up, three_dimensions
+from ridgepoint.plan.launch import (
+    Foreign,
+    Launch,
+    Memset,
+    Step,
+    TensorMap,
+    round_up,
+    three_dimensions,
+)
 from ridgepoint.plan.store import Store
 
 _FAILED, _UNSUPPORTED = 1, 2
@@ -98,6 +116,9 @@ class Cpu:
     def synchronize(self) -> None:
         """Every call has ended by the time it returns."""
 
+    def profiled(self, is_on: bool) -> AbstractContextManager[None]:
+        return nullcontext()
+
     def side_by_side(self, beside: Call, main: Call) -> Call:
         raise Unsupported("the CPU executor has one stream")
 
@@ -105,6 +126,9 @@ class Cpu:
         if isinstance(step, Memset):
             view = views[step.buffer]
             return partial(self.fill, view.address, view.buffer.nbytes, 0)
+        if isinstance(step, Foreign):
+            told = {"stream": 0, "chained": chained, "library": None}
+            return step.bind(binding(views, **told, on_card=False, copy=ctypes.memmove))
         if not isinstance(step, Launch) or build is None:
             raise Unsupported("a library needs a GPU")
         packed = [pack(argument, views, _encode_map)[0] for argument in step.arguments]

@@ -7,7 +7,8 @@ graphs, so every launch goes through cuda-bindings on that same context.
 import atexit
 import ctypes
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
@@ -15,14 +16,22 @@ import numpy as np
 import pycuda.driver as pycuda
 from numpy.typing import NDArray
 
-from ridgepoint.device.base import Call, DeviceFault, OutOfMemory, View, Views, lay_out, pack
+from ridgepoint.device.base import (
+    Call,
+    DeviceFault,
+    OutOfMemory,
+    View,
+    Views,
+    binding,
+    lay_out,
+    pack,
+)
 from ridgepoint.device.driver import checked, cuda
 from ridgepoint.device.graph import TimedGraph
 from ridgepoint.device.sensors import Sensors
 from ridgepoint.plan.buffers import ITEM_BYTES
 from ridgepoint.plan.card import Card
 from ridgepoint.plan.launch import (
-    Binding,
     Foreign,
     Launch,
     Matmul,
@@ -111,6 +120,9 @@ class Gpu:
     def fill(self, address: int, nbytes: int, byte: int) -> None:
         checked(cuda.cuMemsetD8Async(address, byte, nbytes, self.stream))
 
+    def _copy(self, to: int, source: int, nbytes: int) -> None:
+        checked(cuda.cuMemcpyDtoDAsync(to, source, nbytes, self.stream))
+
     def download(self, address: int, nbytes: int) -> NDArray[np.uint8]:
         self.synchronize()
         array = np.empty(nbytes, np.uint8)
@@ -118,7 +130,18 @@ class Gpu:
         return array
 
     def synchronize(self) -> None:
-        checked(cuda.cuStreamSynchronize(self.stream))
+        """Waits for all streams, since a user's function may have started work on any."""
+        checked(cuda.cuCtxSynchronize())
+
+    @contextmanager
+    def profiled(self, is_on: bool) -> Iterator[None]:
+        self.synchronize()
+        if is_on:
+            checked(cuda.cuProfilerStart())
+        yield
+        self.synchronize()
+        if is_on:
+            checked(cuda.cuProfilerStop())
 
     def timed_graph(
         self, untimed: Sequence[Call], timed: Sequence[Call], overlap: bool
@@ -146,10 +169,9 @@ class Gpu:
             stream = self._side_stream if step.beside else self._stream
             return self.cublaslt.bind(step, views, stream.handle)
         if isinstance(step, Foreign):
-            buffers = {name: view.buffer for name, view in views.items()}
-            addresses = {name: view.address for name, view in views.items()}
             library = build and str(self._store.build(build, "so").resolve())
-            return step.bind(Binding(buffers, addresses, self._stream.handle, chained, library))
+            told = {"stream": self._stream.handle, "chained": chained, "library": library}
+            return step.bind(binding(views, **told, on_card=True, copy=self._copy))
         assert build is not None
         return self._bind_launch(step, build, views, chained)
 
@@ -188,7 +210,7 @@ class Gpu:
         )
         packed = [pack(argument, views, _encode_map)[0] for argument in launch.arguments]
         if (given := [len(data) for data in packed]) != sizes:
-            raise DeviceFault(f"{launch.kernel} takes arguments of {sizes} bytes, not {given}")
+            raise DeviceFault(f"{launch.kernel}: takes arguments of {sizes} bytes, not {given}")
         block, addresses = lay_out(packed, spare=8 * len(packed))
         block[: 8 * len(packed)].view(np.uint64)[:] = addresses
 

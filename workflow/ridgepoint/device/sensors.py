@@ -1,4 +1,4 @@
-"""Reads the card's clocks, power and throttle reasons. It never sets anything."""
+"""Reads the card's clocks, power, throttle reasons and users. It never sets anything."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -34,11 +34,17 @@ class Sensors:
         except pynvml.NVMLError:
             self._handle = None
 
-    def _ask(self, question: Callable[..., int], *arguments: Any) -> int | None:
+    def _ask(self, question: Callable[..., Any], *arguments: Any) -> Any:
         try:
             return None if self._handle is None else question(self._handle, *arguments)
         except pynvml.NVMLError:
             return None
+
+    def card_is_shared(self) -> bool:
+        """It counts, since in a container the driver's process ids are not ours."""
+        return (
+            len({p.pid for p in self._ask(pynvml.nvmlDeviceGetComputeRunningProcesses) or ()}) > 1
+        )
 
     def read(self) -> Reading:
         milliwatts = self._ask(pynvml.nvmlDeviceGetPowerUsage)

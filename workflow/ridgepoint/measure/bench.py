@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ridgepoint.device.base import DTYPES, Call, Device, View
+from ridgepoint.device.base import Call, Device, View, numpy_type
 from ridgepoint.plan.buffers import Buffer, Role, Trial
 from ridgepoint.plan.keys import key_of
 from ridgepoint.plan.launch import (
@@ -33,7 +33,19 @@ def in_turn(calls: list[Call]) -> Call:
         for call in calls:
             call()
 
-    return all_of_them
+    return calls[0] if len(calls) == 1 else all_of_them
+
+
+def deliver(calls: Iterable[Call]) -> None:
+    """After they have run: see Foreign."""
+    for call in calls:
+        getattr(call, "deliver", lambda: None)()
+
+
+def footprint(operands: Iterable[Buffer], copies: int = 1) -> int:
+    """The bytes of a bench, without the candidates' own buffers."""
+    starts = min(2, copies)
+    return sum(o.nbytes * (copies + starts * (o.role is Role.IN_OUT)) for o in operands)
 
 
 @dataclass
@@ -42,19 +54,20 @@ class Allocation:
 
     buffer: Buffer
     copies: int
+    guard: int
     address: int = 0
     intact: list[int] = field(default_factory=list)  # Fingerprints before any candidate ran.
 
     @property
     def stride(self) -> int:
-        return round_up(self.buffer.nbytes, GUARD_BYTES) + GUARD_BYTES
+        return round_up(self.buffer.nbytes, self.guard or 16) + self.guard
 
     @property
     def nbytes(self) -> int:
-        return GUARD_BYTES + self.copies * self.stride
+        return self.guard + self.copies * self.stride
 
     def view(self, copy: int) -> View:
-        return View(self.buffer, self.address + GUARD_BYTES + copy % self.copies * self.stride)
+        return View(self.buffer, self.address + self.guard + copy % self.copies * self.stride)
 
     def from_byte(self, first: int) -> View:
         """All the rest, bands included."""
@@ -70,9 +83,15 @@ class Bench:
     """
 
     def __init__(
-        self, device: Device, tools: str, operands: Iterable[Buffer], copies: int = 1
+        self,
+        device: Device,
+        tools: str,
+        operands: Iterable[Buffer],
+        copies: int = 1,
+        guard: int = GUARD_BYTES,
     ) -> None:
         self.device = device
+        self._guard = guard
         self.copies = copies
         self._tools = tools
         self._workspaces: dict[Hashable, Allocation] = {}
@@ -99,7 +118,7 @@ class Bench:
         return [*self.operands.values(), *self.starts.values(), *self._workspaces.values()]
 
     def _allocate(self, buffer: Buffer, copies: int) -> Allocation:
-        allocation = Allocation(buffer, copies)
+        allocation = Allocation(buffer, copies, self._guard)
         allocation.address = self.device.allocate(allocation.nbytes)
         self.device.fill(allocation.address, allocation.nbytes, POISON)
         allocation.intact = self.fingerprints(allocation)
@@ -137,7 +156,7 @@ class Bench:
     def fingerprints(self, allocation: Allocation) -> list[int]:
         """Of the bands (even entries) and the copies (odd entries)."""
         regions, nbytes = 2 * allocation.copies + 1, allocation.buffer.nbytes
-        sizes = map(Int64, (GUARD_BYTES, nbytes, allocation.stride))
+        sizes = map(Int64, (self._guard, nbytes, allocation.stride))
         work = ({"all": allocation.from_byte(0)}, ceil_div(nbytes, 8), regions)
         return list(map(int, self.totals(regions, "fingerprint", *work, Pointer("all"), *sizes)))
 
@@ -154,7 +173,7 @@ class Bench:
             origin = int(key_of(seed, name, trial.name), 16) >> 1
             sizes = map(Int64, (origin, buffer.count, allocation.stride, buffer.shape[-1]))
             draw: Argument = (*sizes, int(values.law), Float64(values.a), Float64(values.b))
-            work = ({"first": allocation.from_byte(GUARD_BYTES)}, buffer.count, allocation.copies)
+            work = ({"first": allocation.from_byte(self._guard)}, buffer.count, allocation.copies)
             self.tool(f"draw_{buffer.dtype}", *work, Pointer("first"), draw)()
             allocation.intact = self.fingerprints(allocation)
 
@@ -163,8 +182,8 @@ class Bench:
         calls = []
         for name, start in self.starts.items():
             views = {
-                "to": self.operands[name].from_byte(GUARD_BYTES),
-                "from": start.from_byte(GUARD_BYTES),
+                "to": self.operands[name].from_byte(self._guard),
+                "from": start.from_byte(self._guard),
             }
             pieces = ceil_div(start.buffer.nbytes, 16)
             arguments: tuple[Argument, ...] = (
@@ -248,5 +267,5 @@ class Bench:
 
     def read(self, view: View) -> NDArray[Any]:
         raw = self.device.download(view.address, view.buffer.nbytes)
-        values: NDArray[Any] = raw.view(DTYPES[view.buffer.dtype])
+        values: NDArray[Any] = raw.view(numpy_type(view.buffer.dtype))
         return values.reshape(view.buffer.shape)

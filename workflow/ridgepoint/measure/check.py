@@ -3,38 +3,46 @@
 from collections.abc import Sequence
 from contextlib import ExitStack, closing
 
-from ridgepoint.device.base import Device
+from ridgepoint.device.base import Device, OutOfMemory
 from ridgepoint.errors import Unsupported
-from ridgepoint.measure.bench import Bench
+from ridgepoint.measure.bench import Bench, deliver, footprint
 from ridgepoint.measure.entrants import Entrant, enter, identity, skipped
-from ridgepoint.measure.judge import Judge
+from ridgepoint.measure.judge import Judge, Verdict
 from ridgepoint.measure.worker import Progress, Row
 from ridgepoint.plan.buffers import Trial
+from ridgepoint.plan.catalog import load_operation
 from ridgepoint.plan.jobs import Check
 from ridgepoint.plan.launch import require
-from ridgepoint.plan.operation import LIBRARY_KINDS, Case, load_operation
+from ridgepoint.plan.operation import LIBRARY_KINDS, Case
 from ridgepoint.plan.store import Store
 
 CPU_FLOPS, CPU_BYTES = 1 << 25, 1 << 22  # The largest case that the CPU executor takes.
 
 
-def check_entrant(entrant: Entrant, judges: Sequence[Judge], progress: Progress) -> Row:
+def _try_once(entrant: Entrant, judge: Judge, progress: Progress) -> Verdict:
     """The real-valued run is an ordinary launch, and the others are chained launches."""
-    program, build = entrant.program, entrant.candidate.build
-    row = entrant.row
-    for judge in judges:
-        if judge.trial is Trial.EXTREME and entrant.candidate.kind in LIBRARY_KINDS:
-            continue
-        with progress.blaming(entrant.row):
-            judge.bench.reset(program, build)
-            judge.bench.device.synchronize()
-            judge.bench.call(program, build, chained=judge.trial is not Trial.REAL)()
-            judge.bench.device.synchronize()
-        verdict = judge.verdict(entrant.candidate, program)
-        if judge.trial is Trial.REAL:
-            row = row | verdict.row() | {"reference_seconds": judge.reference_seconds}
-        if verdict.reason:
-            return row | {"status": "wrong", "reason": verdict.reason}
+    program, build, bench = entrant.program, entrant.candidate.build, judge.bench
+    with progress.blaming(entrant.row):
+        call = bench.call(program, build, chained=judge.trial is not Trial.REAL)
+        bench.reset(program, build)
+        bench.device.synchronize()
+        call()
+        deliver([call])
+        bench.device.synchronize()
+    return judge.verdict(entrant.candidate, program)
+
+
+def check_entrant(entrant: Entrant, judges: Sequence[Judge], progress: Progress) -> Row:
+    """Every candidate is called at least twice."""
+    is_library = entrant.candidate.kind in LIBRARY_KINDS
+    real, *others = (j for j in judges if not (is_library and j.trial is Trial.EXTREME))
+    verdict = _try_once(entrant, real, progress)
+    row = entrant.row | verdict.row() | {"reference_seconds": real.reference_seconds}
+    for judge in () if verdict.reason else others or [real]:
+        if reason := _try_once(entrant, judge, progress).reason:
+            if again := reason if judge is real else _try_once(entrant, real, progress).reason:
+                reason = f"right at first, but wrong when called again: {again}"
+            return row | {"status": "wrong", "reason": reason}
     return row
 
 
@@ -43,12 +51,19 @@ def check_case(job: Check, case: Case, device: Device, store: Store, progress: P
     small = operation.flops(case) <= CPU_FLOPS and operation.useful_bytes(case) <= CPU_BYTES
     require(
         small or not device.card.is_cpu,
-        f"too large for the CPU executor, which takes {CPU_FLOPS:,} FLOPs and {CPU_BYTES:,} bytes",
+        f"too large for the CPU executor, which takes {CPU_FLOPS:,} FLOPs and {CPU_BYTES:,} bytes: "
+        f"it needs {operation.flops(case):,} and {operation.useful_bytes(case):,}",
     )
     with ExitStack() as stack:
         judges, operands = [], operation.operands(case)
-        for trial in (t for t in Trial if any(operand.values_for(t) for operand in operands)):
-            bench = Bench(device, job.setting.tools["operands"], operands)
+        trials = [t for t in Trial if t is Trial.REAL or any(o.values_for(t) for o in operands)]
+        for trial in trials:
+            try:
+                bench = Bench(device, job.setting.tools["operands"], operands)
+            except OutOfMemory:
+                raise OutOfMemory(
+                    len(trials) * footprint(operands), "checking this shape"
+                ) from None
             stack.enter_context(closing(bench))
             judges.append(
                 Judge(bench, operation, case, job.reference_build, job.setting.seed, trial)
@@ -70,7 +85,8 @@ def run_check(job: Check, device: Device, store: Store, progress: Progress) -> N
         try:
             check_case(job, case, device, store, progress)
         except Unsupported as reason:
+            done = {r["candidate"] for r in progress.settled.values() if r["shape"] == case.shape}
             for candidate in job.candidates:
                 row = identity(case, candidate)
-                if not any(settled.startswith(row["id"]) for settled in progress.settled):
+                if candidate.key not in done:
                     progress.settle(skipped(row, candidate.skipped or reason))

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from ridgepoint.device.base import DTYPES, View
-from ridgepoint.measure.bench import Bench
+from ridgepoint.device.base import View, numpy_type
+from ridgepoint.measure.bench import POISON, Bench
 from ridgepoint.plan.buffers import HALF_STEP
 from ridgepoint.plan.launch import Argument, Float64, Int64, Pointer
 
@@ -71,6 +71,7 @@ def _extent(flags: ArrayLike, offset: int = 0) -> range:
 def compare(
     name: str, found: NDArray[Any], expected: NDArray[Any], bound: NDArray[Any], first_row: int = 0
 ) -> Errors:
+    stored = found
     with np.errstate(invalid="ignore", divide="ignore"):
         found = found.astype(np.float64)
         error = np.where(found == expected, 0, np.abs(found - expected))
@@ -79,7 +80,9 @@ def compare(
     ratio[np.isnan(ratio)] = np.inf
     at = np.unravel_index(np.argmax(ratio), ratio.shape)
     index = ", ".join(str(i) for i in (at[0] + first_row, *at[1:]))
-    worst = f"{name}[{index}] = {found[at]:.6g}, expected {expected[at]:.6g} ± {bound[at]:.3g}"
+    is_poison = set(stored[at].tobytes()) == {POISON}
+    shown = f"{found[at]:.6g}" + " (unwritten, or made from what was)" * is_poison
+    worst = f"{name}[{index}] = {shown}, expected {expected[at]:.6g} ± {bound[at]:.3g}"
     bad = (ratio > 1).reshape(len(ratio), -1)
     extents = _extent(bad.any(1), first_row), _extent(bad.any(0))
     return Errors(float(error.max()), float(ratio[at]), int(bad.sum()), worst, *extents)
@@ -97,7 +100,7 @@ class Comparison:
     def on_host(self, value: NDArray[Any], magnitude: NDArray[Any]) -> Errors:
         output = self.found.buffer
         if self.share is None:
-            value = value.astype(DTYPES[output.dtype]).astype(np.float64)
+            value = value.astype(numpy_type(output.dtype)).astype(np.float64)
             bound = np.zeros_like(value)
         else:
             relative, least = HALF_STEP[output.dtype]

@@ -1,18 +1,21 @@
 """Turns the planned candidates of a job into programs for one case on one device."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cache
 from typing import Any
 
+from ridgepoint.build.symbols import find_symbol
 from ridgepoint.errors import Unsupported
 from ridgepoint.files import read_json
 from ridgepoint.measure.bench import Bench
 from ridgepoint.measure.library import library_choices
 from ridgepoint.measure.worker import Progress, Row
+from ridgepoint.plan.catalog import operation_of
 from ridgepoint.plan.floor import all_variants
 from ridgepoint.plan.jobs import Candidate, Check
 from ridgepoint.plan.launch import Launch, Program, require_fit
-from ridgepoint.plan.operation import Case, load_operation
+from ridgepoint.plan.operation import Case
 from ridgepoint.plan.store import Store
 
 
@@ -43,11 +46,22 @@ def skipped(row: Row, reason: Any) -> Row:
     return row | {"status": "skipped", "reason": str(reason)}
 
 
+def _with_symbols(program: Program, names: dict[str, str], or_the_only: bool) -> Program:
+    def linked(step: Any) -> Any:
+        if not isinstance(step, Launch) or step.kernel in names:
+            return step
+        return replace(step, kernel=find_symbol(step.kernel, names, or_the_only))
+
+    steps, prepare = (tuple(map(linked, part)) for part in (program.steps, program.prepare))
+    return replace(program, steps=steps, prepare=prepare)
+
+
 def enter(
     job: Check, case: Case, bench: Bench, store: Store, progress: Progress
 ) -> Iterator[Entrant]:
     """Those that are not settled yet. It settles the ones that cannot even start."""
-    variants = all_variants(load_operation(job.operation))
+    variants = all_variants(operation_of(job))
+    results = cache(lambda build: read_json(store.build(build)))
     for candidate in job.candidates:
         row = identity(case, candidate)
         if row["id"] in progress.settled:
@@ -55,13 +69,16 @@ def enter(
         if candidate.skipped:
             progress.settle(skipped(row, candidate.skipped))
             continue
-        if candidate.build and (built := read_json(store.build(candidate.build)))["status"] != "ok":
+        built: Row = results(candidate.build) if candidate.build else {"status": "ok"}
+        if built["status"] != "ok":
             progress.settle(row | {"status": built["status"], "reason": built["reason"]})
             continue
         try:
             with progress.blaming(row):
-                card = bench.device.card
-                program = variants[candidate.variant].program(case, candidate.params, card)
+                card, variant = bench.device.card, variants[candidate.variant]
+                program = variant.program(case, candidate.params, card)
+                if "names" in built:
+                    program = _with_symbols(program, built["names"], variant.declared)
                 require_fit(program, card)
                 choices = library_choices(program, bench, candidate.build)
         except Unsupported as reason:

@@ -54,6 +54,8 @@ class Judge:
 
     def _chunks(self) -> Iterator[range]:
         height = self._outputs[0].buffer.shape[0]
+        if any(a.buffer.shape[0] != height for a in self._outputs):
+            return iter([range(height)])  # They share no rows, so each is taken whole.
         step = max(1, CHUNK_ELEMENTS * height // sum(a.buffer.count for a in self._outputs))
         return (range(first, min(height, first + step)) for first in range(0, height, step))
 
@@ -96,7 +98,8 @@ class Judge:
         share = None if exact else self._operation.error_share(self._case, accuracy)
         for rows in self._chunks():
             for name, parts in self._expected(copy % 2, rows).items():
-                found = self.bench.operands[name].view(copy).rows(rows)
+                found = self.bench.operands[name].view(copy)
+                found = found if len(rows) == self._outputs[0].buffer.shape[0] else found.rows(rows)
                 comparison = Comparison(self.bench, found, rows.start, share)
                 errors[name] += (
                     comparison.on_device(*parts) if self._build else comparison.on_host(*parts)

@@ -7,17 +7,20 @@ from dataclasses import replace
 from itertools import groupby
 from typing import TYPE_CHECKING, Any
 
+from ridgepoint.device.base import OutOfMemory
 from ridgepoint.errors import Unsupported
 from ridgepoint.files import read_json
-from ridgepoint.measure.bench import Bench
+from ridgepoint.measure.bench import Bench, deliver, footprint
 from ridgepoint.measure.entrants import Entrant, enter, skipped
 from ridgepoint.measure.judge import Judge, Verdict
 from ridgepoint.measure.library import best_combination
 from ridgepoint.measure.timing import ROTATING_MODES, Entry, Timer, copies_needed, spare_copies
 from ridgepoint.measure.worker import Progress, Row
+from ridgepoint.plan.catalog import load_operation
+from ridgepoint.plan.config import LEAST_L2_MULTIPLE
 from ridgepoint.plan.jobs import Race
-from ridgepoint.plan.launch import Program, matmuls
-from ridgepoint.plan.operation import Case, load_operation
+from ridgepoint.plan.launch import Foreign, Program, matmuls
+from ridgepoint.plan.operation import Case
 from ridgepoint.plan.store import Store
 
 if TYPE_CHECKING:
@@ -54,7 +57,7 @@ def finalists(entries: Sequence[Entry]) -> list[Entry]:
     """The leaders of each series. The fastest of many is partly lucky, so they are timed anew."""
     groups = defaultdict(list)
     for entry in entries:
-        if not entry.very_slow:
+        if not entry.very_slow and not entry.dropped:
             groups[entry.mode, entry.row["series"]].append((entry.estimate("sweep").median, entry))
     chosen = []
     for group in groups.values():
@@ -75,8 +78,10 @@ def timing_columns(entry: Entry, too_few_copies: bool) -> Row:
     throttles = {r for sample in samples for r in sample["throttle_reasons"].split(",") if r}
     flags = {
         "very_slow": entry.very_slow,
-        "imprecise": not entry.very_slow and not time.precise,
+        "dropped": entry.dropped,
+        "imprecise": not entry.very_slow and not entry.dropped and not time.precise,
         "throttled": bool(throttles),
+        "shared_card": entry.shared_card,
         "too_few_copies": too_few_copies and entry.mode in ROTATING_MODES,
     }
     return {
@@ -94,9 +99,21 @@ def timing_columns(entry: Entry, too_few_copies: bool) -> Row:
 
 def _check_again(entrant: Entrant, entry: Entry, judge: Judge, progress: Progress) -> Verdict:
     with progress.blaming(entrant.row):
+        judge.bench.device.synchronize()  # Work on another stream must not land after the reset.
         judge.bench.reset(entrant.program, entrant.candidate.build)
         entry.graph.run()
+        deliver(entry.calls)
     return judge.verdict(entrant.candidate, entrant.program, entry.copies)
+
+
+def _escapes(entrant: Entrant, entry: Entry, judge: Judge, progress: Progress) -> Row | None:
+    """Work on another stream is not captured. Such a function must not even lead the sweep."""
+    if entrant.candidate.build or not isinstance(entrant.program.steps[0], Foreign):
+        return None
+    if not (verdict := _check_again(entrant, entry, judge, progress)).reason:
+        return None
+    hint = "wrong in the timed graph, which holds only the work on the stream that it is given"
+    return entrant.row | verdict.row() | {"reason": f"{hint}: {verdict.reason}"}
 
 
 def with_tuned_peers(
@@ -140,12 +157,14 @@ def run_race(job: Race, gpu: "Gpu", store: Store, progress: Progress) -> list[Ro
     try:
         timer = Timer(gpu, setting, progress)
         bench = Bench(gpu, setting.tools["operands"], operation.operands(case), copies + spare)
-    except Unsupported as reason:
+    except OutOfMemory:
+        needed = footprint(operation.operands(case), copies + spare) + LEAST_L2_MULTIPLE * l2_bytes
+        reason = OutOfMemory(needed, "timing this shape")
         for row in read_json(store.measured("checks", check.key))["rows"]:
             if row["id"] not in progress.settled:
                 progress.settle(skipped(row, reason))
         return []
-    bench.draw((setting.seed, "timing"))
+    judge = Judge(bench, operation, case, check.reference_build, (setting.seed, "timing"))
 
     field: list[tuple[Entrant, list[Entry]]] = []
     for entrant in with_tuned_peers(
@@ -153,12 +172,17 @@ def run_race(job: Race, gpu: "Gpu", store: Store, progress: Progress) -> list[Ro
     ):
         timed: tuple[Any, ...] = (bench, entrant.program, entrant.candidate.build, spare)
         try:
-            field.append((entrant, [timer.entry(entrant.row, mode, *timed) for mode in job.modes]))
-        except Unsupported as reason:
-            progress.settle(skipped(entrant.row, reason))
+            own = [timer.entry(entrant.row, mode, *timed) for mode in job.modes]
+        except Unsupported as objection:
+            progress.settle(skipped(entrant.row, objection))
+            continue
+        if failure := _escapes(entrant, own[0], judge, progress):
+            progress.settle(failure)
+        else:
+            field.append((entrant, own))
     entries = [entry for _, own in field for entry in own]
     mark_very_slow(entries)
-    timer.sample(entries, "sweep", SWEEP_ROUNDS, SWEEP_SHARE * job.budget_s)
+    timer.sample(entries, "sweep", SWEEP_ROUNDS, SWEEP_SHARE * job.budget_s, job.drops_losers)
     timer.sample(finalists(entries), "final", FINAL_ROUNDS, (1 - SWEEP_SHARE) * job.budget_s)
 
     judge = Judge(bench, operation, case, check.reference_build, (setting.seed, "after timing"))

@@ -17,7 +17,7 @@ from ridgepoint.plan.floor import bulk_floor, vector_floor
 from ridgepoint.plan.jobs import Roofs
 from ridgepoint.plan.launch import Int64, Launch, Matmul, Pointer, Program
 from ridgepoint.plan.operation import Case
-from ridgepoint.plan.sweep import parameter_sets
+from ridgepoint.plan.space import parameter_sets
 
 NORMAL = Distribution(Law.NORMAL, 0, 1)
 ROUNDS, BUDGET_S = 7, 1.0

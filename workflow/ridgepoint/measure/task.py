@@ -3,32 +3,40 @@
 Imports wait until here, since the supervisor needs none of them and PyCUDA's needs a driver.
 """
 
+from typing import TYPE_CHECKING, cast
+
 from ridgepoint.measure.worker import Progress, Row
-from ridgepoint.plan.jobs import Check, Race, Roofs
+from ridgepoint.plan.jobs import Check, Race, Roofs, Setting
 from ridgepoint.plan.store import Store
+
+if TYPE_CHECKING:
+    from ridgepoint.device.base import Device
+    from ridgepoint.device.gpu import Gpu
+
+
+def open_device(setting: Setting, store: Store, index: int) -> "Device":
+    if setting.card.is_cpu:
+        from ridgepoint.device.cpu import Cpu
+
+        return Cpu(setting.card, store, setting.executor, setting.seed)
+    from ridgepoint.device.gpu import Gpu
+
+    return Gpu(setting.card, store, index)
 
 
 def run_task(
     job: Check | Race | Roofs, store: Store, index: int, progress: Progress
 ) -> list[Row] | None:
     from ridgepoint.measure.check import run_check
-
-    setting = job.check.setting if isinstance(job, Race) else job.setting
-    if isinstance(job, Check) and setting.card.is_cpu:
-        from ridgepoint.device.cpu import Cpu
-
-        run_check(job, Cpu(setting.card, store, setting.executor, setting.seed), store, progress)
-        return None
-
-    from ridgepoint.device.gpu import Gpu
     from ridgepoint.measure.race import run_race
-    from ridgepoint.measure.roofs import run_roofs
 
-    gpu = Gpu(setting.card, store, index)
+    device = open_device(job.check.setting if isinstance(job, Race) else job.setting, store, index)
     if isinstance(job, Race):
-        return run_race(job, gpu, store, progress)
+        return run_race(job, cast("Gpu", device), store, progress)
     if isinstance(job, Check):
-        run_check(job, gpu, store, progress)
+        run_check(job, device, store, progress)
     else:
-        run_roofs(job, gpu, progress)
+        from ridgepoint.measure.roofs import run_roofs
+
+        run_roofs(job, cast("Gpu", device), progress)
     return None

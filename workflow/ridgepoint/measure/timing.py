@@ -29,6 +29,7 @@ SAMPLE_US = 1000
 FASTEST_BYTES_PER_US = 5e6  # Above any card that we know. On a faster one, samples get shorter.
 FEWEST_SAMPLES = 3
 MOST_ROUNDS = 400
+CLEAR_LOSS = 1.2
 
 
 def copies_needed(nbytes: int, l2_bytes: int, l2_multiple: int = LEAST_L2_MULTIPLE) -> int:
@@ -59,11 +60,26 @@ class Entry:
     graph: "TimedGraph"
     copies: int
     first_us: float
+    calls: Sequence[Call] = ()
     very_slow: bool = False
+    dropped: bool = False
+    shared_card: bool = False
     samples: dict[str, list[Row]] = field(default_factory=dict)
 
     def estimate(self, stage: str) -> Estimate:
         return estimate([sample["time_us"] for sample in self.samples[stage]])
+
+
+def without_clear_losers(entries: Sequence[Entry], stage: str) -> list[Entry]:
+    """Each series keeps its leader. A loser's best time counts, so one bad sample drops nobody."""
+    leaders: dict[tuple[str, str], float] = {}
+    for entry in entries:
+        group, median = (entry.mode, entry.row["series"]), entry.estimate(stage).median
+        leaders[group] = min(median, leaders.get(group, median))
+    for entry in entries:
+        best = min(entry.first_us, *(sample["time_us"] for sample in entry.samples[stage]))
+        entry.dropped = best > CLEAR_LOSS * leaders[entry.mode, entry.row["series"]]
+    return [entry for entry in entries if not entry.dropped]
 
 
 class Timer:
@@ -100,9 +116,11 @@ class Timer:
         most = 1 if mode == "flushed" or (spare and not rotates) else spare or math.inf
         chained = mode in ("chained", "activated")
 
+        bound: list[Call] = []
+
         @cache
         def call(copy: int, chained: bool) -> Call:
-            own = bench.call(program, build, copy, chained)
+            bound.append(own := bench.call(program, build, copy, chained))
             if mode != "activated":
                 return own
             return in_turn([own, bench.call(activation(bench), self._activation, copy)])
@@ -127,15 +145,17 @@ class Timer:
                 graph = self._gpu.timed_graph(untimed, calls(lap, count), chained)
                 call_us = max(graph.run(), 0.1)
                 if count == most or call_us * count >= 1.05 * SAMPLE_US:
-                    return Entry(row, mode, graph, used, call_us)
+                    return Entry(row, mode, graph, used, call_us, bound)
                 graph.close()
                 count = int(min(most, math.ceil(1.2 * SAMPLE_US / call_us)))
 
-    def sample(self, entries: Sequence[Entry], stage: str, rounds: int, budget_s: float) -> None:
+    def sample(
+        self, entries: Sequence[Entry], stage: str, rounds: int, budget_s: float, drop: bool = False
+    ) -> None:
         """Runs at least `rounds` shuffled rounds, and more until every median is precise.
 
-        All stay in to the end, so that they all meet the same drift. When the budget is spent,
-        FEWEST_SAMPLES are enough.
+        All stay in to the end, so that they all meet the same drift, unless losers may `drop`.
+        When the budget is spent, FEWEST_SAMPLES are enough.
         """
         deadline = time.monotonic() + budget_s
         running = list(entries)
@@ -146,6 +166,11 @@ class Timer:
                     time_us = entry.graph.run()
                 sample = {"round": number, "time_us": time_us, **asdict(self._gpu.sensors.read())}
                 entry.samples.setdefault(stage, []).append(sample)
+            if self._gpu.sensors.card_is_shared():
+                for entry in running:
+                    entry.shared_card = True
+            if drop:
+                running = without_clear_losers(running, stage)
             if number < FEWEST_SAMPLES:
                 continue
             running = [entry for entry in running if not entry.very_slow]

@@ -5,56 +5,61 @@ candidate's row is settled as failed, and the task starts over in a new worker, 
 is settled.
 """
 
+import ctypes
 import multiprocessing
 import os
 import signal
 import sys
 import traceback
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from multiprocessing.connection import Connection
 from typing import Any
 
-from ridgepoint.errors import Unsupported
+from ridgepoint.errors import Unsupported, UserError
 
 Row = dict[str, Any]
 SETUP_TIMEOUT_S = 900  # For what runs between candidates: drawing operands, the reference.
+_SET_SIGNAL_ON_PARENTS_DEATH = 1
 
 
 class Progress:
     """The worker's end. Every row has an `id`."""
 
-    def __init__(self, pipe: Connection, settled: dict[str, Row]) -> None:
-        self._pipe = pipe
+    def __init__(self, send: Callable[[Any], None], settled: dict[str, Row]) -> None:
+        self._send = send
         self.settled = settled
 
     def settle(self, row: Row) -> None:
         self.settled[row["id"]] = row
-        self._pipe.send(("settle", row))
+        self._send(("settle", row))
 
     @contextmanager
     def blaming(self, row: Row) -> Iterator[None]:
         """Holds this row's candidate answerable for what happens inside, and starts its clock."""
-        self._pipe.send(("begin", row))
+        self._send(("begin", row))
         try:
             yield
         except Unsupported:
-            self._pipe.send(("end", None))
+            self._send(("end", None))
             raise
-        self._pipe.send(("end", None))
+        self._send(("end", None))
 
 
 Task = Callable[[Progress], Any]
 
 
 def _work(task: Task, pipe: Connection, settled: dict[str, Row]) -> None:
+    ctypes.CDLL(None).prctl(_SET_SIGNAL_ON_PARENTS_DEATH, signal.SIGKILL)  # Or it keeps the card.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the supervisor's, and no crash.
     try:
-        pipe.send(("done", task(Progress(pipe, settled))))
+        sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
+        pipe.send(("done", task(Progress(pipe.send, settled))))
     except Exception as error:
-        traceback.print_exc(file=sys.stdout)  # The job's log.
+        with suppress(OSError):  # The job's log may be on a full disk.
+            traceback.print_exc(file=sys.stdout)
+            sys.stdout.flush()
         pipe.send(("crashed", str(error) or type(error).__name__))
-    sys.stdout.flush()
-    sys.stderr.flush()
     os._exit(0)  # After a fault, the driver's clean-up can fail or hang.
 
 
@@ -100,5 +105,5 @@ def supervise(task: Task, timeout_s: float) -> tuple[Any, list[Row]]:
         if ending == "done":
             return content, list(settled.values())
         if blamed is None or blamed["id"] in settled:
-            raise RuntimeError(f"the worker failed outside any candidate: {content}")
+            raise UserError(f"The job failed outside any candidate: {content}")
         settled[blamed["id"]] = blamed | {"status": ending, "reason": content}

@@ -4,7 +4,10 @@ import math
 from dataclasses import dataclass
 from enum import Enum, IntEnum
 
-ITEM_BYTES = {"u8": 1, "e4m3": 1, "e5m2": 1, "bf16": 2, "fp16": 2, "fp32": 4, "fp64": 8, "i64": 8}
+ITEM_BYTES = {
+    **{"u8": 1, "e4m3": 1, "e5m2": 1, "bf16": 2, "fp16": 2},
+    **{"fp32": 4, "i32": 4, "fp64": 8, "i64": 8},
+}
 # Half a step of each output type: relative to a normal number, and among the subnormal ones.
 HALF_STEP = {
     "e4m3": (2.0**-4, 2.0**-10),

@@ -1,10 +1,11 @@
 """The jobs of a run. Each holds all that affects its result, and is named by the hash of that."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
+from pathlib import PurePath
 from typing import Any
 
-from ridgepoint.plan.card import Card
+from ridgepoint.plan.card import Card, slug
 from ridgepoint.plan.config import Mode
 from ridgepoint.plan.keys import key_of
 from ridgepoint.plan.operation import Case, Kind, Value
@@ -12,8 +13,10 @@ from ridgepoint.plan.operation import Case, Kind, Value
 
 def plain(content: Any) -> Any:
     """Dataclasses as JSON's types."""
+    if isinstance(content, Keyed):
+        return content.as_plain
     if hasattr(content, "__dataclass_fields__"):
-        return {name: plain(getattr(content, name)) for name in content.__dataclass_fields__}
+        return _fields(content)
     if isinstance(content, dict):
         return {name: plain(value) for name, value in content.items()}
     if isinstance(content, list | tuple):
@@ -21,8 +24,17 @@ def plain(content: Any) -> Any:
     return content
 
 
+def _fields(content: Any) -> dict[str, Any]:
+    return {name: plain(getattr(content, name)) for name in content.__dataclass_fields__}
+
+
 @dataclass(frozen=True)
 class Keyed:
+    @cached_property
+    def as_plain(self) -> dict[str, Any]:
+        """Kept, since one candidate is part of many jobs."""
+        return _fields(self)
+
     @cached_property
     def key(self) -> str:
         return key_of(plain(self))
@@ -38,7 +50,7 @@ class Headers:
 @dataclass(frozen=True)
 class Build(Keyed):
     """With an `executor`, the source is also compiled to run on that. With `headers`, it is a
-    peer, and becomes a shared library."""
+    peer, and becomes a shared library. `templates` are kernels to instantiate."""
 
     source: str
     source_key: str
@@ -49,11 +61,13 @@ class Build(Keyed):
     code_key: str
     executor: str
     headers: Headers | None
+    includes: tuple[str, ...] = ()
+    templates: tuple[str, ...] = ()
 
     @cached_property
     def name(self) -> str:
         """Starts with the file's name, so that a reader can find its SASS."""
-        return f"{self.source.rpartition('/')[2].removesuffix('.cu')}-{self.key}"
+        return f"{slug(PurePath(self.source).stem)[:60] or 'kernel'}-{self.key}"
 
 
 @dataclass(frozen=True)
@@ -85,7 +99,10 @@ class Setting:
 
 @dataclass(frozen=True)
 class Check(Keyed):
-    """Checks candidates at one configured shape, or at all of an operation's edge shapes."""
+    """Checks candidates at one configured shape, or at all of an operation's edge shapes.
+
+    `kernels` and `callables` are as its experiment declares them.
+    """
 
     operation: str
     operation_key: str
@@ -94,6 +111,16 @@ class Check(Keyed):
     candidates: tuple[Candidate, ...]
     reference_build: str | None
     setting: Setting
+    kernels: dict[str, dict[str, Any]] = field(default_factory=dict)
+    callables: dict[str, dict[str, Any]] = field(default_factory=dict)
+
+    @property
+    def operation_name(self) -> str:
+        return PurePath(self.operation).name
+
+    @cached_property
+    def by_key(self) -> dict[str, Candidate]:
+        return {candidate.key: candidate for candidate in self.candidates}
 
     @property
     def builds(self) -> list[str]:
@@ -111,6 +138,7 @@ class Race(Keyed):
     modes: tuple[Mode, ...]
     l2_multiple: int
     budget_s: float
+    drops_losers: bool = False
 
 
 @dataclass(frozen=True)
@@ -149,3 +177,8 @@ class Run(Keyed):
     @property
     def races(self) -> dict[str, Race]:
         return {race.key: race for experiment in self.experiments for race in experiment.races}
+
+
+def row_id(experiment: str, case: Case, candidate: Candidate) -> str:
+    """Names a row of the tables, and stays the same while its kernel is edited."""
+    return key_of(experiment, case.shape, candidate.variant, candidate.params)[:10]

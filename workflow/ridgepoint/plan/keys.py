@@ -4,15 +4,16 @@ import hashlib
 import json
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from functools import cache
+from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-from ridgepoint.files import PACKAGE, kernels_root
+from ridgepoint.files import PACKAGE, kernels_root, locate
 
 _INCLUDE = re.compile(rb'^\s*#\s*include\s*[<"]([^>"]+)[>"]', re.MULTILINE)
-_RELATIVE_IMPORT = re.compile(r"^\s*from (\.+)([\w.]+) import", re.MULTILINE)
+_IMPORT = re.compile(r"^\s*(?:from|import) (\.*)(\w[\w.]*)", re.MULTILINE)
 
 
 def key_of(*parts: Any) -> str:
@@ -20,22 +21,21 @@ def key_of(*parts: Any) -> str:
 
 
 def _files_key(files: Iterable[Path], root: Path) -> str:
-    return key_of(
-        {
-            os.path.relpath(file, root): hashlib.sha256(file.read_bytes()).hexdigest()
-            for file in files
-        }
-    )
+    """Files within `root` are named from there, and all others from the working folder."""
+
+    def name(file: Path) -> str:
+        return os.path.relpath(file, root if file.is_relative_to(root) else Path.cwd())
+
+    return key_of({name(file): hashlib.sha256(file.read_bytes()).hexdigest() for file in files})
 
 
-def source_files(source: str) -> list[Path]:
-    """A kernel's file and every header of the project that it reaches."""
-    found = [kernels_root() / source]
+def source_files(source: str, includes: Iterable[str] = ()) -> list[Path]:
+    """A kernel's file and every header that it reaches, but for the compiler's own."""
+    found = [locate(source)]
+    folders = [kernels_root() / "include", kernels_root(), *map(locate, includes)]
     for file in found:
         for name in _INCLUDE.findall(file.read_bytes()):
-            places = (
-                folder / name.decode() for folder in (file.parent, kernels_root() / "include")
-            )
+            places = (folder / os.fsdecode(name) for folder in (file.parent, *folders))
             header = next((Path(os.path.normpath(p)) for p in places if p.is_file()), None)
             if header and header not in found:
                 found.append(header)
@@ -43,20 +43,43 @@ def source_files(source: str) -> list[Path]:
 
 
 @cache
-def source_key(source: str) -> str:
-    return _files_key(source_files(source), kernels_root())
+def _source_key(source: str, includes: tuple[str, ...], _working_folder: Path) -> str:
+    return _files_key(source_files(source, includes), kernels_root())
+
+
+def source_key(source: str, includes: tuple[str, ...] = ()) -> str:
+    return _source_key(source, includes, Path.cwd())
+
+
+def _python_files(files: Iterable[Path]) -> tuple[list[Path], set[str]]:
+    """These and the files that they import, and the names of all other modules."""
+    found, others = list(files), set()
+    for file in found:
+        for dots, module in _IMPORT.findall(file.read_text(encoding="utf-8", errors="replace")):
+            folder = file.parents[max(len(dots), 1) - 1]
+            if not (other := folder / f"{module.replace('.', '/')}.py").is_file():
+                others |= set() if dots else {module.partition(".")[0]}
+            elif other not in found:
+                found.append(other)
+    return found, others
+
+
+def operation_key(name: str) -> str:
+    """Of its Python, and of the modules of other folders that this reaches."""
+    return _files_key(_python_files(sorted(locate(name).glob("*.py")))[0], kernels_root())
 
 
 @cache
-def operation_key(name: str) -> str:
-    """Of its Python, and of the modules of other folders that this reaches."""
-    found = sorted((kernels_root() / name).glob("*.py"))
-    for file in found:
-        for dots, module in _RELATIVE_IMPORT.findall(file.read_text(encoding="utf-8")):
-            other = file.parents[len(dots) - 1] / f"{module.replace('.', '/')}.py"
-            if other.is_file() and other not in found:
-                found.append(other)
-    return _files_key(found, kernels_root())
+def _distributions() -> Mapping[str, list[str]]:
+    return metadata.packages_distributions()
+
+
+def python_key(file: Path) -> str:
+    """Of a user's module, with the versions of the packages that it imports."""
+    files, modules = _python_files([file])
+    packages = {name for module in modules for name in _distributions().get(module, ())}
+    versions = [f"{name} {metadata.version(name)}" for name in sorted(packages)]
+    return ", ".join([_files_key(files, kernels_root()), *versions])
 
 
 @cache

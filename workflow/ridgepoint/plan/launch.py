@@ -97,18 +97,26 @@ class Matmul:
 
 @dataclass(frozen=True)
 class Binding:
-    """What a Foreign step is told. `library` is the path of its variant's build, if it has one."""
+    """What a Foreign step is told. `library` is the path of its variant's build, if it has one.
+
+    `copy(to, source, nbytes)` is ordered on `stream`.
+    """
 
     buffers: Mapping[str, Buffer]
     addresses: Mapping[str, int]
     stream: int
     chained: bool
     library: str | None
+    on_card: bool
+    copy: Callable[[int, int, int], None]
 
 
 @dataclass(frozen=True)
 class Foreign:
-    """An optional peer, which launches by itself. `bind` gives a function that enqueues a call."""
+    """An optional peer, which launches by itself. `bind` gives a function that enqueues a call.
+
+    Where that leaves its results in memory of its own, it has a method `deliver` that brings them.
+    """
 
     bind: Callable[[Binding], Callable[[], None]]
 

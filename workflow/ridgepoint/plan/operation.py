@@ -1,25 +1,19 @@
-"""What a `kernels/<operation>/operation.py` declares, and how such files are found."""
+"""What a `kernels/<operation>/operation.py` declares."""
 
-import importlib
-import sys
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from functools import cache, cached_property
+from functools import cached_property
 from importlib import metadata
-from pathlib import Path
-from types import ModuleType
 from typing import TYPE_CHECKING, Any, Literal
 
 from ridgepoint.errors import Unsupported
-from ridgepoint.files import kernels_root
 from ridgepoint.plan.buffers import Buffer, Role
 from ridgepoint.plan.card import Card
 from ridgepoint.plan.launch import Launch, Program, require
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
-
-KERNELS_PACKAGE = "ridgepoint_kernels"
 
 Value = bool | int | float | str
 Params = Mapping[str, Any]
@@ -51,6 +45,7 @@ class Parameter:
     `real`, any number.
 
     A compile-time parameter or option reaches the source as a macro, its name in capitals.
+    One with a `macro` does so under that name.
     """
 
     default: Value
@@ -58,10 +53,25 @@ class Parameter:
     minimum: int | None = None
     compile_time: bool = False
     real: bool = False
+    macro: str = ""
 
 
 def macros(parameters: Mapping[str, Parameter], values: Mapping[str, Value]) -> dict[str, Value]:
-    return {name.upper(): values[name] for name, p in parameters.items() if p.compile_time}
+    compiled = ((name, p) for name, p in parameters.items() if p.compile_time or p.macro)
+    return {p.macro or name.upper(): values[name] for name, p in compiled}
+
+
+def with_template_values(kernel: str, values: Params) -> str:
+    """gemm<tile, float> becomes gemm<16, float>."""
+
+    def in_cxx(word: re.Match[str]) -> str:
+        value = values.get(word[0])
+        if isinstance(value, bool):
+            return str(value).lower()
+        return str(value) if isinstance(value, Value) else word[0]
+
+    name, bracket, arguments = kernel.partition("<")
+    return name + bracket + re.sub(r"\w+", in_cxx, arguments)
 
 
 @dataclass(frozen=True)
@@ -89,6 +99,9 @@ class Variant:
     rather than a different tuning, so that each value is ranked and drawn by itself. `takes` raises
     Unsupported for options that it cannot do, so that nothing is compiled for them. A peer
     `on_request` runs only where an experiment names it.
+
+    The fields from `declared` on serve what a user declares: see declared.py. `templates` are the
+    kernels to instantiate, and `version` stands for a function's code.
     """
 
     name: str
@@ -103,11 +116,19 @@ class Variant:
     takes: Callable[[Params, Params], None] = lambda options, params: None
     package: Package | None = None
     on_request: bool = False
+    declared: bool = False
+    condition: str = ""
+    flags: str = ""
+    includes: tuple[str, ...] = ()
+    templates: tuple[str, ...] = ()
+    on_cpu: bool = False
+    version: str = ""
 
     def objection(self, card: Card, options: Params, params: Params) -> str:
         """Why it cannot run at any shape, or an empty string."""
         try:
-            require(self.kind not in LIBRARY_KINDS or not card.is_cpu, "a library needs a GPU")
+            if self.kind in LIBRARY_KINDS and card.is_cpu:
+                require(self.on_cpu, f"a {'function' if self.declared else 'library'} needs a GPU")
             require(
                 self.only_arch in (None, card.arch),
                 f"needs {self.only_arch}; the card is {card.arch}",
@@ -167,17 +188,3 @@ class Operation:
     def useful_bytes(self, case: Case) -> int:
         """Each operand crosses the memory bus once, or if it is updated in place, twice."""
         return sum(o.nbytes * (1 + (o.role is Role.IN_OUT)) for o in self.operands(case))
-
-
-def operation_folders() -> dict[str, Path]:
-    return {file.parent.name: file.parent for file in sorted(kernels_root().glob("*/operation.py"))}
-
-
-@cache
-def load_operation(name: str) -> Operation:
-    """Imports `kernels/` as a package, so that an operation can import its neighbours."""
-    if KERNELS_PACKAGE not in sys.modules:
-        package = sys.modules[KERNELS_PACKAGE] = ModuleType(KERNELS_PACKAGE)
-        package.__path__ = [str(kernels_root())]
-    operation: Operation = importlib.import_module(f"{KERNELS_PACKAGE}.{name}.operation").OPERATION
-    return operation

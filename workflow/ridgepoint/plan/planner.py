@@ -1,10 +1,14 @@
 """Turns a validated config into the jobs of one run."""
 
 import hashlib
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
 
+from ridgepoint.files import users_file
 from ridgepoint.plan.card import Card
-from ridgepoint.plan.config import Config, ConfigMistake, Experiment, Place, unknown
+from ridgepoint.plan.config import Config
+from ridgepoint.plan.fields import Model
 from ridgepoint.plan.jobs import (
     Build,
     Candidate,
@@ -17,24 +21,25 @@ from ridgepoint.plan.jobs import (
     Setting,
 )
 from ridgepoint.plan.keys import code_key, key_of, operation_key, source_key
+from ridgepoint.plan.mistakes import ConfigMistake, at, unknown
 from ridgepoint.plan.operation import (
     LIBRARY_KINDS,
-    Case,
-    Operation,
     Value,
     Variant,
-    load_operation,
     macros,
-    operation_folders,
+    with_template_values,
 )
+from ridgepoint.plan.parameters import FLAGS, include_folders
+from ridgepoint.plan.space import canonical
 from ridgepoint.plan.store import recorded_runs
-from ridgepoint.plan.sweep import FLAGS, canonical, cases_of, entrants_of, series_of
+from ridgepoint.plan.sweep import Entered, Sweep, read_sweep, require_within_limits, series_of
 
-BUILDING_CODE = ("build/cubin.py", "build/library.py")
+BUILDING_CODE = ("build/cubin.py", "build/library.py", "build/source.py", "build/symbols.py")
 EXECUTOR_CODE = ("build/host.py", "device/executor/**/*")
 MEASURING_CODE = (
     *("measure/*.py", "device/*.py"),
     *("plan/buffers.py", "plan/floor.py", "plan/launch.py", "plan/operation.py"),
+    *("plan/arrays.py", "plan/declared.py", "plan/expression.py", "plan/own_*.py"),
 )
 OUTPUT_CODE = ("tables/*.py", "report/*")
 
@@ -54,31 +59,32 @@ class _Builds:
         defines: dict[str, Value] | None = None,
         flags: str = "",
         headers: Headers | None = None,
+        includes: tuple[str, ...] = (),
+        templates: tuple[str, ...] = (),
     ) -> str:
-        toolchain = (self.card.arch, self.nvcc, code_key(*BUILDING_CODE), self.executor)
-        build = Build(source, source_key(source), defines or {}, flags, *toolchain, headers)
-        self.found[build.name] = build
-        return build.name
+        includes += tuple(map(users_file, include_folders(flags)))
+        asked = canonical([source, defines, flags, includes, templates])
+        if asked not in self.found:
+            toolchain = (self.card.arch, self.nvcc, code_key(*BUILDING_CODE), self.executor)
+            text = (source, source_key(source, includes), defines or {}, flags)
+            self.found[asked] = Build(*text, *toolchain, headers, includes, templates)
+        return self.found[asked].name
 
-    def candidate(
-        self,
-        operation: Operation,
-        options: dict[str, Value],
-        variant: Variant,
-        params: dict[str, Value],
-        series: str,
-    ) -> Candidate:
-        skipped = variant.objection(self.card, options, params)
+    def candidate(self, sweep: Sweep, variant: Variant, params: dict[str, Value]) -> Candidate:
+        skipped = variant.objection(self.card, sweep.options, params)
         build, package = None, variant.package
         if variant.source and not skipped:
             defines, flags, headers = macros(variant.parameters, params), str(params[FLAGS]), None
             if variant.kind != "floor":  # A floor serves any operation, and so knows no options.
-                defines |= macros(operation.options, options)
+                defines |= macros(sweep.operation.options, sweep.options)
             if package:
                 flags = package.flags
                 headers = Headers(package.name, package.version, package.headers)
-            build = self.name(variant.source, defines, flags, headers)
-        version = package.version if package else ""
+            values = sweep.options | params
+            templates = tuple(with_template_values(name, values) for name in variant.templates)
+            build = self.name(variant.source, defines, flags, headers, variant.includes, templates)
+        version = ", ".join(filter(None, (variant.version, package.version if package else "")))
+        series = series_of(variant, params, sweep.experiment.compare)
         return Candidate(variant.name, variant.kind, params, series, build, skipped, version)
 
 
@@ -98,53 +104,75 @@ def _narrowing(config: Config) -> tuple[str | None, str | None]:
     return experiment, variant
 
 
+def _as_given(declarations: Mapping[str, Model]) -> dict[str, Any]:
+    return {name: each.model_dump(exclude_unset=True) for name, each in declarations.items()}
+
+
 def _experiment_jobs(
-    experiment: Experiment,
-    place: Place,
-    only_variant: str | None,
-    config: Config,
-    setting: Setting,
-    builds: _Builds,
+    sweep: Sweep, entered: list[Entered], config: Config, setting: Setting, builds: _Builds
 ) -> ExperimentJobs:
-    if experiment.operation not in operation_folders():
-        message = unknown("operation", experiment.operation, operation_folders())
-        raise ConfigMistake((*place, "operation"), message)
-    operation = load_operation(experiment.operation)
-    cases = cases_of(experiment, operation, place)
-    entrants = entrants_of(experiment, operation, place)
-    if only_variant is not None:
-        names = dict.fromkeys(variant.name for variant, _ in entrants)
-        if only_variant not in names:
-            raise ConfigMistake(("only",), unknown("variant", only_variant, names))
-        entrants = [(v, p) for v, p in entrants if v.name == only_variant or v.kind != "own"]
-
-    # Sorted, so that the order of a config's entries changes no key.
-    entrants.sort(key=lambda entrant: (entrant[0].name, canonical(entrant[1])))
-    options = cases[0].options
-    candidates = tuple(
-        builds.candidate(
-            operation, options, variant, params, series_of(variant, params, experiment.compare)
-        )
-        for variant, params in entrants
-    )
-    on_device = operation.device_reference
-    reference = (
-        builds.name(on_device.source, macros(operation.options, options)) if on_device else None
-    )
-
-    def check(cases: tuple[Case, ...], edge: bool) -> Check:
+    experiment, operation = sweep.experiment, sweep.operation
+    candidates = [(builds.candidate(sweep, e.variant, e.params), e.places) for e in entered]
+    on_device, defines = operation.device_reference, macros(operation.options, sweep.options)
+    edge_cases = tuple(operation.case(*sizes, **sweep.options) for sizes in operation.edge_shapes)
+    edge_check = Check(
+        sweep.location,
+        operation_key(sweep.location),
+        edge_cases,
+        True,
         # A library picks other kernels for other shapes, so edge shapes would say nothing of it.
-        chosen = tuple(c for c in candidates if not (edge and c.kind in LIBRARY_KINDS))
-        name = operation.name
-        return Check(name, operation_key(name), cases, edge, chosen, reference, setting)
-
-    edge_cases = tuple(operation.case(*sizes, **options) for sizes in operation.edge_shapes)
-    edge_check = check(edge_cases, edge=True)
-    checks = tuple(check((case,), edge=False) for case in cases)
+        tuple(candidate for candidate, _ in candidates if candidate.kind not in LIBRARY_KINDS),
+        builds.name(on_device.source, defines) if on_device else None,
+        setting,
+        _as_given(experiment.kernels),
+        _as_given(experiment.callables),
+    )
+    checks = tuple(
+        replace(
+            edge_check,
+            cases=(case,),
+            edge=False,
+            candidates=tuple(candidate for candidate, places in candidates if place in places),
+        )
+        for place, case in enumerate(sweep.cases)
+    )
+    for case in (*edge_cases, *sweep.cases):
+        try:
+            operation.operands(case), operation.flops(case)
+        except ValueError as error:
+            raise ConfigMistake(("operation",), f"at {case}: {error}") from None
     modes = tuple(sorted(set(experiment.modes)))
-    method = (modes, experiment.l2_multiple, config.budget_s)
-    races = tuple(Race(check, edge_check.key, *method) for check in checks)
-    return ExperimentJobs(experiment.name, edge_check, checks, () if setting.card.is_cpu else races)
+    method = (modes, experiment.l2_multiple, config.budget_s, experiment.search is not None)
+    races = () if setting.card.is_cpu else tuple(Race(c, edge_check.key, *method) for c in checks)
+    return ExperimentJobs(experiment.name, edge_check, checks, races)
+
+
+def _sweeps(config: Config) -> dict[int, Sweep]:
+    """By their places in `experiments`, and narrowed to what `only` names."""
+    only_experiment, only_variant = _narrowing(config)
+    sweeps = {}
+    for index, experiment in enumerate(config.experiments):
+        if only_experiment in (None, experiment.name):
+            with at("experiments", index):
+                sweeps[index] = sweep = read_sweep(experiment)
+            if only_variant is not None:
+                if only_variant not in (names := [variant.name for variant, _ in sweep.spaces]):
+                    raise ConfigMistake(("only",), unknown("variant", only_variant, names))
+                kept = [s for s in sweep.spaces if s[0].name == only_variant or s[0].kind != "own"]
+                sweeps[index] = replace(sweep, spaces=kept)
+    require_within_limits(sweeps)
+    return sweeps
+
+
+def _resolved(config: Config, sweeps: dict[int, Sweep]) -> dict[str, Any]:
+    """With its shapes as maps, so that it stands without any CSV file."""
+    resolved = config.model_dump(exclude_none=True)
+    for index, experiment in enumerate(config.experiments):
+        entry = resolved["experiments"][index]
+        entry["shapes"] = sweeps[index].shapes if index in sweeps else entry["shapes"]
+        entry["kernels"] = _as_given(experiment.kernels)
+        entry["callables"] = _as_given(experiment.callables)
+    return resolved
 
 
 def _roofs(setting: Setting, builds: _Builds) -> Roofs:
@@ -167,21 +195,21 @@ def plan_run(config: Config, card: Card, versions: dict[str, str]) -> Run:
     measuring = code_key(*MEASURING_CODE)
     setting = Setting(card, config.seed, config.label, versions, measuring, tools, executor)
 
-    only_experiment, only_variant = _narrowing(config)
-    experiments = tuple(
-        _experiment_jobs(experiment, ("experiments", index), only_variant, config, setting, builds)
-        for index, experiment in enumerate(config.experiments)
-        if only_experiment in (None, experiment.name)
-    )
+    sweeps, experiments = _sweeps(config), []
+    for index, sweep in sweeps.items():
+        with at("experiments", index):
+            entered = sweep.entered(config.seed)
+            experiments.append(_experiment_jobs(sweep, entered, config, setting, builds))
     roofs = None if card.is_cpu else _roofs(setting, builds)
+    distinct = {build.name: build for build in builds.found.values()}
     sources = {build.source: build.source_key for build in builds.found.values()}
     for experiment in experiments:
         sources[experiment.edge_check.operation] = experiment.edge_check.operation_key
     return Run(
-        config.model_dump(exclude_none=True),
+        _resolved(config, sweeps),
         setting,
-        tuple(builds.found[name] for name in sorted(builds.found)),
-        experiments,
+        tuple(sorted(distinct.values(), key=lambda build: build.name)),
+        tuple(experiments),
         roofs,
         code_key(*OUTPUT_CODE),
         _recorded_key() if card.is_cpu else "",

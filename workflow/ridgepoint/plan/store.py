@@ -35,6 +35,10 @@ class Store:
     def table(self, name: str) -> Path:
         return self.root / f"{name}.parquet"
 
+    @property
+    def outdated(self) -> Path:
+        return self.root / "outdated"
+
     def log(self, name: str) -> Path:
         return self.root / "logs" / f"{name}.log"
 
@@ -52,14 +56,17 @@ class Store:
             for stamp in self.stamp(stage, "").parent.glob(f"{stage}-*"):
                 stamp.unlink()
 
+    def describe_job(self, name: str, job: Keyed) -> None:
+        if not self.job(name).exists():
+            write_json(self.job(name), plain(job))
+
     def describe(self, run: Run) -> None:
         jobs: dict[str, Keyed] = {build.name: build for build in run.builds}
         jobs |= {**run.checks, **run.races, run.key: run}
         if run.roofs:
             jobs[run.roofs.key] = run.roofs
         for name, job in jobs.items():
-            if not self.job(name).exists():
-                write_json(self.job(name), plain(job))
+            self.describe_job(name, job)
         if not self.current.exists() or read_json(self.current) != run.key:
             write_json(self.current, run.key)
 

@@ -1,145 +1,142 @@
-"""Expands an experiment into its cases and its variants' parameter sets."""
+"""What an experiment sweeps: its shapes and its variants' spaces, checked but not yet expanded."""
 
-import itertools
-import json
-import re
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import suppress
-from typing import Any
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, cast
 
-from ridgepoint.plan.config import ConfigMistake, Experiment, Place, as_list, unknown
+from ridgepoint.plan.catalog import find_operation, load_operation, with_declared
+from ridgepoint.plan.config import Experiment
 from ridgepoint.plan.floor import all_variants
-from ridgepoint.plan.operation import LIBRARY_KINDS, Case, Operation, Parameter, Value, Variant
+from ridgepoint.plan.mistakes import ConfigMistake, at, unknown
+from ridgepoint.plan.operation import LIBRARY_KINDS, Case, Operation, Value, Variant
+from ridgepoint.plan.parameters import FLAGS, checked_value
+from ridgepoint.plan.shapes import Axes, read_shapes
+from ridgepoint.plan.space import Point, Product, canonical, choose, products_of
 
-FLAGS = "nvcc_flags"
-LARGEST_FP32 = 3.4e38
-# nvcc hands its arguments to a shell, so nothing that a shell would expand may pass.
-_PLAIN_FLAGS = re.compile(r"(-[\w=,.+:/ -]+)?", re.ASCII)
-
-
-def canonical(content: Any) -> str:
-    return json.dumps(content, sort_keys=True)
+MOST_SHAPES, MOST_CANDIDATES = 2_000, 100_000  # Of a run. A candidate counts once for each shape.
 
 
-def _product(axes: Mapping[str, list[Any]]) -> Iterator[dict[str, Any]]:
-    for values in itertools.product(*axes.values()):
-        yield dict(zip(axes, values, strict=True))
+@dataclass(frozen=True)
+class Entered:
+    """`places` are those of its cases, among the sweep's."""
+
+    variant: Variant
+    params: Point
+    places: set[int]
 
 
-def _distinct(maps: Iterable[dict[str, Any]]) -> list[dict[str, Any]]:
-    return list({canonical(entry): entry for entry in maps}.values())
+@dataclass(frozen=True)
+class Sweep:
+    """`location` is the operation's name in jobs."""
+
+    experiment: Experiment
+    location: str
+    operation: Operation
+    options: dict[str, Value]
+    shapes: list[Axes]
+    spaces: list[tuple[Variant, list[Product]]]
+
+    def _search(self, variant: Variant) -> int | None:
+        """Floors and libraries always race in full, or the search would weaken them."""
+        return self.experiment.search if variant.kind == "own" else None
+
+    @cached_property
+    def _shape_products(self) -> list[Product]:
+        return [Product(cast("dict[str, list[Value]]", axes)) for axes in self.shapes]
+
+    @property
+    def shape_count(self) -> int:
+        return sum(product.size for product in self._shape_products)
+
+    @property
+    def candidate_count(self) -> int:
+        sizes = ((sum(p.size for p in space), self._search(v)) for v, space in self.spaces)
+        return self.shape_count * sum(min(size, search or size) for size, search in sizes)
+
+    @cached_property
+    def cases(self) -> list[Case]:
+        shapes: list[Any] = [shape for p in self._shape_products for shape in p.points()]
+        return [Case(shape, self.options) for shape in {canonical(s): s for s in shapes}.values()]
+
+    def entered(self, seed: int) -> list[Entered]:
+        """Sorted, so that the order of a config's entries changes no key."""
+        found = []
+        for variant, space in self.spaces:
+            chosen = choose(space, self.cases, self._search(variant), f"{seed}/{variant.name}")
+            if not chosen:
+                text, place = next(c for product in space for c in product.conditions)
+                raise ConfigMistake(place, f"no candidate of {variant.name} meets {text}")
+            found += [Entered(variant, *pair) for pair in chosen]
+        return sorted(found, key=lambda each: (each.variant.name, canonical(each.params)))
 
 
-def _checked(value: Any, parameter: Parameter, place: Place) -> Value:
-    """Compares as text, since nested `--config` values arrive as text."""
-    text = str(value).lower()
-    for choice in parameter.choices:
-        if text == str(choice).lower():
-            return choice
-    allowed = [str(choice).lower() for choice in parameter.choices]
-    if parameter.minimum is not None:
-        if re.fullmatch(r"-?[0-9]+", text) and parameter.minimum <= int(text) < 2**31:
-            return int(text)
-        allowed.append(f"a whole number from {parameter.minimum} up")
-    if parameter.real:
-        with suppress(ValueError):
-            if abs(float(text)) <= LARGEST_FP32:
-                return float(text)
-        allowed.append("a number")
-    raise ConfigMistake(place, f"found {value!r}, which should be {' or '.join(allowed)}")
-
-
-def _checked_flags(value: Any, place: Place) -> str:
-    flags = " ".join(str("" if value is None else value).split())
-    if not _PLAIN_FLAGS.fullmatch(flags):
-        raise ConfigMistake(
-            place,
-            f"found {value!r}, which should be flags such as '--use_fast_math', "
-            "written with letters, digits, spaces and - _ = , . + : / only",
-        )
-    return flags
-
-
-def options_of(experiment: Experiment, operation: Operation, place: Place) -> dict[str, Value]:
+def _options(experiment: Experiment, operation: Operation) -> dict[str, Value]:
     options = {name: option.default for name, option in operation.options.items()}
     for name, value in experiment.options.items():
-        here = (*place, "options", name)
-        if name not in options:
-            raise ConfigMistake(here, unknown("option", name, options))
-        options[name] = _checked(value, operation.options[name], here)
+        with at("options", name):
+            if name not in options:
+                raise ValueError(unknown("option", name, options))
+            options[name] = checked_value(value, operation.options[name])
     return options
 
 
-def cases_of(experiment: Experiment, operation: Operation, place: Place) -> list[Case]:
-    shapes: list[dict[str, int]] = []
-    for index, axes in enumerate(experiment.shapes):
-        here = (*place, "shapes", index)
-        for name in axes:
-            if name not in operation.dimensions:
-                raise ConfigMistake((*here, name), unknown("dimension", name, operation.dimensions))
-        if missing := [name for name in operation.dimensions if name not in axes]:
-            raise ConfigMistake(here, f"{operation.name} also needs {', '.join(missing)}")
-        shapes += _product({name: axes[name] for name in operation.dimensions})
-    options = options_of(experiment, operation, place)
-    return [Case(shape, options) for shape in _distinct(shapes)]
-
-
-def parameter_sets(
-    variant: Variant, sweep: Iterable[Mapping[str, Any] | None] = (None,), place: Place = ()
-) -> list[dict[str, Value]]:
-    """An empty entry stands for the default sweep. In any other, what is not named is default."""
-    defaults = {name: parameter.default for name, parameter in variant.parameters.items()}
-    if variant.source:
-        defaults[FLAGS] = ""
-
-    def values(name: str, given: Any, here: Place) -> list[Value]:
-        if name not in defaults:
-            raise ConfigMistake(here, unknown(f"parameter of {variant.name}", name, defaults))
-        if name == FLAGS:
-            return [_checked_flags(value, here) for value in as_list(given)]
-        return [_checked(value, variant.parameters[name], here) for value in as_list(given)]
-
-    sets: list[dict[str, Value]] = []
-    for index, entry in enumerate(sweep):
-        for axes in (entry,) if entry else variant.sweep:
-            checked = {name: values(name, axes[name], (*place, index, name)) for name in axes}
-            sets += [defaults | chosen for chosen in _product(checked)]
-    return _distinct(sets)
-
-
-def entrants_of(
-    experiment: Experiment, operation: Operation, place: Place
-) -> list[tuple[Variant, dict[str, Value]]]:
-    """The chosen variants and peers. Floors always take part; naming one changes its sweep."""
+def _chosen(experiment: Experiment, operation: Operation) -> list[Variant]:
+    """Floors, and what the experiment itself declares, always take part."""
     variants = all_variants(operation)
     peers = [name for name, variant in variants.items() if variant.kind in LIBRARY_KINDS]
     kernels = [name for name in variants if name not in peers]
     for key, what, known in (("variants", "variant", kernels), ("peers", "peer", peers)):
         for name in getattr(experiment, key) or ():
             if name not in known:
-                raise ConfigMistake((*place, key, name), unknown(what, name, known))
+                raise ConfigMistake((key, name), unknown(what, name, known))
 
     parameters = {FLAGS, *(name for variant in variants.values() for name in variant.parameters)}
     for name in experiment.compare:
         if name not in parameters:
-            raise ConfigMistake((*place, "compare"), unknown("parameter", name, sorted(parameters)))
+            raise ConfigMistake(("compare",), unknown("parameter", name, sorted(parameters)))
 
-    sweeps = experiment.variants or {}
+    usual_peers = (name for name in peers if not variants[name].on_request)
     chosen = {
-        *(sweeps or kernels),
-        *(
-            (name for name in peers if not variants[name].on_request)
-            if experiment.peers is None
-            else experiment.peers
-        ),
-        *(name for name, variant in variants.items() if variant.kind == "floor"),
+        *(experiment.variants or kernels),
+        *(usual_peers if experiment.peers is None else experiment.peers),
+        *(*experiment.kernels, *experiment.callables),
     }
-    return [
-        (variant, params)
-        for name, variant in variants.items()
-        if name in chosen
-        for params in parameter_sets(variant, sweeps.get(name, [None]), (*place, "variants", name))
-    ]
+    return [v for name, v in variants.items() if name in chosen or v.kind == "floor"]
+
+
+def read_sweep(experiment: Experiment) -> Sweep:
+    """The places of its mistakes start within the experiment."""
+    with at("operation"):
+        location = find_operation(experiment.operation)
+    operation = load_operation(location)
+    options = _options(experiment, operation)
+    case = operation.case(*operation.edge_shapes[0], **options)
+    operation = with_declared(operation, experiment.kernels, experiment.callables, case)
+    shapes = read_shapes(experiment.shapes, operation.dimensions)
+    sweeps, names, spaces = experiment.variants or {}, [*case.shape, *options], []
+    for variant in _chosen(experiment, operation):
+        keys = ("variants", "kernels", "callables")
+        key = next((k for k in keys if variant.name in (getattr(experiment, k) or ())), keys[0])
+        space = products_of(variant, sweeps.get(variant.name, [None]), names, (key, variant.name))
+        spaces.append((variant, space))
+    return Sweep(experiment, location, operation, options, shapes, spaces)
+
+
+def require_within_limits(sweeps: Mapping[int, Sweep]) -> None:
+    """The keys are places in `experiments`."""
+    for what, counts, limit, advice in (
+        ("shapes", {i: s.shape_count for i, s in sweeps.items()}, MOST_SHAPES, "Split the run"),
+        (
+            "candidates over all shapes",
+            {i: sweep.candidate_count for i, sweep in sweeps.items()},
+            MOST_CANDIDATES,
+            "Sweep fewer values, or sample them with `search`",
+        ),
+    ):
+        if (total := sum(counts.values())) > limit:
+            message = f"the run has {total:,} {what}, and the limit is {limit:,}. {advice}."
+            raise ConfigMistake(("experiments", max(counts, key=counts.__getitem__)), message)
 
 
 def series_of(variant: Variant, params: Mapping[str, Value], compare: Iterable[str]) -> str:

@@ -11,11 +11,13 @@ from collections.abc import Callable, Sequence
 import pandas as pd
 
 from ridgepoint.files import project_root, write_text
-from ridgepoint.plan.operation import load_operation
+from ridgepoint.plan.catalog import load_operation
+from ridgepoint.plan.config import json_schema
 from ridgepoint.report.source import Measurements, read_measurements
 from ridgepoint.report.summary import against_peer, against_reference, shown
 from ridgepoint.tables.rank import Row, Standing, leaders, standings
 
+SCHEMA = "docs/config.schema.json"
 PAGES = ("README.md", "docs/results.md")
 RECORDING = "results/recorded/nvidia-h100-80gb-hbm3"
 _BLOCK = re.compile(r"(<!-- figures: (\w+) ?([\w,]*) -->\n).*?(<!-- end -->)", re.DOTALL)
@@ -143,3 +145,4 @@ def with_figures(text: str) -> str:
 if __name__ == "__main__":
     for page in (project_root() / name for name in PAGES):
         write_text(page, with_figures(page.read_text(encoding="utf-8")))
+    write_text(project_root() / SCHEMA, json.dumps(json_schema(), indent=1) + "\n")

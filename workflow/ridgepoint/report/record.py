@@ -5,7 +5,7 @@ from pathlib import Path
 
 from ridgepoint.errors import UserError
 from ridgepoint.plan.card import CPU
-from ridgepoint.plan.config import read_layer
+from ridgepoint.plan.layers import read_layer
 from ridgepoint.plan.store import Store
 from ridgepoint.report.style import safe_word
 

@@ -1,8 +1,9 @@
 """Draws all plots of a run, and the page that holds them."""
 
 import base64
+import os
 import shutil
-from collections.abc import Container
+from collections.abc import Mapping
 from pathlib import Path
 
 import jinja2
@@ -21,15 +22,17 @@ from ridgepoint.report.tunables import plot_tunables
 from ridgepoint.tables.rank import timed
 
 
-def draw_plots(measurements: Measurements, folder: Path, detailed: Container[str]) -> None:
-    """Only the `detailed` experiments get a plot for each tunable."""
+def draw_plots(measurements: Measurements, folder: Path, wanted: Mapping[str, str]) -> None:
+    """`wanted` gives the operation of each experiment of the run. A recording holds others too:
+    those of the same operations get their main plot, and the rest only their points."""
     timings = measurements.timings
     style = make_style(timed(timings), "\n".join((measurements.origin, *measurements.warnings)))
     plot_roofline(timings, measurements.roofs, style, folder)
     plot_ladders(timings, style, folder)
     for name, experiment in timings.groupby("experiment", sort=False):
-        plot_bandwidth(experiment, measurements.roofs, style, folder)
-        if name in detailed:
+        if experiment["operation"].iloc[0] in wanted.values():
+            plot_bandwidth(experiment, measurements.roofs, style, folder)
+        if name in wanted:
             plot_tunables(experiment, style, folder)
 
 
@@ -42,6 +45,7 @@ def _candidate_rows(timings: pd.DataFrame) -> list[dict[str, str]]:
             "largest error": shown(row["max_abs_error"], ".3g"),
             "error/bound": shown(row["error_over_bound"], ".2f"),
             "params": row["params"],
+            "row": shown(row["row_id"], ""),
             "notes": shown(row["reason"] or row["flags"], ""),
         }
         for row in ordered.to_dict("records")
@@ -49,12 +53,13 @@ def _candidate_rows(timings: pd.DataFrame) -> list[dict[str, str]]:
 
 
 def render(run: Run, store: Store) -> None:
-    folder = store.root / "plots"
-    shutil.rmtree(folder, ignore_errors=True)
+    """The plots appear all at once, and the page after them."""
+    folder = store.root / f".partial-{os.getpid()}-plots"
     folder.mkdir()
     notes, winners, candidates = [check_counts(store)], [], []
     if measurements := measurements_for(run, store):
-        draw_plots(measurements, folder, {experiment.name for experiment in run.experiments})
+        wanted = {e.name: e.edge_check.operation_name for e in run.experiments}
+        draw_plots(measurements, folder, wanted)
         notes += [measurements.origin, *measurements.warnings]
         winners, candidates = (
             winner_rows(measurements.timings),
@@ -70,4 +75,6 @@ def render(run: Run, store: Store) -> None:
             p.stem: base64.b64encode(p.read_bytes()).decode() for p in sorted(folder.glob("*.png"))
         },
     )
+    shutil.rmtree(store.root / "plots", ignore_errors=True)
+    folder.rename(store.root / "plots")
     write_text(store.root / "report.html", page)

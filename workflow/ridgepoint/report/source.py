@@ -7,8 +7,8 @@ from typing import Any
 import pandas as pd
 
 from ridgepoint.plan.jobs import Run
+from ridgepoint.plan.space import canonical
 from ridgepoint.plan.store import Store, recorded_runs
-from ridgepoint.plan.sweep import canonical
 from ridgepoint.tables.schema import read_table
 
 MOST_NAMED = 6
@@ -16,7 +16,7 @@ MOST_NAMED = 6
 
 @dataclass(frozen=True)
 class Measurements:
-    """`origin` says where they are from; `warnings` say what they do not cover."""
+    """`origin` says where they are from; `warnings` say where they fall short."""
 
     timings: pd.DataFrame
     roofs: pd.DataFrame
@@ -43,7 +43,7 @@ def _gaps(run: Run, timings: pd.DataFrame, provenance: dict[str, Any]) -> tuple[
     changed = [name for name, key in run.sources.items() if then.get(name, key) != key]
     recorded = set(timings[["operation", "shape", "options"]].itertuples(index=False, name=None))
     missing = [name for name in run.sources if name not in then] + [
-        f"{check.operation} {case}"
+        f"{check.operation_name} {case}"
         for check in run.checks.values()
         for case in check.cases
         if not check.edge and (check.operation, str(case), canonical(case.options)) not in recorded
@@ -55,7 +55,10 @@ def _gaps(run: Run, timings: pd.DataFrame, provenance: dict[str, Any]) -> tuple[
 def read_measurements(folder: Path, lead: str = "Measured on") -> Measurements:
     timings, provenance = read_table(Store(folder).table("timings"))
     roofs, _ = read_table(Store(folder).table("roofs"))
-    return Measurements(timings, roofs, provenance, f"{lead} {describe(provenance)}.")
+    shared = timings[timings["flags"].str.contains("shared_card", na=False)]
+    races = sorted(set(shared["experiment"] + " " + shared["shape"]))
+    warnings = (f"Another process used the card during: {_listed(races)}.",) * bool(races)
+    return Measurements(timings, roofs, provenance, f"{lead} {describe(provenance)}.", warnings)
 
 
 def measurements_for(run: Run, store: Store) -> Measurements | None:
@@ -64,5 +67,5 @@ def measurements_for(run: Run, store: Store) -> Measurements | None:
     if not (folders := recorded_runs()):
         return None
     found = read_measurements(folders[0], "Not measured here. Recorded on")
-    warnings = _gaps(run, found.timings, found.provenance)
+    warnings = (*found.warnings, *_gaps(run, found.timings, found.provenance))
     return Measurements(found.timings, found.roofs, found.provenance, found.origin, warnings)

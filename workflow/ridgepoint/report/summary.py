@@ -77,7 +77,7 @@ def failures(store: Store, tables: Iterable[str]) -> list[str]:
                 continue
             else:
                 name = f"{row['experiment']}/{row['variant']} {row['params']}"
-                where = f" at {row['shape']}"
+                where = f" at {row['shape']} (row {row['row_id']})"
             lines.setdefault((name,), f"{name}: {row['status']}{where}: {row['reason']}")
     return list(lines.values())
 
@@ -120,3 +120,5 @@ def print_failures(lines: list[str]) -> None:
         print(f"  {line}")
     if len(lines) > MOST_FAILURES:
         print(f"  and {len(lines) - MOST_FAILURES} more; the tables have them all.")
+    if any(" (row " in line for line in lines):
+        print("`ridgepoint rerun ROW`, with this run's --configfile if any, runs one by itself.")

@@ -6,10 +6,11 @@ from typing import Any
 from ruamel.yaml import YAML
 
 from ridgepoint.files import read_json, replacing, write_json
-from ridgepoint.plan.jobs import Check, Race, Run, plain
-from ridgepoint.plan.operation import Case, load_operation
+from ridgepoint.plan.catalog import load_operation
+from ridgepoint.plan.jobs import Check, Race, Run, plain, row_id
+from ridgepoint.plan.operation import Case
+from ridgepoint.plan.space import canonical
 from ridgepoint.plan.store import Store
-from ridgepoint.plan.sweep import canonical
 from ridgepoint.tables.datasheet import datasheet
 from ridgepoint.tables.rank import COLD_MODES, clearly_faster
 from ridgepoint.tables.schema import FORMAT_VERSION, write_table
@@ -26,7 +27,7 @@ def _provenance(run: Run, results: list[Row]) -> Row:
     candidates = (candidate for check in run.checks.values() for candidate in check.candidates)
     return {
         "card": plain(run.setting.card),
-        "versions": run.setting.versions | {c.variant: c.version for c in candidates if c.version},
+        "versions": {c.variant: c.version for c in candidates if c.version} | run.setting.versions,
         "sources": run.sources,
         "measuring_code": run.setting.code_key,
         "seed": run.setting.seed,
@@ -37,9 +38,12 @@ def _provenance(run: Run, results: list[Row]) -> Row:
 
 
 def _flat(row: Row, experiment: str, check: Check) -> Row:
+    case = Case(row["shape"], {})
+    choice = row["id"].partition(row["candidate"])[2].replace("/", "-")  # A library's algorithm.
     return row | {
-        **{"experiment": experiment, "operation": check.operation},
-        **{"shape": str(Case(row["shape"], {})), **row["shape"]},
+        "row_id": row_id(experiment, case, check.by_key[row["candidate"]]) + choice,
+        **{"experiment": experiment, "operation": check.operation_name},
+        **{"shape": str(case), **row["shape"]},
         **{"options": canonical(row["options"]), "params": canonical(row["params"])},
         "device": check.setting.card.name,
     }

@@ -39,7 +39,7 @@ COLUMNS: dict[str, dict[str, Any]] = {
     | _STATUS
     | _ERROR
     | {"reference_seconds": _REAL}
-    | _columns(_TEXT, "build device"),
+    | _columns(_TEXT, "build device row_id"),
     "timings": _CASE
     | _CANDIDATE
     | {"mode": _TEXT}
@@ -52,7 +52,7 @@ COLUMNS: dict[str, dict[str, Any]] = {
     | _columns(_BOOL, "prepared overlaps finalist")
     | _columns(_WHOLE, "samples calls_per_sample copies dynamic_shared_bytes")
     | _SENSORS
-    | _columns(_TEXT, "flags roof build race device"),
+    | _columns(_TEXT, "flags roof build race device row_id"),
     "samples": _CASE
     | _columns(_TEXT, "variant params mode stage")
     | {"round": _WHOLE, "time_us": _REAL}

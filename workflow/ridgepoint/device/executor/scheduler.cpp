@@ -209,6 +209,14 @@ void fail(const char* format, ...) {
   end_launch(kFailed, name_of(*thread->block) + text(" thread %d ", thread->rank) + what);
 }
 
+void refuse_arguments(const size_t* parameter_bytes, size_t parameters, const Argument* arguments,
+                      size_t count) {
+  std::string taken, given;
+  for (size_t i = 0; i < parameters; ++i) taken += text(i ? ", %zu" : "%zu", parameter_bytes[i]);
+  for (size_t i = 0; i < count; ++i) given += text(i ? ", %zu" : "%zu", arguments[i].bytes);
+  end_launch(kFailed, "takes arguments of [" + taken + "] bytes, not [" + given + "]");
+}
+
 void unsupported(const char* what) { end_launch(kUnsupported, what); }
 
 __attribute__((noinline)) void switch_thread() {

@@ -87,7 +87,8 @@ template <typename... Parameters, size_t... Index>
 void call(void (*kernel)(Parameters...), const Argument* arguments, size_t count,
           std::index_sequence<Index...>) {
   if (count != sizeof...(Index) || ((arguments[Index].bytes != sizeof(Parameters)) || ...)) {
-    fail("was launched with arguments that do not match the kernel's parameters");
+    const size_t sizes[] = {sizeof(Parameters)..., 0};
+    refuse_arguments(sizes, sizeof...(Index), arguments, count);
   }
   kernel(*static_cast<const Parameters*>(arguments[Index].value)...);
 }
@@ -130,7 +131,7 @@ T atomicCAS(T* address, Expected expected, Operand value) {
                               [=](T old) -> T { return old == T(expected) ? value : old; });
 }
 
-#define EXECUTOR_ENTRY(KERNEL)                                                                 \
-  extern "C" void executor_entry_##KERNEL(const executor::Argument* arguments, size_t count) { \
-    executor::call(KERNEL, arguments, count);                                                  \
+#define EXECUTOR_ENTRY(SYMBOL, ...)                                                            \
+  extern "C" void executor_entry_##SYMBOL(const executor::Argument* arguments, size_t count) { \
+    executor::call(&__VA_ARGS__, arguments, count);                                            \
   }

@@ -20,6 +20,9 @@ int lane_index();
 // Ends the launch. The message continues "block (..) thread (..) ".
 [[noreturn]] __attribute__((format(printf, 1, 2))) void fail(const char* format, ...);
 
+[[noreturn]] void refuse_arguments(const size_t* parameter_bytes, size_t parameters,
+                                   const Argument* arguments, size_t count);
+
 // Checks an access, and may let other threads run first.
 void access(const void* address, size_t bytes, bool is_write);
 

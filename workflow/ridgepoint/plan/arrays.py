@@ -1,0 +1,70 @@
+"""Buffers as the arrays of Python libraries, on the buffers' own memory."""
+
+from contextlib import AbstractContextManager, nullcontext
+from types import SimpleNamespace
+from typing import Any
+
+from ridgepoint.errors import UserError
+from ridgepoint.plan.buffers import ITEM_BYTES, Buffer
+from ridgepoint.plan.launch import Binding
+from ridgepoint.plan.operation import Package
+
+TORCH = Package("torch", "pip install torch==2.11.0")
+_TORCH_TYPES = {
+    **{"e4m3": "float8_e4m3fn", "e5m2": "float8_e5m2", "bf16": "bfloat16", "fp16": "float16"},
+    **{"fp32": "float32", "fp64": "float64", "u8": "uint8", "i32": "int32", "i64": "int64"},
+}
+_KINDS = {"fp16": "f", "fp32": "f", "fp64": "f", "i32": "i", "i64": "i"}
+
+
+def plain_array(binding: Binding, name: str, kind: str = "") -> Any:
+    """A NumPy array, or on the card what CuPy, Numba and PyCUDA take as one.
+
+    Neither interface has FP8 or bf16, so those come as their bits.
+    """
+    buffer = binding.buffers[name]
+    typestr = f"<{kind or _KINDS.get(buffer.dtype, 'u')}{ITEM_BYTES[buffer.dtype]}"
+    interface = {"shape": buffer.shape, "typestr": typestr, "version": 2}
+    interface["data"] = (binding.addresses[name], False)
+    if binding.on_card:
+        return SimpleNamespace(__cuda_array_interface__=interface)
+    import numpy as np
+
+    return np.asarray(SimpleNamespace(__array_interface__=interface | {"version": 3}))
+
+
+def torch_tensor(binding: Binding, name: str) -> Any:
+    import torch
+
+    device = "cuda" if binding.on_card else "cpu"
+    whole_numbers = torch.as_tensor(plain_array(binding, name, "i"), device=device)
+    return whole_numbers.view(getattr(torch, _TORCH_TYPES[binding.buffers[name].dtype]))
+
+
+def on_stream(binding: Binding, uses_torch: bool) -> AbstractContextManager[Any]:
+    """Makes the pipeline's stream PyTorch's current one, and so Triton's."""
+    if not (uses_torch and binding.on_card):
+        return nullcontext()
+    import torch
+
+    context: AbstractContextManager[Any]
+    context = torch.cuda.stream(torch.cuda.ExternalStream(binding.stream))
+    return context
+
+
+def address_of(result: Any, buffer: Buffer, on_card: bool) -> int:
+    """It must lie as `buffer` does, or a view could leave part of the work to the untimed copy."""
+    if hasattr(result, "data_ptr"):
+        address, shape, item = result.data_ptr(), result.shape, result.element_size()
+        fits = result.is_contiguous() and result.is_cuda == on_card
+    elif found := getattr(result, f"__{'cuda_' * on_card}array_interface__", None):
+        address, shape, item = found["data"][0], found["shape"], int(found["typestr"][2:])
+        fits = not found.get("strides")
+    else:
+        raise UserError(f"returned a {type(result).__name__} as {buffer.name}, not an array")
+    if not fits or (tuple(shape), item) != (buffer.shape, ITEM_BYTES[buffer.dtype]):
+        raise UserError(
+            f"returned {tuple(shape)} values of {item} bytes as {buffer.name}, which should be "
+            f"{buffer.shape} of {buffer.dtype}, contiguous and on the operands' device"
+        )
+    return int(address)

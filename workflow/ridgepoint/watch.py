@@ -1,0 +1,106 @@
+"""Runs single candidates under compute-sanitizer or ncu."""
+
+import os
+import re
+import signal
+import subprocess
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import IO
+
+from ridgepoint.build import toolchain
+from ridgepoint.errors import UserError
+from ridgepoint.files import python_path
+from ridgepoint.plan.jobs import Check, Run
+from ridgepoint.plan.space import canonical
+from ridgepoint.plan.store import Store
+
+NOTHING_RAN = 3  # The exit status of `once` where every case was skipped.
+SLOWDOWN = 20  # These tools may take this many times timeout_s.
+SANITIZERS = ("memcheck", "racecheck", "synccheck")
+_FINDING = re.compile(r"^=+ (?!COMPUTE-SANITIZER)(\S.*)(?:\n=+ +(?:and|at) (.*))?", re.MULTILINE)
+
+
+def find_tool(name: str, is_cpu: bool) -> Path:
+    if is_cpu:
+        raise UserError(f"{name} needs a GPU. The CPU executor checks every access by itself.")
+    return toolchain.optional_tool(name)
+
+
+def _watched(
+    tool: Sequence[str | Path],
+    check: Check,
+    store: Store,
+    options: Sequence[str],
+    timeout_s: float,
+    log: IO[str] | None = None,
+) -> int | None:
+    """The exit status, or None after the time limit."""
+    store.describe_job(check.key, check)
+    call = [sys.executable, "-m", "ridgepoint.job", "once", str(store.root), check.key, *options]
+    with subprocess.Popen(
+        [*tool, *call],
+        env=os.environ | {"PYTHONPATH": python_path()},
+        stdout=log,
+        stderr=subprocess.STDOUT,
+        start_new_session=True,  # So that the watched process can be ended with its watcher.
+    ) as process:
+        try:
+            return process.wait(SLOWDOWN * timeout_s)
+        except subprocess.TimeoutExpired:
+            return None
+        finally:
+            with suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+
+
+def profile(check: Check, store: Store, options: Sequence[str], timeout_s: float, to: Path) -> bool:
+    """ncu leaves the card's clocks alone."""
+    ncu = find_tool("ncu", check.setting.card.is_cpu)
+    settings = ("--clock-control", "none", "--profile-from-start", "off", "--set", "full")
+    to.parent.mkdir(parents=True, exist_ok=True)
+    output = ("--force-overwrite", "--export", str(to), "--page", "details")
+    return _watched([ncu, *settings, *output], check, store, options, timeout_s) == 0
+
+
+def sanitize(
+    name: str, tool: str, check: Check, store: Store, options: Sequence[str], timeout_s: float
+) -> bool:
+    """Prints one line, and says whether the tool found nothing."""
+    command = (
+        *(find_tool("compute-sanitizer", check.setting.card.is_cpu), "--tool", tool),
+        *("--error-exitcode", "1", "--target-processes", "application-only"),
+        *("--report-api-errors", "no"),  # Asking for a kernel's parameters ends on an error.
+    )
+    path = store.log(f"{tool}-{check.key}")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("w") as log:
+        status = _watched(command, check, store, options, timeout_s, log)
+    said = path.read_text(errors="replace")
+    if status is None:
+        outcome = f"did not finish in {SLOWDOWN * timeout_s:g} s"
+    elif status in (0, NOTHING_RAN):
+        outcome = "clean" if status == 0 else "skipped at every shape"
+    elif (found := _FINDING.search(said)) and "SUMMARY: 0" not in found[1]:
+        outcome = ", ".join(filter(None, found.groups()))
+    else:
+        outcome = "failed"
+    print(f"{name}: {tool}: {outcome}" + f". See {path}" * (status != 0), flush=True)
+    return status in (0, NOTHING_RAN)
+
+
+def sanitizer_runs(run: Run) -> Iterator[tuple[str, str, Check]]:
+    """For each of our own candidates. Only memcheck is fast enough for the configured shapes."""
+    for experiment in run.experiments:
+        edge = experiment.edge_check
+        for candidate in edge.candidates:
+            if candidate.kind != "own" or candidate.skipped:
+                continue
+            name = f"{experiment.name}/{candidate.variant} {canonical(candidate.params)}"
+            configured = [c.cases[0] for c in experiment.checks if candidate.key in c.by_key]
+            for tool in SANITIZERS:
+                cases = (*edge.cases, *configured * (tool == "memcheck"))
+                yield name, tool, replace(edge, cases=cases, candidates=(candidate,))
