@@ -1,3 +1,7 @@
+import pytest
+
+from ridgepoint.build.source import first_error
+from ridgepoint.errors import UserError
 from support.lab import gemm_case
 
 KERNELS = """
@@ -43,3 +47,10 @@ def test_the_tuned_kernel_uses_the_copy_engine_and_wgmma(cpu):
     assert "UTMALDG" in sass and "QGMMA" in sass
     spilling = {name for name, used in cpu.result(build)["kernels"].items() if used["stack_bytes"]}
     assert spilling <= {"tma_wgmma_m256"}  # It spills a little, outside its main loop.
+
+
+def test_a_full_disk_is_no_compile_error_but_a_source_that_speaks_of_one_is(cpu):
+    with pytest.raises(UserError, match="The next run tries again"):
+        first_error("a.cu:9:1: fatal error: cannot write /tmp/a.ii: No space left on device")
+    result = cpu.result(cpu.build_text('static_assert(false, "out of memory");'))
+    assert result["status"] == "compile_error" and "out of memory" in result["reason"]

@@ -56,6 +56,9 @@ def test_a_later_file_replaces_the_experiments(plan, tmp_path):
     run = plan(GOOD, "other.yaml", seed="3")
     assert [e.name for e in run.experiments] == ["second"]
     assert run.setting.seed == 3 and run.setting.card.is_cpu
+    (tmp_path / "other.yaml").write_text("")
+    with pytest.raises(UserError, match=r"other\.yaml: is empty"):
+        plan(GOOD, "other.yaml")
 
 
 def test_only_keeps_one_variant_with_its_peers_and_floors(plan):

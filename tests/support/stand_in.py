@@ -20,7 +20,7 @@ from ridgepoint.plan.catalog import operation_of
 from ridgepoint.plan.floor import all_variants
 from ridgepoint.plan.jobs import Race
 from ridgepoint.plan.launch import Columns, Matmul
-from ridgepoint.plan.operation import macros
+from ridgepoint.plan.operation import LIBRARY_KINDS, macros
 from support.lab import unsupervised
 
 PENALTIES = {"a": [5, 9, 1], "w": [7, 2], "b": [3, 4, 8], "new_weights": [6, 2]}
@@ -75,6 +75,17 @@ class StandIn(Cpu):
         return call
 
 
+def _with_small_workspaces(variant):
+    """The executor would take seconds to fingerprint a library's 128 MiB."""
+
+    def program(*arguments):
+        made = variant.program(*arguments)
+        small = (replace(b, shape=(64,)) if "workspace" in b.name else b for b in made.buffers)
+        return replace(made, buffers=tuple(small))
+
+    return replace(variant, program=program) if variant.kind in LIBRARY_KINDS else variant
+
+
 def race_rows(lab, planned, variants, modes):
     """Checks and races the first candidate of each of these variants, libraries included."""
     (check,) = lab.plan(planned).experiments[0].checks
@@ -93,6 +104,8 @@ def race_rows(lab, planned, variants, modes):
     check = replace(check, candidates=tuple(entered), setting=setting, reference_build=None)
 
     device, progress = StandIn(lab), unsupervised()
-    write_json(lab.store.measured("checks", check.key), {"rows": lab.check(check, device)})
-    race = Race(check, check.key, tuple(modes), l2_multiple=3, budget_s=0)
-    return run_race(race, device, lab.store, progress) + list(progress.settled.values())
+    lighter = replace(operation, variants=tuple(map(_with_small_workspaces, operation.variants)))
+    with patch("ridgepoint.measure.entrants.operation_of", lambda check: lighter):
+        write_json(lab.store.measured("checks", check.key), {"rows": lab.check(check, device)})
+        race = Race(check, check.key, tuple(modes), l2_multiple=3, budget_s=0)
+        return run_race(race, device, lab.store, progress) + list(progress.settled.values())

@@ -9,7 +9,7 @@ from typing import Any
 
 from ridgepoint.build import toolchain
 from ridgepoint.device.probe import Found, find_device
-from ridgepoint.errors import from_the_system
+from ridgepoint.errors import UserError, from_the_system
 from ridgepoint.files import project_root, python_path
 from ridgepoint.plan.config import validate
 from ridgepoint.plan.jobs import Check, Run
@@ -76,7 +76,10 @@ def _layers(files: Iterable[Path], overrides: Mapping[str, Any]) -> list[Layer]:
     default = (
         Path("config.yaml") if Path("config.yaml").exists() else project_root() / "config.yaml"
     )
-    return [*map(read_layer, (default, *map(Path, files))), Layer("--config", overrides)]
+    layers = [read_layer(Path(file)) for file in (default, *files)]
+    if empty := [layer.origin for layer in layers[1:] if not layer.content]:
+        raise UserError(f"{empty[0]}: is empty, so the run would be that of {default}")
+    return [*layers, Layer("--config", overrides)]
 
 
 def open_study(config_files: Iterable[Path], overrides: Mapping[str, Any]) -> Study:

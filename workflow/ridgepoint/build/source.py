@@ -14,6 +14,7 @@ _NOT_THE_SOURCES_FAULT = re.compile(
     r"|Cannot allocate memory|error while writing|error writing",
     re.IGNORECASE | re.MULTILINE,
 )
+_QUOTES_THE_SOURCE = re.compile(r"^(?: .*|.*\d\)?: (?:error|warning)\b.*)", re.MULTILINE)
 
 
 def source_text(build: Build) -> str:
@@ -41,7 +42,7 @@ def first_error(output: str) -> str:
     """Raises where the machine is at fault, so that the failure is not kept as a result."""
     if not output.strip():
         raise UserError("The compiler ended without a word. Was it killed, or is the disk full?")
-    if found := _NOT_THE_SOURCES_FAULT.search(output):
+    if found := _NOT_THE_SOURCES_FAULT.search(_QUOTES_THE_SOURCE.sub("", output)):
         raise UserError(f"The compiler was stopped: {found[0]}. The next run tries again.")
     lines = [line.strip() for line in output.splitlines() if line.strip()]
     line = next((line for line in lines if re.search(r"\b(error|fatal)\b", line, re.I)), lines[0])

@@ -80,9 +80,9 @@ class Config(Model):
     @field_validator("device")
     @classmethod
     def _known_device(cls, value: str) -> str:
-        if value not in ("auto", "cpu") and not value.isdecimal():
+        if value.lower() not in ("auto", "cpu") and not value.isdecimal():
             raise ValueError("should be auto, cpu or a CUDA device index")
-        return value
+        return value.lower()
 
 
 def validate(layers: Sequence[Layer]) -> Config:

@@ -160,6 +160,7 @@ def kernel_variant(
         require_known(kernel.where or "1", [*case.shape, *case.options, *parameters])
 
     swept: Mapping[str, Any] = {**kernel.parameters, **kernel.macros, FLAGS: flags}
+    templates = (launch.kernel for launch in (kernel, *kernel.then) if "<" in launch.kernel)
     return replace(
         base,
         name=name,
@@ -167,9 +168,9 @@ def kernel_variant(
         program=program,
         parameters=parameters,
         sweep=tuple({**axes, **swept} for axes in base.sweep),
-        condition=kernel.where or "",
+        condition=kernel.where or base.condition,
         flags=flags[0],
         includes=tuple(includes),
-        templates=tuple(k.kernel for k in (kernel, *kernel.then) if "<" in k.kernel),
+        templates=(*(() if kernel.kernel else base.templates), *templates),
         declared=True,
     )

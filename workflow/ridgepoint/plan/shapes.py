@@ -4,6 +4,7 @@ import csv
 import io
 import re
 from collections.abc import Iterator, Sequence
+from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,7 @@ from ridgepoint.plan.mistakes import at, unknown
 Axes = dict[str, list[int]]
 
 _SIZES: TypeAdapter[list[int]] = TypeAdapter(Sizes)
+_TOTAL = re.compile(r"((grand |sub-?)?totals?|sum):?", re.IGNORECASE)
 _SEPARATORS = ",;\t|"
 
 
@@ -59,7 +61,12 @@ def _cell(text: str, separator: str) -> int:
         text = re.sub(rf"[{groups}](?=\d{{3}})", "", text)
     elif re.fullmatch(r"[1-9]\d{0,2}([.,]\d{3})+", text):
         raise ValueError(f"{text} could be a fraction; write sizes without thousands marks")
-    return _sizes(re.sub(r"(?<=\d),(?=0+$)", ".", text) or None)[0]
+    if re.fullmatch(r"\d+([.,]\d+)?([eE]\+?\d{1,2})?", text):
+        number = Decimal(text.replace(",", "."))
+        if int(number.as_tuple().exponent) > 0:
+            raise ValueError(f"{text} may have been rounded; write all of its digits")
+        text = str(int(number)) if number == int(number) else text
+    return _sizes(text or None)[0]
 
 
 def _rows(path: Path, text: str, separator: str) -> Iterator[tuple[int, list[str]]]:
@@ -87,7 +94,7 @@ def _from_table(path: Path, dimensions: Sequence[str]) -> list[Axes]:
                 shapes = [
                     _from_row(f"{path}:{line}", cells, names, separator, dimensions)
                     for line, cells in rows
-                    if cells != header
+                    if cells != header and not any(map(_TOTAL.fullmatch, cells))
                 ]
                 if not shapes:
                     raise UserError(f"{path}:{line}: no shape follows the header")

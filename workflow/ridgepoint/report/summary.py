@@ -1,7 +1,7 @@
 """The short table of winners, and the list of failures."""
 
 import json
-from collections.abc import Container, Iterable
+from collections.abc import Collection, Iterable
 from typing import Any
 
 import pandas as pd
@@ -41,6 +41,7 @@ def tuning(row: Any, timings: pd.DataFrame) -> str:
 
 
 def winner_rows(timings: pd.DataFrame) -> list[dict[str, str]]:
+    races = dict(list(timings.groupby("race")))
     return [
         {
             "experiment": (winner := standing.winner)["experiment"],
@@ -55,7 +56,7 @@ def winner_rows(timings: pd.DataFrame) -> list[dict[str, str]]:
             "vs reference": against_reference(standing),
             "error/bound": shown(winner["error_over_bound"], ".2f"),
             "flags": winner["flags"],
-            "tuning": tuning(winner, timings),
+            "tuning": tuning(winner, races[winner["race"]]),
         }
         for standing in standings(timings)
     ]
@@ -95,9 +96,10 @@ def _console() -> Console:
     return console
 
 
-def print_winners(measurements: Measurements, experiments: Container[str]) -> None:
+def print_winners(measurements: Measurements, experiments: Collection[str]) -> None:
     console = _console()
-    rows = [row for row in winner_rows(measurements.timings) if row["experiment"] in experiments]
+    timings = measurements.timings
+    rows = winner_rows(timings[timings["experiment"].isin(experiments)])
     for experiment in dict.fromkeys(row["experiment"] for row in rows):
         chosen = [row for row in rows if row["experiment"] == experiment]
         columns = [name for name in list(chosen[0])[1:] if any(row[name] for row in chosen)]
