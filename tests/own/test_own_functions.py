@@ -2,6 +2,7 @@
 
 import pytest
 
+from ridgepoint import job
 from ridgepoint.errors import UserError
 from ridgepoint.measure import timing
 from support.scale import outcomes, scale
@@ -41,6 +42,12 @@ def lazy(x):
 
 def misnames(x, out):
     pass
+
+KEPT = {}
+def dodges_and_returns(x):
+    if "STAND_IN_REPLAYS" not in os.environ:
+        KEPT[x.ctypes.data] = 2 * x
+    return KEPT[x.ctypes.data]
 """
 IN_PYTORCH = """
 import torch
@@ -102,17 +109,21 @@ def test_a_broken_function_says_why(cpu, host, name, message):
 
 def test_an_edit_to_what_it_imports_measures_it_again(cpu, host, write):
     planned = host("returns")
-    before = cpu.plan(planned).checks.keys()
+    (check,) = cpu.plan(planned).experiments[0].checks
+    job._require_same_python(check)
     write("helper.py", "TWO = 3")
-    assert cpu.plan(planned).checks.keys() != before
+    assert check.key not in cpu.plan(planned).checks
+    with pytest.raises(UserError, match="returns was edited while the run was under way"):
+        job._require_same_python(check)
 
 
+@pytest.mark.parametrize("dodger", ["dodges", "dodges_and_returns"])
 def test_returned_results_are_checked_after_timing_and_dodged_work_is_caught(
-    cpu, host, monkeypatch
+    cpu, host, monkeypatch, dodger
 ):
     monkeypatch.setattr(timing, "SAMPLE_US", 200)
     monkeypatch.setattr(timing, "MOST_COPIES", 3)
-    names = ("returns", "dodges")
+    names = ("returns", dodger)
     *timed, dodged = race_rows(cpu, host(*names), names, ["serial", "chained"])
     assert [(row["variant"], row["reason"], row["copies"]) for row in timed] == [
         ("returns", "", 3)

@@ -35,6 +35,17 @@ def _require_unedited(name: str, planned: str, now: str) -> None:
         raise UserError(f"{name} was edited while the run was under way. Run it again.")
 
 
+def _require_same_python(check: Check) -> None:
+    _require_unedited(check.operation, check.operation_key, operation_key(check.operation))
+    if planned := {c.variant: c.version for c in check.candidates if c.version and not c.build}:
+        from ridgepoint.plan.catalog import operation_of
+
+        for variant in operation_of(check).variants:
+            _require_unedited(
+                variant.name, planned.get(variant.name, variant.versions), variant.versions
+            )
+
+
 @app.command("compile")
 def compile_build(root: Path, name: str) -> None:
     from ridgepoint.build.cubin import compile_cubin
@@ -80,8 +91,7 @@ def measure(root: Path, stage: str, key: str, timeout_s: float, index: int, uuid
     with card_lock(uuid):
         returned, settled = supervise(partial(run_task, job, store, index), timeout_s)
     if not isinstance(job, Roofs):
-        check = job.check if isinstance(job, Race) else job
-        _require_unedited(check.operation, check.operation_key, operation_key(check.operation))
+        _require_same_python(job.check if isinstance(job, Race) else job)
     write_json(store.measured(stage, key), {"rows": (returned or []) + settled} | made_now())
 
 

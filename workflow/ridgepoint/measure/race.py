@@ -26,6 +26,8 @@ from ridgepoint.plan.store import Store
 if TYPE_CHECKING:
     from ridgepoint.device.gpu import Gpu
 
+Field = list[tuple[Entrant, list[Entry]]]
+
 SWEEP_ROUNDS, FINAL_ROUNDS = 9, 31
 TUNING_ROUNDS, TUNING_BUDGET_S = 7, 0.25  # For each call of a peer that makes several.
 SWEEP_SHARE = 0.6  # Of the time budget.
@@ -106,14 +108,25 @@ def _check_again(entrant: Entrant, entry: Entry, judge: Judge, progress: Progres
     return judge.verdict(entrant.candidate, entrant.program, entry.copies)
 
 
-def _escapes(entrant: Entrant, entry: Entry, judge: Judge, progress: Progress) -> Row | None:
-    """Work on another stream is not captured. Such a function must not even lead the sweep."""
-    if entrant.candidate.build or not isinstance(entrant.program.steps[0], Foreign):
-        return None
-    if not (verdict := _check_again(entrant, entry, judge, progress)).reason:
-        return None
+def _is_function(entrant: Entrant) -> bool:
+    return not entrant.candidate.build and isinstance(entrant.program.steps[0], Foreign)
+
+
+def _without_escapes(field: Field, judge: Judge, progress: Progress) -> Field:
+    """Work on another stream is not captured. Such a function must not even lead the sweep.
+
+    `judge` has drawn operands that no function has seen.
+    """
     hint = "wrong in the timed graph, which holds only the work on the stream that it is given"
-    return entrant.row | verdict.row() | {"reason": f"{hint}: {verdict.reason}"}
+    for entrant, (entry, *_) in (pair for pair in field if _is_function(pair[0])):
+        if (verdict := _check_again(entrant, entry, judge, progress)).reason:
+            progress.settle(entrant.row | verdict.row() | {"reason": f"{hint}: {verdict.reason}"})
+    field = [pair for pair in field if pair[0].row["id"] not in progress.settled]
+    for entrant, _ in field:  # Drawing has spoilt their prepared weights and their state.
+        with progress.blaming(entrant.row):
+            judge.bench.reset(entrant.program, entrant.candidate.build)
+            judge.bench.device.synchronize()
+    return field
 
 
 def with_tuned_peers(
@@ -164,22 +177,20 @@ def run_race(job: Race, gpu: "Gpu", store: Store, progress: Progress) -> list[Ro
             if row["id"] not in progress.settled:
                 progress.settle(skipped(row, reason))
         return []
-    judge = Judge(bench, operation, case, check.reference_build, (setting.seed, "timing"))
+    bench.draw((setting.seed, "timing"))
 
-    field: list[tuple[Entrant, list[Entry]]] = []
+    field: Field = []
     for entrant in with_tuned_peers(
         enter(check, case, bench, store, progress), bench, timer, progress
     ):
         timed: tuple[Any, ...] = (bench, entrant.program, entrant.candidate.build, spare)
         try:
-            own = [timer.entry(entrant.row, mode, *timed) for mode in job.modes]
+            field.append((entrant, [timer.entry(entrant.row, mode, *timed) for mode in job.modes]))
         except Unsupported as objection:
             progress.settle(skipped(entrant.row, objection))
-            continue
-        if failure := _escapes(entrant, own[0], judge, progress):
-            progress.settle(failure)
-        else:
-            field.append((entrant, own))
+    if any(_is_function(entrant) for entrant, _ in field):
+        judge = Judge(bench, operation, case, check.reference_build, (setting.seed, "functions"))
+        field = _without_escapes(field, judge, progress)
     entries = [entry for _, own in field for entry in own]
     mark_very_slow(entries)
     timer.sample(entries, "sweep", SWEEP_ROUNDS, SWEEP_SHARE * job.budget_s, job.drops_losers)

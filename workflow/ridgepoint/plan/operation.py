@@ -124,6 +124,10 @@ class Variant:
     on_cpu: bool = False
     version: str = ""
 
+    @property
+    def versions(self) -> str:
+        return ", ".join(filter(None, (self.version, self.package.version if self.package else "")))
+
     def objection(self, card: Card, options: Params, params: Params) -> str:
         """Why it cannot run at any shape, or an empty string."""
         try:

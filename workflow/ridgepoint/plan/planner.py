@@ -83,9 +83,10 @@ class _Builds:
             values = sweep.options | params
             templates = tuple(with_template_values(name, values) for name in variant.templates)
             build = self.name(variant.source, defines, flags, headers, variant.includes, templates)
-        version = ", ".join(filter(None, (variant.version, package.version if package else "")))
         series = series_of(variant, params, sweep.experiment.compare)
-        return Candidate(variant.name, variant.kind, params, series, build, skipped, version)
+        return Candidate(
+            variant.name, variant.kind, params, series, build, skipped, variant.versions
+        )
 
 
 def _narrowing(config: Config) -> tuple[str | None, str | None]:
