@@ -6,7 +6,6 @@ import re
 import pytest
 
 from ridgepoint.errors import UserError
-from ridgepoint.plan import keys
 from support.lab import experiment
 from support.scale import KERNEL, LAUNCH, outcomes, scale
 
@@ -73,7 +72,6 @@ def test_an_edit_to_their_header_is_a_new_build(cpu, mine, write, header):
     planned = mine()
     before = {build.name for build in cpu.plan(planned).builds}
     write(header, "")
-    keys._source_key.cache_clear()
     assert {b.source for b in cpu.plan(planned).builds if b.name not in before} == {
         f"./{MINE['source']}"
     }

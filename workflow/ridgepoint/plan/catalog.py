@@ -23,19 +23,19 @@ from ridgepoint.plan.own_kernel import kernel_variant
 KERNELS_PACKAGE = "ridgepoint_kernels"
 
 
+def _operations_in(root: Path) -> list[str]:
+    return [file.parent.name for file in sorted(root.glob("*/operation.py"))]
+
+
 def find_operation(given: str) -> str:
     """Its name in jobs. A folder in `kernels/` goes before one in the working folder."""
-    ours, theirs = (
-        [file.parent.name for file in sorted(root.glob("*/operation.py"))]
-        for root in (kernels_root(), Path())
-    )
-    if given in ours:
+    if given in (ours := _operations_in(kernels_root())):
         return given
     if (locate(name := users_file(given)) / "operation.py").is_file():
         return name
     if "/" in given or locate(name).is_dir():
         raise ValueError(f"there is no file {shown_path(locate(name) / 'operation.py')}")
-    raise ValueError(unknown("operation", given, [*ours, *theirs]))
+    raise ValueError(unknown("operation", given, [*ours, *_operations_in(Path())]))
 
 
 def with_declared(

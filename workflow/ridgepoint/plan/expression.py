@@ -9,7 +9,7 @@ from typing import Any
 
 import simpleeval
 
-from ridgepoint.plan.launch import Float64, Int64, Pointer, TensorMap, ceil_div, round_up
+from ridgepoint.plan.launch import Float64, Int64, Pointer, TensorMap, ceil_div, require, round_up
 from ridgepoint.plan.mistakes import unknown
 
 MOST_LETTERS = 1000
@@ -123,3 +123,12 @@ def whole(value: Any, least: int = 1) -> int:
     if not isinstance(value, int | float) or value < least:
         raise ValueError(f"{value!r} is not a whole number from {least} up")
     return int(value)
+
+
+def evaluate_sizes(text: str, values: Mapping[str, Any]) -> tuple[int, ...]:
+    return tuple(map(whole, evaluate_all(text, values)))
+
+
+def require_met(condition: str | None, values: Mapping[str, Any]) -> None:
+    if condition:
+        require(bool(evaluate(condition, values)), f"needs {condition}")

@@ -42,13 +42,8 @@ def source_files(source: str, includes: Iterable[str] = ()) -> list[Path]:
     return found
 
 
-@cache
-def _source_key(source: str, includes: tuple[str, ...], _working_folder: Path) -> str:
-    return _files_key(source_files(source, includes), kernels_root())
-
-
 def source_key(source: str, includes: tuple[str, ...] = ()) -> str:
-    return _source_key(source, includes, Path.cwd())
+    return _files_key(source_files(source, includes), kernels_root())
 
 
 def _python_files(files: Iterable[Path]) -> tuple[list[Path], set[str]]:

@@ -15,9 +15,9 @@ from ridgepoint.plan.arrays import TORCH, address_of, on_stream, plain_array, to
 from ridgepoint.plan.buffers import Buffer, Role
 from ridgepoint.plan.card import Card
 from ridgepoint.plan.declared import Function
-from ridgepoint.plan.expression import evaluate, require_known
+from ridgepoint.plan.expression import require_known, require_met
 from ridgepoint.plan.keys import key_of, python_key
-from ridgepoint.plan.launch import Binding, Foreign, Program, require
+from ridgepoint.plan.launch import Binding, Foreign, Program
 from ridgepoint.plan.mistakes import at, in_one_line, unknown
 from ridgepoint.plan.operation import Case, Operation, Params, Variant
 from ridgepoint.plan.parameters import declared_parameters
@@ -105,8 +105,7 @@ def _program(
     file: Path, name: str, declared: Function, case: Case, params: Params, card: Card
 ) -> Program:
     values = {**case.shape, **case.options, **params}
-    if declared.requires:
-        require(bool(evaluate(declared.requires, values)), f"needs {declared.requires}")
+    require_met(declared.requires, values)
     step = Foreign(partial(_Bound, file, name, declared, values))
     return Program((step,), accuracy=declared.accuracy)
 

@@ -11,13 +11,19 @@ from ridgepoint.files import locate, shown_path, users_file
 from ridgepoint.plan.buffers import Buffer, Role
 from ridgepoint.plan.card import Card
 from ridgepoint.plan.declared import Kernel, KernelLaunch
-from ridgepoint.plan.expression import evaluate, evaluate_all, require_known, whole
-from ridgepoint.plan.launch import Argument, Launch, Memset, Pointer, Program, require
+from ridgepoint.plan.expression import (
+    evaluate,
+    evaluate_all,
+    evaluate_sizes,
+    require_known,
+    require_met,
+    whole,
+)
+from ridgepoint.plan.launch import Argument, Launch, Memset, Pointer, Program
 from ridgepoint.plan.mistakes import ConfigMistake, at, unknown
 from ridgepoint.plan.operation import Case, Operation, Params, Variant, with_template_values
 from ridgepoint.plan.parameters import FLAGS, checked_flags, declared_parameters
 
-_NEEDED = ("grid", "block", "arguments")
 _CXX_NAME = re.compile(r"([A-Za-z_][\w:]*(<[\w:<>,*+/() -]*>)?)?", re.ASCII)
 
 
@@ -33,10 +39,10 @@ def _argument(value: Any) -> Argument:
 
 
 def _extent(text: str | None, values: Params) -> tuple[int, ...]:
-    sizes = evaluate_all(str(text), values)
+    sizes = evaluate_sizes(str(text), values)
     if not 1 <= len(sizes) <= 3:
         raise ValueError(f"{text!r} should be one to three sizes")
-    return tuple(map(whole, sizes))
+    return sizes
 
 
 def _launch(declared: KernelLaunch, values: Params) -> Launch:
@@ -60,10 +66,9 @@ def _program(
     card: Card,
 ) -> Program:
     values = {**case.shape, **case.options, **params, "multiprocessors": card.multiprocessors}
-    if kernel.requires:
-        require(bool(evaluate(kernel.requires, values)), f"needs {kernel.requires}")
+    require_met(kernel.requires, values)
     workspace = tuple(
-        Buffer(name, tuple(map(whole, evaluate_all(w.shape, values))), w.dtype, Role(w.role))
+        Buffer(name, evaluate_sizes(w.shape, values), w.dtype, Role(w.role))
         for name, w in kernel.workspace.items()
     )
     values |= {b.name: Pointer(b.name) for b in (*operation.operands(case), *workspace)}
@@ -79,7 +84,7 @@ def _program(
 
 
 def _check_launch(launch: KernelLaunch, known: Iterable[str], dimensions: Iterable[str]) -> None:
-    for key in (*_NEEDED, "shared_bytes", "cluster"):
+    for key in ("grid", "block", "arguments", "shared_bytes", "cluster"):
         with at(key):
             if (text := getattr(launch, key)) is None:
                 raise ValueError("is missing; give grid, block and arguments, or `like`")

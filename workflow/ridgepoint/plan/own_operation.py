@@ -13,7 +13,7 @@ from ridgepoint.errors import UserError
 from ridgepoint.plan import operation as inner
 from ridgepoint.plan.buffers import HALF_STEP, ITEM_BYTES, Buffer, Distribution, Law, Role
 from ridgepoint.plan.declared import Callables, Expression, Kernels
-from ridgepoint.plan.expression import evaluate, evaluate_all, require_known, whole
+from ridgepoint.plan.expression import evaluate, evaluate_sizes, require_known, whole
 from ridgepoint.plan.fields import NOT_EMPTY, Model, Size, Values
 from ridgepoint.plan.mistakes import ConfigMistake, at, in_one_line, unknown
 from ridgepoint.plan.operation import Arrays, Case
@@ -60,7 +60,7 @@ def _buffer(name: str, array: Array, case: Case) -> Buffer:
         law = Distribution(Law.INDICES, whole(evaluate(array.below, values)), 0)
     elif array.uniform:
         law = Distribution(Law.UNIFORM, *array.uniform)
-    shape = tuple(map(whole, evaluate_all(array.shape, values)))
+    shape = evaluate_sizes(array.shape, values)
     dtype = str(case.options.get(array.dtype, array.dtype))
     return Buffer(name, shape, dtype, Role(array.role), law)
 

@@ -1,8 +1,9 @@
 """Turns a validated config into the jobs of one run."""
 
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
+from functools import cache
 from typing import Any
 
 from ridgepoint.files import users_file
@@ -52,6 +53,8 @@ class _Builds:
     nvcc: str
     executor: str
     found: dict[str, Build] = field(default_factory=dict)
+    # Many builds share a source, which one plan reads once.
+    source_key: Callable[..., str] = field(default_factory=lambda: cache(source_key))
 
     def name(
         self,
@@ -63,10 +66,10 @@ class _Builds:
         templates: tuple[str, ...] = (),
     ) -> str:
         includes += tuple(map(users_file, include_folders(flags)))
-        asked = canonical([source, defines, flags, includes, templates])
+        asked = canonical([source, defines or {}, flags, includes, templates])
         if asked not in self.found:
             toolchain = (self.card.arch, self.nvcc, code_key(*BUILDING_CODE), self.executor)
-            text = (source, source_key(source, includes), defines or {}, flags)
+            text = (source, self.source_key(source, includes), defines or {}, flags)
             self.found[asked] = Build(*text, *toolchain, headers, includes, templates)
         return self.found[asked].name
 
@@ -202,14 +205,13 @@ def plan_run(config: Config, card: Card, versions: dict[str, str]) -> Run:
             entered = sweep.entered(config.seed)
             experiments.append(_experiment_jobs(sweep, entered, config, setting, builds))
     roofs = None if card.is_cpu else _roofs(setting, builds)
-    distinct = {build.name: build for build in builds.found.values()}
     sources = {build.source: build.source_key for build in builds.found.values()}
     for experiment in experiments:
         sources[experiment.edge_check.operation] = experiment.edge_check.operation_key
     return Run(
         _resolved(config, sweeps),
         setting,
-        tuple(sorted(distinct.values(), key=lambda build: build.name)),
+        tuple(sorted(builds.found.values(), key=lambda build: build.name)),
         tuple(experiments),
         roofs,
         code_key(*OUTPUT_CODE),
