@@ -154,6 +154,12 @@ def test_lists_without_spaces_are_lists_where_they_can_be_nothing_else(plan):
     assert plan(typed).key == plan(typed.replace(",", ", ")).key
 
 
+def test_a_misspelt_key_is_not_taken_for_a_place_to_keep_anchors(plan, write):
+    other = write("other.yaml", GOOD.replace("experiments", "experiment").replace("{M", "&a {M"))
+    with pytest.raises(UserError, match=r"other\.yaml:2: .*Did you mean 'experiments'"):
+        plan(GOOD, other)
+
+
 def test_a_date_is_a_label_and_aliases_cannot_blow_up(plan):
     assert plan("label: 2026-01-31\n" + GOOD).setting.label == "2026-01-31"
     levels = (f"x{i}: &x{i} [{f'*x{i - 1}, ' * 9}]\n" for i in range(1, 12))

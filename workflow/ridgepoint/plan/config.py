@@ -1,6 +1,7 @@
 """The form of the config. docs/config.schema.json is generated from these models."""
 
 from collections.abc import Sequence
+from difflib import get_close_matches
 from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, SkipValidation, field_validator
@@ -85,13 +86,19 @@ class Config(Model):
         return value.lower()
 
 
+def _keeps_anchors(key: str, value: Any) -> bool:
+    """A top-level key of the user's own may. One of ours may not, even if it is misspelt."""
+    return not get_close_matches(key.lower(), Config.model_fields, 1, 0.8) and holds_an_anchor(
+        value
+    )
+
+
 def validate(layers: Sequence[Layer]) -> Config:
-    """A top-level key of the user's own is allowed as a place to keep anchors."""
     merged = {
         str(key): plain_value(value)
         for layer in layers
         for key, value in layer.content.items()
-        if key in Config.model_fields or not holds_an_anchor(value)
+        if not _keeps_anchors(str(key), value)
     }
     return Config(**merged)
 
