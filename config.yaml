@@ -18,6 +18,15 @@ experiments:
     #   naive: {block_size: [128, 256], nvcc_flags: ["", --use_fast_math]}
     #   tma_wgmma: {weights: [row_major, packed], stages: [3, 4, 6, 8]}
 
+  # The 15 GEMMs of a transformer layer in training: what does choosing the algorithm gain?
+  - name: transformer
+    operation: gemm
+    shapes:
+      transformer: {batch: 8, sequence: 512, heads: 16, head_size: 64}
+    modes: serial # `sustained` settles the clocks first, and gives joules.
+    variants: [tma_wgmma]
+    # peers: [cublas, cublaslt, cublaslt_search, cublas_old_ids] # The last two only on request.
+
   # The gradient of a language model's loss, from its probabilities: 12 bytes an element.
   - name: cross_entropy_backward
     operation: cross_entropy_backward

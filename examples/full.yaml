@@ -62,6 +62,15 @@ experiments:
 
   - {name: tensor_scaled_tall, operation: gemm_fp8, shapes: *tall_shapes, peers: *peers, modes: serial, variants: *tall}
 
+  - name: transformer
+    operation: gemm
+    shapes:
+      transformer: {batch: 8, sequence: 512, heads: 16, head_size: 64}
+    modes: serial
+    variants: [tma_wgmma]
+
+  - {name: old_ids, operation: gemm, shapes: 4096x1024x1024, modes: serial, variants: [tma_wgmma], peers: [cublas, cublas_old_ids], compare: id}
+
   - name: cross_entropy_backward
     operation: cross_entropy_backward
     shapes: {B: 8, T: 1024, V: 50257}

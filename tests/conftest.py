@@ -7,6 +7,7 @@ from hypothesis import HealthCheck, settings
 from ridgepoint.device.probe import find_device
 from ridgepoint.plan.card import CPU
 from ridgepoint.study import open_study
+from support.driver import build_driver
 from support.lab import Lab
 from support.project import Project
 
@@ -52,6 +53,11 @@ def gpu(tmp_path_factory):
 @pytest.fixture(scope="session", params=["cpu", pytest.param("gpu", marks=pytest.mark.gpu)])
 def lab(request):
     return request.getfixturevalue(request.param)
+
+
+@pytest.fixture(scope="session")
+def driver(tmp_path_factory):
+    return build_driver(tmp_path_factory.mktemp("driver"))
 
 
 @pytest.fixture

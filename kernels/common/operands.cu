@@ -31,6 +31,7 @@ enum Law : int {
 
 struct Draw {
   uint64_t seed;
+  int64_t offset;  // Of the first element, in the sequence of that seed.
   int64_t count;   // Elements in one copy.
   int64_t stride;  // Bytes from one copy to the next.
   int64_t columns;
@@ -90,7 +91,7 @@ __device__ inline void draw_copy(uint8_t* first_copy, const Draw& draw) {
   const uint64_t origin = scramble(draw.seed + blockIdx.y % 2);
   const int64_t threads = static_cast<int64_t>(gridDim.x) * blockDim.x;
   for (int64_t i = blockIdx.x * blockDim.x + threadIdx.x; i < draw.count; i += threads) {
-    const uint64_t bits = scramble(origin + i * kGoldenRatio);
+    const uint64_t bits = scramble(origin + (draw.offset + i) * kGoldenRatio);
     if constexpr (std::is_integral_v<Element>) {
       elements[i] = index(draw, bits);
     } else if (draw.law == kExtremeRows) {

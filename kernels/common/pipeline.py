@@ -97,6 +97,15 @@ class Pipeline:
         buffer = Buffer(PACKED, shape, gemm.dtype, Role.CONSTANT)
         return (buffer,) if self.params["weights"] == "packed" else ()
 
+    def packing(self, name: str) -> tuple[Launch, ...]:
+        """For a pack_weights that takes row-major weights, their rows and the bytes of each."""
+        gemm = self.tiling.gemm
+        sizes = (gemm.n, gemm.k * gemm.item_bytes, self.tiling.tile_n)
+        return tuple(
+            Launch("pack_weights", b.shape[:1], (128,), (Pointer(name), Pointer(b.name), *sizes))
+            for b in self.packed
+        )
+
     @property
     def workspace(self) -> tuple[Buffer, ...]:
         """The partial sums and the counters, where blocks meet in global memory."""

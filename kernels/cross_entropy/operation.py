@@ -87,4 +87,5 @@ OPERATION = Operation(
         (1, 2, 20011),  # Several pieces for each thread.
     ),
     variants=(*ladder.VARIANTS, *peers.PEERS),
+    untuned=("row_in_cluster", "row_in_shared"),
 )

@@ -133,6 +133,7 @@ OPERATION = Operation(
     device_reference=DeviceReference("cross_entropy_backward/reference.cu", reference_launch),
     error_share=lambda case, accuracy: 2.0**-22,  # Four roundings.
     tokens=tokens,
+    untuned=("flat_vectors",),
     edge_shapes=(
         (1, 1, 1),
         (3, 11, 1),  # A piece spans four rows.

@@ -99,4 +99,5 @@ OPERATION = Operation(
         (129, 80, 128),  # Two tiles of x.
     ),
     variants=(*ladder.VARIANTS, tma_wgmma.VARIANT, *peers.PEERS),
+    untuned=("tma_wgmma", "cublaslt", "mma_sync", "warp_per_row", "naive"),
 )

@@ -4,16 +4,14 @@ import ctypes
 from collections.abc import Callable
 from typing import Any
 
-from ridgepoint.plan.buffers import Buffer, Role
 from ridgepoint.plan.card import Card
 from ridgepoint.plan.launch import Binding, Foreign, Matmul, Program, require
 from ridgepoint.plan.operation import Case, Package, Parameter, Params, Variant
 
+from ..common.libraries import WORKSPACE
 from ..common.pytorch import torch_program
 from .problem import SCALE_BLOCK, scales_output, sizes
 
-# Four times what NVIDIA recommends for Hopper, so that no algorithm is ruled out for want of it.
-WORKSPACE = Buffer("workspace", (128 << 20,), "u8", Role.SCRATCH)
 ACCUMULATION = ("fp32", "fast")
 CUTLASS_KERNELS = (
     *("pingpong_64x128x128", "swapped_64x16x256", "swapped_64x64x256"),

@@ -19,6 +19,7 @@ struct Operands {
   static constexpr bool kHasScales = kScaling == Scaling::block;
   const Maps& maps;
 
+  __device__ int weights_top(int) const { return 0; }
   __device__ Source weights_at(int step, const Plan&) const {
     return {maps.w, step * kSwizzleBytes};
   }

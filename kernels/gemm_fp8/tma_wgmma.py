@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from ridgepoint.plan.card import Card
-from ridgepoint.plan.launch import Launch, Pointer, Program, TensorMap
+from ridgepoint.plan.launch import Program, TensorMap
 from ridgepoint.plan.operation import Case, Params, Variant
 
 from ..common.heuristic import ranked_tilings
@@ -29,13 +29,9 @@ def program(case: Case, params: Params, card: Card) -> Program:
         TensorMap("x_scale", (1, pipeline.tiling.tile_m), swizzle_bytes=0),
     )
     maps = (pipeline.weights_map("w"), x, scales if has_scales else x)
-    prepare = tuple(
-        Launch(
-            "pack_weights", b.shape[:1], (128,), (Pointer("w"), Pointer(b.name), n, k, b.shape[1])
-        )
-        for b in pipeline.packed
+    return replace(
+        pipeline.program("tma_wgmma", problem(case), maps), prepare=pipeline.packing("w")
     )
-    return replace(pipeline.program("tma_wgmma", problem(case), maps), prepare=prepare)
 
 
 VARIANT = Variant(

@@ -4,6 +4,7 @@
 // An operation describes its operands with a struct that has
 //   Element                   the type of the weights
 //   weights_at(step, plan)    the Source of that step's weights
+//   weights_top(tile_m)       the first row of the weights for that row of tiles, in a batch
 //   x_at(step, plan)          likewise, of x
 //   companion_bytes(), load_companion(plan, stage, row, step, barrier)
 //                             what else arrives with each stage of x, such as its scales
@@ -70,8 +71,9 @@ __device__ inline void produce_weights(const Operands& operands, const Plan& pla
   Feed feed{kWeights, ring, ring, plan.in_flight - done};
   for (int i = 0; i < done; ++i) feed.next.advance();
   plan.schedule.for_each_segment(plan.worker(), [&](Segment segment) {
-    const int tile = plan.place_of(segment.tile).n;
-    const int row = tile * plan.tile_n + me.m * (plan.tile_n >> 1);
+    const Place place = plan.place_of(segment.tile);
+    const int tile = place.n;
+    const int row = operands.weights_top(place.m) + tile * plan.tile_n + me.m * (plan.tile_n >> 1);
     const int64_t start =
         static_cast<int64_t>(tile) * plan.weight_steps * bytes + me.m * slice_bytes;
 #pragma unroll 1

@@ -28,6 +28,7 @@ struct Operands {
     if (T::kTransposed || step < plan.weight_steps) return {main, step * kStepElements<Value>};
     return {tail, (step - plan.weight_steps) * kStepElements<Value>, true};
   }
+  __device__ int weights_top(int) const { return 0; }
   __device__ Source weights_at(int step, const Plan& plan) const {
     return at(step, plan, maps.w, maps.b);
   }

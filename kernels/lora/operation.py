@@ -105,4 +105,5 @@ OPERATION = Operation(
         (129, 40, 72, 8),  # Two tiles of x.
     ),
     variants=(*ladder.VARIANTS, fused_wgmma.VARIANT, *peers.PEERS),
+    untuned=("fused_wgmma", "cublaslt_three_calls", "fused_fma", "separate"),
 )

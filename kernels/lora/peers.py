@@ -9,9 +9,9 @@ from ridgepoint.plan.card import Card
 from ridgepoint.plan.launch import Columns, Launch, Matmul, Pointer, Program, ceil_div, round_up
 from ridgepoint.plan.operation import Case, Params, Variant
 
+from ..common.libraries import WORKSPACE
 from .problem import problem, sizes, stored
 
-WORKSPACE = Buffer("workspace", (128 << 20,), "u8", Role.SCRATCH)
 SIDE_WORKSPACE = replace(WORKSPACE, name="side_workspace")
 
 

@@ -133,7 +133,7 @@ def test_a_call_is_one_graph_node_unless_a_memset_is_asked_for(gpu, counters, no
 
     program, build = gpu.program("tma_wgmma", CASE, **STREAM_K, counters=counters)
     with closing(gpu.bench(GEMM.operands(CASE))) as bench:
-        call, stream = bench.call(program, build), gpu.device.stream
+        call, stream = bench.call(program, build), gpu.device.queue
         checked(cuda.cuStreamBeginCapture(stream, cuda.CUstreamCaptureMode(0)))
         call()
         graph = checked(cuda.cuStreamEndCapture(stream))

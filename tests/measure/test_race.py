@@ -2,7 +2,7 @@
 
 import pytest
 
-from ridgepoint.measure import race, timing
+from ridgepoint.measure import race, sustained, timing
 from ridgepoint.plan.catalog import load_operation
 from ridgepoint.tables.rank import MODES
 from support.lab import experiment
@@ -14,6 +14,8 @@ def short_samples(monkeypatch):
     monkeypatch.setattr(timing, "SAMPLE_US", 200)
     monkeypatch.setattr(timing, "MOST_COPIES", 4)
     monkeypatch.setattr(race, "TUNING_BUDGET_S", 0)
+    for name, seconds in {"FIRST_WARM_UP_S": 0, "MEASURED_S": 0, "WINDOW_S": 1e-6}.items():
+        monkeypatch.setattr(sustained, name, seconds)
 
 
 def in_place(cpu, modes):
@@ -47,3 +49,11 @@ def test_a_peer_of_several_calls_gets_the_best_algorithm_for_each(cpu, options):
         *((0, 109, ""), ("1,0", 105, "")),
         *((0, 106, ""), (1, 102, "")),
     ]
+
+
+def test_a_race_times_what_its_check_found_in_a_search_and_sustains_only_leaders(cpu):
+    planned = experiment((3, 8, 8, 1), load_operation("gemm"), peers=["cublas", "cublaslt_search"])
+    rows = race_rows(cpu, planned, ["cublas", "cublaslt_search"], ["serial", "sustained"])
+    assert [row.get("time_us") for row in rows] == [107, 107, 101, 101, 104, 104, 109, None]
+    assert [int(row["algorithms"], 16) for row in rows[2::2]] == [1, 4, 9]
+    assert (rows[-1]["mode"], rows[-1]["status"]) == ("sustained", "skipped")

@@ -3,7 +3,7 @@
 import pytest
 
 from ridgepoint.errors import UserError
-from ridgepoint.plan.shapes import read_shapes
+from ridgepoint.plan.shapes import read_shape
 
 EXPECTED = [{"M": [16], "N": [14336], "K": [4096]}, {"M": [1], "N": [512], "K": [128]}]
 
@@ -20,7 +20,7 @@ EXPECTED = [{"M": [16], "N": [14336], "K": [4096]}, {"M": [1], "N": [512], "K": 
     ],
 )
 def test_these_are_the_same_shapes(write, saved):
-    assert read_shapes([write("my shapes.CSV", saved)], "MNK") == EXPECTED
+    assert read_shape(write("my shapes.CSV", saved), "MNK") == EXPECTED
 
 
 @pytest.mark.parametrize(
@@ -40,7 +40,7 @@ def test_these_are_the_same_shapes(write, saved):
 )
 def test_a_mistake_names_its_line(write, saved, message):
     with pytest.raises(UserError, match=rf"shapes\.csv{message}"):
-        read_shapes([write("shapes.csv", saved)], "MNK")
+        read_shape(write("shapes.csv", saved), "MNK")
 
 
 def test_the_stored_config_does_not_need_the_table(plan, write):

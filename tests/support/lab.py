@@ -72,8 +72,7 @@ class Lab:
 
     def plan(self, *experiments, **keys):
         config = validate([Layer("test", {"experiments": list(experiments), **keys})])
-        versions = {"nvcc": toolchain.nvcc()[1], "g++": toolchain.host_compiler_version()}
-        run = plan_run(config, self.card, versions)
+        run = plan_run(config, self.card, toolchain.versions())
         self.store.describe(run)
         return run
 

@@ -19,11 +19,15 @@ from ridgepoint.measure.race import run_race
 from ridgepoint.plan.catalog import operation_of
 from ridgepoint.plan.floor import all_variants
 from ridgepoint.plan.jobs import Race
-from ridgepoint.plan.launch import Columns, Matmul
+from ridgepoint.plan.launch import Columns, GemmEx, Matmul
 from ridgepoint.plan.operation import LIBRARY_KINDS, macros
 from support.lab import unsupervised
 
 PENALTIES = {"a": [5, 9, 1], "w": [7, 2], "b": [3, 4, 8], "new_weights": [6, 2]}
+
+
+def saved(penalty):
+    return f"{penalty:0128x}"
 
 
 class StandIn(Cpu):
@@ -34,11 +38,17 @@ class StandIn(Cpu):
         )
         self._lab, self._penalty = lab, 0
         self.sensors = SimpleNamespace(
-            read=lambda: Reading(1000, 2000, None, ""), card_is_shared=lambda: False
+            read=lambda: Reading(1000, 2000, None, ""),
+            card_is_shared=lambda: False,
+            joules=lambda: None,
         )
         self.cublaslt = SimpleNamespace(
-            algorithms=lambda step, views: [{}] * len(PENALTIES[step.w])
+            offered=lambda step, views: [saved(penalty) for penalty in PENALTIES[step.w]],
+            beyond_the_list=lambda step, views: [None, *map(saved, self.searchable.pop())],
+            describe=lambda algorithm: {},
+            Refusal=LookupError,
         )
+        self.searchable = [[50], [9, 1, 4]]  # A second search would find something else.
 
     def side_by_side(self, beside, main):
         return lambda: (main(), beside())
@@ -53,9 +63,13 @@ class StandIn(Cpu):
                 call()
             return 100 + self._penalty / len(timed)
 
-        return SimpleNamespace(run=run, close=lambda: None, calls=len(timed), overlaps=False)
+        return SimpleNamespace(
+            run=run, enqueue=lambda: None, close=lambda: None, calls=len(timed), overlaps=False
+        )
 
     def bind(self, step, build, views, chained):
+        if isinstance(step, GemmEx):
+            step = Matmul(step.x, step.w, step.y, "", layout=step.layout, algorithm=saved(7))
         if not isinstance(step, Matmul):
             return super().bind(step, build, views, chained)
 
@@ -67,10 +81,13 @@ class StandIn(Cpu):
             return raw.view(numpy_type(buffer.dtype)).reshape(buffer.shape).astype(np.float32)
 
         def call():
-            w = read(step.w).T if step.layout == "nt" else read(step.w)
-            y = step.alpha * (read(step.x) @ w) + (read(step.addend) if step.addend else 0)
+            x, w = (
+                read(name).T if letter == "t" else read(name)
+                for name, letter in zip((step.x, step.w), step.layout, strict=True)
+            )
+            y = step.alpha * (x @ w) + (read(step.addend) if step.addend else 0)
             self._lab.upload(views[step.y], y.astype(numpy_type(views[step.y].buffer.dtype)))
-            self._penalty += PENALTIES[step.w][step.choice]
+            self._penalty += int(step.algorithm, 16)
 
         return call
 

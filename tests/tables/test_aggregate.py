@@ -18,10 +18,11 @@ BYTES = 16 * 1000 + 1000 * 1000 + 2 * 16 * 1000 + 8
 def rows_for(*measured, card="NVIDIA H100 80GB HBM3"):
     config = experiment((16, 1000, 1000), modes=["serial", "warm"])
     config = validate([Layer("", {"experiments": config})])
-    (race,) = plan_run(config, Card(card, "sm_90a", 1, 1, 1, ""), {"nvcc": ""}).races.values()
+    (jobs,) = plan_run(config, Card(card, "sm_90a", 1, 1, 1, ""), {"nvcc": ""}).experiments
+    (race,) = jobs.races
     base = identity(race.check.cases[0], race.check.candidates[0])
     roofs = {"read": 3000, "copy": 2900, "fp8": 1500}
-    return list(timing_rows("e", race, [base | row for row in measured], roofs))
+    return list(timing_rows(jobs, race, [base | row for row in measured], roofs))
 
 
 def took(gb_per_s, mode="serial", kind="own"):

@@ -12,7 +12,13 @@ STATE = Path(".snakemake")
 OUTPUTS = {
     "builds": ("builds.parquet",),
     "checks": ("checks.parquet",),
-    "timings": ("timings.parquet", "samples.parquet", "roofs.parquet", "config.yaml"),
+    "timings": (
+        "timings.parquet",
+        "samples.parquet",
+        "roofs.parquet",
+        "config.yaml",
+        "dispatch.json",
+    ),
     "plots": ("plots", "report.html"),
 }
 

@@ -88,7 +88,7 @@ def open_study(config_files: Iterable[Path], overrides: Mapping[str, Any]) -> St
     try:
         config = validate(layers)
         found = find_device(config.device)
-        versions = {"nvcc": toolchain.nvcc()[1], "g++": toolchain.host_compiler_version()}
+        versions = toolchain.versions()
         if found.cublas:
             versions["cublas"] = found.cublas
         run = plan_run(config, found.card, versions)

@@ -39,6 +39,7 @@ rule aggregate_timings:
     output:
         [STORE.table(name) for name in ("timings", "samples", "roofs")],
         STORE.root / "config.yaml",
+        STORE.dispatch_table,
         STORE.manifest(RUN.key),
         STUDY.stamp("timings"),
     log:

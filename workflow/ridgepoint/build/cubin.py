@@ -12,8 +12,7 @@ from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
-from ridgepoint.build import toolchain
-from ridgepoint.build.pycuda_setup import load_driver_or_stub
+from ridgepoint.build import pycuda_setup, toolchain
 from ridgepoint.build.source import first_error, search_path, source_options, source_text
 from ridgepoint.build.symbols import cxx_names
 from ridgepoint.files import replacing, write_text
@@ -57,7 +56,7 @@ def disassemble(cubin: Path) -> str:
 
 
 def compile_cubin(build: Build, store: Store) -> dict[str, Any]:
-    load_driver_or_stub()
+    pycuda_setup.set_up()
     from pycuda import compiler, driver
 
     start = time.monotonic()

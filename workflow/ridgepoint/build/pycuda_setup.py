@@ -1,7 +1,7 @@
 """Builds PyCUDA, which has no wheels, on a machine with no CUDA toolkit and no driver.
 
 It links against a stub of libcuda, made from the names in NVIDIA's headers. The stub lies on no
-library path, so it cannot hide a real driver: only `load_driver_or_stub` ever loads it.
+library path, so it cannot hide a real driver: only `set_up` ever loads it.
 """
 
 import ctypes
@@ -12,7 +12,10 @@ import sys
 import sysconfig
 import tarfile
 import tempfile
+from contextlib import suppress
 from pathlib import Path
+
+from filelock import FileLock
 
 from ridgepoint.build.toolchain import host_compiler_version, wheel_toolkit
 from ridgepoint.errors import UserError
@@ -22,26 +25,49 @@ STUB = Path(sys.prefix) / "share" / "ridgepoint" / "libcuda.so"
 CUDA_ERROR_STUB_LIBRARY = 34
 
 
-def load_driver_or_stub() -> None:
-    """PyCUDA's compiler imports its driver module, which needs some libcuda in the process."""
+def _load_libcuda() -> bool:
+    for library in ("libcuda.so.1", str(STUB)):
+        with suppress(OSError):
+            return bool(ctypes.CDLL(library))
+    return False
+
+
+def is_set_up() -> bool:
+    importlib.invalidate_caches()
+    return bool(importlib.util.find_spec("pycuda")) and _load_libcuda()
+
+
+def set_up() -> None:
+    """Makes PyCUDA importable, which even its compiler is only with some libcuda in the process."""
+    if is_set_up():
+        return
     try:
-        ctypes.CDLL("libcuda.so.1")
-    except OSError:
-        if not STUB.exists():
-            raise UserError("PyCUDA is not set up in this environment. Run `make setup`.") from None
-        ctypes.CDLL(str(STUB))
+        STUB.parent.mkdir(parents=True, exist_ok=True)
+        with FileLock(STUB.with_name("set-up.lock")):
+            if not is_set_up():
+                _install()
+    except PermissionError:
+        raise UserError(
+            f"PyCUDA has to be built into {sys.prefix}, which you cannot write to. "
+            "Install ridgepoint in a virtual environment."
+        ) from None
+    if not is_set_up():
+        raise UserError("PyCUDA was built, but cannot be found.")
 
 
-def _build_stub(headers: Path) -> None:
+def driver_functions(headers: Path) -> list[str]:
     declarations = subprocess.check_output(
         ["g++", "-E", "-P", f"-I{headers}", "-include", "cuda.h", headers / "cudaProfiler.h"],
         text=True,
     )
-    names = sorted(set(re.findall(r"CUresult\s+(cu\w+)\s*\(", declarations)))
+    return sorted(set(re.findall(r"CUresult\s+(cu\w+)\s*\(", declarations)))
+
+
+def _build_stub(headers: Path) -> None:
+    names = driver_functions(headers)
     source = "".join(
         f'extern "C" int {name}() {{ return {CUDA_ERROR_STUB_LIBRARY}; }}\n' for name in names
     )
-    STUB.parent.mkdir(parents=True, exist_ok=True)
     command = ["g++", "-shared", "-fPIC", "-Wl,-soname,libcuda.so.1", "-x", "c++", "-", "-o"]
     subprocess.run([*command, STUB], input=source, text=True, check=True)
 
@@ -53,11 +79,11 @@ def _pip(*arguments: str | Path) -> None:
         raise UserError(f"{done.stdout[-4000:]}\nPyCUDA could not be built: pip's output is above.")
 
 
-def install() -> None:
+def _install() -> None:
     host_compiler_version()
     toolkit = wheel_toolkit()
     if toolkit is None:
-        raise UserError("NVIDIA's compiler wheels are missing. Install requirements.txt first.")
+        raise UserError("NVIDIA's compiler wheels are missing. Install ridgepoint's dependencies.")
     _build_stub(toolkit / "include")
     if importlib.util.find_spec("pycuda"):
         return
@@ -65,7 +91,7 @@ def install() -> None:
         raise UserError(
             "Building PyCUDA needs Python's headers (python3-dev on Debian and Ubuntu)."
         )
-    print("Building PyCUDA. This happens once, and takes two or three minutes.", flush=True)
+    print("Building PyCUDA. This happens once, and takes two or three minutes.", file=sys.stderr)
     with tempfile.TemporaryDirectory() as work:
         _pip("download", "--dest", work, PYCUDA)
         with tarfile.open(next(Path(work).glob("*.tar.gz"))) as archive:
@@ -85,6 +111,6 @@ def install() -> None:
 
 if __name__ == "__main__":
     try:
-        install()
+        set_up()
     except UserError as error:
         sys.exit(str(error))

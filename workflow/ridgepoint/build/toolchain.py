@@ -60,6 +60,10 @@ def cuda_headers() -> Path:
     raise UserError(f"{nvcc()[0]} does not say where its headers are. Set CUDA_HOME to a toolkit.")
 
 
+def versions() -> dict[str, str]:
+    return {"nvcc": nvcc()[1], "g++": host_compiler_version()}
+
+
 @cache
 def host_compiler_version() -> str:
     if not shutil.which("g++"):

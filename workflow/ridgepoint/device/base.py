@@ -2,23 +2,20 @@
 
 import struct
 from collections.abc import Callable, Mapping
-from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ridgepoint.errors import Unsupported
 from ridgepoint.plan.buffers import Buffer
-from ridgepoint.plan.card import Card
 from ridgepoint.plan.launch import (
     Argument,
     Binding,
     Float64,
     Int64,
     Pointer,
-    Step,
     TensorMap,
     round_up,
 )
@@ -59,21 +56,12 @@ Views = Mapping[str, View]
 Call = Callable[[], None]
 
 
-class Device(Protocol):
-    card: Card
+def in_turn(calls: list[Call]) -> Call:
+    def all_of_them() -> None:
+        for call in calls:
+            call()
 
-    def allocate(self, nbytes: int) -> int: ...
-    def free(self, address: int) -> None: ...
-    def fill(self, address: int, nbytes: int, byte: int) -> None: ...
-    def download(self, address: int, nbytes: int) -> NDArray[np.uint8]: ...
-    def synchronize(self) -> None: ...
-    def profiled(self, is_on: bool) -> AbstractContextManager[None]: ...
-
-    def bind(self, step: Step, build: str | None, views: Views, chained: bool) -> Call:
-        """Does all the host's work now. The result only enqueues the step."""
-
-    def side_by_side(self, beside: Call, main: Call) -> Call:
-        """Runs a step that was bound to the second stream, and the one after it."""
+    return calls[0] if len(calls) == 1 else all_of_them
 
 
 def binding(views: Views, **rest: Any) -> Binding:

@@ -3,7 +3,6 @@
 import ctypes
 import itertools
 import struct
-from contextlib import AbstractContextManager, nullcontext
 from ctypes import c_bool, c_char_p, c_size_t, c_uint, c_uint64, c_void_p
 from functools import partial
 
@@ -20,6 +19,7 @@ from ridgepoint.device.base import (
     lay_out,
     pack,
 )
+from ridgepoint.device.context import Context
 from ridgepoint.errors import Unsupported
 from ridgepoint.files import read_json
 from ridgepoint.plan.buffers import ITEM_BYTES, Role
@@ -83,12 +83,12 @@ def _region(view: View) -> _Region:
     )
 
 
-class Cpu:
+class Cpu(Context):
     """Each launch draws its order of blocks and threads from `seed`."""
 
     def __init__(self, card: Card, store: Store, executor: str, seed: int) -> None:
-        self.card = card
-        self._store = store
+        super().__init__(card, store, seed)
+        self._streams = itertools.count(1)
         self._seeds = itertools.count(seed << 32)
         self._memory: dict[int, NDArray[np.uint8]] = {}
         self._libraries: dict[str, ctypes.CDLL] = {}
@@ -104,6 +104,14 @@ class Cpu:
         self._memory[address] = memory
         return address
 
+    def allocate_zeros(self, nbytes: int) -> int:
+        self.fill(address := self.allocate(nbytes), nbytes, 0)
+        return address
+
+    def new_stream(self) -> int:
+        """It only picks a workspace, since every call runs at once."""
+        return next(self._streams)
+
     def free(self, address: int) -> None:
         del self._memory[address]
 
@@ -115,9 +123,6 @@ class Cpu:
 
     def synchronize(self) -> None:
         """Every call has ended by the time it returns."""
-
-    def profiled(self, is_on: bool) -> AbstractContextManager[None]:
-        return nullcontext()
 
     def side_by_side(self, beside: Call, main: Call) -> Call:
         raise Unsupported("the CPU executor has one stream")
@@ -146,10 +151,10 @@ class Cpu:
 
     def _entry(self, build: str, kernel: str) -> c_void_p:
         if build not in self._libraries:
-            if lack := read_json(self._store.build(build))["cpu_lacks"]:
+            if lack := read_json(self.store.build(build))["cpu_lacks"]:
                 raise Unsupported(lack)
             try:
-                library = ctypes.CDLL(str(self._store.build(build, "so").resolve()))
+                library = ctypes.CDLL(str(self.store.build(build, "so").resolve()))
             except OSError as error:
                 raise Unsupported(
                     f"the CPU executor has an {str(error).split(': ', 1)[-1]}"

@@ -5,86 +5,74 @@ layout in which Hopper multiplies FP8.
 """
 
 import math
-from collections.abc import Hashable
-from dataclasses import dataclass, replace
-from functools import cache
+import weakref
+from collections.abc import Callable, Hashable, Iterator, Mapping
+from dataclasses import replace
+from functools import cache, lru_cache
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
-from nvmath import CudaDataType
 from nvmath.bindings import cublas
 from nvmath.bindings import cublasLt as lt
 
+from ridgepoint.device import algorithms
 from ridgepoint.device.base import Call, Views
+from ridgepoint.device.matrices import TYPES, Matrix, matrix, operation
 from ridgepoint.errors import Unsupported
-from ridgepoint.plan.buffers import ITEM_BYTES
-from ridgepoint.plan.launch import Columns, Matmul
-from ridgepoint.plan.operation import Value
+from ridgepoint.plan.launch import Matmul
 
-MOST_ALGORITHMS = 32
-_TYPES = {
-    "e4m3": CudaDataType.CUDA_R_8F_E4M3,
-    "e5m2": CudaDataType.CUDA_R_8F_E5M2,
-    "bf16": CudaDataType.CUDA_R_16BF,
-    "fp16": CudaDataType.CUDA_R_16F,
-    "fp32": CudaDataType.CUDA_R_32F,
-}
+MOST_ALGORITHMS, MOST_IDS = 32, 256
 _SCALE_MODES = {  # Of w and of x.
     "tensor": (lt.MatmulMatrixScale.SCALAR_32F,) * 2,
     "row": (lt.MatmulMatrixScale.OUTER_VEC_32F,) * 2,
     "block": (lt.MatmulMatrixScale.BLK128x128_32F, lt.MatmulMatrixScale.VEC128_32F),
 }
 _BEST_ALIGNMENT = 256
+_IN_FP32 = (cublas.ComputeType.COMPUTE_32F, TYPES["fp32"])
 
 
-@dataclass(frozen=True)
-class _Matrix:
-    """Where an operand lies within its buffer. `offset` is in bytes."""
-
-    buffer: str
-    dtype: str
-    rows: int
-    columns: int
-    pitch: int
-    offset: int
+def _set(
+    handle: int, settings: Mapping[Any, int], setter: Callable[..., None], dtype: Callable[..., Any]
+) -> None:
+    for name, value in settings.items():
+        held = np.array([value], dtype(name))
+        setter(handle, name, held.ctypes.data, held.nbytes)
 
 
-def _matrix(operand: str | Columns, views: Views) -> _Matrix:
-    if isinstance(operand, str):
-        operand = Columns(operand, 0, views[operand].buffer.shape[1])
-    buffer = views[operand.buffer].buffer
-    rows, pitch = buffer.shape
-    offset = operand.first * ITEM_BYTES[buffer.dtype]
-    return _Matrix(operand.buffer, buffer.dtype, rows, operand.count, pitch, offset)
-
-
-def _matrices(step: Matmul, views: Views) -> tuple[_Matrix, ...]:
+def _matrices(step: Matmul, views: Views) -> tuple[Matrix, ...]:
     """In cuBLASLt's order. An absent addend needs a type all the same, and FP8 is none."""
-    w, x, addend, y = (_matrix(o, views) for o in (step.w, step.x, step.addend or step.y, step.y))
+    operands = (step.w, step.x, step.addend or step.y, step.y)
+    w, x, addend, y = (matrix(operand, views, step.batch) for operand in operands)
     return w, x, replace(addend, dtype="bf16") if addend.dtype == "e4m3" else addend, y
 
 
 @cache
-def _layout(matrix: _Matrix) -> int:
-    return int(
-        lt.matrix_layout_create(_TYPES[matrix.dtype], matrix.columns, matrix.rows, matrix.pitch)
-    )
-
-
-@cache
-def _descriptor_with(settings: tuple[tuple[Any, int], ...]) -> int:
-    handle: int = lt.matmul_desc_create(cublas.ComputeType.COMPUTE_32F, CudaDataType.CUDA_R_32F)
-    for name, value in settings:
-        held = np.array([value], lt.get_matmul_desc_attribute_dtype(name))
-        lt.matmul_desc_set_attribute(handle, name, held.ctypes.data, held.nbytes)
+def _layout(of: Matrix) -> int:
+    handle = int(lt.matrix_layout_create(TYPES[of.dtype], of.columns, of.rows, of.pitch))
+    if of.batch > 1:
+        names = lt.MatrixLayoutAttribute
+        settings = {names.BATCH_COUNT: of.batch, names.STRIDED_BATCH_OFFSET: of.batch_stride}
+        _set(handle, settings, lt.matrix_layout_set_attribute, lt.get_matrix_layout_attribute_dtype)
     return handle
 
 
-def _descriptor(step: Matmul, views: Views) -> int:
+class _Descriptor:
+    """It holds the scales' addresses, so there can be any number. Each lives while it is in use."""
+
+    def __init__(self, settings: tuple[tuple[Any, int], ...]) -> None:
+        self.handle: int = lt.matmul_desc_create(*_IN_FP32)
+        weakref.finalize(self, lt.matmul_desc_destroy, self.handle).atexit = False
+        setter, dtype = lt.matmul_desc_set_attribute, lt.get_matmul_desc_attribute_dtype
+        _set(self.handle, dict(settings), setter, dtype)
+
+
+_descriptor_with = lru_cache(4096)(_Descriptor)
+
+
+def _descriptor(step: Matmul, views: Views) -> _Descriptor:
     names = lt.MatmulDescAttribute
-    transpose = cublas.Operation.T if step.layout == "nt" else cublas.Operation.N
-    settings = {names.TRANSA: int(transpose), names.FAST_ACCUM: step.fast_accumulation}
+    settings = {names.TRANSA: operation(step.layout[1]), names.TRANSB: operation(step.layout[0])}
+    settings[names.FAST_ACCUM] = step.fast_accumulation
     scales = {
         names.A_SCALE_POINTER: step.w_scale,
         names.B_SCALE_POINTER: step.x_scale,
@@ -95,56 +83,42 @@ def _descriptor(step: Matmul, views: Views) -> int:
     return _descriptor_with(tuple(settings.items()))
 
 
-def _preference(matrices: tuple[_Matrix, ...], workspace_bytes: int) -> int:
+def _preference(alignments: tuple[int, ...], workspace_bytes: int) -> int:
     names = lt.MatmulPreferenceAttribute
     settings = {names.MAX_WORKSPACE_BYTES: workspace_bytes}
-    for letter, matrix in zip("ABCD", matrices, strict=True):
-        settings[names[f"MIN_ALIGNMENT_{letter}_BYTES"]] = math.gcd(matrix.offset, _BEST_ALIGNMENT)
+    for letter, alignment in zip("ABCD", alignments, strict=True):
+        settings[names[f"MIN_ALIGNMENT_{letter}_BYTES"]] = alignment
     handle: int = lt.matmul_preference_create()
-    for name, value in settings.items():
-        held = np.array([value], lt.get_matmul_preference_attribute_dtype(name))
-        lt.matmul_preference_set_attribute(handle, name, held.ctypes.data, held.nbytes)
+    setter, dtype = lt.matmul_preference_set_attribute, lt.get_matmul_preference_attribute_dtype
+    _set(handle, settings, setter, dtype)
     return handle
 
 
-def _setting(algorithm: int, name: Any) -> int:
-    held = np.zeros(1, lt.get_matmul_algo_config_attribute_dtype(name))
-    written = np.zeros(1, np.uint64)
-    lt.matmul_algo_config_get_attribute(
-        algorithm, name, held.ctypes.data, held.nbytes, written.ctypes.data
-    )
-    return int(held[0])
-
-
-def _describe(algorithm: int) -> dict[str, Value]:
-    def named(name: Any, choices: Any) -> Value:
-        value = _setting(algorithm, name)
-        return next((str(c.name).partition("_")[2] for c in choices if c == value), value)
-
-    names = lt.MatmulAlgoConfigAttribute
-    return {
-        "algorithm": _setting(algorithm, names.ID),
-        "tile": named(names.TILE_ID, lt.MatmulTile),
-        "cluster": named(names.CLUSTER_SHAPE_ID, lt.ClusterShape),
-        "split_k": _setting(algorithm, names.SPLITK_NUM),
-    }
-
-
 class CublasLt:
+    describe = staticmethod(algorithms.describe)
+    Refusal = lt.cuBLASLtError
+
     def __init__(self) -> None:
         self._handle = lt.create()
-        self._offers: dict[Hashable, NDArray[Any]] = {}
+        weakref.finalize(self, lt.destroy, self._handle).atexit = False
+        self._offers: dict[Hashable, list[str]] = {}
 
-    def _offered(self, step: Matmul, views: Views) -> NDArray[Any]:
+    def _problem(self, step: Matmul, views: Views) -> tuple[int, ...]:
+        return self._handle, _descriptor(step, views).handle, *map(_layout, _matrices(step, views))
+
+    def offered(self, step: Matmul, views: Views) -> list[str]:
+        """The heuristic's list, its own favourite first."""
         matrices, workspace_bytes = _matrices(step, views), views[step.workspace].buffer.nbytes
-        key = (replace(step, choice=0), matrices, workspace_bytes)
+        starts = (views[each.buffer].address + each.offset for each in matrices)
+        alignments = tuple(math.gcd(start, _BEST_ALIGNMENT) for start in starts)
+        key = (replace(step, choice=0), matrices, alignments, workspace_bytes)
         if key not in self._offers:
-            preference = _preference(matrices, workspace_bytes)
+            preference = _preference(alignments, workspace_bytes)
             results = np.zeros(MOST_ALGORITHMS, lt.matmul_heuristic_result_dtype)
             found = np.zeros(1, np.int32)
             try:
                 lt.matmul_algo_get_heuristic(
-                    *(self._handle, _descriptor(step, views), *map(_layout, matrices), preference),
+                    *(*self._problem(step, views), preference),
                     *(MOST_ALGORITHMS, results.ctypes.data, found.ctypes.data),
                 )
             except lt.cuBLASLtError as error:
@@ -153,30 +127,53 @@ class CublasLt:
                 lt.matmul_preference_destroy(preference)
             if found[0] == 0:
                 raise Unsupported("cuBLASLt has no algorithm for it")
-            self._offers[key] = results[: found[0]]
+            self._offers[key] = [each.tobytes().hex() for each in results["algo"][: found[0]]]
         return self._offers[key]
 
-    def algorithms(self, step: Matmul, views: Views) -> list[dict[str, Value]]:
-        """All that the heuristic offers, its own favourite first."""
-        results = self._offered(step, views)
-        return [_describe(results[i:].ctypes.data) for i in range(len(results))]
+    def _blank(self, step: Matmul, views: Views) -> Iterator[str]:
+        """One algorithm of each kind that there is for these types."""
+        types = (*_IN_FP32, *(TYPES[each.dtype] for each in _matrices(step, views)))
+        for number in lt.matmul_algo_get_ids(self._handle, *types, MOST_IDS):
+            data = np.zeros(algorithms.BYTES // 8, np.uint64)
+            try:
+                lt.matmul_algo_init(self._handle, *types, int(number), data.ctypes.data)
+            except lt.cuBLASLtError:
+                continue
+            yield data.tobytes().hex()
+
+    def beyond_the_list(self, step: Matmul, views: Views) -> Iterator[str | None]:
+        """Gives None for each that cuBLASLt refuses, so that a search can look at its clock."""
+        offered, problem = self.offered(step, views), self._problem(step, views)
+        seen, result = set(offered), np.zeros(1, lt.matmul_heuristic_result_dtype)
+        for algorithm in algorithms.variations(offered, list(self._blank(step, views))):
+            if algorithm in seen:
+                continue
+            seen.add(algorithm)
+            data = algorithms.loaded(algorithm)
+            try:
+                lt.matmul_algo_check(*problem, data.ctypes.data, result.ctypes.data)
+                fits = result["workspace_size"][0] <= views[step.workspace].buffer.nbytes
+            except lt.cuBLASLtError:
+                fits = False
+            yield algorithm if fits else None
 
     def bind(self, step: Matmul, views: Views, stream: int) -> Call:
         w, x, addend, y = (
-            (views[matrix.buffer].address + matrix.offset, _layout(matrix))
-            for matrix in _matrices(step, views)
+            (views[each.buffer].address + each.offset, _layout(each))
+            for each in _matrices(step, views)
         )
         if views[step.y].buffer.dtype == "e4m3":
             addend = (0, addend[1])
         descriptor, workspace = _descriptor(step, views), views[step.workspace]
         factors = np.array([step.alpha, step.addend is not None], np.float32)
-        algorithm = self._offered(step, views)[step.choice :].ctypes.data
+        algorithm = algorithms.loaded(step.algorithm or self.offered(step, views)[step.choice])
+        alpha = factors.ctypes.data
+        arguments = (
+            *(self._handle, descriptor.handle, alpha, *w, *x, alpha + 4, *addend, *y),
+            *(algorithm.ctypes.data, workspace.address, workspace.buffer.nbytes, stream),
+        )
 
-        def call() -> None:
-            alpha = factors.ctypes.data
-            lt.matmul(
-                *(self._handle, descriptor, alpha, *w, *x, alpha + 4, *addend, *y, algorithm),
-                *(workspace.address, workspace.buffer.nbytes, stream),
-            )
+        def call(_keep_alive: object = (descriptor, factors, algorithm)) -> None:
+            lt.matmul(*arguments)
 
         return call

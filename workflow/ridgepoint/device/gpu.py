@@ -26,6 +26,7 @@ from ridgepoint.device.base import (
     lay_out,
     pack,
 )
+from ridgepoint.device.context import Context
 from ridgepoint.device.driver import checked, cuda
 from ridgepoint.device.graph import TimedGraph
 from ridgepoint.device.sensors import Sensors
@@ -33,17 +34,20 @@ from ridgepoint.plan.buffers import ITEM_BYTES
 from ridgepoint.plan.card import Card
 from ridgepoint.plan.launch import (
     Foreign,
+    GemmEx,
     Launch,
     Matmul,
     Memset,
     Step,
     TensorMap,
     require,
+    round_up,
     three_dimensions,
 )
 from ridgepoint.plan.store import Store
 
 if TYPE_CHECKING:
+    from ridgepoint.device.cublas import Cublas
     from ridgepoint.device.cublaslt import CublasLt
 
 _FUNCTION = cuda.CUfunction_attribute
@@ -72,6 +76,14 @@ def _encode_map(tensor_map: TensorMap, view: View) -> bytes:
     return ctypes.string_at(encoded.getPtr(), 128)
 
 
+def _fill(address: int, nbytes: int, byte: int, stream: int) -> None:
+    checked(cuda.cuMemsetD8Async(address, byte, nbytes, stream))
+
+
+def _synchronize() -> None:
+    checked(cuda.cuCtxSynchronize())
+
+
 def _attributes(launch: Launch, chained: bool) -> list[Any]:
     names = cuda.CUlaunchAttributeID
     early, cluster = cuda.CUlaunchAttribute(), cuda.CUlaunchAttribute()
@@ -82,29 +94,92 @@ def _attributes(launch: Launch, chained: bool) -> list[Any]:
     return [early] * (chained and launch.chainable) + [cluster] * (launch.cluster > 1)
 
 
-class Gpu:
-    """All work goes to one stream, but for a step that asks to run beside the next."""
+class Gpu(Context):
+    """Where no stream is chosen, work goes to one of its own.
 
-    def __init__(self, card: Card, store: Store, index: int) -> None:
-        self.card = card
-        self._store = store
+    A `guest` in somebody else's process leaves the thread's current card alone: use it only
+    through `enqueue`, or while `preparing`.
+    """
+
+    index: int
+
+    def __init__(
+        self, card: Card, store: Store, index: int, seed: int = 0, guest: bool = False
+    ) -> None:
+        super().__init__(card, store, seed)
+        self.index = index
         pycuda.init()
-        device = pycuda.Device(index)
-        self.sensors = Sensors(device.pci_bus_id())
-        context = device.retain_primary_context()
-        context.push()
-        atexit.register(context.pop)
-        self._stream, self._side_stream = pycuda.Stream(), pycuda.Stream()
-        self.stream = cuda.CUstream(self._stream.handle)
+        self._device = pycuda.Device(index)
+        self._context = self._device.retain_primary_context()
+        self._context_handle = self._context.handle
+        if not guest:
+            self._context.push()
+            atexit.register(self._context.pop)
+        with self._current():
+            self._streams = [pycuda.Stream(), pycuda.Stream()]
+        self._own_stream, self._side_stream = (stream.handle for stream in self._streams)
         self._memory: dict[int, Any] = {}
         self._modules: dict[str, Any] = {}
         self._functions: dict[tuple[str, str], tuple[Any, int, int, list[int]]] = {}
+
+    @cached_property
+    def sensors(self) -> Sensors:
+        return Sensors(self._device.pci_bus_id())
 
     @cached_property
     def cublaslt(self) -> "CublasLt":
         from ridgepoint.device.cublaslt import CublasLt  # Slow, and many jobs never need it.
 
         return CublasLt()
+
+    @cached_property
+    def cublas(self) -> "Cublas":
+        from ridgepoint.device.cublas import Cublas
+
+        return Cublas()
+
+    @property
+    def queue(self) -> int:
+        """The stream that work goes to now."""
+        return self._own_stream if self.stream is None else self.stream
+
+    @contextmanager
+    def _current(self) -> Iterator[None]:
+        self._context.push()
+        try:
+            yield
+        finally:
+            self._context.pop()
+
+    def enqueue(self, call: Call) -> None:
+        if int(cuda.cuCtxGetCurrent()[1]) == self._context_handle:
+            call()
+        else:
+            with self._current():
+                call()
+
+    @contextmanager
+    def preparing(self) -> Iterator[None]:
+        relaxed = cuda.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
+        with self._current():
+            before = checked(cuda.cuThreadExchangeStreamCaptureMode(relaxed))
+            try:
+                yield
+            finally:
+                checked(cuda.cuThreadExchangeStreamCaptureMode(before))
+
+    def is_capturing(self, stream: int) -> bool:
+        return bool(checked(cuda.cuStreamIsCapturing(stream)))
+
+    def new_stream(self) -> int:
+        with self.preparing():
+            self._streams.append(pycuda.Stream(int(cuda.CUstream_flags.CU_STREAM_NON_BLOCKING)))
+        return int(self._streams[-1].handle)
+
+    @cached_property
+    def _zeroing_stream(self) -> int:
+        """Never part of a capture."""
+        return self.new_stream()
 
     def allocate(self, nbytes: int) -> int:
         try:
@@ -114,14 +189,20 @@ class Gpu:
         self._memory[int(memory)] = memory
         return int(memory)
 
+    def allocate_zeros(self, nbytes: int) -> int:
+        address = self.allocate(nbytes)
+        _fill(address, nbytes, 0, self._zeroing_stream)
+        checked(cuda.cuStreamSynchronize(self._zeroing_stream))
+        return address
+
     def free(self, address: int) -> None:
         self._memory.pop(address).free()
 
     def fill(self, address: int, nbytes: int, byte: int) -> None:
-        checked(cuda.cuMemsetD8Async(address, byte, nbytes, self.stream))
+        _fill(address, nbytes, byte, self.queue)
 
     def _copy(self, to: int, source: int, nbytes: int) -> None:
-        checked(cuda.cuMemcpyDtoDAsync(to, source, nbytes, self.stream))
+        checked(cuda.cuMemcpyDtoDAsync(to, source, nbytes, self.queue))
 
     def download(self, address: int, nbytes: int) -> NDArray[np.uint8]:
         self.synchronize()
@@ -131,7 +212,7 @@ class Gpu:
 
     def synchronize(self) -> None:
         """Waits for all streams, since a user's function may have started work on any."""
-        checked(cuda.cuCtxSynchronize())
+        self.enqueue(_synchronize)
 
     @contextmanager
     def profiled(self, is_on: bool) -> Iterator[None]:
@@ -146,39 +227,54 @@ class Gpu:
     def timed_graph(
         self, untimed: Sequence[Call], timed: Sequence[Call], overlap: bool
     ) -> TimedGraph:
-        return TimedGraph(self.stream, untimed, timed, overlap)
+        return TimedGraph(cuda.CUstream(self.queue), untimed, timed, overlap)
+
+    @cached_property
+    def _events(self) -> list[Any]:
+        """A wait is for the record before it, so all calls can share these."""
+        untimed = int(cuda.CUevent_flags.CU_EVENT_DISABLE_TIMING)
+        return [checked(cuda.cuEventCreate(untimed)) for _ in range(2)]
 
     def side_by_side(self, beside: Call, main: Call) -> Call:
-        forked, joined = (pycuda.Event(pycuda.event_flags.DISABLE_TIMING) for _ in range(2))
+        (forked, joined), stream, side = self._events, self.queue, self._side_stream
 
         def both() -> None:
-            forked.record(self._stream)
-            self._side_stream.wait_for_event(forked)
+            checked(cuda.cuEventRecord(forked, stream))
+            checked(cuda.cuStreamWaitEvent(side, forked, 0))
             beside()
             main()
-            joined.record(self._side_stream)
-            self._stream.wait_for_event(joined)
+            checked(cuda.cuEventRecord(joined, side))
+            checked(cuda.cuStreamWaitEvent(stream, joined, 0))
 
         return both
 
     def bind(self, step: Step, build: str | None, views: Views, chained: bool) -> Call:
         if isinstance(step, Memset):
             view = views[step.buffer]
-            return partial(self.fill, view.address, view.buffer.nbytes, 0)
+            return partial(_fill, view.address, view.buffer.nbytes, 0, self.queue)
         if isinstance(step, Matmul):
-            stream = self._side_stream if step.beside else self._stream
-            return self.cublaslt.bind(step, views, stream.handle)
+            return self.cublaslt.bind(step, views, self._side_stream if step.beside else self.queue)
+        if isinstance(step, GemmEx):
+            return self.cublas.bind(step, views, self.queue)
         if isinstance(step, Foreign):
-            library = build and str(self._store.build(build, "so").resolve())
-            told = {"stream": self._stream.handle, "chained": chained, "library": library}
+            library = build and str(self.store.build(build, "so").resolve())
+            told = {"stream": self.queue, "chained": chained, "library": library}
             return step.bind(binding(views, **told, on_card=True, copy=self._copy))
         assert build is not None
         return self._bind_launch(step, build, views, chained)
 
+    def occupancy(self, launch: Launch, build: str) -> float:
+        function, threads = self._function(build, launch.kernel)[0], math.prod(launch.block)
+        blocks: int = checked(
+            cuda.cuOccupancyMaxActiveBlocksPerMultiprocessor(function, threads, launch.shared_bytes)
+        )
+        most: int = self._device.max_threads_per_multiprocessor
+        return blocks * round_up(threads, 32) / most
+
     def _function(self, build: str, kernel: str) -> tuple[Any, int, int, list[int]]:
         """The kernel, its limits on threads and dynamic shared memory, its parameters' sizes."""
         if build not in self._modules:
-            cubin = self._store.build(build, "cubin").read_bytes()
+            cubin = self.store.build(build, "cubin").read_bytes()
             self._modules[build] = checked(cuda.cuModuleLoadData(cubin))
         if (build, kernel) not in self._functions:
             code, function = cuda.cuModuleGetFunction(self._modules[build], kernel.encode())
@@ -218,11 +314,13 @@ class Gpu:
         config.gridDimX, config.gridDimY, config.gridDimZ = three_dimensions(launch.grid)
         config.blockDimX, config.blockDimY, config.blockDimZ = three_dimensions(launch.block)
         config.sharedMemBytes = launch.shared_bytes
-        config.hStream = self.stream
+        config.hStream = cuda.CUstream(self.queue)
         attributes = _attributes(launch, chained)
         config.attrs, config.numAttrs = attributes, len(attributes)
 
-        def call() -> None:
-            checked(cuda.cuLaunchKernelEx(config, function, block.ctypes.data if packed else 0, 0))
+        parameters = block.ctypes.data if packed else 0
+
+        def call(_keep_alive: object = block) -> None:
+            checked(cuda.cuLaunchKernelEx(config, function, parameters, 0))
 
         return call

@@ -1,4 +1,4 @@
-"""Asks the driver which card a run is for. It asks in a child, so that planning holds no GPU."""
+"""Asks the driver which cards there are. Planning asks in a child, so that it holds no GPU."""
 
 import ctypes
 import json
@@ -33,13 +33,14 @@ def _driver_version() -> str:
         return "unknown"
 
 
-def _cublas_version() -> str:
+def cublas_version() -> str:
+    """Of the copy that this process has loaded, or else would load."""
     from cuda import pathfinder
 
     try:
         loaded = pathfinder.load_nvidia_dynamic_lib("cublasLt")
     except pathfinder.DynamicLibNotFoundError:
-        raise UserError("cuBLASLt was not found. `make setup` installs it.") from None
+        raise UserError("cuBLASLt was not found. Install nvidia-cublas 13.") from None
     number = ctypes.CDLL(loaded.abs_path).cublasLtGetVersion()
     return f"{number // 10000}.{number // 100 % 100}.{number % 100}"
 
@@ -62,28 +63,8 @@ def _ask_driver(index: int) -> Found:
         attribute("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN"),
         _driver_version(),
     )
-    if major < 8:
-        raise UserError(f"{card.name} is {card.arch}, and the kernels need sm_80 or later.")
     uuid = bytes(checked(cuda.cuDeviceGetUuid(device)).bytes).hex()
-    return Found(card, index, uuid, _cublas_version())
-
-
-def _find(device: str) -> Found:
-    count, version = ctypes.c_int(0), ctypes.c_int(0)
-    driver = _load_driver()
-    if driver and driver.cuInit(0) == 0:
-        driver.cuDeviceGetCount(ctypes.byref(count))
-    if not driver or count.value == 0:
-        return Found(CPU)
-    index = 0 if device == "auto" else int(device)
-    if index >= count.value:
-        raise UserError(f"`device: {index}` names no GPU: this machine has {count.value}, from 0.")
-    driver.cuDriverGetVersion(ctypes.byref(version))
-    if version.value < OLDEST_DRIVER_CUDA:
-        raise UserError(
-            "The driver is too old for CUDA 13: update it to 580, or set `device: cpu`."
-        )
-    return _ask_driver(index)
+    return Found(card, index, uuid, cublas_version())
 
 
 def _load_driver() -> ctypes.CDLL | None:
@@ -93,22 +74,51 @@ def _load_driver() -> ctypes.CDLL | None:
         return None
 
 
-def find_device(device: str) -> Found:
-    found = Found(CPU)
-    if device != "cpu" and _load_driver():
-        command = [sys.executable, "-m", __name__, device]
-        child = subprocess.run(command, cwd=PACKAGE.parent, capture_output=True, text=True)
-        if child.returncode:
-            raise UserError(child.stderr.strip())
-        answer = json.loads(child.stdout)
-        found = Found(**answer | {"card": Card(**answer["card"])})
-    if found.card.is_cpu and device.isdecimal():
+def _without_gpu(device: str) -> list[Found]:
+    if device.isdecimal():
         raise UserError(f"`device: {device}` asks for a GPU, and none was found. Use auto or cpu.")
-    return found
+    return [Found(CPU)]
+
+
+def find_here(device: str) -> list[Found]:
+    """The GPU with that index, or for `auto` all of them."""
+    count, version = ctypes.c_int(0), ctypes.c_int(0)
+    driver = _load_driver()
+    if driver and driver.cuInit(0) == 0:
+        driver.cuDeviceGetCount(ctypes.byref(count))
+    if not driver or count.value == 0:
+        return _without_gpu(device)
+    indices = range(count.value) if device == "auto" else [int(device)]
+    if indices[0] >= count.value:
+        raise UserError(f"`device: {device}` names no GPU: this machine has {count.value}, from 0.")
+    driver.cuDriverGetVersion(ctypes.byref(version))
+    if version.value < OLDEST_DRIVER_CUDA:
+        raise UserError(
+            "The driver is too old for CUDA 13: update it to 580, or set `device: cpu`."
+        )
+    found = list(map(_ask_driver, indices))
+    if not (usable := [each for each in found if each.card.capability >= 80]):
+        card = found[0].card
+        raise UserError(f"{card.name} is {card.arch}, and the kernels need sm_80 or later.")
+    return usable
+
+
+def find_devices(device: str) -> list[Found]:
+    if device == "cpu" or not _load_driver():
+        return _without_gpu(device)
+    command = [sys.executable, "-m", __name__, device]
+    child = subprocess.run(command, cwd=PACKAGE.parent, capture_output=True, text=True)
+    if child.returncode:
+        raise UserError(child.stderr.strip())
+    return [Found(**each | {"card": Card(**each["card"])}) for each in json.loads(child.stdout)]
+
+
+def find_device(device: str) -> Found:
+    return find_devices(device)[0]
 
 
 if __name__ == "__main__":
     try:
-        print(json.dumps(asdict(_find(sys.argv[1]))))
+        print(json.dumps(list(map(asdict, find_here(sys.argv[1])))))
     except UserError as error:
         sys.exit(str(error))

@@ -1,4 +1,4 @@
-"""Reads the card's clocks, power, throttle reasons and users. It never sets anything."""
+"""Reads the card's clocks, power, energy, throttle reasons and users. It never sets anything."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -45,6 +45,11 @@ class Sensors:
         return (
             len({p.pid for p in self._ask(pynvml.nvmlDeviceGetComputeRunningProcesses) or ()}) > 1
         )
+
+    def joules(self) -> float | None:
+        """What the whole board has used since the driver was loaded."""
+        millijoules = self._ask(pynvml.nvmlDeviceGetTotalEnergyConsumption)
+        return None if millijoules is None else millijoules / 1000
 
     def read(self) -> Reading:
         milliwatts = self._ask(pynvml.nvmlDeviceGetPowerUsage)

@@ -2,7 +2,7 @@
 
 from contextlib import closing
 
-from ridgepoint.device.base import Device
+from ridgepoint.device.context import Context
 from ridgepoint.errors import Unsupported
 from ridgepoint.measure.bench import Bench
 from ridgepoint.measure.entrants import enter
@@ -12,7 +12,7 @@ from ridgepoint.plan.jobs import Check
 from ridgepoint.plan.store import Store
 
 
-def call_alone(job: Check, device: Device, store: Store, choice: str = "") -> int:
+def call_alone(job: Check, device: Context, store: Store, choice: str = "") -> int:
     """Once to warm up and once to be profiled, at each case. Gives the number of cases that ran.
 
     The buffers have no guard bands, which would hide an overrun from a sanitizer.

@@ -7,33 +7,24 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ridgepoint.device.base import Call, Device, View, numpy_type
+from ridgepoint.device.base import Call, View, in_turn, numpy_type
+from ridgepoint.device.context import Context
 from ridgepoint.plan.buffers import Buffer, Role, Trial
 from ridgepoint.plan.keys import key_of
 from ridgepoint.plan.launch import (
     Argument,
-    Float64,
     Int64,
     Launch,
-    Matmul,
     Pointer,
     Program,
-    Step,
     ceil_div,
+    draw_struct,
     round_up,
 )
 
 GUARD_BYTES = 4096
 MOST_TOTALS = 8  # Words that a tool other than the fingerprint may report.
 POISON = 0xFF  # NaN in every floating-point type, so that a stray read spoils the result too.
-
-
-def in_turn(calls: list[Call]) -> Call:
-    def all_of_them() -> None:
-        for call in calls:
-            call()
-
-    return calls[0] if len(calls) == 1 else all_of_them
 
 
 def deliver(calls: Iterable[Call]) -> None:
@@ -84,7 +75,7 @@ class Bench:
 
     def __init__(
         self,
-        device: Device,
+        device: Context,
         tools: str,
         operands: Iterable[Buffer],
         copies: int = 1,
@@ -170,9 +161,11 @@ class Bench:
             values = buffer.values_for(trial) or buffer.values
             if values is None:
                 continue
-            origin = int(key_of(seed, name, trial.name), 16) >> 1
-            sizes = map(Int64, (origin, buffer.count, allocation.stride, buffer.shape[-1]))
-            draw: Argument = (*sizes, int(values.law), Float64(values.a), Float64(values.b))
+            # Each operand has a sequence of its own, so that one's size changes no other's values.
+            self.device.seed, self.device.offset = int(key_of(seed, name, trial.name), 16) >> 1, 0
+            draw = draw_struct(
+                buffer, values, *self.device.advance(buffer.count), allocation.stride
+            )
             work = ({"first": allocation.from_byte(self._guard)}, buffer.count, allocation.copies)
             self.tool(f"draw_{buffer.dtype}", *work, Pointer("first"), draw)()
             allocation.intact = self.fingerprints(allocation)
@@ -208,21 +201,10 @@ class Bench:
     def views(self, program: Program, build: str | None, copy: int = 0) -> dict[str, View]:
         return {name: a.view(copy) for name, a in self.allocations(program, build).items()}
 
-    def _bind(
-        self, steps: Iterable[Step], build: str | None, views: dict[str, View], chained: bool
-    ) -> Call:
-        calls: list[Call] = []
-        beside = False
-        for step in steps:
-            call = self.device.bind(step, build, views, chained)
-            calls.append(self.device.side_by_side(calls.pop(), call) if beside else call)
-            beside = isinstance(step, Matmul) and step.beside
-        return in_turn(calls)
-
     def call(
         self, program: Program, build: str | None, copy: int = 0, chained: bool = False
     ) -> Call:
-        return self._bind(program.steps, build, self.views(program, build, copy), chained)
+        return self.device.bind_all(program.steps, build, self.views(program, build, copy), chained)
 
     def _prepare(self, program: Program, build: str | None) -> None:
         made = [buffer for buffer in program.buffers if buffer.role is Role.CONSTANT]
@@ -235,7 +217,7 @@ class Bench:
                 views[buffer.name] = View(
                     replace(buffer, role=Role.OUTPUT), views[buffer.name].address
                 )
-            self._bind(program.prepare, build, views, False)()
+            self.device.bind_all(program.prepare, build, views, False)()
         for buffer in made:
             allocation = self.allocations(program, build)[buffer.name]
             allocation.intact[1::2] = self.fingerprints(allocation)[1::2]

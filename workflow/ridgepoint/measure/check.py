@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from contextlib import ExitStack, closing
 
-from ridgepoint.device.base import Device, OutOfMemory
+from ridgepoint.device.base import OutOfMemory
+from ridgepoint.device.context import Context
 from ridgepoint.errors import Unsupported
 from ridgepoint.measure.bench import Bench, deliver, footprint
 from ridgepoint.measure.entrants import Entrant, enter, identity, skipped
@@ -46,7 +47,7 @@ def check_entrant(entrant: Entrant, judges: Sequence[Judge], progress: Progress)
     return row
 
 
-def check_case(job: Check, case: Case, device: Device, store: Store, progress: Progress) -> None:
+def check_case(job: Check, case: Case, device: Context, store: Store, progress: Progress) -> None:
     operation = load_operation(job.operation)
     small = operation.flops(case) <= CPU_FLOPS and operation.useful_bytes(case) <= CPU_BYTES
     require(
@@ -80,7 +81,7 @@ def check_case(job: Check, case: Case, device: Device, store: Store, progress: P
                 progress.settle(skipped(entrant.row, reason))
 
 
-def run_check(job: Check, device: Device, store: Store, progress: Progress) -> None:
+def run_check(job: Check, device: Context, store: Store, progress: Progress) -> None:
     for case in job.cases:
         try:
             check_case(job, case, device, store, progress)

@@ -1,6 +1,6 @@
 """Turns the planned candidates of a job into programs for one case on one device."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
@@ -9,7 +9,7 @@ from ridgepoint.build.symbols import find_symbol
 from ridgepoint.errors import Unsupported
 from ridgepoint.files import read_json
 from ridgepoint.measure.bench import Bench
-from ridgepoint.measure.library import library_choices
+from ridgepoint.measure.library import library_choices, saved_algorithms
 from ridgepoint.measure.worker import Progress, Row
 from ridgepoint.plan.catalog import operation_of
 from ridgepoint.plan.floor import all_variants
@@ -57,11 +57,23 @@ def _with_symbols(program: Program, names: dict[str, str], or_the_only: bool) ->
 
 
 def enter(
-    job: Check, case: Case, bench: Bench, store: Store, progress: Progress
+    job: Check,
+    case: Case,
+    bench: Bench,
+    store: Store,
+    progress: Progress,
+    checked: Sequence[Row] = (),
 ) -> Iterator[Entrant]:
-    """Those that are not settled yet. It settles the ones that cannot even start."""
+    """Those that are not settled yet. It settles the ones that cannot even start.
+
+    A race gives the rows of its check as `checked`.
+    """
     variants = all_variants(operation_of(job))
     results = cache(lambda build: read_json(store.build(build)))
+    searched: dict[str, list[str]] = {}
+    with_algorithms = (row for row in checked if row.get("algorithms"))
+    for row in sorted(with_algorithms, key=lambda row: row["params"]["choice"]):
+        searched.setdefault(row["candidate"], []).append(row["algorithms"])
     for candidate in job.candidates:
         row = identity(case, candidate)
         if row["id"] in progress.settled:
@@ -80,7 +92,9 @@ def enter(
                 if "names" in built:
                     program = _with_symbols(program, built["names"], variant.declared)
                 require_fit(program, card)
-                choices = library_choices(program, bench, candidate.build)
+                choices = library_choices(
+                    program, bench, candidate.build, searched.get(candidate.key)
+                )
         except Unsupported as reason:
             progress.settle(skipped(row, reason))
             continue
@@ -92,6 +106,7 @@ def enter(
                 "waves": chosen.waves,
                 "decision": chosen.decision,
                 "accuracy": chosen.accuracy,
+                "algorithms": saved_algorithms(chosen),
                 "dynamic_shared_bytes": max(
                     (s.shared_bytes for s in chosen.steps if isinstance(s, Launch)), default=None
                 ),

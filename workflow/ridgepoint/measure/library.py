@@ -1,48 +1,76 @@
 """Gives a peer on cuBLASLt its best: every algorithm on offer, for each of its calls."""
 
+import time
 from collections.abc import Callable, Sequence
+from contextlib import closing, suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING, cast
 
 from ridgepoint.measure.bench import Bench
-from ridgepoint.plan.launch import Matmul, Program, matmuls
+from ridgepoint.plan.launch import Program, matmuls, require, with_matmuls
 from ridgepoint.plan.operation import Value
 
 if TYPE_CHECKING:
     from ridgepoint.device.gpu import Gpu
 
+KEPT_OF_A_SEARCH, SCREENING_CALLS = 12, 3
 
-def _with_choices(program: Program, choices: Sequence[int]) -> Program:
-    left = iter(choices)
-    steps = (replace(s, choice=next(left)) if isinstance(s, Matmul) else s for s in program.steps)
-    return replace(program, steps=tuple(steps))
+
+def _search(program: Program, bench: Bench, build: str | None) -> list[str]:
+    """The fastest in a rough screening on warm operands. They are yet to be checked and timed."""
+    gpu, (step,) = cast("Gpu", bench.device), matmuls(program)
+    deadline, times = time.monotonic() + step.search_s, {}
+    for algorithm in gpu.cublaslt.beyond_the_list(step, bench.views(program, build)):
+        if algorithm:
+            call = bench.call(with_matmuls(program, [replace(step, algorithm=algorithm)]), build)
+            with suppress(gpu.cublaslt.Refusal):
+                call()
+                with closing(gpu.timed_graph([call], [call] * SCREENING_CALLS, False)) as graph:
+                    times[algorithm] = graph.run()
+        if time.monotonic() > deadline:
+            break
+    return sorted(times, key=times.__getitem__)[:KEPT_OF_A_SEARCH]
 
 
 def library_choices(
-    program: Program, bench: Bench, build: str | None = None
+    program: Program, bench: Bench, build: str | None = None, searched: Sequence[str] | None = None
 ) -> list[tuple[Program, dict[str, Value]]]:
-    """What it stands for: a program with each call's first algorithm, its second, and so on."""
-    if not matmuls(program):
+    """What it stands for: a program with each call's first algorithm, its second, and so on.
+
+    A search gives other algorithms each time, so a race takes those `searched` for its check.
+    """
+    if not (steps := matmuls(program)):
         return [(program, {})]
     library, views = cast("Gpu", bench.device).cublaslt, bench.views(program, build)
-    offers = [library.algorithms(step, views) for step in matmuls(program)]
-    return [
-        (
-            _with_choices(program, [min(i, len(offer) - 1) for offer in offers]),
-            {"choice": i, **(offers[0][i] if len(offers) == 1 else {})},
+    if steps[0].search_s:
+        offers = [_search(program, bench, build) if searched is None else searched]
+        require(bool(offers[0]), "the search found nothing beyond the heuristic's list")
+    else:
+        offers = [library.offered(step, views) for step in steps]
+    choices = []
+    for i in range(max(map(len, offers))):
+        places = (min(i, len(offer) - 1) for offer in offers)
+        chosen = (
+            replace(step, choice=place, algorithm=offer[place])
+            for step, offer, place in zip(steps, offers, places, strict=True)
         )
-        for i in range(max(map(len, offers)))
-    ]
+        traits = library.describe(offers[0][i]) if len(offers) == 1 else {}
+        choices.append((with_matmuls(program, chosen), {"choice": i, **traits}))
+    return choices
+
+
+def saved_algorithms(program: Program) -> str | None:
+    return ",".join(step.algorithm for step in matmuls(program)) or None
 
 
 def best_combination(
     checked: Sequence[Program], times: Callable[[list[Program]], list[float]]
 ) -> Program:
     """Tunes one call at a time within the whole program, among the algorithms in `checked`."""
-    best = [step.choice for step in matmuls(checked[0])]
+    best = matmuls(checked[0])
     for call in range(len(best)):
-        choices = sorted({matmuls(program)[call].choice for program in checked})
-        tries = [[*best[:call], choice, *best[call + 1 :]] for choice in choices]
-        found = times([_with_choices(checked[0], each) for each in tries])
+        steps = dict.fromkeys(matmuls(program)[call] for program in checked)
+        tries = [[*best[:call], step, *best[call + 1 :]] for step in steps]
+        found = times([with_matmuls(checked[0], each) for each in tries])
         best = tries[found.index(min(found))]
-    return _with_choices(checked[0], best)
+    return with_matmuls(checked[0], best)

@@ -13,13 +13,14 @@ from ridgepoint.files import read_json
 from ridgepoint.measure.bench import Bench, deliver, footprint
 from ridgepoint.measure.entrants import Entrant, enter, skipped
 from ridgepoint.measure.judge import Judge, Verdict
-from ridgepoint.measure.library import best_combination
+from ridgepoint.measure.library import best_combination, saved_algorithms
+from ridgepoint.measure.sustained import sustain
 from ridgepoint.measure.timing import ROTATING_MODES, Entry, Timer, copies_needed, spare_copies
 from ridgepoint.measure.worker import Progress, Row
 from ridgepoint.plan.catalog import load_operation
 from ridgepoint.plan.config import LEAST_L2_MULTIPLE
 from ridgepoint.plan.jobs import Race
-from ridgepoint.plan.launch import Foreign, Program, matmuls
+from ridgepoint.plan.launch import Foreign, Launch, Program, matmuls
 from ridgepoint.plan.operation import Case
 from ridgepoint.plan.store import Store
 
@@ -84,6 +85,7 @@ def timing_columns(entry: Entry, too_few_copies: bool) -> Row:
         "imprecise": not entry.very_slow and not entry.dropped and not time.precise,
         "throttled": bool(throttles),
         "shared_card": entry.shared_card,
+        "unsettled": entry.unsettled,
         "too_few_copies": too_few_copies and entry.mode in ROTATING_MODES,
     }
     return {
@@ -94,6 +96,7 @@ def timing_columns(entry: Entry, too_few_copies: bool) -> Row:
             name: _median(samples, name) for name in ("sm_clock_mhz", "memory_clock_mhz", "power_w")
         },
         "throttle_reasons": ",".join(sorted(throttles)),
+        "joules_per_call": statistics.fmean(entry.joules) if entry.joules else None,
         "flags": ",".join(name for name, is_set in flags.items() if is_set),
         "raw": [{"stage": name, **s} for name, taken in entry.samples.items() for s in taken],
     }
@@ -106,6 +109,14 @@ def _check_again(entrant: Entrant, entry: Entry, judge: Judge, progress: Progres
         entry.graph.run()
         deliver(entry.calls)
     return judge.verdict(entrant.candidate, entrant.program, entry.copies)
+
+
+def _main_kernel(entrant: Entrant, gpu: "Gpu") -> Row:
+    """Of a call's last launch."""
+    last, build = entrant.program.steps[-1], entrant.candidate.build
+    if not (isinstance(last, Launch) and build):
+        return {}
+    return {"kernel": last.kernel, "occupancy": gpu.occupancy(last, build)}
 
 
 def _is_function(entrant: Entrant) -> bool:
@@ -153,9 +164,9 @@ def with_tuned_peers(
         if others and row["id"] not in progress.settled:
             best = best_combination([entrant.program for entrant in (first, *others)], times)
             choice = ",".join(str(step.choice) for step in matmuls(best))
-            yield replace(
-                first, program=best, row=row | {"params": row["params"] | {"choice": choice}}
-            )
+            params = row["params"] | {"choice": choice}
+            row |= {"params": params, "algorithms": saved_algorithms(best)}
+            yield replace(first, program=best, row=row)
 
 
 def run_race(job: Race, gpu: "Gpu", store: Store, progress: Progress) -> list[Row]:
@@ -164,6 +175,7 @@ def run_race(job: Race, gpu: "Gpu", store: Store, progress: Progress) -> list[Ro
     operation, setting = load_operation(check.operation), check.setting
     for row in barred(job, store):
         progress.settle(row)
+    checked = read_json(store.measured("checks", check.key))["rows"]
     nbytes, l2_bytes = operation.useful_bytes(case), gpu.card.l2_bytes
     copies = copies_needed(nbytes, l2_bytes, job.l2_multiple)
     spare = spare_copies(nbytes) if operation.in_place else 0
@@ -173,7 +185,7 @@ def run_race(job: Race, gpu: "Gpu", store: Store, progress: Progress) -> list[Ro
     except OutOfMemory:
         needed = footprint(operation.operands(case), copies + spare) + LEAST_L2_MULTIPLE * l2_bytes
         reason = OutOfMemory(needed, "timing this shape")
-        for row in read_json(store.measured("checks", check.key))["rows"]:
+        for row in checked:
             if row["id"] not in progress.settled:
                 progress.settle(skipped(row, reason))
         return []
@@ -181,7 +193,7 @@ def run_race(job: Race, gpu: "Gpu", store: Store, progress: Progress) -> list[Ro
 
     field: Field = []
     for entrant in with_tuned_peers(
-        enter(check, case, bench, store, progress), bench, timer, progress
+        enter(check, case, bench, store, progress, checked), bench, timer, progress
     ):
         timed: tuple[Any, ...] = (bench, entrant.program, entrant.candidate.build, spare)
         try:
@@ -194,7 +206,10 @@ def run_race(job: Race, gpu: "Gpu", store: Store, progress: Progress) -> list[Ro
     entries = [entry for _, own in field for entry in own]
     mark_very_slow(entries)
     timer.sample(entries, "sweep", SWEEP_ROUNDS, SWEEP_SHARE * job.budget_s, job.drops_losers)
-    timer.sample(finalists(entries), "final", FINAL_ROUNDS, (1 - SWEEP_SHARE) * job.budget_s)
+    in_bursts = finalists([entry for entry in entries if entry.mode != "sustained"])
+    timer.sample(in_bursts, "final", FINAL_ROUNDS, (1 - SWEEP_SHARE) * job.budget_s)
+    without_pause = finalists([entry for entry in entries if entry.mode == "sustained"])
+    sustain(without_pause, gpu.sensors, progress, setting.seed)
 
     judge = Judge(bench, operation, case, check.reference_build, (setting.seed, "after timing"))
     rows = []
@@ -204,9 +219,16 @@ def run_race(job: Race, gpu: "Gpu", store: Store, progress: Progress) -> list[Ro
             reason_text = f"after timing ({wrong[0].mode}): {wrong[1].reason}"
             progress.settle(entrant.row | wrong[1].row() | {"reason": reason_text})
             continue
+        kernel = _main_kernel(entrant, gpu)
         for entry, verdict in verdicts:
-            columns = timing_columns(
+            row = entrant.row | kernel | {"mode": entry.mode}
+            if entry.mode == "sustained" and "final" not in entry.samples:
+                rows.append(skipped(row, "only the leaders of each series are run sustained"))
+                continue
+            row |= timing_columns(
                 entry, too_few_copies=copies * nbytes < job.l2_multiple * l2_bytes
             )
-            rows.append(entrant.row | {"mode": entry.mode} | verdict.row() | columns)
+            if operation.in_place:  # The energy of restoring the operands cannot be told apart.
+                row["joules_per_call"] = None
+            rows.append(row | verdict.row())
     return rows

@@ -10,11 +10,11 @@ from ridgepoint.plan.jobs import Check, Race, Roofs, Setting
 from ridgepoint.plan.store import Store
 
 if TYPE_CHECKING:
-    from ridgepoint.device.base import Device
+    from ridgepoint.device.context import Context
     from ridgepoint.device.gpu import Gpu
 
 
-def open_device(setting: Setting, store: Store, index: int) -> "Device":
+def open_device(setting: Setting, store: Store, index: int) -> "Context":
     if setting.card.is_cpu:
         from ridgepoint.device.cpu import Cpu
 

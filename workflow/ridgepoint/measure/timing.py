@@ -8,8 +8,8 @@ from dataclasses import asdict, dataclass, field, replace
 from functools import cache
 from typing import TYPE_CHECKING
 
-from ridgepoint.device.base import Call
-from ridgepoint.measure.bench import Bench, in_turn
+from ridgepoint.device.base import Call, in_turn
+from ridgepoint.measure.bench import Bench
 from ridgepoint.measure.statistics import Estimate, estimate
 from ridgepoint.measure.worker import Progress, Row
 from ridgepoint.plan.buffers import Buffer, Role
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from ridgepoint.device.gpu import Gpu
     from ridgepoint.device.graph import TimedGraph
 
-ROTATING_MODES = ("serial", "chained", "activated")
+ROTATING_MODES = ("serial", "chained", "activated", "sustained")
 MOST_COPIES = 1024
 SAMPLE_US = 1000
 FASTEST_BYTES_PER_US = 5e6  # Above any card that we know. On a faster one, samples get shorter.
@@ -61,9 +61,12 @@ class Entry:
     copies: int
     first_us: float
     calls: Sequence[Call] = ()
+    untimed_calls: int = 0
     very_slow: bool = False
     dropped: bool = False
     shared_card: bool = False
+    unsettled: bool = False
+    joules: list[float] = field(default_factory=list)
     samples: dict[str, list[Row]] = field(default_factory=dict)
 
     def estimate(self, stage: str) -> Estimate:
@@ -140,12 +143,14 @@ class Timer:
                     untimed = [*restore, self._flush]
                 elif mode == "warm" and spare:  # Restoring the operands is what warms them.
                     untimed = restore
+                elif mode == "sustained":  # It only ever follows itself.
+                    untimed = [*restore, *calls(0, lap)]
                 else:
                     untimed = [*restore, self._scrub, *calls(0, lap)]
                 graph = self._gpu.timed_graph(untimed, calls(lap, count), chained)
                 call_us = max(graph.run(), 0.1)
                 if count == most or call_us * count >= 1.05 * SAMPLE_US:
-                    return Entry(row, mode, graph, used, call_us, bound)
+                    return Entry(row, mode, graph, used, call_us, bound, lap)
                 graph.close()
                 count = int(min(most, math.ceil(1.2 * SAMPLE_US / call_us)))
 

@@ -10,7 +10,7 @@ from ridgepoint.plan.launch import Binding
 from ridgepoint.plan.operation import Package
 
 TORCH = Package("torch", "pip install torch==2.11.0")
-_TORCH_TYPES = {
+TYPE_NAMES = {  # In PyTorch, NumPy and ml_dtypes alike.
     **{"e4m3": "float8_e4m3fn", "e5m2": "float8_e5m2", "bf16": "bfloat16", "fp16": "float16"},
     **{"fp32": "float32", "fp64": "float64", "u8": "uint8", "i32": "int32", "i64": "int64"},
 }
@@ -38,7 +38,7 @@ def torch_tensor(binding: Binding, name: str) -> Any:
 
     device = "cuda" if binding.on_card else "cpu"
     whole_numbers = torch.as_tensor(plain_array(binding, name, "i"), device=device)
-    return whole_numbers.view(getattr(torch, _TORCH_TYPES[binding.buffers[name].dtype]))
+    return whole_numbers.view(getattr(torch, TYPE_NAMES[binding.buffers[name].dtype]))
 
 
 def on_stream(binding: Binding, uses_torch: bool) -> AbstractContextManager[Any]:

@@ -27,9 +27,13 @@ def _operations_in(root: Path) -> list[str]:
     return [file.parent.name for file in sorted(root.glob("*/operation.py"))]
 
 
+def shipped_operations() -> list[str]:
+    return _operations_in(kernels_root())
+
+
 def find_operation(given: str) -> str:
     """Its name in jobs. A folder in `kernels/` goes before one in the working folder."""
-    if given in (ours := _operations_in(kernels_root())):
+    if given in (ours := shipped_operations()):
         return given
     if (locate(name := users_file(given)) / "operation.py").is_file():
         return name

@@ -22,7 +22,7 @@ from ridgepoint.plan.fields import (
 )
 from ridgepoint.plan.layers import Layer, holds_an_anchor, plain_value
 
-Mode = Literal["serial", "chained", "activated", "warm", "flushed"]
+Mode = Literal["serial", "chained", "activated", "warm", "flushed", "sustained"]
 LEAST_L2_MULTIPLE = 3  # Operands count as cold once a lap over their copies moves this much.
 
 
@@ -31,7 +31,8 @@ def _names_alone(value: Any) -> Any:
     return dict.fromkeys(names) if all(isinstance(name, str) for name in names) else value
 
 
-Shape = dict[str, Sizes] | str | int  # Checked in shapes.py, which knows the dimensions.
+# Checked in shapes.py and presets.py, which know the operation.
+Shape = dict[str, Sizes] | dict[str, dict[str, Size | bool]] | str | int
 Product = dict[str, Values] | None
 Sweeps = dict[str, Annotated[list[Product], NOT_EMPTY, one_or_many(Product)]]
 
@@ -42,7 +43,7 @@ class Experiment(Model):
     operation: str
     """One of ours, or the folder of one of yours."""
     shapes: Annotated[list[SkipValidation[Any]], NOT_EMPTY, one_or_many(Shape)]
-    """A map from dimension to sizes, a text such as 16x14336x4096, or a CSV file; or a list."""
+    """A map from dimension to sizes, a text such as 16x14336x4096, a CSV file or a preset."""
     options: dict[str, Any] = {}
     """One value for each of the operation's options."""
     variants: Annotated[Sweeps, NOT_EMPTY, BeforeValidator(_names_alone, Sweeps | Names)] | None = (
@@ -53,8 +54,8 @@ class Experiment(Model):
     """Your own CUDA kernels, by name."""
     callables: Callables = {}
     """Your own Python functions, by name. They race as peers."""
-    peers: Names | None = None
-    """The operation's libraries and references."""
+    peers: Annotated[Sweeps, BeforeValidator(_names_alone, Sweeps | Names)] | None = None
+    """The operation's libraries and references: a list of names, or a map as for variants."""
     modes: Annotated[list[Mode], NOT_EMPTY, one_or_many(Mode)] = ["serial", "chained"]
     compare: Names = []
     """Parameters whose values are ranked and drawn as separate series."""

@@ -149,12 +149,16 @@ class Roofs(Keyed):
 
 @dataclass(frozen=True)
 class ExperimentJobs:
-    """`races` is empty on the CPU."""
+    """For one set of options. `races` is empty on the CPU.
+
+    `problems` has, for each check, the names that a preset gives it and their calls in a layer.
+    """
 
     name: str
     edge_check: Check
     checks: tuple[Check, ...]
     races: tuple[Race, ...]
+    problems: dict[str, dict[str, int]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -181,4 +185,4 @@ class Run(Keyed):
 
 def row_id(experiment: str, case: Case, candidate: Candidate) -> str:
     """Names a row of the tables, and stays the same while its kernel is edited."""
-    return key_of(experiment, case.shape, candidate.variant, candidate.params)[:10]
+    return key_of(experiment, case.shape, case.options, candidate.variant, candidate.params)[:10]

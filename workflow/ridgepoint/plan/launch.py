@@ -5,11 +5,11 @@ C `float`, and a tuple a struct.
 """
 
 import math
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, replace
 
 from ridgepoint.errors import Unsupported
-from ridgepoint.plan.buffers import Buffer
+from ridgepoint.plan.buffers import Buffer, Distribution
 from ridgepoint.plan.card import Card
 
 MAX_THREADS = 1024
@@ -77,7 +77,11 @@ class Columns:
 @dataclass(frozen=True)
 class Matmul:
     """y = alpha x wᵀ + addend through cuBLASLt, with the algorithm at place `choice` of its
-    heuristic's list. In the layout nn, w is not transposed."""
+    heuristic's list, or the one saved in `algorithm`. `layout` says which of x and w are stored
+    transposed, and the matrices of a `batch` lie below one another.
+
+    With `search_s`, the algorithms come from a search of that many seconds instead of the list.
+    """
 
     x: str | Columns
     w: str
@@ -93,6 +97,22 @@ class Matmul:
     alpha: float = 1.0
     addend: str | Columns | None = None
     beside: bool = False  # On a second stream, at the same time as the step after it.
+    batch: int = 1
+    algorithm: str = ""  # Its 64 bytes in hexadecimal, which hold for one version of cuBLAS.
+    search_s: float = 0
+
+
+@dataclass(frozen=True)
+class GemmEx:
+    """y = x w through cuBLAS's older interface, with a cublasGemmAlgo_t. The rest is as above."""
+
+    x: str
+    w: str
+    y: str
+    workspace: str
+    algorithm: int
+    layout: str = "nt"
+    batch: int = 1
 
 
 @dataclass(frozen=True)
@@ -121,7 +141,7 @@ class Foreign:
     bind: Callable[[Binding], Callable[[], None]]
 
 
-Step = Launch | Memset | Matmul | Foreign
+Step = Launch | Memset | Matmul | GemmEx | Foreign
 
 
 @dataclass(frozen=True)
@@ -141,8 +161,28 @@ class Program:
     waves: float | None = None
 
 
+def draw_struct(
+    buffer: Buffer, values: Distribution, seed: int, offset: int, stride: int = 0
+) -> Argument:
+    """The Draw of common/operands.cu."""
+    sizes = map(Int64, (seed, offset, buffer.count, stride, buffer.shape[-1]))
+    return (*sizes, int(values.law), Float64(values.a), Float64(values.b))
+
+
+def buffers_named(argument: Argument) -> set[str]:
+    if isinstance(argument, tuple):
+        return set().union(*map(buffers_named, argument))
+    return {argument.buffer} if isinstance(argument, Pointer | TensorMap) else set()
+
+
 def matmuls(program: Program) -> list[Matmul]:
     return [step for step in program.steps if isinstance(step, Matmul)]
+
+
+def with_matmuls(program: Program, chosen: Iterable[Matmul]) -> Program:
+    left = iter(chosen)
+    steps = (next(left) if isinstance(step, Matmul) else step for step in program.steps)
+    return replace(program, steps=tuple(steps))
 
 
 def ceil_div(total: int, part: int) -> int:

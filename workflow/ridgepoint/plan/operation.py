@@ -1,7 +1,7 @@
 """What a `kernels/<operation>/operation.py` declares."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from importlib import metadata
@@ -98,7 +98,8 @@ class Variant:
     library has none. `series` names parameters that make a candidate a different kind of thing
     rather than a different tuning, so that each value is ranked and drawn by itself. `takes` raises
     Unsupported for options that it cannot do, so that nothing is compiled for them. A peer
-    `on_request` runs only where an experiment names it.
+    `on_request` runs only where an experiment names it. One that is not `dispatchable` stays out
+    of the dispatch table.
 
     The fields from `declared` on serve what a user declares: see declared.py. `templates` are the
     kernels to instantiate, and `version` stands for a function's code.
@@ -116,6 +117,7 @@ class Variant:
     takes: Callable[[Params, Params], None] = lambda options, params: None
     package: Package | None = None
     on_request: bool = False
+    dispatchable: bool = True
     declared: bool = False
     condition: str = ""
     flags: str = ""
@@ -159,6 +161,25 @@ class DeviceReference:
 
 
 @dataclass(frozen=True)
+class Problem:
+    """A named case of a preset, which a layer needs `calls` times."""
+
+    name: str
+    sizes: tuple[int, ...]
+    options: Mapping[str, Value]
+    calls: int = 1
+
+
+@dataclass(frozen=True)
+class Preset:
+    """Stands under `shapes` for the problems of one layer of a model. All `sizes` must be given."""
+
+    sizes: tuple[str, ...]
+    options: Mapping[str, Parameter]
+    problems: Callable[[Params], Iterable[Problem]]
+
+
+@dataclass(frozen=True)
 class Operation:
     """A problem, and the ways to solve it.
 
@@ -166,6 +187,10 @@ class Operation:
     of its terms. The error allowed in an element is half a step of its type, plus `error_share`
     (for a program's accuracy) of that sum. `roof` names the measured rate that limits its
     arithmetic. With `tokens`, times are also given for each token.
+
+    A shape may leave out the last dimensions if they have `default_sizes`. `baseline` names the
+    peer that a user gets without choosing. Where the dispatch table has no entry, a call takes the
+    first variant in `untuned` that can run.
     """
 
     name: str
@@ -180,6 +205,10 @@ class Operation:
     variants: tuple[Variant, ...]
     device_reference: DeviceReference | None = None
     tokens: Callable[[Case], int] | None = None
+    default_sizes: Mapping[str, int] = field(default_factory=dict)
+    presets: Mapping[str, Preset] = field(default_factory=dict)
+    baseline: str = ""
+    untuned: tuple[str, ...] = ()
 
     def case(self, *sizes: int, **options: Value) -> Case:
         defaults = {name: option.default for name, option in self.options.items()}

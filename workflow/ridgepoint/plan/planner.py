@@ -1,42 +1,33 @@
 """Turns a validated config into the jobs of one run."""
 
 import hashlib
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, replace
-from functools import cache
+from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
-from ridgepoint.files import users_file
+from ridgepoint.plan.builds import Builds
 from ridgepoint.plan.card import Card
 from ridgepoint.plan.config import Config
 from ridgepoint.plan.fields import Model
 from ridgepoint.plan.jobs import (
-    Build,
     Candidate,
     Check,
     ExperimentJobs,
-    Headers,
     Race,
     Roofs,
     Run,
     Setting,
 )
-from ridgepoint.plan.keys import code_key, key_of, operation_key, source_key
+from ridgepoint.plan.keys import code_key, key_of, operation_key
 from ridgepoint.plan.mistakes import ConfigMistake, at, unknown
 from ridgepoint.plan.operation import (
     LIBRARY_KINDS,
-    Value,
-    Variant,
     macros,
-    with_template_values,
 )
-from ridgepoint.plan.parameters import FLAGS, include_folders
-from ridgepoint.plan.space import canonical
+from ridgepoint.plan.presets import names_a_preset
 from ridgepoint.plan.store import recorded_runs
-from ridgepoint.plan.sweep import Entered, Sweep, read_sweep, require_within_limits, series_of
+from ridgepoint.plan.sweep import Entered, Sweep, read_sweeps, require_within_limits, series_of
 
-BUILDING_CODE = ("build/cubin.py", "build/library.py", "build/source.py", "build/symbols.py")
-EXECUTOR_CODE = ("build/host.py", "device/executor/**/*")
 MEASURING_CODE = (
     *("measure/*.py", "device/*.py"),
     *("plan/buffers.py", "plan/floor.py", "plan/launch.py", "plan/operation.py"),
@@ -45,51 +36,13 @@ MEASURING_CODE = (
 OUTPUT_CODE = ("tables/*.py", "report/*")
 
 
-@dataclass
-class _Builds:
-    """Collects the builds that the jobs name."""
-
-    card: Card
-    nvcc: str
-    executor: str
-    found: dict[str, Build] = field(default_factory=dict)
-    # Many builds share a source, which one plan reads once.
-    source_key: Callable[..., str] = field(default_factory=lambda: cache(source_key))
-
-    def name(
-        self,
-        source: str,
-        defines: dict[str, Value] | None = None,
-        flags: str = "",
-        headers: Headers | None = None,
-        includes: tuple[str, ...] = (),
-        templates: tuple[str, ...] = (),
-    ) -> str:
-        includes += tuple(map(users_file, include_folders(flags)))
-        asked = canonical([source, defines or {}, flags, includes, templates])
-        if asked not in self.found:
-            toolchain = (self.card.arch, self.nvcc, code_key(*BUILDING_CODE), self.executor)
-            text = (source, self.source_key(source, includes), defines or {}, flags)
-            self.found[asked] = Build(*text, *toolchain, headers, includes, templates)
-        return self.found[asked].name
-
-    def candidate(self, sweep: Sweep, variant: Variant, params: dict[str, Value]) -> Candidate:
-        skipped = variant.objection(self.card, sweep.options, params)
-        build, package = None, variant.package
-        if variant.source and not skipped:
-            defines, flags, headers = macros(variant.parameters, params), str(params[FLAGS]), None
-            if variant.kind != "floor":  # A floor serves any operation, and so knows no options.
-                defines |= macros(sweep.operation.options, sweep.options)
-            if package:
-                flags = package.flags
-                headers = Headers(package.name, package.version, package.headers)
-            values = sweep.options | params
-            templates = tuple(with_template_values(name, values) for name in variant.templates)
-            build = self.name(variant.source, defines, flags, headers, variant.includes, templates)
-        series = series_of(variant, params, sweep.experiment.compare)
-        return Candidate(
-            variant.name, variant.kind, params, series, build, skipped, variant.versions
-        )
+def _candidate(sweep: Sweep, entered: Entered, builds: Builds) -> Candidate:
+    variant, params, build = entered.variant, entered.params, None
+    skipped = variant.objection(builds.card, sweep.options, params)
+    if variant.source and not skipped:
+        build = builds.of_variant(sweep.operation, sweep.options, variant, params).name
+    series = series_of(variant, params, sweep.experiment.compare)
+    return Candidate(variant.name, variant.kind, params, series, build, skipped, variant.versions)
 
 
 def _narrowing(config: Config) -> tuple[str | None, str | None]:
@@ -113,10 +66,10 @@ def _as_given(declarations: Mapping[str, Model]) -> dict[str, Any]:
 
 
 def _experiment_jobs(
-    sweep: Sweep, entered: list[Entered], config: Config, setting: Setting, builds: _Builds
+    sweep: Sweep, config: Config, setting: Setting, builds: Builds
 ) -> ExperimentJobs:
     experiment, operation = sweep.experiment, sweep.operation
-    candidates = [(builds.candidate(sweep, e.variant, e.params), e.places) for e in entered]
+    candidates = [(_candidate(sweep, e, builds), e.places) for e in sweep.entered(config.seed)]
     on_device, defines = operation.device_reference, macros(operation.options, sweep.options)
     edge_cases = tuple(operation.case(*sizes, **sweep.options) for sizes in operation.edge_shapes)
     edge_check = Check(
@@ -126,7 +79,7 @@ def _experiment_jobs(
         True,
         # A library picks other kernels for other shapes, so edge shapes would say nothing of it.
         tuple(candidate for candidate, _ in candidates if candidate.kind not in LIBRARY_KINDS),
-        builds.name(on_device.source, defines) if on_device else None,
+        builds.of_source(on_device.source, defines).name if on_device else None,
         setting,
         _as_given(experiment.kernels),
         _as_given(experiment.callables),
@@ -148,40 +101,51 @@ def _experiment_jobs(
     modes = tuple(sorted(set(experiment.modes)))
     method = (modes, experiment.l2_multiple, config.budget_s, experiment.search is not None)
     races = () if setting.card.is_cpu else tuple(Race(c, edge_check.key, *method) for c in checks)
-    return ExperimentJobs(experiment.name, edge_check, checks, races)
+    problems = {c.key: names for c in checks if (names := sweep.names_of(c.cases[0]))}
+    return ExperimentJobs(experiment.name, edge_check, checks, races, problems)
 
 
-def _sweeps(config: Config) -> dict[int, Sweep]:
+def _narrowed(sweep: Sweep, variant: str | None) -> Sweep:
+    if variant is None:
+        return sweep
+    if variant not in (names := [each.name for each, _ in sweep.spaces]):
+        raise ConfigMistake(("only",), unknown("variant", variant, names))
+    kept = [s for s in sweep.spaces if s[0].name == variant or s[0].kind != "own"]
+    return replace(sweep, spaces=kept)
+
+
+def _sweeps(config: Config) -> dict[int, list[Sweep]]:
     """By their places in `experiments`, and narrowed to what `only` names."""
     only_experiment, only_variant = _narrowing(config)
     sweeps = {}
     for index, experiment in enumerate(config.experiments):
         if only_experiment in (None, experiment.name):
             with at("experiments", index):
-                sweeps[index] = sweep = read_sweep(experiment)
-            if only_variant is not None:
-                if only_variant not in (names := [variant.name for variant, _ in sweep.spaces]):
-                    raise ConfigMistake(("only",), unknown("variant", only_variant, names))
-                kept = [s for s in sweep.spaces if s[0].name == only_variant or s[0].kind != "own"]
-                sweeps[index] = replace(sweep, spaces=kept)
+                found = read_sweeps(experiment)
+            sweeps[index] = [_narrowed(sweep, only_variant) for sweep in found]
     require_within_limits(sweeps)
     return sweeps
 
 
-def _resolved(config: Config, sweeps: dict[int, Sweep]) -> dict[str, Any]:
+def _resolved(config: Config, sweeps: dict[int, list[Sweep]]) -> dict[str, Any]:
     """With its shapes as maps, so that it stands without any CSV file."""
     resolved = config.model_dump(exclude_none=True)
     for index, experiment in enumerate(config.experiments):
         entry = resolved["experiments"][index]
-        entry["shapes"] = sweeps[index].shapes if index in sweeps else entry["shapes"]
+        if index in sweeps:
+            first = sweeps[index][0]
+            presets = (e for e in entry["shapes"] if names_a_preset(e, first.operation.presets))
+            entry["shapes"] = [*first.shapes, *presets]
         entry["kernels"] = _as_given(experiment.kernels)
         entry["callables"] = _as_given(experiment.callables)
     return resolved
 
 
-def _roofs(setting: Setting, builds: _Builds) -> Roofs:
+def _roofs(setting: Setting, builds: Builds) -> Roofs:
     sources = ["roofs", "floor_vector"] + ["floor_bulk"] * (setting.card.capability >= 90)
-    return Roofs({source: builds.name(f"common/{source}.cu") for source in sources}, setting)
+    return Roofs(
+        {source: builds.of_source(f"common/{source}.cu").name for source in sources}, setting
+    )
 
 
 def _recorded_key() -> str:
@@ -190,20 +154,18 @@ def _recorded_key() -> str:
 
 
 def plan_run(config: Config, card: Card, versions: dict[str, str]) -> Run:
-    executor = f"executor-{key_of(code_key(*EXECUTOR_CODE), versions)}" if card.is_cpu else ""
-    builds = _Builds(card, versions["nvcc"], executor)
-    tools = {"operands": builds.name("common/operands.cu")}
+    builds = Builds(card, versions)
+    tools = {"operands": builds.of_source("common/operands.cu").name}
     if not card.is_cpu:
-        tools["scrub"] = builds.name("common/floor_vector.cu")
-        tools["activation"] = builds.name("common/activation.cu")
+        tools["scrub"] = builds.of_source("common/floor_vector.cu").name
+        tools["activation"] = builds.of_source("common/activation.cu").name
     measuring = code_key(*MEASURING_CODE)
-    setting = Setting(card, config.seed, config.label, versions, measuring, tools, executor)
+    setting = Setting(card, config.seed, config.label, versions, measuring, tools, builds.executor)
 
     sweeps, experiments = _sweeps(config), []
-    for index, sweep in sweeps.items():
+    for index, its_sweeps in sweeps.items():
         with at("experiments", index):
-            entered = sweep.entered(config.seed)
-            experiments.append(_experiment_jobs(sweep, entered, config, setting, builds))
+            experiments += [_experiment_jobs(s, config, setting, builds) for s in its_sweeps]
     roofs = None if card.is_cpu else _roofs(setting, builds)
     sources = {build.source: build.source_key for build in builds.found.values()}
     for experiment in experiments:

@@ -3,7 +3,7 @@
 import csv
 import io
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from decimal import Decimal
 from pathlib import Path
 from typing import Any
@@ -32,7 +32,7 @@ def _dimension(name: str, dimensions: Sequence[str]) -> str | None:
     return name if name in dimensions else next(alike, None)
 
 
-def _from_map(given: dict[str, Any], dimensions: Sequence[str]) -> Axes:
+def _from_map(given: dict[str, Any], dimensions: Sequence[str], needed: Sequence[str]) -> Axes:
     axes: Axes = {}
     for name, value in given.items():
         with at(name):
@@ -41,17 +41,17 @@ def _from_map(given: dict[str, Any], dimensions: Sequence[str]) -> Axes:
             if dimension in axes:
                 raise ValueError(f"{dimension} is given twice")
             axes[dimension] = _sizes(value)
-    if missing := [name for name in dimensions if name not in axes]:
+    if missing := [name for name in needed if name not in axes]:
         raise ValueError(f"the operation also needs {', '.join(missing)}")
-    return {name: axes[name] for name in dimensions}
+    return axes
 
 
-def _from_text(text: str, dimensions: Sequence[str]) -> Axes:
+def _from_text(text: str, dimensions: Sequence[str], needed: Sequence[str]) -> Axes:
     parts = re.split(r"\s*[xX×*]\s*", text.strip())
-    if len(parts) != len(dimensions):
+    if not len(needed) <= len(parts) <= len(dimensions):
         form = "x".join(dimensions)
         raise ValueError(f"found {text!r}, which should be sizes as {form}, a map or a .csv file")
-    return _from_map(dict(zip(dimensions, parts, strict=True)), dimensions)
+    return _from_map(dict(zip(dimensions, parts, strict=False)), dimensions, needed)
 
 
 def _cell(text: str, separator: str) -> int:
@@ -80,35 +80,33 @@ def _rows(path: Path, text: str, separator: str) -> Iterator[tuple[int, list[str
         raise UserError(f"{path}:{reader.line_num}: {error}") from None
 
 
-def _from_table(path: Path, dimensions: Sequence[str]) -> list[Axes]:
-    """The header is the first row that names every dimension. Other columns are left alone."""
+def _from_table(path: Path, dimensions: Sequence[str], needed: Sequence[str]) -> list[Axes]:
+    """The header is the first row that names all that is needed. Other columns are left alone."""
     text = read_text(path, fallback="cp1252")
     for separator in _SEPARATORS:
         rows = _rows(path, text, separator)
         for line, header in rows:
             width = max(place for place, cell in enumerate(header, 1) if cell)
             names = [_dimension(cell, dimensions) for cell in header[:width]]
-            if set(dimensions) <= set(names):
+            if set(needed) <= set(names):
                 if twice := [name for name in dimensions if names.count(name) > 1]:
                     raise UserError(f"{path}:{line}: two columns are named {twice[0]}")
                 shapes = [
-                    _from_row(f"{path}:{line}", cells, names, separator, dimensions)
+                    _from_row(f"{path}:{line}", cells, names, separator)
                     for line, cells in rows
                     if cells != header and not any(map(_TOTAL.fullmatch, cells))
                 ]
                 if not shapes:
                     raise UserError(f"{path}:{line}: no shape follows the header")
                 return shapes
-    raise UserError(f"{path}: no row names all the columns {', '.join(dimensions)}")
+    raise UserError(f"{path}: no row names all the columns {', '.join(needed)}")
 
 
-def _from_row(
-    where: str, cells: list[str], names: list[str | None], separator: str, dimensions: Sequence[str]
-) -> Axes:
+def _from_row(where: str, cells: list[str], names: list[str | None], separator: str) -> Axes:
     if any(cell.isdecimal() for cell in cells[len(names) :]):
         raise UserError(f"{where}: has more cells than the header. Is a comma inside a number?")
     given, axes = dict(zip(names, cells, strict=False)), {}
-    for name in dimensions:
+    for name in filter(None, names):
         try:
             axes[name] = [_cell(given.get(name, ""), separator)]
         except ValueError as error:
@@ -116,18 +114,20 @@ def _from_row(
     return axes
 
 
-def read_shapes(shapes: Sequence[Any], dimensions: Sequence[str]) -> list[Axes]:
-    found: list[Axes] = []
-    for index, entry in enumerate(shapes):
-        with at("shapes", index):
-            if entry is None:
-                raise ValueError("is empty; give at least one shape")
-            if isinstance(entry, dict):
-                found.append(_from_map(entry, dimensions))
-            elif str(entry).lower().endswith((".csv", ".tsv", ".txt")):
-                if not (path := Path(entry).expanduser()).is_file():
-                    raise ValueError(f"there is no file {entry!r} in {Path.cwd()}")
-                found += _from_table(path, dimensions)
-            else:
-                found.append(_from_text(str(entry), dimensions))
-    return found
+def read_shape(
+    entry: Any, dimensions: Sequence[str], defaults: Mapping[str, int] | None = None
+) -> list[Axes]:
+    """One entry of `shapes`. A dimension in `defaults` may be left out."""
+    if entry is None:
+        raise ValueError("is empty; give at least one shape")
+    needed = [name for name in dimensions if name not in (defaults or ())]
+    if isinstance(entry, dict):
+        found = [_from_map(entry, dimensions, needed)]
+    elif str(entry).lower().endswith((".csv", ".tsv", ".txt")):
+        if not (path := Path(entry).expanduser()).is_file():
+            raise ValueError(f"there is no file {entry!r} in {Path.cwd()}")
+        found = _from_table(path, dimensions, needed)
+    else:
+        found = [_from_text(str(entry), dimensions, needed)]
+    filled = ({name: [size] for name, size in (defaults or {}).items()} | axes for axes in found)
+    return [{name: axes[name] for name in dimensions} for axes in filled]

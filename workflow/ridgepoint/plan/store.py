@@ -36,6 +36,10 @@ class Store:
         return self.root / f"{name}.parquet"
 
     @property
+    def dispatch_table(self) -> Path:
+        return self.root / "dispatch.json"
+
+    @property
     def outdated(self) -> Path:
         return self.root / "outdated"
 

@@ -1,7 +1,7 @@
 """What an experiment sweeps: its shapes and its variants' spaces, checked but not yet expanded."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, cast
 
@@ -9,9 +9,10 @@ from ridgepoint.plan.catalog import find_operation, load_operation, with_declare
 from ridgepoint.plan.config import Experiment
 from ridgepoint.plan.floor import all_variants
 from ridgepoint.plan.mistakes import ConfigMistake, at, unknown
-from ridgepoint.plan.operation import LIBRARY_KINDS, Case, Operation, Value, Variant
+from ridgepoint.plan.operation import LIBRARY_KINDS, Case, Operation, Problem, Value, Variant
 from ridgepoint.plan.parameters import FLAGS, checked_value
-from ridgepoint.plan.shapes import Axes, read_shapes
+from ridgepoint.plan.presets import expand, names_a_preset
+from ridgepoint.plan.shapes import Axes, read_shape
 from ridgepoint.plan.space import Point, Product, canonical, choose, products_of
 
 MOST_SHAPES, MOST_CANDIDATES = 2_000, 100_000  # Of a run. A candidate counts once for each shape.
@@ -28,7 +29,7 @@ class Entered:
 
 @dataclass(frozen=True)
 class Sweep:
-    """`location` is the operation's name in jobs."""
+    """`location` is the operation's name in jobs. `problems` are a preset's, beside `shapes`."""
 
     experiment: Experiment
     location: str
@@ -36,6 +37,7 @@ class Sweep:
     options: dict[str, Value]
     shapes: list[Axes]
     spaces: list[tuple[Variant, list[Product]]]
+    problems: list[Problem] = field(default_factory=list)
 
     def _search(self, variant: Variant) -> int | None:
         """Floors and libraries always race in full, or the search would weaken them."""
@@ -43,7 +45,13 @@ class Sweep:
 
     @cached_property
     def _shape_products(self) -> list[Product]:
-        return [Product(cast("dict[str, list[Value]]", axes)) for axes in self.shapes]
+        dimensions = self.operation.dimensions
+        named = ({d: [n] for d, n in zip(dimensions, p.sizes, strict=True)} for p in self.problems)
+        return [Product(cast("dict[str, list[Value]]", axes)) for axes in (*self.shapes, *named)]
+
+    def names_of(self, case: Case) -> dict[str, int]:
+        """The preset's problems that come to this case, each with its calls in a layer."""
+        return {p.name: p.calls for p in self.problems if p.sizes == tuple(case.shape.values())}
 
     @property
     def shape_count(self) -> int:
@@ -105,31 +113,61 @@ def _chosen(experiment: Experiment, operation: Operation) -> list[Variant]:
     return [v for name, v in variants.items() if name in chosen or v.kind == "floor"]
 
 
-def read_sweep(experiment: Experiment) -> Sweep:
-    """The places of its mistakes start within the experiment."""
+def _shapes(experiment: Experiment, operation: Operation) -> tuple[list[Axes], list[Problem]]:
+    shapes: list[Axes] = []
+    problems: list[Problem] = []
+    for index, entry in enumerate(experiment.shapes):
+        with at("shapes", index):
+            if not names_a_preset(entry, operation.presets):
+                shapes += read_shape(entry, operation.dimensions, operation.default_sizes)
+            elif problems:
+                raise ValueError("an experiment takes one preset; give this one its own")
+            else:
+                problems = expand(entry, operation.presets)
+    return shapes, problems
+
+
+def read_sweeps(experiment: Experiment) -> list[Sweep]:
+    """One for each set of options, of which a preset can bring several.
+
+    The places of its mistakes start within the experiment.
+    """
     with at("operation"):
         location = find_operation(experiment.operation)
     operation = load_operation(location)
     options = _options(experiment, operation)
     case = operation.case(*operation.edge_shapes[0], **options)
     operation = with_declared(operation, experiment.kernels, experiment.callables, case)
-    shapes = read_shapes(experiment.shapes, operation.dimensions)
-    sweeps, names, spaces = experiment.variants or {}, [*case.shape, *options], []
+    shapes, problems = _shapes(experiment, operation)
+    given = (experiment.variants or {}) | (experiment.peers or {})
+    names, spaces = [*case.shape, *options], []
     for variant in _chosen(experiment, operation):
-        keys = ("variants", "kernels", "callables")
+        keys = ("variants", "kernels", "callables", "peers")
         key = next((k for k in keys if variant.name in (getattr(experiment, k) or ())), keys[0])
-        space = products_of(variant, sweeps.get(variant.name, [None]), names, (key, variant.name))
+        space = products_of(variant, given.get(variant.name, [None]), names, (key, variant.name))
         spaces.append((variant, space))
-    return Sweep(experiment, location, operation, options, shapes, spaces)
+
+    sweeps = [Sweep(experiment, location, operation, options, shapes, spaces)] * bool(shapes)
+    for problem in problems:
+        its_options = options | dict(problem.options)
+        if not any(sweep.options == its_options for sweep in sweeps):
+            sweeps.append(Sweep(experiment, location, operation, its_options, [], spaces))
+        next(sweep for sweep in sweeps if sweep.options == its_options).problems.append(problem)
+    return sweeps
 
 
-def require_within_limits(sweeps: Mapping[int, Sweep]) -> None:
+def require_within_limits(sweeps: Mapping[int, list[Sweep]]) -> None:
     """The keys are places in `experiments`."""
     for what, counts, limit, advice in (
-        ("shapes", {i: s.shape_count for i, s in sweeps.items()}, MOST_SHAPES, "Split the run"),
+        (
+            "shapes",
+            {i: sum(s.shape_count for s in its) for i, its in sweeps.items()},
+            MOST_SHAPES,
+            "Split the run",
+        ),
         (
             "candidates over all shapes",
-            {i: sweep.candidate_count for i, sweep in sweeps.items()},
+            {i: sum(s.candidate_count for s in its) for i, its in sweeps.items()},
             MOST_CANDIDATES,
             "Sweep fewer values, or sample them with `search`",
         ),

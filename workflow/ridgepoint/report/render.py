@@ -13,6 +13,7 @@ from ridgepoint.files import write_text
 from ridgepoint.plan.jobs import Run
 from ridgepoint.plan.store import Store
 from ridgepoint.report.bandwidth import plot_bandwidth
+from ridgepoint.report.gain import plot_gain
 from ridgepoint.report.ladder import plot_ladders
 from ridgepoint.report.roofline import plot_roofline
 from ridgepoint.report.source import Measurements, measurements_for
@@ -31,6 +32,7 @@ def draw_plots(measurements: Measurements, folder: Path, wanted: Mapping[str, st
     plot_ladders(timings, style, folder)
     for name, experiment in timings.groupby("experiment", sort=False):
         if experiment["operation"].iloc[0] in wanted.values():
+            plot_gain(experiment, style, folder)
             plot_bandwidth(experiment, measurements.roofs, style, folder)
         if name in wanted:
             plot_tunables(experiment, style, folder)

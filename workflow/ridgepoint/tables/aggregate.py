@@ -1,19 +1,21 @@
 """Gathers the results of a run's jobs into its tables."""
 
+import json
 from collections.abc import Iterator
 from typing import Any
 
 from ruamel.yaml import YAML
 
-from ridgepoint.files import read_json, replacing, write_json
+from ridgepoint.files import read_json, replacing, write_json, write_text
 from ridgepoint.plan.catalog import load_operation
-from ridgepoint.plan.jobs import Check, Race, Run, plain, row_id
+from ridgepoint.plan.jobs import Check, ExperimentJobs, Race, Run, plain, row_id
 from ridgepoint.plan.operation import Case
 from ridgepoint.plan.space import canonical
 from ridgepoint.plan.store import Store
 from ridgepoint.tables.datasheet import datasheet
+from ridgepoint.tables.dispatch import dispatch_table
 from ridgepoint.tables.rank import COLD_MODES, clearly_faster
-from ridgepoint.tables.schema import FORMAT_VERSION, write_table
+from ridgepoint.tables.schema import FORMAT_VERSION, read_table, write_table
 
 Row = dict[str, Any]
 
@@ -37,12 +39,13 @@ def _provenance(run: Run, results: list[Row]) -> Row:
     }
 
 
-def _flat(row: Row, experiment: str, check: Check) -> Row:
-    case = Case(row["shape"], {})
+def _flat(row: Row, experiment: ExperimentJobs, check: Check) -> Row:
+    case, names = Case(row["shape"], row["options"]), experiment.problems.get(check.key)
     choice = row["id"].partition(row["candidate"])[2].replace("/", "-")  # A library's algorithm.
     return row | {
-        "row_id": row_id(experiment, case, check.by_key[row["candidate"]]) + choice,
-        **{"experiment": experiment, "operation": check.operation_name},
+        "row_id": row_id(experiment.name, case, check.by_key[row["candidate"]]) + choice,
+        **{"experiment": experiment.name, "operation": check.operation_name},
+        **({"problem": ", ".join(names), "calls_per_layer": json.dumps(names)} if names else {}),
         **{"shape": str(case), **row["shape"]},
         **{"options": canonical(row["options"]), "params": canonical(row["params"])},
         "device": check.setting.card.name,
@@ -66,7 +69,7 @@ def write_builds(run: Run, store: Store) -> None:
 def write_checks(run: Run, store: Store) -> None:
     results = {key: read_json(store.measured("checks", key)) for key in run.checks}
     rows = [
-        _flat(row, experiment.name, check) | {"edge": check.edge}
+        _flat(row, experiment, check) | {"edge": check.edge}
         for experiment in run.experiments
         for check in (*experiment.checks, experiment.edge_check)
         for row in results[check.key]["rows"]
@@ -99,7 +102,7 @@ def _rates(row: Row, race: Race, roofs: dict[str, float], floor: Row | None) -> 
 
 
 def timing_rows(
-    experiment: str, race: Race, rows: list[Row], roofs: dict[str, float]
+    experiment: ExperimentJobs, race: Race, rows: list[Row], roofs: dict[str, float]
 ) -> Iterator[Row]:
     operation, (case,) = load_operation(race.check.operation), race.check.cases
     nbytes, flops = operation.useful_bytes(case), operation.flops(case)
@@ -113,7 +116,13 @@ def timing_rows(
         for row in of_mode:
             row = _flat(row, experiment, race.check) | work
             row |= {"mode": mode, "race": race.key, "roof": operation.roof(case)}
+            row["baseline"] = row["variant"] == operation.baseline
             yield _rates(row, race, roofs, floor) if row["status"] == "ok" else row
+
+
+def write_dispatch_table(store: Store) -> None:
+    table = dispatch_table(*read_table(store.table("timings")))
+    write_text(store.dispatch_table, json.dumps(plain(table), indent=1) + "\n")
 
 
 def write_timings(run: Run, store: Store) -> None:
@@ -129,24 +138,30 @@ def write_timings(run: Run, store: Store) -> None:
         row
         for experiment in run.experiments
         for race in experiment.races
-        for row in timing_rows(experiment.name, race, results[race.key]["rows"], limits)
+        for row in timing_rows(experiment, race, results[race.key]["rows"], limits)
     ]
     samples = (row | sample for row in timings for sample in row.get("raw", ()))
     provenance = _provenance(run, list(results.values()))
     write_table(store.table("timings"), timings, provenance, _dimensions(run))
     write_table(store.table("samples"), samples, provenance, _dimensions(run))
     write_table(store.table("roofs"), roofs, provenance)
+    write_dispatch_table(store)
 
     with replacing(store.root / "config.yaml") as partial:
         yaml = YAML(typ="safe")
         yaml.default_flow_style, yaml.sort_base_mapping_type_on_output = None, False  # type: ignore[assignment]
         yaml.dump(run.config, partial)
+    races: dict[str, list[str]] = {experiment.name: [] for experiment in run.experiments}
+    checks: dict[str, list[str]] = {name: [] for name in races}
+    for experiment in run.experiments:
+        races[experiment.name] += [race.key for race in experiment.races]
+        checks[experiment.name] += [c.key for c in (*experiment.checks, experiment.edge_check)]
     manifest = {
         "format_version": FORMAT_VERSION,
         "provenance": provenance,
         "config": run.config,
         "roofs": run.roofs and run.roofs.key,
-        "races": {e.name: [race.key for race in e.races] for e in run.experiments},
-        "checks": {e.name: [c.key for c in (*e.checks, e.edge_check)] for e in run.experiments},
+        "races": races,
+        "checks": checks,
     }
     write_json(store.manifest(run.key), manifest)

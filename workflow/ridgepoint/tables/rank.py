@@ -11,7 +11,7 @@ from ridgepoint.measure.statistics import PRECISION
 from ridgepoint.plan.config import Mode
 
 MODES = get_args(Mode)  # In the order of reporting.
-COLD_MODES = ("serial", "chained", "activated", "flushed")
+COLD_MODES = ("serial", "chained", "activated", "flushed", "sustained")
 
 Row = Mapping[Any, Any]
 
@@ -30,6 +30,24 @@ def leaders(timings: pd.DataFrame) -> pd.DataFrame:
     """The best row of each series in each race and mode, from fresh samples where there are any."""
     ordered = timed(timings).sort_values(["finalist", "time_us"], ascending=[False, True])
     return ordered.drop_duplicates(["experiment", "race", "mode", "series"]).sort_index()
+
+
+def in_order_of_choice(race: pd.DataFrame) -> list[dict[Hashable, Any]]:
+    """Its timed rows, fastest first. One that was not timed afresh comes after its series' leader,
+    and one that is not clearly faster than the baseline after that."""
+    rows = timed(race).sort_values("time_us").to_dict("records")
+    baselines = {row["mode"]: row for row in rows if row["baseline"] is True}
+    fresh = {(row["mode"], row["series"]): row for row in reversed(rows) if row["finalist"]}
+
+    def place(row: Row) -> tuple[float, bool, bool]:
+        leader, baseline = fresh.get((row["mode"], row["series"]), row), baselines.get(row["mode"])
+        slower = max(leader, row, key=lambda each: each["time_us"])
+        time = slower["time_us"]
+        if baseline and not clearly_faster(slower, baseline):
+            time = max(time, baseline["time_us"])
+        return time, row is not baseline, not row["finalist"]
+
+    return sorted(rows, key=place)
 
 
 def tunables(rows: pd.DataFrame) -> list[str]:

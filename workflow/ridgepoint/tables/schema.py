@@ -21,7 +21,7 @@ def _columns(kind: Any, names: str) -> dict[str, Any]:
 
 
 _TEXT, _WHOLE, _REAL, _BOOL = pa.string(), pa.int64(), pa.float64(), pa.bool_()
-_CASE = _columns(_TEXT, "experiment operation shape")
+_CASE = _columns(_TEXT, "experiment operation problem shape")
 _CANDIDATE = _columns(_TEXT, "options variant kind series params decision")
 _STATUS = _columns(_TEXT, "status reason")
 _ERROR = _columns(_TEXT, "accuracy") | _columns(_REAL, "max_abs_error error_over_bound")
@@ -48,13 +48,13 @@ COLUMNS: dict[str, dict[str, Any]] = {
     | _ERROR
     | _columns(_WHOLE, "bytes flops")
     | _columns(_REAL, "gb_per_s tflop_per_s flops_per_byte share_of_datasheet waves")
-    | {"ns_per_token": _REAL}
-    | _columns(_BOOL, "prepared overlaps finalist")
+    | _columns(_REAL, "ns_per_token joules_per_call occupancy")
+    | _columns(_BOOL, "prepared overlaps finalist baseline")
     | _columns(_WHOLE, "samples calls_per_sample copies dynamic_shared_bytes")
     | _SENSORS
-    | _columns(_TEXT, "flags roof build race device row_id"),
+    | _columns(_TEXT, "flags roof build kernel algorithms calls_per_layer race device row_id"),
     "samples": _CASE
-    | _columns(_TEXT, "variant params mode stage")
+    | _columns(_TEXT, "options variant params mode stage")
     | {"round": _WHOLE, "time_us": _REAL}
     | _SENSORS,
     "roofs": _columns(_TEXT, "roof unit")

@@ -1,0 +1,107 @@
+"""y[M,N] = x[M,K] w[K,N] in 16 bits with FP32 sums, for each of a batch. Either factor may be
+stored transposed."""
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ridgepoint.plan.buffers import HALF_STEP, Buffer, Distribution, Law, Role
+from ridgepoint.plan.card import Card
+from ridgepoint.plan.launch import Int64, Launch, Pointer, Program, ceil_div
+from ridgepoint.plan.operation import (
+    Arrays,
+    Case,
+    DeviceReference,
+    Operation,
+    Parameter,
+    Params,
+    Variant,
+)
+
+from . import peers, tma_wgmma, transformer
+from .problem import problem, sizes, transposed
+
+Array = NDArray[Any]
+
+REFERENCE_ROWS = 8  # Of a block.
+
+
+def operands(case: Case) -> tuple[Buffer, ...]:
+    """The matrices of a batch lie below one another. The integers keep any part of a sum exact."""
+    (m, n, k, batch), (x_transposed, w_transposed) = sizes(case), transposed(case)
+    dtype = str(case.options["dtype"])
+    integers = Distribution(Law.SPARSE_INTEGERS, min(0.75, 6 / math.sqrt(k)), 1)
+    x_shape = (batch * k, m) if x_transposed else (batch * m, k)
+    w_shape = (batch * n, k) if w_transposed else (batch * k, n)
+    return (
+        Buffer("x", x_shape, dtype, Role.INPUT, Distribution(Law.NORMAL, 0, 1), integers),
+        Buffer("w", w_shape, dtype, Role.CONSTANT, Distribution(Law.NORMAL, 0, k**-0.5), integers),
+        Buffer("y", (batch * m, n), dtype, Role.OUTPUT),
+    )
+
+
+def reference(case: Case, inputs: Arrays, rows: range) -> dict[str, tuple[Array, Array]]:
+    _, n, _, batch = sizes(case)
+    stacks = (inputs[name].astype(np.float64) for name in "xw")
+    stacks = (stack.reshape(batch, -1, stack.shape[1]) for stack in stacks)
+    x, w = (s.mT if is_so else s for s, is_so in zip(stacks, transposed(case), strict=True))
+    value, magnitude = (y.reshape(-1, n)[rows.start : rows.stop] for y in (x @ w, abs(x) @ abs(w)))
+    return {"y": (value, magnitude)}
+
+
+def reference_launch(case: Case, rows: range) -> Launch:
+    blocks = ceil_div(len(rows), REFERENCE_ROWS) * ceil_div(case.shape["N"], 32)
+    results = (Pointer("y.value"), Pointer("y.magnitude"))
+    arguments = (problem(case), Int64(rows.start), len(rows), *results)
+    return Launch("reference", (blocks,), (32, REFERENCE_ROWS), arguments)
+
+
+def error_share(case: Case, accuracy: str) -> float:
+    """The tensor cores cut a sum off at every step. Those K losses have one sign, and each is
+    relative to a sum of about 1/√K of the magnitude. So is each rounding of a part."""
+    root = math.sqrt(case.shape["K"])
+    parts = HALF_STEP[str(case.options["dtype"])][0] * min(4, 12 / root)
+    return 2.0**-22 * root + parts * (accuracy == "rounded_parts")
+
+
+def naive(case: Case, params: Params, card: Card) -> Program:
+    m, n, _, batch = sizes(case)
+    elements, threads = batch * m * n, params["block_size"]
+    arguments = (problem(case), Int64(elements))
+    return Program((Launch("naive", (ceil_div(elements, threads),), (threads,), arguments),))
+
+
+OPERATION = Operation(
+    name="gemm",
+    dimensions=("M", "N", "K", "batch"),
+    default_sizes={"batch": 1},
+    options={
+        "dtype": Parameter("fp16", ("fp16", "bf16"), compile_time=True),
+        "layout": Parameter("nt", ("nt", "nn", "tn", "tt")),
+    },
+    presets={"transformer": transformer.PRESET},
+    operands=operands,
+    flops=lambda case: 2 * math.prod(sizes(case)),
+    roof=lambda case: "fp16",
+    reference=reference,
+    device_reference=DeviceReference("gemm/reference.cu", reference_launch),
+    error_share=error_share,
+    edge_shapes=(
+        (1, 1, 1, 1),
+        (3, 37, 53, 2),  # Nothing is aligned.
+        (1, 8, 8, 1),  # The smallest that the tensor core kernel takes.
+        (17, 136, 72, 1),  # Just past a tile and a stage.
+        (2, 24, 2120, 1),  # More steps than any ring has stages.
+        (129, 264, 24, 1),  # Two tiles each way.
+        (256, 24, 16, 2),  # A tile of weights reaches into the next of the batch.
+    ),
+    variants=(
+        Variant("naive", "gemm/naive.cu", naive, {"block_size": Parameter(256, minimum=1)}),
+        tma_wgmma.VARIANT,
+        *peers.PEERS,
+    ),
+    baseline="cublas",
+    untuned=("cublas", "tma_wgmma", "naive"),
+)

@@ -1,0 +1,34 @@
+// y[m,n] = x[m,k] w[k,n] for each of `batch` problems, which lie one after another. The layout
+// arrives as strides, so that one build serves all four.
+#pragma once
+#include <stdint.h>
+
+#include <formats.cuh>
+
+using Value = DTYPE;
+
+// A factor, by its index along k and its other one.
+struct Factor {
+  const Value* values;
+  int64_t batch_stride;
+  int outer_stride, k_stride;
+
+  __device__ const Value* start(int64_t batch, int64_t outer) const {
+    return values + batch * batch_stride + outer * outer_stride;
+  }
+};
+
+struct Problem {
+  Factor x, w;
+  Value* y;
+  int m, n, k;
+
+  // Visits the terms of one element. `row` counts through all batches.
+  template <typename Visit>
+  __device__ void for_each_term(int64_t row, int column, Visit visit) const {
+    const Value *from_x = x.start(row / m, row % m), *from_w = w.start(row / m, column);
+    for (int64_t i = 0; i < k; ++i) {
+      visit(static_cast<float>(from_x[i * x.k_stride]), static_cast<float>(from_w[i * w.k_stride]));
+    }
+  }
+};

@@ -1,0 +1,39 @@
+"""The GEMMs of one transformer layer in training."""
+
+from collections.abc import Iterator
+
+from ridgepoint.plan.operation import Parameter, Params, Preset, Problem
+
+
+def _passes(name: str, layout: str, calls: int, *sizes: int) -> Iterator[Problem]:
+    """In attention, the second factor stands for the weights."""
+    m, n, k, batch = sizes
+    passes = {
+        "forward": (layout, m, n, k),
+        "weight gradient": ("tn", n, k, m) if layout == "nt" else ("tn", k, n, m),
+        "input gradient": ("nn" if layout == "nt" else "nt", m, k, n),
+    }
+    for direction, (its_layout, *its_sizes) in passes.items():
+        yield Problem(f"{name} {direction}", (*its_sizes, batch), {"layout": its_layout}, calls)
+
+
+def problems(given: Params) -> Iterator[Problem]:
+    sequence, head_size = given["sequence"], given["head_size"]
+    tokens, hidden = given["batch"] * sequence, given["heads"] * head_size
+    if given["fused_qkv"]:  # Then the projection after attention is a problem of its own.
+        yield from _passes("qkv", "nt", 1, tokens, 3 * hidden, hidden, 1)
+        yield from _passes("attention output", "nt", 1, tokens, hidden, hidden, 1)
+    else:
+        yield from _passes("qkv", "nt", 4, tokens, hidden, hidden, 1)
+    yield from _passes("intermediate", "nt", 1, tokens, 4 * hidden, hidden, 1)
+    yield from _passes("output", "nt", 1, tokens, hidden, 4 * hidden, 1)
+    heads = given["batch"] * given["heads"]
+    yield from _passes("attention scores", "nt", 1, sequence, sequence, head_size, heads)
+    yield from _passes("attention context", "nn", 1, sequence, head_size, sequence, heads)
+
+
+PRESET = Preset(
+    ("batch", "sequence", "heads", "head_size"),
+    {"fused_qkv": Parameter(False, (False, True))},
+    problems,
+)

@@ -1,0 +1,134 @@
+"""Which table holds, what a call takes from it, and the workspace that the choice needs."""
+
+import json
+
+import numpy as np
+import pytest
+
+from ridgepoint import calls
+from ridgepoint.calls.choosing import Allowed, choose, table_for
+from ridgepoint.files import project_root
+from ridgepoint.plan.card import Card
+from ridgepoint.plan.catalog import load_operation
+from ridgepoint.plan.dispatch import read_dispatch_table
+from ridgepoint.report.figures import RECORDING
+from support.libraries import integers
+
+H100 = Card("NVIDIA H100 80GB HBM3", "sm_90a", 132, 50 << 20, 227 << 10, "")
+RECORDED = read_dispatch_table(project_root() / RECORDING / "dispatch.json")
+STREAM_K = {"schedule": "stream_k", "tile_n": 16, "blocks": 3, "cluster": "1x1"}
+X, W = integers((3, 1024), "bf16") * (np.arange(1024) % 32 == 0), integers((32, 1024), "bf16")
+
+
+def table(tmp_path, *ranking, **keys):
+    ranking = [{"variant": "tma_wgmma", "mode": "serial", "time_us": 1} | each for each in ranking]
+    entry = {"operation": "gemm", "shape": {"M": 3, "N": 32, "K": 1024, "batch": 1}}
+    entry |= {"options": {"dtype": "bf16", "layout": "nt"}, "ranking": ranking}
+    content = {
+        "format_version": 1,
+        "card": "cpu",
+        "versions": {},
+        "commits": [],
+        "entries": [entry],
+    }
+    (tmp_path / "table.json").write_text(json.dumps(content | keys))
+    return tmp_path / "table.json"
+
+
+def run(context, x=X, w=W, **keywords):
+    y = integers((len(x), 32), "bf16")
+    choice = calls.prepare(calls.gemm, context, x, w, y, **keywords)
+    calls.gemm(context, x, w, y, **keywords)
+    assert (y == x.astype(float) @ W.astype(float).T).all()
+    return choice
+
+
+def test_what_is_not_safe_anywhere_must_be_asked_for(tmp_path):
+    path = table(
+        tmp_path,
+        {"params": {"stages": 2, "weights": "packed"}},
+        {"params": {"stages": 3}, "mode": "chained"},
+        {"params": {"stages": 4, "reduction": "atomic"} | STREAM_K},
+        {"params": {"stages": 5}},
+    )
+    context = calls.open_context("cpu", table=path)
+    asked = ({"w": calls.Packed(W)}, {"chained": True}, {"atomic": True}, {})
+    assert [run(context, **each).params["stages"] for each in asked] == [2, 3, 4, 5]
+    assert (run(context).source, run(context, X[:2]).source) == ("table", "heuristic")
+
+
+@pytest.mark.parametrize(
+    ("keys", "message"),
+    [
+        ({"card": "NVIDIA H200"}, "for the card NVIDIA H200"),
+        ({"versions": {"cublas": "12.0.0"}}, "for cuBLAS 12"),
+    ],
+)
+def test_a_table_from_elsewhere_is_not_used_and_says_so(tmp_path, keys, message):
+    with pytest.warns(calls.TableWarning, match=message):
+        context = calls.open_context("cpu", table=table(tmp_path, {"params": {}}, **keys))
+    assert run(context).source == "heuristic"
+
+
+@pytest.mark.parametrize(
+    "choice", [{"variant": "gone", "params": {}}, {"params": {"nvcc_flags": "$(a)"}}]
+)
+def test_a_choice_that_this_release_cannot_call_is_passed_over(tmp_path, choice):
+    context = calls.open_context("cpu", table=table(tmp_path, choice, {"params": {"stages": 2}}))
+    with pytest.warns(calls.TableWarning, match="passed over"):
+        assert run(context).params["stages"] == 2
+
+
+@pytest.mark.parametrize(
+    ("keys", "message"),
+    [({"format_version": 2}, "format version 2"), ({"entries": [{}]}, "entries.0.operation")],
+)
+def test_a_table_that_cannot_be_read_is_refused(tmp_path, keys, message):
+    with pytest.raises(ValueError, match=f"^table: .*{message}"):
+        calls.open_context("cpu", table=table(tmp_path, **keys))
+
+
+def test_the_recorded_table_serves_on_its_card_and_with_its_cublas_only(tmp_path):
+    cublas = RECORDED.versions["cublas"]
+    assert table_for(H100, cublas, None) == ("recorded", RECORDED)
+    with pytest.warns(calls.TableWarning):
+        assert table_for(H100, cublas, table(tmp_path)) == ("recorded", RECORDED)
+    with pytest.warns(calls.TableWarning):
+        assert table_for(H100, "13.99.0", None) is None
+
+
+def test_every_recorded_entry_has_a_choice_that_is_safe_anywhere():
+    assert RECORDED.entries
+    for entry in RECORDED.entries:
+        operation = load_operation(entry.operation)
+        case = operation.case(*entry.shape.values(), **entry.options)
+        chosen = choose(operation, case, H100, ("recorded", RECORDED), Allowed())
+        assert chosen.source == "recorded" and not (chosen.chained or chosen.program.prepare)
+
+
+def test_a_saved_algorithm_needs_the_alignment_that_it_was_chosen_with(tmp_path):
+    saved = {"variant": "cublaslt", "params": {}, "algorithms": ["ab" * 64]}
+    found, gemm = read_dispatch_table(table(tmp_path, saved)), load_operation("gemm")
+    given = (gemm, gemm.case(3, 32, 1024, 1, dtype="bf16"), H100, ("table", found))
+    assert choose(*given, Allowed()).program.steps[0].algorithm == "ab" * 64
+    assert choose(*given, Allowed(well_aligned=False)).variant.name == "cublas"
+
+
+def aligned(nbytes):
+    memory = np.zeros(nbytes + 256, np.uint8)
+    return memory[-memory.ctypes.data % 256 :][:nbytes]
+
+
+def test_each_stream_has_a_workspace_of_its_own_which_may_be_the_callers(tmp_path):
+    context = calls.open_context("cpu", table=table(tmp_path, {"params": STREAM_K}))
+    nbytes, stream = run(context).workspace_bytes, context.new_stream()
+    calls.lend_workspace(context, lent := aligned(nbytes), stream)
+    run(context)
+    assert not lent.any()
+    with context.using(stream):
+        run(context)
+        assert lent.any()
+        calls.lend_workspace(context, aligned(256))
+        with pytest.raises(ValueError, match=f"^workspace: has 256 bytes, .* needs {nbytes:,}"):
+            run(context)
+    assert context.stream is None

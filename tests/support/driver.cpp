@@ -1,0 +1,99 @@
+// Stands in for libcuda, so that the host's side of a launch can run without a card. It runs no
+// kernel. Whatever it does not define succeeds and does nothing.
+#include <cuda.h>
+#include <dlfcn.h>
+#include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include <string>
+#include <vector>
+
+static thread_local std::vector<CUcontext> contexts;
+static thread_local CUstreamCaptureMode capture_mode;
+static intptr_t handles = 100;
+
+template <typename To, typename From>
+static CUresult give(To* to, From value) {
+  *to = (To)value;
+  return CUDA_SUCCESS;
+}
+
+extern "C" {
+// What tests set and read.
+int64_t captured_stream = -1, launches, last_stream, last_context, last_attributes, allocations,
+        waits;
+
+CUresult cuGetProcAddress(const char* name, void** function, int, cuuint64_t,
+                          CUdriverProcAddressQueryResult* status) {
+  void* const self = dlopen("libcuda.so.1", RTLD_NOW);
+  for (const char* version : {"_v3", "_v2", ""}) {
+    if ((*function = dlsym(self, (name + std::string(version)).c_str()))) break;
+  }
+  return status ? give(status, *function == nullptr) : CUDA_SUCCESS;
+}
+CUresult cuGetExportTable(const void**, const CUuuid*) { return CUDA_ERROR_NOT_SUPPORTED; }
+CUresult cuGetErrorString(CUresult, const char** text) { return give(text, "refused"); }
+CUresult cuDriverGetVersion(int* version) { return give(version, 13000); }
+CUresult cuDeviceGetCount(int* count) { return give(count, 3); }
+CUresult cuDeviceGet(CUdevice* device, int index) { return give(device, index); }
+CUresult cuDeviceGetName(char* name, int, CUdevice device) {
+  strcpy(name, device == 1 ? "Another card" : "NVIDIA H100 80GB HBM3");
+  return CUDA_SUCCESS;
+}
+CUresult cuDeviceGetUuid(CUuuid* uuid, CUdevice device) {
+  memset(uuid, device, sizeof *uuid);
+  return CUDA_SUCCESS;
+}
+CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute which, CUdevice) {
+  return give(value, which == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR            ? 9
+                     : which == CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT              ? 132
+                     : which == CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN ? 227 << 10
+                     : which == CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR    ? 2048
+                                                                                      : 0);
+}
+CUresult cuDevicePrimaryCtxRetain(CUcontext* context, CUdevice device) {
+  return give(context, intptr_t{10} + device);
+}
+CUresult cuCtxGetCurrent(CUcontext* context) {
+  return give(context, contexts.empty() ? nullptr : contexts.back());
+}
+CUresult cuCtxPushCurrent(CUcontext context) { return contexts.push_back(context), CUDA_SUCCESS; }
+CUresult cuCtxPopCurrent(CUcontext* context) {
+  if (contexts.empty()) return CUDA_ERROR_INVALID_CONTEXT;
+  if (context) *context = contexts.back();
+  return contexts.pop_back(), CUDA_SUCCESS;
+}
+CUresult cuCtxSynchronize() { return ++waits, CUDA_SUCCESS; }
+CUresult cuCtxSynchronize_v2(CUcontext) { return cuCtxSynchronize(); }
+CUresult cuStreamCreate(CUstream* stream, unsigned) { return give(stream, ++handles); }
+CUresult cuStreamIsCapturing(CUstream stream, CUstreamCaptureStatus* status) {
+  return give(status, (int64_t)stream == captured_stream);
+}
+CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode* mode) {
+  return std::swap(*mode, capture_mode), CUDA_SUCCESS;
+}
+CUresult cuMemAlloc(CUdeviceptr* address, size_t) {
+  if (contexts.empty()) return CUDA_ERROR_INVALID_CONTEXT;
+  if (captured_stream >= 0 && capture_mode != CU_STREAM_CAPTURE_MODE_RELAXED) {
+    return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
+  }
+  return ++allocations, give(address, ++handles << 32);
+}
+CUresult cuMemFree(CUdeviceptr) { return --allocations, CUDA_SUCCESS; }
+CUresult cuFuncGetAttribute(int* value, CUfunction_attribute which, CUfunction) {
+  return give(value, 1024 * (which == CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK));
+}
+CUresult cuFuncGetParamInfo(CUfunction, size_t, size_t*, size_t*) {
+  return CUDA_ERROR_INVALID_VALUE;
+}
+CUresult cuOccupancyMaxActiveBlocksPerMultiprocessor(int* blocks, CUfunction, int, size_t) {
+  return give(blocks, 2);
+}
+CUresult cuLaunchKernelEx(const CUlaunchConfig* config, CUfunction, void**, void**) {
+  ++launches, last_stream = (int64_t)config->hStream, last_attributes = config->numAttrs;
+  last_context = contexts.empty() ? 0 : (int64_t)contexts.back();
+  return CUDA_SUCCESS;
+}
+}

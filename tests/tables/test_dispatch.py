@@ -1,0 +1,86 @@
+"""From the rows of a race to the dispatch table and the plot of gains."""
+
+import json
+
+import pandas as pd
+
+from ridgepoint.files import project_root
+from ridgepoint.plan.dispatch import read_dispatch_table
+from ridgepoint.report.figures import RECORDING
+from ridgepoint.report.gain import gains, plot_gain
+from ridgepoint.report.style import make_style
+from ridgepoint.tables.dispatch import dispatch_table
+from ridgepoint.tables.schema import read_table
+
+PROVENANCE = {"card": {"name": "A card", "driver": ""}, "versions": {}, "commits": []}
+
+
+def row(variant, time_us, params=None, **columns):
+    return {
+        **{
+            "experiment": "e",
+            "operation": "gemm",
+            "shape": "1x8x8x1",
+            "options": "{}",
+            "race": "r",
+        },
+        **{"M": 1, "N": 8, "K": 8, "batch": 1, "status": "ok", "mode": "serial", "gb_per_s": 1},
+        **{"variant": variant, "series": variant, "params": json.dumps(params or {})},
+        **{"kind": "peer" if "cublas" in variant else "own", "baseline": variant == "cublas"},
+        **{"time_us": time_us, "time_low_us": time_us - 0.2, "time_high_us": time_us + 0.2},
+        **{"finalist": True, "prepared": False, "accuracy": "standard", "algorithms": None},
+    } | columns
+
+
+def listed(time_us, **columns):
+    return row("cublaslt", time_us, {"choice": 1}, algorithms="ab" * 64) | columns
+
+
+def ranking(*rows):
+    (entry,) = dispatch_table(pd.DataFrame(rows), PROVENANCE).entries
+    return [(each.variant, each.time_us) for each in entry.ranking]
+
+
+def test_the_default_stays_unless_another_is_clearly_faster():
+    assert ranking(row("cublas", 10), listed(9.8)) == [("cublas", 10)]
+    assert ranking(row("cublas", 10), listed(9)) == [("cublaslt", 9), ("cublas", 10)]
+
+
+def test_a_lucky_time_that_was_not_measured_afresh_wins_nothing():
+    assert ranking(row("cublas", 10), listed(8, finalist=False), listed(11)) == [("cublas", 10)]
+
+
+def test_only_what_is_right_and_can_be_called_again_is_ranked():
+    others = (
+        row("cublas_autotune", 1),
+        row("mine", 2),
+        row("floor_bulk", 3, kind="floor"),
+        row("naive", 4, status="wrong"),
+        row("naive", 5, mode="warm"),
+    )
+    assert ranking(*others, row("cublas", 10)) == [("cublas", 10)]
+
+
+def test_the_recorded_table_is_that_of_the_recorded_timings():
+    made = dispatch_table(*read_table(project_root() / RECORDING / "timings.parquet"))
+    assert made == read_dispatch_table(project_root() / RECORDING / "dispatch.json")
+
+
+def test_the_layers_gain_counts_each_gemm_as_often_as_it_is_called(tmp_path):
+    races = {
+        '{"qkv": 4}': (row("cublas", 10), listed(8), row("tma_wgmma", 5)),
+        '{"a": 1, "b": 1}': (row("cublas", 30), listed(29.9), row("tma_wgmma", 1, prepared=True)),
+    }
+    timings = pd.DataFrame(
+        [
+            r | {"race": calls, "calls_per_layer": calls}
+            for calls, rows in races.items()
+            for r in rows
+        ]
+    )
+    layer = gains(timings)[-1]
+    assert (layer.default_us, layer.chosen_us) == (100, (92, 80))
+    plot_gain(timings, make_style(timings, ""), tmp_path)
+    assert "1.25x" in (tmp_path / "gain-e.svg").read_text()
+    timings.loc[0, "status"] = "crashed"
+    assert [gain.name for gain in gains(timings)] == ["a", "b"]

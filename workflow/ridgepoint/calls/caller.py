@@ -1,0 +1,210 @@
+"""Turns a call into launches, and remembers them for the next call with the same arguments."""
+
+import math
+import weakref
+from collections.abc import Callable, Hashable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any, Concatenate, ParamSpec
+
+from ridgepoint.calls import checking
+from ridgepoint.calls.arrays import Packed, describe, library_of, unwrapped
+from ridgepoint.calls.checking import Arrays
+from ridgepoint.calls.choosing import Allowed, choose
+from ridgepoint.calls.compiling import compiled
+from ridgepoint.device import workspace
+from ridgepoint.device.base import Call, View
+from ridgepoint.device.context import Context, stream_handle
+from ridgepoint.plan.buffers import Buffer, Role
+from ridgepoint.plan.builds import Builds
+from ridgepoint.plan.dispatch import Table
+from ridgepoint.plan.jobs import Build
+from ridgepoint.plan.launch import Launch, Program
+from ridgepoint.plan.operation import Case, Operation, Value
+
+Arguments = ParamSpec("Arguments")
+
+MOST_REMEMBERED = 16_384
+
+
+@dataclass(frozen=True)
+class Choice:
+    """What a call runs. `source` is table, recorded or heuristic."""
+
+    variant: str
+    params: Mapping[str, Value]
+    source: str
+    decision: str
+    workspace_bytes: int
+
+
+@dataclass(frozen=True)
+class Plan:
+    """All of a call but its addresses and its stream."""
+
+    operands: tuple[Buffer, ...]
+    program: Program
+    build: Build | None
+    choice: Choice
+    chained: bool = False
+
+
+# Takes the caller, the arrays and the call's other arguments.
+Planner = Callable[..., Plan]
+
+
+class Caller:
+    """What a context keeps for calls."""
+
+    def __init__(self, context: Context, builds: Builds, table: tuple[str, Table] | None) -> None:
+        self.context, self.builds, self._table = context, builds, table
+        self.prepared: list[Choice] | None = None  # A list, for as long as `prepare` lasts.
+        self._plans: dict[Hashable, Plan] = {}
+        self._ready: set[Hashable] = set()
+        self._packed: dict[Hashable, dict[str, View]] = {}
+        self.bound: dict[Hashable, Call] = {}
+
+    def stream_for(self, array: Any) -> int:
+        stream, index = self.context.stream, self.context.index
+        if stream is not None or index is None:
+            return stream or 0
+        return library_of(type(unwrapped(array))).current_stream(index)
+
+    def call(self, planner: Planner, arrays: dict[str, Any], *settings: Hashable) -> None:
+        """Every microsecond up to the last line is paid by each call."""
+        try:
+            signatures = [library_of(type(a)).signature(a) for a in arrays.values()]
+            stream = self.stream_for(next(iter(arrays.values())))
+        except (TypeError, RuntimeError):
+            self.described(arrays)  # It names the argument.
+            raise
+        key = (planner, settings, stream, *signatures)
+        call = self.bound.get(key)
+        if call is None or self.prepared is not None:
+            call = self._bind(planner, self.described(arrays), settings, stream)
+            if len(self.bound) >= MOST_REMEMBERED:
+                del self.bound[next(iter(self.bound))]
+            self.bound[key] = call
+            if self.prepared is not None:
+                return
+        self.context.enqueue(call)
+
+    def described(self, arrays: Mapping[str, Any]) -> Arrays:
+        found = {name: describe(name, array) for name, array in arrays.items()}
+        for name, array in found.items():
+            checking.require_usable(name, array, self.context.index, checking.ALIGNMENT)
+        return found
+
+    def plan(self, operation: Operation, case: Case, arrays: Arrays, **allowed: bool) -> Plan:
+        checking.require_operands(arrays, operands := operation.operands(case))
+        packed = frozenset(name for name, array in arrays.items() if array.packed)
+        allows = Allowed(**allowed, packed=packed, well_aligned=_well_aligned(arrays))
+        chosen = choose(operation, case, self.context.card, self._table, allows)
+        variant, params, program = chosen.variant, chosen.params, chosen.program
+        build = None
+        if variant.source:
+            build = self.builds.of_variant(operation, case.options, variant, params)
+        nbytes = workspace.offsets(program.buffers, Role.SCRATCH)[-1]
+        choice = Choice(variant.name, params, chosen.source, program.decision, nbytes)
+        return Plan(operands, program, build, choice, chosen.chained)
+
+    def _bind(
+        self, planner: Planner, arrays: Arrays, settings: tuple[Hashable, ...], stream: int
+    ) -> Call:
+        forms = ((name, a.shape, a.dtype, bool(a.packed)) for name, a in arrays.items())
+        key = (planner, settings, _well_aligned(arrays), *forms)
+        if key not in self._plans:
+            self._plans[key] = planner(self, arrays, *settings)
+        plan, context = self._plans[key], self.context
+        checking.require_apart(arrays, plan.operands)
+        with context.preparing(), context.using(stream):
+            if key not in self._ready:
+                self.require_no_capture(stream, "a call with these shapes and types")
+            build = compiled(plan.build, context.store) if plan.build else None
+            views = {o.name: View(o, arrays[o.name].address) for o in plan.operands}
+            views |= context.workspace(stream).views(plan.program.buffers)
+            if plan.program.prepare:
+                views |= self._packed_weights(plan, arrays, views, stream)
+            call = context.bind_all(plan.program.steps, build, views, plan.chained)
+            is_library = not isinstance(plan.program.steps[-1], Launch)
+            if self.prepared is not None and is_library and key not in self._ready:
+                call()  # It loads its kernels now, which it may not do in a capture.
+        self._ready.add(key)
+        if self.prepared is not None:
+            self.prepared.append(plan.choice)
+        return call
+
+    def require_no_capture(self, stream: int, what: str) -> None:
+        if self.context.is_capturing(stream):
+            raise RuntimeError(f"The stream is being captured. Before that, `prepare` {what}.")
+
+    def _packed_weights(
+        self, plan: Plan, arrays: Arrays, views: dict[str, View], stream: int
+    ) -> dict[str, View]:
+        """They last as long as every Packed that they were made from."""
+        context, program = self.context, plan.program
+        owners: list[Packed] = [array.packed for array in arrays.values() if array.packed]
+        made = tuple(buffer for buffer in program.buffers if buffer.role is Role.CONSTANT)
+        assert plan.build
+        key = (plan.build.name, program.prepare, made, *map(id, owners))
+        if key not in self._packed:
+            self.require_no_capture(stream, "a call with these Packed weights")
+            found = {b.name: View(b, context.allocate(b.nbytes)) for b in made}
+            writable = {
+                n: replace(v, buffer=replace(v.buffer, role=Role.OUTPUT)) for n, v in found.items()
+            }
+            context.bind_all(program.prepare, plan.build.name, views | writable, False)()
+            context.synchronize()  # Any stream may read them, and a chained call before its wait.
+            self._packed[key] = found
+            for owner in owners:
+                weakref.finalize(owner, _free, weakref.ref(self), key).atexit = False
+        return self._packed[key]
+
+
+def _free(reference: "weakref.ref[Caller]", key: Hashable) -> None:
+    if caller := reference():
+        with caller.context.preparing():
+            for view in caller._packed.pop(key, {}).values():
+                caller.context.free(view.address)
+
+
+def _well_aligned(arrays: Arrays) -> bool:
+    return math.gcd(*(array.address for array in arrays.values())) % workspace.ALIGNMENT == 0
+
+
+def caller_of(context: Context) -> Caller:
+    try:
+        caller: Caller = context.calls
+    except AttributeError:
+        raise TypeError("context: should be what open_context() returns") from None
+    return caller
+
+
+def prepare(
+    function: Callable[Concatenate[Context, Arguments], object],
+    context: Context,
+    /,
+    *arguments: Arguments.args,
+    **keywords: Arguments.kwargs,
+) -> Choice:
+    """Chooses, compiles, allocates and packs for `function(context, ...)`, and says what it runs.
+
+    It may write to an output, but leaves alone what is updated in place.
+    """
+    caller, found = caller_of(context), list[Choice]()
+    caller.prepared = found
+    try:
+        function(context, *arguments, **keywords)
+    finally:
+        caller.prepared = None
+    if not found:
+        raise TypeError("function: should be one of ridgepoint.calls, such as gemm_fp8")
+    return found[-1]
+
+
+def lend_workspace(context: Context, workspace_array: Any, stream: Any = None) -> None:
+    """From now on, calls on that stream (or the current one) take their scratch from this array."""
+    caller, found = caller_of(context), describe("workspace", workspace_array)
+    checking.require_usable("workspace", found, context.index, workspace.ALIGNMENT)
+    handle = caller.stream_for(workspace_array) if stream is None else stream_handle(stream)
+    context.workspace(handle).borrow(workspace.Region(found.address, found.nbytes, workspace_array))
+    caller.bound.clear()

@@ -1,0 +1,54 @@
+"""Opens a context in the caller's own process."""
+
+import os
+from pathlib import Path
+from typing import Literal
+
+import platformdirs
+
+from ridgepoint.build import pycuda_setup, toolchain
+from ridgepoint.calls.caller import Caller
+from ridgepoint.calls.choosing import table_for
+from ridgepoint.calls.compiling import run_job
+from ridgepoint.device.context import Context
+from ridgepoint.device.probe import Found, find_here
+from ridgepoint.errors import UserError
+from ridgepoint.plan.builds import Builds
+from ridgepoint.plan.card import CPU
+from ridgepoint.plan.store import Store
+
+
+def _open(found: Found, builds: Builds, seed: int) -> Context:
+    store = Store(platformdirs.user_cache_path("ridgepoint") / found.card.slug)
+    if found.card.is_cpu:
+        from ridgepoint.device.cpu import Cpu
+
+        if not store.build(builds.executor, "so").exists():
+            run_job(store, "compile-executor", builds.executor)
+        return Cpu(found.card, store, builds.executor, seed)
+    pycuda_setup.set_up()
+    from ridgepoint.device.gpu import Gpu
+
+    return Gpu(found.card, store, found.index, seed, guest=True)
+
+
+def open_context(
+    device: int | Literal["cpu"] = 0,
+    *,
+    seed: int = 0,
+    table: str | os.PathLike[str] | None = None,
+) -> Context:
+    """`table` is a run's dispatch.json. "cpu" runs the kernels' source on the CPU executor."""
+    if device != "cpu" and not (isinstance(device, int) and device >= 0):
+        raise ValueError(f"device: found {device!r}, which should be a GPU's index or 'cpu'")
+    if not (isinstance(seed, int) and 0 <= seed < 2**63):
+        raise ValueError(f"seed: found {seed!r}, which should be a whole number from 0 to 2⁶³ - 1")
+    try:
+        found = Found(CPU) if device == "cpu" else find_here(str(device))[0]
+        builds = Builds(found.card, toolchain.versions())
+        chosen = table_for(found.card, found.cublas, None if table is None else Path(table))
+        context = _open(found, builds, seed)
+    except UserError as error:
+        raise RuntimeError(str(error)) from None
+    context.calls = Caller(context, builds, chosen)
+    return context

@@ -1,0 +1,127 @@
+"""The one object that runs launches, for the pipeline and for `ridgepoint.calls` alike."""
+
+import operator
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ridgepoint.device.base import Call, Views, in_turn
+from ridgepoint.device.workspace import Workspace
+from ridgepoint.plan.card import Card
+from ridgepoint.plan.launch import Launch, Matmul, Step
+from ridgepoint.plan.store import Store
+
+
+def stream_handle(stream: Any) -> int:
+    """Of a stream of PyTorch, CuPy or PyCUDA, or of a handle."""
+    names = (name for name in ("cuda_stream", "ptr", "handle") if hasattr(stream, name))
+    try:
+        return operator.index(getattr(stream, next(names, ""), stream))
+    except TypeError:
+        raise TypeError(f"stream: found a {type(stream).__name__}, which is no stream") from None
+
+
+class Context(ABC):
+    """Owns the streams, a workspace for each, the random generator, and on a card cuBLAS's handles.
+
+    docs/calls.md says which of its members are public.
+    """
+
+    index: int | None = None  # Of the card.
+
+    def __init__(self, card: Card, store: Store, seed: int) -> None:
+        self.card, self.store = card, store
+        self.seed, self.offset = seed, 0
+        self.calls: Any = None  # What `ridgepoint.calls` keeps.
+        self._stream: int | None = None
+        self._workspaces: dict[int, Workspace] = {}
+
+    @property
+    def stream(self) -> int | None:
+        """The current stream's handle, or None where none has been chosen."""
+        return self._stream
+
+    @stream.setter
+    def stream(self, stream: Any) -> None:
+        self._stream = None if stream is None else stream_handle(stream)
+
+    @contextmanager
+    def using(self, stream: Any) -> Iterator[None]:
+        before, self.stream = self.stream, stream
+        try:
+            yield
+        finally:
+            self.stream = before
+
+    def workspace(self, stream: int) -> Workspace:
+        return self._workspaces.setdefault(stream, Workspace(self))
+
+    def advance(self, count: int) -> tuple[int, int]:
+        """Reserves `count` random numbers, and gives the seed and the offset of the first."""
+        if operator.index(count) < 0:
+            raise ValueError(f"count: found {count}, which is negative")
+        self.offset += count
+        return self.seed, self.offset - count
+
+    def bind_all(
+        self, steps: Iterable[Step], build: str | None, views: Views, chained: bool
+    ) -> Call:
+        calls: list[Call] = []
+        beside = False
+        for step in steps:
+            call = self.bind(step, build, views, chained)
+            calls.append(self.side_by_side(calls.pop(), call) if beside else call)
+            beside = isinstance(step, Matmul) and step.beside
+        return in_turn(calls)
+
+    def enqueue(self, call: Call) -> None:
+        """From any thread, whichever card is current in it."""
+        call()
+
+    def preparing(self) -> AbstractContextManager[None]:
+        """Allows allocation and binding, even while the caller is capturing a graph."""
+        return nullcontext()
+
+    def is_capturing(self, stream: int) -> bool:
+        return False
+
+    def occupancy(self, launch: Launch, build: str) -> float | None:
+        """The share of a multiprocessor's threads that this kernel can hold at once."""
+        return None
+
+    def profiled(self, is_on: bool) -> AbstractContextManager[None]:
+        return nullcontext()
+
+    @abstractmethod
+    def new_stream(self) -> int: ...
+
+    @abstractmethod
+    def allocate(self, nbytes: int) -> int: ...
+
+    @abstractmethod
+    def allocate_zeros(self, nbytes: int) -> int:
+        """They are there for every stream once it returns."""
+
+    @abstractmethod
+    def free(self, address: int) -> None: ...
+
+    @abstractmethod
+    def fill(self, address: int, nbytes: int, byte: int) -> None: ...
+
+    @abstractmethod
+    def download(self, address: int, nbytes: int) -> NDArray[np.uint8]: ...
+
+    @abstractmethod
+    def synchronize(self) -> None: ...
+
+    @abstractmethod
+    def bind(self, step: Step, build: str | None, views: Views, chained: bool) -> Call:
+        """Does all the host's work now. The result only enqueues, on the stream of this moment."""
+
+    @abstractmethod
+    def side_by_side(self, beside: Call, main: Call) -> Call:
+        """Runs a step that was bound to the second stream, and the one after it."""

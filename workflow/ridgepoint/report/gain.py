@@ -1,0 +1,73 @@
+"""What choosing gains over the library's default, for each GEMM of a layer and for all of it."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+
+import pandas as pd
+
+from ridgepoint.report.style import GREY, Style, file_stem, new_figure, save
+from ridgepoint.tables.rank import MODES, in_order_of_choice, timed
+
+BARS = {"cuBLAS's best": "#D55E00", "the best, ours included": "#0072B2"}
+
+
+@dataclass(frozen=True)
+class Gain:
+    """`chosen_us` is in the order of BARS."""
+
+    name: str
+    calls: int
+    default_us: float
+    chosen_us: tuple[float, ...]
+    note: str = ""
+
+
+def gains(timings: pd.DataFrame) -> list[Gain]:
+    """Of one experiment in one mode. The whole layer comes last, if none of it is missing."""
+    found, is_whole = [], True
+    for _, race in timings.dropna(subset="calls_per_layer").groupby("race", sort=False):
+        rows = timed(race)
+        rows = rows[rows["kind"].isin(("own", "peer")) & ~rows["prepared"].astype(bool)]
+        default = rows[rows["baseline"].astype(bool)]
+        if default.empty:
+            is_whole = False
+            continue
+        peer, best = (in_order_of_choice(r)[0] for r in (rows[rows["kind"] == "peer"], rows))
+        times = (default["time_us"].iloc[0], (peer["time_us"], best["time_us"]))
+        for name, calls in json.loads(race["calls_per_layer"].iloc[0]).items():
+            found.append(Gain(name, calls, *times, best["variant"]))
+    found.sort(key=lambda gain: gain.name)
+    if found and is_whole:
+        totals = tuple(sum(g.calls * g.chosen_us[i] for g in found) for i in range(len(BARS)))
+        found.append(Gain("the whole layer", 1, sum(g.calls * g.default_us for g in found), totals))
+    return found
+
+
+def plot_gain(timings: pd.DataFrame, style: Style, folder: Path) -> None:
+    """`timings` are those of one experiment."""
+    of_mode = {mode: gains(timings[timings["mode"] == mode]) for mode in MODES}
+    if not (of_mode := {mode: found for mode, found in of_mode.items() if found}):
+        return
+    height = 0.4 * max(map(len, of_mode.values()))
+    figure, (panels,) = new_figure(1, len(of_mode), width=8, height=1 + height)
+    for axes, (mode, found) in zip(panels, of_mode.items(), strict=True):
+        for i, (label, colour) in enumerate(BARS.items()):
+            ratios = [gain.default_us / gain.chosen_us[i] for gain in found]
+            places = [place + 0.38 * i - 0.19 for place in range(len(found))]
+            bars = axes.barh(places, [r - 1 for r in ratios], 0.36, 1, color=colour, label=label)
+            notes = [f"  {gain.note}" * i for gain in found]
+            texts = [f"{ratio:.2f}x{note}" for ratio, note in zip(ratios, notes, strict=True)]
+            axes.bar_label(bars, texts, padding=3, fontsize=8)
+        names = (
+            f"{g.calls} x " * (g.calls > 1) + f"{g.name}, {g.default_us:,.1f} µs" for g in found
+        )
+        axes.set_yticks(range(len(found)), list(names))
+        axes.axvline(1, color=GREY)
+        axes.set(title=mode, xlabel="speed-up over the default", ylim=(len(found) - 0.5, -0.5))
+        axes.set_xlim(right=1 + 1.5 * max(0.02, axes.get_xlim()[1] - 1))
+        axes.yaxis.grid(False)
+    name = timings["experiment"].iloc[0]
+    notes = ["Times are the default's. It stays the choice unless another is clearly faster."]
+    title = f"{name}: what does choosing each GEMM's algorithm gain over cuBLAS's default?"
+    save(figure, title, style, folder / file_stem("gain", name), notes)
