@@ -1,9 +1,10 @@
 PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
-CUDA_SOURCES = $(shell find kernels workflow -name '*.cu' -o -name '*.cuh' -o -name '*.h' -o -name '*.cpp')
+PYTEST := $(BIN)/python -m pytest --numprocesses auto --dist loadfile --no-loadscope-reorder
+CUDA_SOURCES = $(shell find kernels workflow tests -name '*.cu' -o -name '*.cuh' -o -name '*.h' -o -name '*.cpp')
 
-.PHONY: run setup test lint format docs
+.PHONY: run setup test test-slow lint format docs
 
 run: $(READY)
 	$(BIN)/snakemake --cores 1
@@ -11,7 +12,11 @@ run: $(READY)
 setup: $(READY)
 
 test: $(READY)
-	$(BIN)/python -m pytest --numprocesses auto --dist loadfile --no-loadscope-reorder
+	$(PYTEST) -m "not slow"
+
+# The wheel in a new environment, other architectures, and a one-node SLURM.
+test-slow: $(READY)
+	$(PYTEST) -m slow
 
 lint: $(READY)
 	$(BIN)/ruff check .

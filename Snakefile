@@ -1,20 +1,13 @@
 import sys
 from pathlib import Path
 
-from snakemake.exceptions import WorkflowError
+sys.path.insert(0, str(Path(str(workflow.current_basedir), "workflow")))
 
-sys.path.insert(0, str(Path(workflow.basedir, "workflow")))
+from ridgepoint.entry import study_for
 
-from ridgepoint.errors import UserError
-from ridgepoint.study import open_study
-
-try:
-    settings = workflow.config_settings
-    STUDY = open_study(settings.configfiles, settings.config)
-except UserError as error:
-    raise WorkflowError(str(error)) from None
+STUDY = study_for(workflow, config)
 RUN, STORE = STUDY.run, STUDY.store
-print(STUDY.outlook(), file=sys.stderr)
+IS_MAIN = workflow.modifier.is_main_snakefile()
 
 
 include: "workflow/rules/compile.smk"
@@ -26,7 +19,7 @@ include: "workflow/rules/targets.smk"
 
 
 rule all:
-    default_target: True
+    default_target: IS_MAIN
     input:
         TARGETS["all"],
         STUDY.stamp("passed-all"),

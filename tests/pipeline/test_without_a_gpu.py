@@ -7,6 +7,7 @@ import subprocess
 import pyarrow.parquet as pq
 import pytest
 
+from ridgepoint.report.captions import CAPTIONS
 from support.lab import experiment
 from support.project import Project
 from support.scale import KERNEL, LAUNCH, OPERATION
@@ -78,9 +79,13 @@ def test_a_run_checks_everything_and_yields_no_time(good):
         assert "Never recorded: gemm_fp8 2x32x48" in text
     assert "Nothing to be done" in good.snakemake()
 
+    good.snakemake("--report", "results/snakemake.html")
+    assert CAPTIONS["roofline"][:40] in (good.root / "results/snakemake.html").read_text()
+    (good.root / "results/snakemake.html").unlink()
+
 
 def test_a_new_shape_runs_alone_and_going_back_runs_nothing(good):
-    good.configure(small((3, 2)), device="cpu")
+    good.configure(small((3, 2)), device="cpu", timeout_s=59)
     assert good.pending("check") == ["Checking gemm_fp8 at 3x32x48"]
     assert re.search(r"To do: 0 of \d+ builds, 1 of 3 checks.* would run: 2", good.snakemake("-n"))
     good.snakemake("results/cpu/checks.parquet")

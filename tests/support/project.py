@@ -16,7 +16,7 @@ from support.lab import experiment
 
 class Project:
     def __init__(self, root):
-        self.root = root
+        self.root, self.paths, self.variables = root, [root / "workflow"], {}
         for name in ("workflow", "kernels", "results/recorded"):
             if (project_root() / name).exists():
                 ignore = shutil.ignore_patterns("__pycache__", "*.egg-info")
@@ -28,18 +28,18 @@ class Project:
         (self.root / "config.yaml").write_text(json.dumps(keys | {"experiments": experiments}))
 
     def append(self, name, text):
-        (self.root / name).parent.mkdir(exist_ok=True)
+        (self.root / name).parent.mkdir(parents=True, exist_ok=True)
         with (self.root / name).open("a") as file:
             file.write(text)
 
-    def borrow_builds(self, lab):
+    def borrow_builds(self, lab, device="cpu"):
         """The floors and tools, which would else be compiled for each project."""
         lab.cpu(0)
         (check,) = lab.plan(experiment(variants=["naive"])).experiments[0].checks
         for name in (*map(lab.compiled, check.builds), lab.setting.executor):
             for file in lab.store.build(name).parent.glob(f"{name}.*"):
-                (self.root / "results/cpu/builds").mkdir(parents=True, exist_ok=True)
-                shutil.copy(file, self.root / "results/cpu/builds")
+                (self.root / "results" / device / "builds").mkdir(parents=True, exist_ok=True)
+                shutil.copy(file, self.root / "results" / device / "builds")
 
     def command(self, *arguments):
         return [
@@ -62,7 +62,10 @@ class Project:
         path = os.pathsep.join((str(Path(sys.executable).parent), os.environ["PATH"]))
         done = subprocess.run(
             command,
-            env=os.environ | {"PATH": path, "PYTHONPATH": str(self.root / "workflow")},
+            env=os.environ
+            | self.variables
+            | {"PATH": path, "PYTHONPATH": os.pathsep.join(map(str, self.paths))},
+            stdin=subprocess.DEVNULL,
             cwd=self.root,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
@@ -78,7 +81,7 @@ class Project:
         return sorted(re.findall(r"Job \d+: ((?:Compiling|Checking|Timing|Measuring) .*)", said))
 
     def results(self):
-        (folder,) = (path for path in (self.root / "results").iterdir() if path.name != "recorded")
+        (folder,) = (path for path in self.root.glob("results/*/") if path.name != "recorded")
         return folder
 
     def table(self, name, device=None):

@@ -1,3 +1,4 @@
+import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -9,7 +10,7 @@ from ridgepoint.plan.config import validate
 from ridgepoint.plan.layers import Layer
 from ridgepoint.plan.planner import plan_run
 from ridgepoint.tables.aggregate import timing_rows
-from ridgepoint.tables.schema import read_table
+from ridgepoint.tables.schema import read_table, write_table
 from support.lab import experiment
 
 BYTES = 16 * 1000 + 1000 * 1000 + 2 * 16 * 1000 + 8
@@ -57,3 +58,12 @@ def test_a_table_of_a_later_format_is_refused(tmp_path):
     pq.write_table(table, tmp_path / "timings.parquet")
     with pytest.raises(UserError, match="format version 99"):
         read_table(tmp_path / "timings.parquet")
+
+
+def test_text_in_a_csv_file_is_never_a_formula(tmp_path):
+    names = ["=1+1", " -2", "@a", 'a,"b"\nµ', "plain"]
+    write_table(tmp_path / "checks.parquet", [{"experiment": n, "M": -1} for n in names], {}, "M")
+    found = pd.read_csv(tmp_path / "checks.csv")
+    assert list(found["experiment"]) == ["'=1+1", "' -2", "'@a", *names[3:]]
+    assert set(found["M"]) == {-1}
+    assert list(read_table(tmp_path / "checks.parquet")[0]["experiment"]) == names

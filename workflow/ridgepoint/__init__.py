@@ -1,1 +1,10 @@
-"""Compile, check, time and plot GPU kernels. docs/architecture.md is the map."""
+"""Compile, check, time and plot GPU kernel variants."""
+
+from ridgepoint.files import project_root
+
+__all__ = ["snakefile"]
+
+
+def snakefile() -> str:
+    """For another workflow's `include` or `module`."""
+    return str(project_root() / "Snakefile")

@@ -20,11 +20,10 @@ def from_the_system(error: OSError) -> UserError:
 
 
 @contextmanager
-def as_sentences() -> Iterator[None]:
+def as_sentences(status: int = 1) -> Iterator[None]:
     """Around a whole command."""
     try:
         yield
-    except UserError as error:
-        sys.exit(str(error))
-    except OSError as error:
-        sys.exit(str(from_the_system(error)))
+    except (UserError, OSError) as error:
+        print(from_the_system(error) if isinstance(error, OSError) else error, file=sys.stderr)
+        sys.exit(status)

@@ -8,11 +8,12 @@ from pathlib import Path
 from typing import Any
 
 PACKAGE = Path(__file__).resolve().parent
+IS_INSTALLED = (PACKAGE / "project" / "Snakefile").exists()
 
 
 def project_root() -> Path:
-    """The folder that holds the Snakefile and `kernels/`."""
-    return PACKAGE.parents[1]
+    """The folder that holds the Snakefile and `kernels/`. A wheel has it inside the package."""
+    return PACKAGE / "project" if IS_INSTALLED else PACKAGE.parents[1]
 
 
 def python_path() -> str:

@@ -3,24 +3,26 @@
 Each verb imports its stage when it is called, so that a compile does not wait for pandas.
 """
 
-import tempfile
 from collections.abc import Iterable
-from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import typer
 
+from ridgepoint.cards import claimed
 from ridgepoint.errors import UserError, as_sentences
 from ridgepoint.files import read_json, write_json, write_text
-from ridgepoint.plan.jobs import Build, Check, Race, Roofs, Run
+from ridgepoint.plan.jobs import Build, Check, Race, Roofs, Run, plain
 from ridgepoint.plan.keys import operation_key, source_key
 from ridgepoint.plan.store import Store
 from ridgepoint.provenance import made_now
 from ridgepoint.resume import drop_outdated
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
+
+Seconds = Annotated[float, typer.Option()]
+Cards = Annotated[str, typer.Option()]
 
 # The tables that each target answers for.
 TARGET_TABLES = {
@@ -72,27 +74,20 @@ def compile_executor(root: Path, name: str) -> None:
     host.compile_executor(Store(root).build(name, "so"))
 
 
-def card_lock(uuid: str) -> AbstractContextManager[Any]:
-    """Keeps other checkouts on this machine off the card meanwhile."""
-    from filelock import FileLock
-
-    path = Path(tempfile.gettempdir(), f"ridgepoint-{uuid}.lock")
-    return FileLock(path, mode=0o666) if uuid else nullcontext()
-
-
 @app.command()
-def measure(root: Path, stage: str, key: str, timeout_s: float, index: int, uuid: str = "") -> None:
+def measure(root: Path, stage: str, key: str, timeout_s: Seconds, cards: Cards) -> None:
     from ridgepoint.measure.task import run_task
     from ridgepoint.measure.worker import supervise
 
     store = Store(root)
     kinds: dict[str, type[Check | Race | Roofs]] = {"checks": Check, "races": Race, "roofs": Roofs}
     job = store.load(kinds[stage], key)
-    with card_lock(uuid):
-        returned, settled = supervise(partial(run_task, job, store, index), timeout_s)
+    with claimed(job.check.setting if isinstance(job, Race) else job.setting, cards) as found:
+        returned, settled = supervise(partial(run_task, job, store, found.index), timeout_s)
     if not isinstance(job, Roofs):
         _require_same_python(job.check if isinstance(job, Race) else job)
-    write_json(store.measured(stage, key), {"rows": (returned or []) + settled} | made_now())
+    result = {"rows": (returned or []) + settled, "card": plain(found.card), "gpu": found.uuid}
+    write_json(store.measured(stage, key), result | made_now())
 
 
 @app.command()
@@ -108,14 +103,14 @@ def once(root: Path, key: str, index: int, choice: str = "") -> None:
 
 
 @app.command()
-def sanitize(root: Path, key: str, timeout_s: float, index: int, uuid: str = "") -> None:
+def sanitize(root: Path, key: str, timeout_s: Seconds, cards: Cards) -> None:
     from ridgepoint import watch
 
     store = Store(root)
     run = store.load(Run, key)
     watch.find_tool("compute-sanitizer", run.setting.card.is_cpu)
-    with card_lock(uuid):
-        options = (store, [str(index)], timeout_s)
+    with claimed(run.setting, cards) as found:
+        options = (store, [str(found.index)], timeout_s)
         clean = [watch.sanitize(*each, *options) for each in watch.sanitizer_runs(run)]
     if not clean or not all(clean):
         raise UserError(f"{sum(clean)} of {len(clean)} sanitizer runs found nothing.")
@@ -142,7 +137,7 @@ def plot(root: Path, key: str) -> None:
 
 
 @app.command()
-def summarise(root: Path, target: str, key: str) -> None:
+def summarise(root: Path, key: str, target: str) -> None:
     """Exits with 1, and leaves no stamp, if anything failed."""
     from ridgepoint.report import summary
     from ridgepoint.report.source import measurements_for
@@ -153,7 +148,7 @@ def summarise(root: Path, target: str, key: str) -> None:
         summary.print_winners(measurements, {experiment.name for experiment in run.experiments})
     if target != "compile":
         print(summary.check_counts(store))
-    print(f"Tables: {root}/*.parquet. SASS: {root}/builds/.")
+    print(f"Tables: {root}/*.parquet and *.csv. SASS: {root}/builds/.")
     if target == "all":
         print(f"Plots: {root}/plots/, and all on one page in {root}/report.html.")
     if lines := summary.failures(store, TARGET_TABLES[target]):

@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from ridgepoint import job, watch
+from ridgepoint.cards import claimed
 from ridgepoint.errors import UserError
 from ridgepoint.files import read_json
 from ridgepoint.plan.jobs import Check, Race, Run, row_id
@@ -49,9 +50,9 @@ def _compile(check: Check, store: Store) -> None:
 
 
 def _measured(study: Study, stage: str, planned: Check | Race, choice: str) -> list[dict[str, Any]]:
-    store, found = study.store, study.found
+    store = study.store
     store.describe_job(planned.key, planned)
-    job.measure(store.root, stage, planned.key, study.timeout_s, found.index, found.uuid)
+    job.measure(store.root, stage, planned.key, study.timeout_s, study.cards_argument)
     rows = read_json(store.measured(stage, planned.key))["rows"]
     return [row for row in rows if row["id"].endswith(f"/{choice}")] or rows
 
@@ -83,8 +84,8 @@ def rerun(study: Study, row: str, ncu: bool = False, sanitize: bool = False) -> 
         print("\n".join(map(_outcome, rows)))
         return all(row["status"] in ("ok", "skipped") for row in rows)
 
-    watched = (check, study.store, [str(study.found.index), f"--choice={choice}"], study.timeout_s)
-    with job.card_lock(study.found.uuid):
+    with claimed(check.setting, study.cards_argument) as found:
+        watched = (check, study.store, [str(found.index), f"--choice={choice}"], study.timeout_s)
         results = [watch.sanitize(row, tool, *watched) for tool in watch.SANITIZERS * sanitize]
         if ncu:
             results.append(watch.profile(*watched, study.store.root / "profiles" / wanted))

@@ -2,13 +2,14 @@
 
 import shlex
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from ridgepoint.build import toolchain
-from ridgepoint.device.probe import Found, find_device
+from ridgepoint.cards import as_argument, cards_for
+from ridgepoint.device.probe import Found
 from ridgepoint.errors import UserError, from_the_system
 from ridgepoint.files import project_root, python_path
 from ridgepoint.plan.config import validate
@@ -21,23 +22,42 @@ from ridgepoint.resume import clear_after_dead_runs
 
 
 @dataclass(frozen=True)
+class Command:
+    """A rule's parameter. Were it a string, Snakemake would run the job again when it changes."""
+
+    line: str
+
+    def __str__(self) -> str:
+        return self.line
+
+
+@dataclass(frozen=True)
 class Study:
+    """`cards` is empty in a cluster job, which must look for its own."""
+
     run: Run
     store: Store
-    found: Found
+    cards: Sequence[Found] = ()
 
-    def command(self, verb: str) -> str:
-        words = (sys.executable, "-m", "ridgepoint.job", verb, str(self.store.root))
-        return f"PYTHONPATH={shlex.quote(python_path())} {shlex.join(words)}"
+    def command(self, verb: str, *arguments: str) -> Command:
+        words = (sys.executable, "-m", "ridgepoint.job", verb, str(self.store.root), *arguments)
+        return Command(f"PYTHONPATH={shlex.quote(python_path())} {shlex.join(words)}")
+
+    def on_a_card(self, verb: str, *arguments: str) -> Command:
+        """Neither option is part of a key, so changing one measures nothing again."""
+        options = (f"--timeout-s={self.timeout_s}", f"--cards={self.cards_argument}")
+        return self.command(verb, *options, *arguments)
 
     @property
     def timeout_s(self) -> float:
         return float(self.run.config["timeout_s"])
 
     @property
-    def worker_options(self) -> str:
-        """None of these is part of a key, so changing one measures nothing again."""
-        return f"{self.timeout_s} {self.found.index} --uuid={self.found.uuid}"
+    def cards_argument(self) -> str:
+        return as_argument(self.cards, self.run.config["device"])
+
+    def outputs(self, stage: str) -> list[Path]:
+        return [*self.store.outputs(stage), self.stamp(stage)]
 
     def stamp(self, stage: str) -> Path:
         return self.store.stamp(stage, self.run.key)
@@ -68,26 +88,29 @@ class Study:
         )
         checks = [check for experiment in self.run.experiments for check in experiment.checks]
         candidates = sum(len(check.candidates) for check in checks)
-        without = f" Races that a GPU would run: {len(checks):,}." * self.found.card.is_cpu
+        without = f" Races that a GPU would run: {len(checks):,}." * self.run.setting.card.is_cpu
         return f"To do: {', '.join(counts)}. Candidates over all shapes: {candidates:,}.{without}"
 
 
-def _layers(files: Iterable[Path], overrides: Mapping[str, Any]) -> list[Layer]:
-    default = (
-        Path("config.yaml") if Path("config.yaml").exists() else project_root() / "config.yaml"
-    )
+def _layers(files: Iterable[Path], overrides: Mapping[str, Any], is_module: bool) -> list[Layer]:
+    """Beside a module, config.yaml is the other workflow's."""
+    default = Path("config.yaml")
+    if is_module or not default.exists():
+        default = project_root() / default
     layers = [read_layer(Path(file)) for file in (default, *files)]
     if empty := [layer.origin for layer in layers[1:] if not layer.content]:
         raise UserError(f"{empty[0]}: is empty, so the run would be that of {default}")
-    return [*layers, Layer("--config", overrides)]
+    return [*layers, Layer("the module's config" if is_module else "--config", overrides)]
 
 
-def open_study(config_files: Iterable[Path], overrides: Mapping[str, Any]) -> Study:
+def open_study(
+    config_files: Iterable[Path], overrides: Mapping[str, Any], is_module: bool = False
+) -> Study:
     """Reads the config itself: Snakemake's reader is YAML 1.1, and keeps no line numbers."""
-    layers = _layers(config_files, overrides)
+    layers = _layers(config_files, overrides, is_module)
     try:
         config = validate(layers)
-        found = find_device(config.device)
+        found = (cards := cards_for(config))[0]
         versions = toolchain.versions()
         if found.cublas:
             versions["cublas"] = found.cublas
@@ -96,8 +119,8 @@ def open_study(config_files: Iterable[Path], overrides: Mapping[str, Any]) -> St
         raise explain(mistake, layers) from None
     store = Store(Path("results", found.card.slug))
     try:
-        clear_after_dead_runs(store)
+        clear_after_dead_runs(store, unlocks=not is_module)
         store.describe(run)
     except OSError as error:
         raise from_the_system(error) from None
-    return Study(run, store, found)
+    return Study(run, store, cards)

@@ -1,19 +1,18 @@
-AGGREGATE = STUDY.command("aggregate")
-
-
 rule aggregate_builds:
     input:
         STORE.current,
         [STORE.build(build.name) for build in RUN.builds],
     output:
-        STORE.table("builds"),
-        STUDY.stamp("builds"),
+        STUDY.outputs("builds"),
     log:
         STORE.log("aggregate-builds"),
+    localrule: True
+    params:
+        command=STUDY.command("aggregate", "builds", RUN.key),
     message:
         "Writing {output[0]}"
     shell:
-        "{AGGREGATE} builds {RUN.key} > {log:q}"
+        "{params.command} > {log:q}"
 
 
 rule aggregate_checks:
@@ -21,14 +20,16 @@ rule aggregate_checks:
         STORE.current,
         STUDY.measured("checks", CHECKS),
     output:
-        STORE.table("checks"),
-        STUDY.stamp("checks"),
+        STUDY.outputs("checks"),
     log:
         STORE.log("aggregate-checks"),
+    localrule: True
+    params:
+        command=STUDY.command("aggregate", "checks", RUN.key),
     message:
         "Writing {output[0]}"
     shell:
-        "{AGGREGATE} checks {RUN.key} > {log:q}"
+        "{params.command} > {log:q}"
 
 
 rule aggregate_timings:
@@ -37,14 +38,13 @@ rule aggregate_timings:
         STUDY.measured("races", RACES),
         STUDY.measured("roofs", [RUN.roofs.key] if RUN.roofs else []),
     output:
-        [STORE.table(name) for name in ("timings", "samples", "roofs")],
-        STORE.root / "config.yaml",
-        STORE.dispatch_table,
-        STORE.manifest(RUN.key),
-        STUDY.stamp("timings"),
+        STUDY.outputs("timings"),
     log:
         STORE.log("aggregate-timings"),
+    localrule: True
+    params:
+        command=STUDY.command("aggregate", "timings", RUN.key),
     message:
         "Writing {output[0]}"
     shell:
-        "{AGGREGATE} timings {RUN.key} > {log:q}"
+        "{params.command} > {log:q}"

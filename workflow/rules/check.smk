@@ -1,10 +1,9 @@
-MEASURE = STUDY.command("measure")
 CHECKS = RUN.checks
 
-# One job at a time on the GPU, whatever --cores says. The CPU executor has no such limit.
+# One job at a time on each GPU, whatever --cores says. The CPU executor has no such limit.
 GPUS = 0 if RUN.setting.card.is_cpu else 1
 if "gpu" not in workflow.global_resources:
-    workflow.register_resource("gpu", 1)
+    workflow.register_resource("gpu", max(1, len(STUDY.cards)))
 
 
 resource_scopes:
@@ -21,8 +20,9 @@ rule check_candidates:
     resources:
         gpu=GPUS,
     params:
+        command=STUDY.on_a_card("measure", "checks"),
         title=lambda w: STUDY.title(CHECKS[w.key]),
     message:
         "Checking {params.title}"
     shell:
-        "{MEASURE} checks {wildcards.key} {STUDY.worker_options} > {log:q}"
+        "{params.command} {wildcards.key} > {log:q}"

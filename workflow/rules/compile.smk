@@ -1,15 +1,14 @@
-COMPILE, COMPILE_EXECUTOR = STUDY.command("compile"), STUDY.command("compile-executor")
-
-
 rule compile_kernel:
     output:
         STORE.build("{name}"),
     log:
         STORE.log("{name}"),
+    params:
+        command=STUDY.command("compile"),
     message:
         "Compiling {wildcards.name}"
     shell:
-        "{COMPILE} {wildcards.name:q} > {log:q}"
+        "{params.command} {wildcards.name:q} > {log:q}"
 
 
 rule compile_executor:
@@ -17,7 +16,9 @@ rule compile_executor:
         STORE.build("executor-{key}", "so"),
     log:
         STORE.log("executor-{key}"),
+    params:
+        command=STUDY.command("compile-executor"),
     message:
         "Compiling the CPU executor"
     shell:
-        "{COMPILE_EXECUTOR} executor-{wildcards.key} > {log:q}"
+        "{params.command} executor-{wildcards.key} > {log:q}"

@@ -1,18 +1,25 @@
-PLOT = STUDY.command("plot")
+from ridgepoint.report.captions import CAPTIONS
 
 
 rule plot:
     input:
-        rules.aggregate_builds.output,
-        rules.aggregate_checks.output,
-        rules.aggregate_timings.output,
+        [STUDY.outputs(stage) for stage in ("builds", "checks", "timings")],
     output:
-        directory(STORE.root / "plots"),
-        STORE.root / "report.html",
+        report(
+            directory(STORE.plots),
+            patterns=["{name}.png"],
+            caption="plot.rst",
+            category="Plots",
+        ),
+        STORE.page,
         STUDY.stamp("plots"),
     log:
         STORE.log("plot"),
+    localrule: True
+    params:
+        command=STUDY.command("plot", RUN.key),
+        captions=CAPTIONS,
     message:
         "Drawing the plots"
     shell:
-        "{PLOT} {RUN.key} > {log:q}"
+        "{params.command} > {log:q}"

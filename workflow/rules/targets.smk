@@ -1,25 +1,22 @@
 from snakemake.logging import logger
 from snakemake.settings.enums import Quietness
 
-from ridgepoint.resume import set_aside_outdated
+from ridgepoint.entry import start
 
 # A job's "Reason" lists dozens of hashed paths, which would bury the progress and the summary.
 for handler in logger.handlers:
-    if hasattr(handler.formatter, "quiet"):
+    if IS_MAIN and hasattr(handler.formatter, "quiet"):
         handler.formatter.quiet = {*handler.formatter.quiet, Quietness.REASON}
 
 
 onstart:
-    set_aside_outdated(STORE, RUN.key)
+    start(STUDY)
 
 
 # A bad kernel is a row, so every table and plot gets made. `summarise` comes last, and fails then.
-SUMMARISE, RECORD, RETRY, SANITIZE = map(
-    STUDY.command, ("summarise", "record", "retry", "sanitize")
-)
-TARGETS = {"compile": rules.aggregate_builds.output}
-TARGETS["check"] = [*TARGETS["compile"], *rules.aggregate_checks.output]
-TARGETS["all"] = [*rules.plot.input, *rules.plot.output]
+TARGETS = {"compile": STUDY.outputs("builds")}
+TARGETS["check"] = [*TARGETS["compile"], *STUDY.outputs("checks")]
+TARGETS["all"] = [*TARGETS["check"], *STUDY.outputs("timings"), *STUDY.outputs("plots")]
 
 
 rule compile:
@@ -43,19 +40,25 @@ rule summarise:
         lambda w: TARGETS[w.target],
     output:
         STUDY.stamp("passed-{target}"),
+    localrule: True
+    params:
+        command=STUDY.command("summarise", RUN.key),
     message:
         "Summary"
     shell:
-        "{SUMMARISE} {wildcards.target} {RUN.key}"
+        "{params.command} {wildcards.target}"
 
 
 rule record:
     input:
         [] if RUN.setting.card.is_cpu else [*TARGETS["all"], STUDY.stamp("passed-all")],
+    localrule: True
+    params:
+        command=STUDY.command("record"),
     message:
         "Recording the run"
     shell:
-        "{RECORD}"
+        "{params.command}"
 
 
 rule sanitize:
@@ -63,14 +66,19 @@ rule sanitize:
         [] if RUN.setting.card.is_cpu else [*TARGETS["compile"], STUDY.stamp("passed-compile")],
     resources:
         gpu=GPUS,
+    params:
+        command=STUDY.on_a_card("sanitize", RUN.key),
     message:
         "Running compute-sanitizer"
     shell:
-        "{SANITIZE} {RUN.key} {STUDY.worker_options}"
+        "{params.command}"
 
 
 rule retry:
+    localrule: True
+    params:
+        command=STUDY.command("retry", RUN.key),
     message:
         "Forgetting what may go better next time"
     shell:
-        "{RETRY} {RUN.key}"
+        "{params.command}"

@@ -11,11 +11,12 @@ rule time_race:
     resources:
         gpu=GPUS,
     params:
+        command=STUDY.on_a_card("measure", "races"),
         title=lambda w: STUDY.title(RACES[w.key].check),
     message:
         "Timing {params.title}"
     shell:
-        "{MEASURE} races {wildcards.key} {STUDY.worker_options} > {log:q}"
+        "{params.command} {wildcards.key} > {log:q}"
 
 
 rule measure_roofs:
@@ -27,7 +28,9 @@ rule measure_roofs:
         STORE.log("roofs-{key}"),
     resources:
         gpu=GPUS,
+    params:
+        command=STUDY.on_a_card("measure", "roofs"),
     message:
         "Measuring the roofs"
     shell:
-        "{MEASURE} roofs {wildcards.key} {STUDY.worker_options} > {log:q}"
+        "{params.command} {wildcards.key} > {log:q}"

@@ -79,18 +79,22 @@ def _pip(*arguments: str | Path) -> None:
         raise UserError(f"{done.stdout[-4000:]}\nPyCUDA could not be built: pip's output is above.")
 
 
-def _install() -> None:
+def require_tools() -> Path:
+    """Gives the toolkit to build against."""
     host_compiler_version()
-    toolkit = wheel_toolkit()
-    if toolkit is None:
+    has_headers = Path(sysconfig.get_path("include"), "Python.h").exists()
+    if not (has_headers or importlib.util.find_spec("pycuda")):
+        raise UserError("Building PyCUDA needs Python's headers: python3-dev on Debian and Ubuntu.")
+    if (toolkit := wheel_toolkit()) is None:
         raise UserError("NVIDIA's compiler wheels are missing. Install ridgepoint's dependencies.")
+    return toolkit
+
+
+def _install() -> None:
+    toolkit = require_tools()
     _build_stub(toolkit / "include")
     if importlib.util.find_spec("pycuda"):
         return
-    if not Path(sysconfig.get_path("include"), "Python.h").exists():
-        raise UserError(
-            "Building PyCUDA needs Python's headers (python3-dev on Debian and Ubuntu)."
-        )
     print("Building PyCUDA. This happens once, and takes two or three minutes.", file=sys.stderr)
     with tempfile.TemporaryDirectory() as work:
         _pip("download", "--dest", work, PYCUDA)

@@ -34,14 +34,16 @@ def nvcc() -> tuple[Path, str]:
         found = re.search(r"V((\d+)\.[\d.]+)", said)
         if found and int(found[2]) >= OLDEST_CUDA:
             return path, found[1]
-    raise UserError(f"No nvcc {OLDEST_CUDA}.0 or newer was found. `make setup` installs one.")
+    raise UserError(
+        f"No nvcc {OLDEST_CUDA}.0 or newer was found. Install ridgepoint's dependencies."
+    )
 
 
 def nvdisasm() -> Path:
     """Prefers the wheel's, which is pinned to read what any supported nvcc writes."""
     if places := _places("nvdisasm"):
         return places[-1]
-    raise UserError("nvdisasm was not found. `make setup` installs it.")
+    raise UserError("nvdisasm was not found. Install ridgepoint's dependencies.")
 
 
 def optional_tool(name: str) -> Path:

@@ -21,6 +21,7 @@ class Found:
     index: int = 0
     uuid: str = ""
     cublas: str = ""
+    busy: bool = False
 
 
 def _driver_version() -> str:
@@ -47,6 +48,7 @@ def cublas_version() -> str:
 
 def _ask_driver(index: int) -> Found:
     from ridgepoint.device.driver import checked, cuda
+    from ridgepoint.device.sensors import Sensors
 
     device = checked(cuda.cuDeviceGet(index))
 
@@ -64,7 +66,8 @@ def _ask_driver(index: int) -> Found:
         _driver_version(),
     )
     uuid = bytes(checked(cuda.cuDeviceGetUuid(device)).bytes).hex()
-    return Found(card, index, uuid, cublas_version())
+    bus_id = checked(cuda.cuDeviceGetPCIBusId(32, device)).split(b"\0")[0].decode().strip()
+    return Found(card, index, uuid, cublas_version(), Sensors(bus_id).users() > 0)
 
 
 def _load_driver() -> ctypes.CDLL | None:

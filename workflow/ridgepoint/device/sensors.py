@@ -40,11 +40,12 @@ class Sensors:
         except pynvml.NVMLError:
             return None
 
-    def card_is_shared(self) -> bool:
+    def users(self) -> int:
         """It counts, since in a container the driver's process ids are not ours."""
-        return (
-            len({p.pid for p in self._ask(pynvml.nvmlDeviceGetComputeRunningProcesses) or ()}) > 1
-        )
+        return len({p.pid for p in self._ask(pynvml.nvmlDeviceGetComputeRunningProcesses) or ()})
+
+    def card_is_shared(self) -> bool:
+        return self.users() > 1
 
     def joules(self) -> float | None:
         """What the whole board has used since the driver was loaded."""

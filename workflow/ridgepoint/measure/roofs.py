@@ -2,9 +2,9 @@
 
 from collections.abc import Callable
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
-from ridgepoint.device.gpu import Gpu
 from ridgepoint.errors import Unsupported
 from ridgepoint.measure.bench import Bench
 from ridgepoint.measure.entrants import skipped
@@ -18,6 +18,9 @@ from ridgepoint.plan.jobs import Roofs
 from ridgepoint.plan.launch import Int64, Launch, Matmul, Pointer, Program
 from ridgepoint.plan.operation import Case
 from ridgepoint.plan.space import parameter_sets
+
+if TYPE_CHECKING:
+    from ridgepoint.device.gpu import Gpu
 
 NORMAL = Distribution(Law.NORMAL, 0, 1)
 ROUNDS, BUDGET_S = 7, 1.0
@@ -96,7 +99,7 @@ ROOFS: dict[str, Callable[[Roofs], Roof]] = {
 }
 
 
-def _measure(row: Row, roof: Roof, job: Roofs, gpu: Gpu, timer: Timer) -> Row:
+def _measure(row: Row, roof: Roof, job: Roofs, gpu: "Gpu", timer: Timer) -> Row:
     with closing(Bench(gpu, job.setting.tools["operands"], roof.operands)) as bench:
         bench.draw(job.setting.seed)
         entries = [
@@ -112,7 +115,8 @@ def _measure(row: Row, roof: Roof, job: Roofs, gpu: Gpu, timer: Timer) -> Row:
     return row | columns | {"status": "ok", "reason": "", "value": value}
 
 
-def run_roofs(job: Roofs, gpu: Gpu, progress: Progress) -> None:
+def run_roofs(job: Roofs, gpu: "Gpu", progress: Progress) -> None:
+    job = replace(job, setting=replace(job.setting, card=gpu.card))  # A declared one has no sizes.
     timer = Timer(gpu, job.setting, progress)
     for name, describe in ROOFS.items():
         roof = describe(job)

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 
+METHOD_VERSION = 1  # Raise it with any change to timing after which times no longer compare.
 PRECISION = 0.005
 FEWEST_FOR_INTERVAL = 6  # With fewer, even the extremes hold the median less than 95% of the time.
 

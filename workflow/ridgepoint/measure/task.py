@@ -20,8 +20,10 @@ def open_device(setting: Setting, store: Store, index: int) -> "Context":
 
         return Cpu(setting.card, store, setting.executor, setting.seed)
     from ridgepoint.device.gpu import Gpu
+    from ridgepoint.device.probe import find_here
 
-    return Gpu(setting.card, store, index)
+    is_declared = setting.card.multiprocessors == 0
+    return Gpu(find_here(str(index))[0].card if is_declared else setting.card, store, index)
 
 
 def run_task(

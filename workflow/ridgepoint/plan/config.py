@@ -1,11 +1,13 @@
 """The form of the config. docs/config.schema.json is generated from these models."""
 
+import re
 from collections.abc import Sequence
 from difflib import get_close_matches
 from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, SkipValidation, field_validator
 
+from ridgepoint.plan.card import CPU, slug
 from ridgepoint.plan.declared import Callables, Kernels
 from ridgepoint.plan.fields import (
     NOT_EMPTY,
@@ -65,9 +67,32 @@ class Experiment(Model):
     """A lap over the copies of the operands moves this many times L2."""
 
 
+class DeclaredCard(Model):
+    name: Text
+    """As the driver gives it: `ridgepoint doctor` on a node with that card says it."""
+    arch: str
+    """Such as sm_90a."""
+
+    @field_validator("name")
+    @classmethod
+    def _names_a_folder(cls, value: str) -> str:
+        if slug(value) in ("", CPU.slug, "recorded"):
+            raise ValueError("should be a GPU's name, such as NVIDIA H100 80GB HBM3")
+        return value.strip()
+
+    @field_validator("arch")
+    @classmethod
+    def _known_arch(cls, value: str) -> str:
+        if not (found := re.fullmatch(r"sm_(\d{2,3})a?", value.lower())) or int(found[1]) < 80:
+            raise ValueError("should be sm_80 or later, such as sm_90a")
+        return f"sm_{found[1]}" + "a" * (found[1] == "90")
+
+
 class Config(Model):
     device: Text = "auto"
     """auto, cpu, or a CUDA device index."""
+    card: DeclaredCard | None = None
+    """The GPU to plan for, on a machine that has none. Each job verifies it."""
     seed: Annotated[Whole, Field(ge=0)] = 0
     label: Text = "first"
     """Change it to measure the same things again."""

@@ -33,7 +33,7 @@ MEASURING_CODE = (
     *("plan/buffers.py", "plan/floor.py", "plan/launch.py", "plan/operation.py"),
     *("plan/arrays.py", "plan/declared.py", "plan/expression.py", "plan/own_*.py"),
 )
-OUTPUT_CODE = ("tables/*.py", "report/*")
+OUTPUT_CODE = ("tables/*.py", "report/**/*")
 
 
 def _candidate(sweep: Sweep, entered: Entered, builds: Builds) -> Candidate:
@@ -148,8 +148,10 @@ def _roofs(setting: Setting, builds: Builds) -> Roofs:
     )
 
 
-def _recorded_key() -> str:
-    tables = (table for run in recorded_runs() for table in sorted(run.glob("*.parquet")))
+def _recorded_key(card: Card) -> str:
+    """Of the recordings that the plots show beside this run, or in its place."""
+    runs = (run for run in recorded_runs() if run.name != card.slug)
+    tables = (table for run in runs for table in sorted(run.glob("*.parquet")))
     return key_of([hashlib.sha256(table.read_bytes()).hexdigest() for table in tables])
 
 
@@ -177,6 +179,6 @@ def plan_run(config: Config, card: Card, versions: dict[str, str]) -> Run:
         tuple(experiments),
         roofs,
         code_key(*OUTPUT_CODE),
-        _recorded_key() if card.is_cpu else "",
+        _recorded_key(card),
         sources,
     )

@@ -29,8 +29,8 @@ class Store:
         """`stage` is checks, races or roofs."""
         return self.root / "measured" / stage / f"{key}.json"
 
-    def manifest(self, key: str) -> Path:
-        return self.root / "runs" / f"{key}.json"
+    def manifest(self, run: str) -> Path:
+        return self.root / "runs" / f"{run}.json"
 
     def table(self, name: str) -> Path:
         return self.root / f"{name}.parquet"
@@ -38,6 +38,24 @@ class Store:
     @property
     def dispatch_table(self) -> Path:
         return self.root / "dispatch.json"
+
+    @property
+    def plots(self) -> Path:
+        return self.root / "plots"
+
+    @property
+    def page(self) -> Path:
+        return self.root / "report.html"
+
+    def outputs(self, stage: str) -> list[Path]:
+        """What that stage's stamp vouches for."""
+        if stage == "plots":
+            return [self.plots, self.page]
+        tables = ("timings", "samples", "roofs") if stage == "timings" else (stage,)
+        others = [self.root / "config.yaml", self.dispatch_table] * (stage == "timings")
+        return [
+            self.root / f"{t}.{suffix}" for t in tables for suffix in ("parquet", "csv")
+        ] + others
 
     @property
     def outdated(self) -> Path:

@@ -1,11 +1,13 @@
 """The measurements that a report shows: this run's, or without a GPU the recorded run's."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
+from ridgepoint.plan.card import slug
 from ridgepoint.plan.jobs import Run
 from ridgepoint.plan.space import canonical
 from ridgepoint.plan.store import Store, recorded_runs
@@ -20,12 +22,13 @@ class Measurements:
 
     timings: pd.DataFrame
     roofs: pd.DataFrame
+    builds: pd.DataFrame
     provenance: dict[str, Any]
     origin: str
     warnings: tuple[str, ...] = ()
 
 
-def describe(provenance: dict[str, Any]) -> str:
+def describe(provenance: Mapping[str, Any]) -> str:
     card, versions = provenance["card"], provenance["versions"]
     return (
         f"{card['name']}, commit {', '.join(provenance['commits'])}, {provenance['dates'][-1]} "
@@ -54,11 +57,12 @@ def _gaps(run: Run, timings: pd.DataFrame, provenance: dict[str, Any]) -> tuple[
 
 def read_measurements(folder: Path, lead: str = "Measured on") -> Measurements:
     timings, provenance = read_table(Store(folder).table("timings"))
-    roofs, _ = read_table(Store(folder).table("roofs"))
+    roofs, builds = (read_table(Store(folder).table(name))[0] for name in ("roofs", "builds"))
     shared = timings[timings["flags"].str.contains("shared_card", na=False)]
     races = sorted(set(shared["experiment"] + " " + shared["shape"]))
     warnings = (f"Another process used the card during: {_listed(races)}.",) * bool(races)
-    return Measurements(timings, roofs, provenance, f"{lead} {describe(provenance)}.", warnings)
+    origin = f"{lead} {describe(provenance)}."
+    return Measurements(timings, roofs, builds, provenance, origin, warnings)
 
 
 def measurements_for(run: Run, store: Store) -> Measurements | None:
@@ -68,4 +72,9 @@ def measurements_for(run: Run, store: Store) -> Measurements | None:
         return None
     found = read_measurements(folders[0], "Not measured here. Recorded on")
     warnings = (*found.warnings, *_gaps(run, found.timings, found.provenance))
-    return Measurements(found.timings, found.roofs, found.provenance, found.origin, warnings)
+    return replace(found, warnings=warnings)
+
+
+def other_cards(shown: Measurements) -> list[Measurements]:
+    others = (run for run in recorded_runs() if run.name != slug(shown.provenance["card"]["name"]))
+    return [read_measurements(folder, "Recorded on") for folder in others]

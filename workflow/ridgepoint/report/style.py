@@ -3,7 +3,7 @@
 import itertools
 import textwrap
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -50,10 +50,14 @@ class Style:
         return {"hue": "series", "hue_order": order, "palette": self.colours}
 
 
-def make_style(timings: pd.DataFrame, footnote: str) -> Style:
+def plain_style(footnote: str) -> Style:
     sns.set_theme("notebook", "whitegrid", font_scale=0.9)
     # Names from a config are text, never mathtext. The salt keeps SVG files the same run to run.
     mpl.rcParams.update({"text.parse_math": False, "svg.hashsalt": "0", "svg.fonttype": "none"})
+    return Style({}, {}, footnote)
+
+
+def make_style(timings: pd.DataFrame, footnote: str) -> Style:
     colours: dict[str, str] = {}
     markers: dict[str, str] = {}
     # Only the series of one operation share a panel, so each operation starts the palette anew.
@@ -68,7 +72,7 @@ def make_style(timings: pd.DataFrame, footnote: str) -> Style:
         new = [name for name in order if name not in colours]
         colours |= dict(zip(new, itertools.cycle(palette)))
         markers |= dict(zip(new, itertools.cycle(_MARKERS[str(kind)])))
-    return Style(colours, markers, footnote)
+    return replace(plain_style(footnote), colours=colours, markers=markers)
 
 
 def safe_word(text: str) -> str:

@@ -1,7 +1,7 @@
 """The short table of winners, and the list of failures."""
 
 import json
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 import pandas as pd
@@ -20,6 +20,11 @@ MOST_FAILURES = 20
 
 def shown(value: Any, form: str) -> str:
     return "" if pd.isna(value) else format(value, form)
+
+
+def case_name(row: Any) -> str:
+    """A preset's shapes can be equal but for their layouts."""
+    return str(row["shape"] if pd.isna(row["problem"]) else f"{row['shape']} ({row['problem']})")
 
 
 def against_peer(standing: Standing) -> str:
@@ -45,10 +50,11 @@ def winner_rows(timings: pd.DataFrame) -> list[dict[str, str]]:
     return [
         {
             "experiment": (winner := standing.winner)["experiment"],
-            "shape": winner["shape"],
+            "shape": case_name(winner),
             "mode": winner["mode"],
             "winner": winner["series"],
             "µs": shown(winner["time_us"], ",.2f"),
+            "mJ": shown(1000 * winner["joules_per_call"], ",.2f"),
             "ns a token": shown(winner["ns_per_token"], ",.1f"),
             "of floor": shown(standing.share_of_floor, ".0%"),
             "of datasheet": shown(winner["share_of_datasheet"], ".0%"),
@@ -96,22 +102,26 @@ def _console() -> Console:
     return console
 
 
-def print_winners(measurements: Measurements, experiments: Collection[str]) -> None:
+def print_table(title: str, rows: Sequence[Mapping[str, str]]) -> None:
+    """Without the first column, which the title stands for, and without empty ones."""
     console = _console()
+    columns = [name for name in list(rows[0])[1:] if any(row[name] for row in rows)]
+    if console.width < 150 and "tuning" in columns:
+        columns.remove("tuning")  # It stands in report.html.
+    table = Table(title=Text(title), title_justify="left", box=box.SIMPLE_HEAD)
+    for name in columns:
+        is_number = rows[0][name].lstrip("+-")[:1].isdigit() and name != "shape"
+        table.add_column(name, justify="right" if is_number else "left", overflow="fold")
+    for row in rows:
+        table.add_row(*(Text(row[name]) for name in columns))
+    console.print(table)
+
+
+def print_winners(measurements: Measurements, experiments: Collection[str]) -> None:
     timings = measurements.timings
     rows = winner_rows(timings[timings["experiment"].isin(experiments)])
     for experiment in dict.fromkeys(row["experiment"] for row in rows):
-        chosen = [row for row in rows if row["experiment"] == experiment]
-        columns = [name for name in list(chosen[0])[1:] if any(row[name] for row in chosen)]
-        if console.width < 150 and "tuning" in columns:
-            columns.remove("tuning")  # It stands in report.html.
-        table = Table(title=Text(experiment), title_justify="left", box=box.SIMPLE_HEAD)
-        for name in columns:
-            is_number = chosen[0][name][:1].isdigit() and name != "shape"
-            table.add_column(name, justify="right" if is_number else "left", overflow="fold")
-        for row in chosen:
-            table.add_row(*(Text(row[name]) for name in columns))
-        console.print(table)
+        print_table(experiment, [row for row in rows if row["experiment"] == experiment])
     for line in (measurements.origin, *measurements.warnings):
         print(line)
 

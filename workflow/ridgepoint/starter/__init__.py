@@ -1,4 +1,4 @@
-"""What `ridgepoint new` writes."""
+"""What `ridgepoint new` and `ridgepoint init` write."""
 
 import json
 from pathlib import Path
@@ -8,7 +8,7 @@ import jinja2
 from ridgepoint.errors import UserError
 from ridgepoint.files import locate, project_root, users_file, write_text
 from ridgepoint.plan.catalog import find_operation, load_operation
-from ridgepoint.plan.config import validate
+from ridgepoint.plan.config import json_schema, validate
 from ridgepoint.plan.layers import read_layer
 
 
@@ -56,6 +56,20 @@ def write_starter(folder: Path, operation: str | None) -> list[Path]:
         raise UserError(f"{folder} exists already, and nothing was written. Name a new folder.")
     named = folder.resolve()
     files = _new_kernel(named, operation) if operation else _new_operation(named)
+    for name, text in files.items():
+        write_text(folder / name, text)
+    return [folder / name for name in files]
+
+
+def write_workflow(folder: Path) -> list[Path]:
+    default = (project_root() / "config.yaml").read_text(encoding="utf-8")
+    files = {
+        "Snakefile": _filled("Snakefile"),
+        "config.yaml": default.replace("$schema=docs/", "$schema="),
+        "config.schema.json": json.dumps(json_schema(), indent=1),
+    }
+    if taken := [name for name in files if (folder / name).exists()]:
+        raise UserError(f"{folder / taken[0]} exists already, and nothing was written.")
     for name, text in files.items():
         write_text(folder / name, text)
     return [folder / name for name in files]

@@ -6,14 +6,17 @@ from typing import Any
 
 from ruamel.yaml import YAML
 
-from ridgepoint.files import read_json, replacing, write_json, write_text
+from ridgepoint.files import read_json, replacing, write_text
+from ridgepoint.measure.statistics import METHOD_VERSION
 from ridgepoint.plan.catalog import load_operation
 from ridgepoint.plan.jobs import Check, ExperimentJobs, Race, Run, plain, row_id
+from ridgepoint.plan.keys import key_of
 from ridgepoint.plan.operation import Case
 from ridgepoint.plan.space import canonical
 from ridgepoint.plan.store import Store
 from ridgepoint.tables.datasheet import datasheet
 from ridgepoint.tables.dispatch import dispatch_table
+from ridgepoint.tables.history import keep
 from ridgepoint.tables.rank import COLD_MODES, clearly_faster
 from ridgepoint.tables.schema import FORMAT_VERSION, read_table, write_table
 
@@ -28,7 +31,9 @@ def _provenance(run: Run, results: list[Row]) -> Row:
     """Commits and dates are those of the jobs that measured, which may be older than this run."""
     candidates = (candidate for check in run.checks.values() for candidate in check.candidates)
     return {
-        "card": plain(run.setting.card),
+        "card": next((r["card"] for r in results if "card" in r), plain(run.setting.card)),
+        "gpus": sorted({result["gpu"] for result in results if result.get("gpu")}),
+        "method": METHOD_VERSION,
         "versions": {c.variant: c.version for c in candidates if c.version} | run.setting.versions,
         "sources": run.sources,
         "measuring_code": run.setting.code_key,
@@ -163,5 +168,6 @@ def write_timings(run: Run, store: Store) -> None:
         "roofs": run.roofs and run.roofs.key,
         "races": races,
         "checks": checks,
+        "builds": [build.name for build in run.builds],
     }
-    write_json(store.manifest(run.key), manifest)
+    keep(store, key_of(manifest, results), manifest)

@@ -1,5 +1,6 @@
 """Writes and reads the tables. docs/tables.md describes their columns."""
 
+import codecs
 import json
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
@@ -7,6 +8,8 @@ from typing import Any
 
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
 import pyarrow.parquet as pq
 
 from ridgepoint.errors import UserError
@@ -66,13 +69,27 @@ COLUMNS: dict[str, dict[str, Any]] = {
 }
 
 
+def _write_csv(table: pa.Table, path: Path) -> None:
+    """An apostrophe keeps a spreadsheet from taking text for a formula."""
+    columns = (
+        pc.replace_substring_regex(column, r"^(\s*[-+=@]|[\t\r])", r"'\1")
+        if column.type == _TEXT
+        else column
+        for column in table.columns
+    )
+    with replacing(path) as partial, partial.open("wb") as file:
+        file.write(codecs.BOM_UTF8)
+        pyarrow.csv.write_csv(pa.table(list(columns), table.column_names), file)
+
+
 def write_table(
     path: Path,
     rows: Iterable[Mapping[str, Any]],
     provenance: Mapping[str, Any],
     dimensions: Sequence[str] = (),
 ) -> None:
-    """The file's name picks the columns. One for each dimension follows `shape`."""
+    """The file's name picks the columns. One for each dimension follows `shape`. It is
+    written as CSV too."""
     fields = []
     for name, kind in COLUMNS[path.stem].items():
         fields += [
@@ -83,6 +100,7 @@ def write_table(
     table = pa.Table.from_pylist(list(rows), pa.schema(fields, metadata))
     with replacing(path) as partial:
         pq.write_table(table, partial, compression="zstd")
+    _write_csv(table, path.with_suffix(".csv"))
 
 
 def read_table(path: Path) -> tuple[pd.DataFrame, dict[str, Any]]:

@@ -1,0 +1,30 @@
+"""What claims to run on another architecture compiles for it."""
+
+import pytest
+
+from ridgepoint.plan.card import Card
+from ridgepoint.plan.catalog import load_operation, shipped_operations
+from support.lab import Lab, experiment
+
+pytestmark = pytest.mark.slow
+
+HOPPER_ONLY = {"tma_wgmma", "fused_wgmma", "deepgemm"}
+NEEDED = {"mma_sync": 89, "cublaslt": 89, "floor_bulk": 90, "row_in_cluster": 90}
+
+
+@pytest.mark.parametrize("arch", [80, 89, 100, 120])
+def test_every_variant_compiles_or_is_skipped_with_the_reason(tmp_path, arch):
+    lab = Lab(Card("A card", f"sm_{arch}", 100, 1 << 25, 99 << 10, ""), tmp_path)
+    operations = map(load_operation, shipped_operations())
+    run = lab.plan(*(experiment(o.edge_shapes[0], o, name=o.name) for o in operations))
+    assert [
+        b.source for b in run.builds if lab.result(lab.compiled(b.name))["status"] != "ok"
+    ] == []
+    assert lab.result(
+        lab.build("gemm_fp8/quantise.cu", defines={"WIDE": "bf16", "NARROW": "e4m3"})
+    )["kernels"]
+
+    candidates = [c for jobs in run.experiments for c in jobs.checks[0].candidates]
+    skipped = {c.variant for c in candidates if c.skipped.endswith(f"; the card is sm_{arch}")}
+    assert skipped == HOPPER_ONLY | {name for name, least in NEEDED.items() if arch < least}
+    assert all(c.build for c in candidates if c.kind == "own" and c.variant not in skipped)

@@ -1,0 +1,101 @@
+"""Whole runs with times, on stand-ins for GPUs: on one host, and through a real SLURM."""
+
+import json
+import os
+import re
+import shutil
+from pathlib import Path
+
+import pytest
+
+from ridgepoint.tables.schema import read_table
+from support.lab import experiment
+from support.project import Project
+
+pytestmark = pytest.mark.slow
+
+CARD = {"name": "Stand-in GPU", "arch": "sm_90"}
+VARIANTS = {
+    "naive": {"block_size": 32},
+    "floor_vector": {"block_size": 32},
+    "floor_bulk": {"stages": 2},
+}
+
+
+def configure(project, sizes, **keys):
+    planned = experiment((sizes, 16, 16), variants=VARIANTS, peers=[], modes="serial")
+    project.configure(planned, budget_s=0.01, **keys)
+
+
+@pytest.fixture
+def project(tmp_path, cpu):
+    project = Project(tmp_path / "project")
+    shutil.rmtree(project.root / "results/recorded")
+    project.borrow_builds(cpu, "stand-in-gpu")
+    tests = Path(__file__).parents[1]
+    project.paths += [tests, tests / "support" / "posing"]
+    project.variables["CUDA_VISIBLE_DEVICES"] = ""
+    return project
+
+
+def test_races_spread_over_the_cards_and_runs_are_kept_until_they_are_cleared(project):
+    project.variables["CUDA_VISIBLE_DEVICES"] = "0,1"
+    configure(project, [1, 2, 3])
+    project.snakemake("--cores", "4")
+    timings, provenance = read_table(project.results() / "timings.parquet")
+    assert set(timings["status"]) == {"ok"} and len(provenance["gpus"]) == 2
+    assert len(json.loads((project.results() / "dispatch.json").read_text())["entries"]) == 3
+
+    configure(project, [3, 4], label="second")
+    project.snakemake()
+    assert re.findall(r"stand-in-gpu +(\w+)", project.ridgepoint("runs")) == ["second", "first"]
+    said = project.ridgepoint("compare", "previous", "latest")
+    assert all(count in said for count in ("removed: 2", "same: 1", "added: 1"))
+    assert "ok" in project.ridgepoint("rerun", project.table("timings")["row_id"].iloc[-1])
+
+    assert "Old runs: 1" in project.ridgepoint("clear", succeeds=False)  # Nobody said yes.
+    project.ridgepoint("compare", "first", "second")
+    project.ridgepoint("clear", "--yes")
+    assert "names no run" in project.ridgepoint("compare", "first", "second", succeeds=False)
+    assert len(list(project.results().glob("measured/races/*"))) == 2
+    assert "Nothing to be done" in project.snakemake()
+
+
+def test_a_job_on_another_card_than_the_declared_one_refuses(project):
+    project.variables["CUDA_VISIBLE_DEVICES"] = "0"
+    configure(project, [1], card=CARD | {"name": "stand-in gpu"})
+    said = project.snakemake("check", succeeds=False)
+    assert "planned for stand-in gpu (sm_90a), but this job has Stand-in GPU (sm_90a)" in said
+    assert not list(project.results().glob("measured/*/*"))
+
+
+@pytest.mark.skipif(
+    os.geteuid() != 0 or not all(map(shutil.which, ("slurmctld", "munged", "ip"))),
+    reason="needs root, and Debian's slurm-wlm, munge and iproute2",
+)
+def test_a_login_node_without_a_gpu_sends_compiles_and_races_to_slurm(project, tmp_path):
+    configure(project, [1], card=CARD)
+    script = Path(__file__).parents[1] / "support" / "slurm.sh"
+    options = ["--executor", "slurm", "--jobs", "4", "--slurm-status-command", "squeue"]
+    options += [
+        "--slurm-init-seconds-before-status-checks",
+        "2",
+        "--seconds-between-status-checks",
+        "2",
+    ]
+    project.run(
+        ["unshare", "--net", "--mount", "bash", script, tmp_path, *project.command(*options)]
+    )
+
+    jobs = (tmp_path / "jobs").read_text().splitlines()
+    assert {
+        (re.search(r"Comment=rule_([a-z]+)", job)[1], "gpu" in job.split("TRES")[-1])
+        for job in jobs
+    } == {
+        ("compile", False),
+        ("check", True),
+        ("time", True),
+        ("measure", True),
+    }
+    timings, provenance = read_table(project.root / "results/stand-in-gpu/timings.parquet")
+    assert set(timings["status"]) == {"ok"} and provenance["card"]["driver"] == "580.1"

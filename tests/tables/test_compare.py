@@ -1,0 +1,120 @@
+"""The recorded run, against copies of it with planted changes."""
+
+import shutil
+
+import numpy as np
+import pytest
+from typer.testing import CliRunner
+
+from ridgepoint.cli import app
+from ridgepoint.files import project_root
+from ridgepoint.report.figures import RECORDING
+from ridgepoint.tables.compare import compare, read_side
+from ridgepoint.tables.schema import read_table, write_table
+
+TIMES = ["time_us", "time_low_us", "time_high_us"]
+OURS = "experiment == 'skinny_fp8' and M == 16 and mode == 'serial' and variant == 'tma_wgmma'"
+
+
+@pytest.fixture
+def again(tmp_path, monkeypatch):
+    """Writes the recording as if measured again: each race has drifted, and each time is noisy."""
+    monkeypatch.chdir(tmp_path)
+    timings, provenance = read_table(project_root() / RECORDING / "timings.parquet")
+    random = np.random.default_rng(0)
+    drift = {race: random.uniform(0.95, 1.05) for race in timings["race"].unique()}
+    noise = timings["race"].map(drift) * random.normal(1, 0.002, len(timings))
+    timings[TIMES] = timings[TIMES].mul(noise, axis=0)
+
+    def write(rows="M < 0", factor=1, **changes):
+        chosen = timings.eval(rows)
+        timings.loc[chosen, TIMES] *= factor
+        for name, value in changes.items():
+            if name in timings:
+                timings.loc[chosen, name] = value
+            else:
+                provenance[name] = value
+        records = timings.astype(object).where(timings.notna(), None).to_dict("records")
+        write_table(tmp_path / "again" / "timings.parquet", records, provenance)
+        shutil.copy(project_root() / RECORDING / "config.yaml", tmp_path / "again")
+        return tmp_path / "again"
+
+    return write
+
+
+def verdicts(folder, experiment="skinny_fp8"):
+    changes = compare(read_side(project_root() / RECORDING), read_side(folder), 0.02)
+    return [
+        (change.row["series"], change.verdict)
+        for change in changes
+        if (change.row["experiment"], change.row["shape"], change.row["mode"])
+        == (experiment, "16x14336x4096", "serial")
+        if change.row["variant"] == "tma_wgmma"
+    ]
+
+
+def command(*arguments):
+    result = CliRunner().invoke(app, ["compare", *map(str, arguments)])
+    return result.exit_code, result.output
+
+
+def test_drift_is_no_regression_and_a_slowdown_of_three_per_cent_is(again):
+    status, said = command(again())
+    assert status == 0 and "Regressions past 2%: 0" in said
+    status, said = command("recorded", folder := again(OURS, 1.03))
+    assert status == 1 and "Regressions past 2%: 2" in said
+    assert "tma_wgmma (weights packed)" in (folder.parent / "results/compare.svg").read_text()
+    assert command("recorded", folder, "--threshold", 5)[0] == 0
+
+
+@pytest.mark.parametrize(
+    ("factor", "changes", "verdict"),
+    [
+        (1, {}, "same"),
+        (0.97, {}, "faster"),
+        (1.03, {"time_low_us": 15}, "cannot tell"),
+        (1.5, {"flags": "shared_card"}, "cannot tell"),
+        (1, {"status": "wrong"}, "broken"),
+        (1, {"status": "skipped"}, "removed"),
+    ],
+)
+def test_each_verdict(again, factor, changes, verdict):
+    assert [found for _, found in verdicts(again(OURS, factor, **changes))] == [verdict] * 2
+
+
+def test_one_peer_that_flips_between_two_times_is_not_drift(again):
+    assert {
+        found for _, found in verdicts(again("series == 'cublaslt (accumulation fast)'", 0.9))
+    } == {"same"}
+
+
+def test_a_renamed_experiment_is_still_compared(again):
+    folder = again("experiment == 'skinny_fp8'", experiment="renamed")
+    assert [found for _, found in verdicts(folder, "renamed")] == ["same"] * 2
+
+
+def test_a_peer_that_changed_is_judged_and_shows_no_drift(again):
+    versions = read_side(again()).provenance["versions"] | {"liger": "new"}
+    folder = again("variant == 'liger'", 1.2, versions=versions)
+    changes = compare(read_side(project_root() / RECORDING), read_side(folder), 0.02)
+    assert {c.row["variant"] for c in changes if c.verdict in ("slower", "faster")} == {"liger"}
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"card": {"name": "H200", "driver": ""}}, "different cards"),
+        ({"method": 2}, "timing method"),
+    ],
+)
+def test_other_cards_and_methods_are_refused_unless_forced(again, changes, message):
+    status, said = command(folder := again(**changes))
+    assert status == 2 and message in said
+    assert command(folder, "--force")[0] == 0
+
+
+def test_operands_that_stay_in_l2_differently_are_another_method(again):
+    config = (folder := again()) / "config.yaml"
+    config.write_text("experiments: [{name: skinny_fp8, l2_multiple: 64}]")
+    status, said = command(folder)
+    assert status == 2 and "l2_multiple in skinny_fp8 (3 and 64)" in said

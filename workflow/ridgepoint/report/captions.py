@@ -1,0 +1,15 @@
+"""A caption for each kind of plot, which is the start of its file's name. In the page's order."""
+
+CAPTIONS = {
+    "roofline": "Arithmetic rate against arithmetic for each byte. No kernel can lie above the "
+    "roofs: left of the ridge memory is the limit, and right of it arithmetic.",
+    "bandwidth": "Useful bytes a second for each kernel at its best tuning. The floor moves the "
+    "same bytes and computes nothing, so the gap to it is what is left to gain.",
+    "throughput": "Useful arithmetic a second for each kernel at its best tuning, in an experiment "
+    "that arithmetic limits.",
+    "gain": "The speed-up from choosing each GEMM's algorithm, over the library's default.",
+    "ladder": "Each variant's best time, with the best peer and the floor.",
+    "cards": "Our best kernel on each card, serial and on plain weights. The times are from "
+    "separate runs.",
+    "time": "Time against one tunable. Each point is the best over all other tunables.",
+}

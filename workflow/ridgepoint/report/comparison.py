@@ -1,0 +1,72 @@
+"""The table and the plot of `ridgepoint compare`."""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+
+from ridgepoint.report.source import describe
+from ridgepoint.report.style import GREY, new_figure, plain_style, save
+from ridgepoint.report.summary import case_name, print_table, shown
+from ridgepoint.tables.compare import Change, Side
+
+MOST_DRAWN = 40
+LOOKS = {
+    "faster": ("#0072B2", "<"),
+    "slower": ("#D55E00", ">"),
+    "same": ("#000000", "o"),
+    "cannot tell": ("#999999", "s"),
+}
+
+
+def _percent(ratio: float) -> str:
+    return shown(ratio - 1, "+.1%")
+
+
+def _name(change: Change) -> str:
+    row = change.row
+    return f"{row['experiment']}, {case_name(row)}, {row['mode']}, {row['series']}"
+
+
+def print_changes(changes: Sequence[Change], threshold: float) -> None:
+    rows = [
+        {
+            **{"experiment": change.row["experiment"], "shape": case_name(change.row)},
+            **{name: change.row[name] for name in ("mode", "series")},
+            "before, µs": shown((change.before or {}).get("time_us"), ",.2f"),
+            "after, µs": shown((change.after or {}).get("time_us"), ",.2f"),
+            "drift": _percent(change.drift),
+            "change in time": _percent(change.ratio[1]),
+            "verdict": change.verdict + " (regression)" * change.is_regression(threshold),
+        }
+        for change in changes
+    ]
+    for experiment in dict.fromkeys(row["experiment"] for row in rows):
+        print_table(experiment, [row for row in rows if row["experiment"] == experiment])
+    counts = Counter(change.verdict for change in changes)
+    print(", ".join(f"{verdict}: {count}" for verdict, count in counts.most_common()) + ".")
+
+
+def plot_changes(changes: Sequence[Change], a: Side, b: Side, threshold: float, stem: Path) -> None:
+    judged = [change for change in changes if change.verdict in LOOKS]
+    notes = ["Each series at its best, less the drift that the peers show. Lines are intervals."]
+    if len(judged) > MOST_DRAWN:
+        notes.append(f"The {MOST_DRAWN} largest changes of {len(judged)} are drawn.")
+    if others := Counter(change.verdict for change in changes if change.verdict not in LOOKS):
+        notes.append(f"Not drawn: {', '.join(f'{n} {name}' for name, n in others.items())}.")
+    judged.sort(key=lambda c: (c.verdict not in ("faster", "slower"), -abs(math.log(c.ratio[1]))))
+    drawn = sorted(judged[:MOST_DRAWN], key=lambda change: change.ratio[1])
+    style = plain_style(f"Before: {describe(a.provenance)}.\nAfter: {describe(b.provenance)}.")
+    figure, ((axes,),) = new_figure(1, 1, width=11, height=1.5 + 0.24 * len(drawn))
+    for place, change in enumerate(drawn):
+        (low, middle, high), (colour, marker) = (
+            (100 * (r - 1) for r in change.ratio),
+            LOOKS[change.verdict],
+        )
+        axes.hlines(place, low, high, color=colour)
+        axes.plot(middle, place, marker, color=colour, label=change.verdict)
+    axes.axvline(0, color=GREY)
+    axes.axvline(100 * threshold, color=GREY, linestyle=":", label="threshold")
+    axes.set_yticks(range(len(drawn)), [_name(change)[-100:] for change in drawn], fontsize=8)
+    axes.set(xlabel="change in time, %", ylim=(-0.7, len(drawn) - 0.3))
+    save(figure, "Did the change help?", style, stem, notes)

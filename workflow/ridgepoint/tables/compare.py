@@ -1,0 +1,158 @@
+"""Did a change help? Holds each series of one run against the same series of another."""
+
+import math
+import statistics
+from collections import Counter
+from collections.abc import Hashable, Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from ridgepoint.errors import UserError
+from ridgepoint.measure.statistics import PRECISION
+from ridgepoint.plan.config import LEAST_L2_MULTIPLE
+from ridgepoint.plan.layers import read_layer
+from ridgepoint.plan.store import Store
+from ridgepoint.tables.rank import Row, leaders
+from ridgepoint.tables.schema import FAILURES, read_table
+
+LEAST_CHANGE = 0.01  # Two processes can differ by this much, however precise each is.
+UNSEEN_DRIFT = 0.05  # Allowed for where nothing else ran in both.
+CASE = ("operation", "shape", "options", "mode")
+
+Race = dict[str, Row]  # The leader of each series, or else one of its failures.
+
+
+@dataclass(frozen=True)
+class Side:
+    """`races` are by experiment and CASE."""
+
+    folder: Path
+    provenance: Mapping[str, Any]
+    l2_multiples: Mapping[str, int]
+    races: Mapping[tuple[Hashable, ...], Race]
+
+
+@dataclass(frozen=True)
+class Change:
+    """`ratio` is the time after over the time before, less `drift`, with its interval.
+
+    `verdict` is faster, slower, same, cannot tell, broken, added or removed.
+    """
+
+    before: Row | None
+    after: Row | None
+    verdict: str
+    drift: float = math.nan
+    ratio: tuple[float, float, float] = (math.nan,) * 3
+
+    @property
+    def row(self) -> Row:
+        return self.after or self.before or {}
+
+    def is_regression(self, threshold: float) -> bool:
+        is_slower = self.verdict == "slower" and self.ratio[1] > 1 + threshold
+        return is_slower or self.verdict == "broken"
+
+
+def read_side(folder: Path) -> Side:
+    timings, provenance = read_table(Store(folder).table("timings"))
+    if timings.empty:
+        raise UserError(f"{folder} has no times: a run on the CPU only checks.")
+    races: dict[tuple[Hashable, ...], Race] = {}
+    failed = timings[timings["status"].isin(FAILURES)]
+    for row in pd.concat([leaders(timings), failed]).to_dict("records"):
+        key = tuple(row[name] for name in ("experiment", *CASE))
+        races.setdefault(key, {}).setdefault(row["series"], row)
+    config = folder / "config.yaml"
+    experiments = read_layer(config).content["experiments"] if config.exists() else []
+    l2_multiples = {e["name"]: e.get("l2_multiple", LEAST_L2_MULTIPLE) for e in experiments}
+    return Side(folder, provenance, l2_multiples, races)
+
+
+def _pairs(a: Side, b: Side) -> dict[tuple[Hashable, ...], tuple[Hashable, ...]]:
+    """From b's races to a's. A renamed experiment still matches, where that is not ambiguous."""
+    pairs = {key: key for key in b.races if key in a.races}
+    left_a, left_b = ([key for key in side.races if key not in pairs] for side in (a, b))
+    counts = [Counter(key[1:] for key in left) for left in (left_a, left_b)]
+    alone = {key[1:]: key for key in left_a if counts[0][key[1:]] == counts[1][key[1:]] == 1}
+    return pairs | {key: alone[key[1:]] for key in left_b if key[1:] in alone}
+
+
+def objections(a: Side, b: Side) -> list[str]:
+    """Why these two should not be compared."""
+    differences = {
+        "cards": [side.provenance["card"]["name"] for side in (a, b)],
+        "versions of the timing method": [side.provenance.get("method", 1) for side in (a, b)],
+    }
+    for key_b, key_a in _pairs(a, b).items():
+        differences[f"values of l2_multiple in {key_b[0]}"] = [
+            side.l2_multiples.get(str(key[0]), LEAST_L2_MULTIPLE)
+            for side, key in ((a, key_a), (b, key_b))
+        ]
+    return [f"different {what} ({x} and {y})" for what, (x, y) in differences.items() if x != y]
+
+
+def _version(row: Row, side: Side) -> Any:
+    """Of a peer or a floor. A user's function has its code's hash there."""
+    versions, sources = side.provenance["versions"], side.provenance["sources"]
+    if row["kind"] == "floor":
+        return sources.get(f"common/{row['variant']}.cu"), row["variant"]
+    return versions.get(row["variant"], versions.get("cublas"))
+
+
+def _drift(ratios: list[float]) -> tuple[float, float]:
+    """The median and its spread, so that one peer that flips between two times moves neither."""
+    if not ratios:
+        return 1, 1 + UNSEEN_DRIFT
+    middle = statistics.median(logs := list(map(math.log, ratios)))
+    return math.exp(middle), math.exp(statistics.median(abs(log - middle) for log in logs))
+
+
+def _judged(before: Row, after: Row, drift: float, spread: float, threshold: float) -> Change:
+    if (before["race"], before["time_us"]) == (after["race"], after["time_us"]):
+        return Change(before, after, "same", 1, (1, 1, 1))  # It was not measured again.
+    low = after["time_low_us"] / before["time_high_us"] / drift / spread
+    high = after["time_high_us"] / before["time_low_us"] / drift * spread
+    ratio, band = after["time_us"] / before["time_us"] / drift, 1 + max(threshold, LEAST_CHANGE)
+    if "shared_card" in before["flags"] + after["flags"]:
+        verdict = "cannot tell"
+    elif low > 1 + PRECISION and ratio > 1 + LEAST_CHANGE:
+        verdict = "slower"
+    elif 1 / high > 1 + PRECISION and 1 / ratio > 1 + LEAST_CHANGE:
+        verdict = "faster"
+    else:
+        verdict = "same" if 1 / band <= low and high <= band else "cannot tell"
+    return Change(before, after, verdict, drift, (low, ratio, high))
+
+
+def _changes(a: Side, before: Race, b: Side, after: Race, threshold: float) -> Iterator[Change]:
+    timed = [
+        {name for name, row in race.items() if row["status"] == "ok"} for race in (before, after)
+    ]
+    anchors = {
+        name: after[name]["time_us"] / before[name]["time_us"]
+        for name in timed[0] & timed[1]
+        if after[name]["kind"] != "own" and _version(before[name], a) == _version(after[name], b)
+    }
+    drift = _drift(list(anchors.values()))
+    for name, row in (before | after).items():
+        if name in anchors or row["kind"] == "floor":
+            continue
+        if name in timed[0] and name in timed[1]:
+            yield _judged(before[name], after[name], *drift, threshold)
+        elif name in timed[0]:
+            yield Change(before[name], after.get(name), "broken" if name in after else "removed")
+        elif name in timed[1]:
+            yield Change(None, after[name], "added")
+
+
+def compare(a: Side, b: Side, threshold: float) -> list[Change]:
+    """Peers and floors that have not changed show each race's drift, and are not judged."""
+    pairs = _pairs(a, b)
+    matched = set(pairs.values())
+    races = [(a.races[pairs[key]] if key in pairs else {}, race) for key, race in b.races.items()]
+    races += [(race, {}) for key, race in a.races.items() if key not in matched]
+    return [change for x, y in races for change in _changes(a, x, b, y, threshold)]
