@@ -87,7 +87,9 @@ def test_a_diagnosis_follows_from_the_roofs_the_floor_and_the_build(recorded):
     row = floor.to_dict("records")[0] | {"kind": "own", "roof": "fp8", "time_us": 25}
     row |= {"bytes": 6e7, "flops": 1e9}
     assert diagnosis.of(row) == "Bound by memory (20.0 µs at the roof); 4.0 µs above the floor."
-    assert diagnosis.of(row | {"flops": 3e10}).startswith("Bound by maths (30.0 µs")
+    assert diagnosis.of(row | {"flops": 2.4e10}) == (
+        "Bound by maths (24.0 µs at the roof); 1.0 µs above the roof."
+    )
     assert diagnosis.of(row | {"bytes": 1, "flops": 1}).startswith("Bound by launch")
     row |= {"build": "b", "kernel": "k", "occupancy": 0.25, "waves": 2.1}
     assert diagnosis.of(row).endswith(

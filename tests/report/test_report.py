@@ -1,3 +1,4 @@
+import re
 import shutil
 from dataclasses import replace
 
@@ -6,6 +7,7 @@ import pytest
 
 from ridgepoint.files import project_root
 from ridgepoint.plan.store import Store
+from ridgepoint.report.cards import plot_cards
 from ridgepoint.report.figures import PAGES, RECORDING, with_figures
 from ridgepoint.report.record import record
 from ridgepoint.report.render import draw_plots
@@ -83,3 +85,27 @@ def test_an_experiment_bound_by_arithmetic_is_drawn_as_throughput_against_waves(
     )
     drawn = (tmp_path / "throughput-waves.svg").read_text()
     assert all(text in drawn for text in ("useful TFLOP/s", "N, and waves of tiles", "1.50"))
+
+
+def test_of_two_hundred_series_the_fastest_are_drawn(recorded, tmp_path):
+    ours = recorded.timings.query("experiment == 'skinny_fp8' and status == 'ok'")
+    ours = ours.query("variant == 'tma_wgmma' and mode == 'serial'").drop_duplicates("M")
+    many = [ours.assign(series=f"series {i}.", time_us=300.0 - i) for i in range(200)]
+    draw_plots(
+        replace(recorded, timings=pd.concat(many, ignore_index=True)), tmp_path, {"": "gemm_fp8"}
+    )
+    for plot in ("roofline", "bandwidth-skinny_fp8"):
+        drawn = (tmp_path / f"{plot}.svg").read_text()
+        assert sorted(map(int, re.findall(r"series (\d+)\.", drawn))) == list(range(192, 200))
+        assert "The fastest 8 of 200 series" in drawn
+
+
+def test_cards_stand_side_by_side_on_the_cases_that_they_share(recorded, tmp_path):
+    rows = recorded.timings.query("experiment == 'skinny_fp8' and M == 16").assign(time_us=12.3)
+    plot_cards(
+        [recorded, replace(recorded, timings=rows, provenance={"card": {"name": "Other"}})],
+        tmp_path,
+    )
+    drawn = (tmp_path / "cards.svg").read_text()
+    assert all(text in drawn for text in ("Other", "12.3 µs", "16x14336x4096"))
+    assert "32x14336x4096" not in drawn

@@ -12,11 +12,21 @@ from typing import Any
 import pandas as pd
 import seaborn as sns
 
-from ridgepoint.report.style import GREY, Style, file_stem, new_figure, plain_log_axis, save
+from ridgepoint.report.style import (
+    GREY,
+    MOST_COLOURS,
+    Style,
+    file_stem,
+    new_figure,
+    plain_log_axis,
+    readable,
+    save,
+)
+from ridgepoint.report.summary import case_name
 from ridgepoint.tables.datasheet import datasheet
 from ridgepoint.tables.rank import MODES, leaders
 
-MOST_PANEL_ROWS, MOST_TICKS = 6, 12
+MOST_PANEL_ROWS, MOST_TICKS, MOST_BARS, MOST_NAMED = 6, 12, 20, 8
 NEAR_PEAK = 0.1  # Further below the datasheet than this, its line would flatten all else.
 SHOWN_SHARE = 0.6  # Of the best bandwidth. Slower series would squeeze the contest into a line.
 
@@ -130,7 +140,43 @@ def _bars(axes: Any, rows: pd.DataFrame, rate: Rate, style: Style) -> None:
             in_layout=False,
         )
     axes.hlines(range(len(rows)), *_interval(rows, rate), colors=GREY)
-    axes.set(yticks=[], xlabel=f"useful {rate.unit}")
+    spare = 0.6 + max(0, 3 - len(rows)) / 2
+    axes.set(ylim=(-spare, len(rows) - 1 + spare), yticks=[], xlabel=f"useful {rate.unit}")
+
+
+def _contest(best: pd.DataFrame, rate: Rate, notes: list[str]) -> pd.DataFrame:
+    """Without those of ours that are far behind, which go into a note."""
+    contest = best[best["kind"] != "floor"]
+    top = contest.groupby(["race", "mode"])[rate.column].transform("max")
+    close = set(contest[contest[rate.column] >= SHOWN_SHARE * top]["series"])
+    shown = (best["kind"] != "own") | best["series"].isin(close)
+    slow = best[~shown].groupby("series")[rate.column].max().sort_values(ascending=False)
+    if not slow.empty:
+        listed = [f"{series} {value:,.{2 * (value < 10)}f}" for series, value in slow.items()]
+        listed[MOST_NAMED:] = [f"and {len(slow) - MOST_NAMED} more"] * (len(slow) > MOST_NAMED)
+        notes.append(f"Far slower and not drawn, at their best {rate.unit}: {', '.join(listed)}.")
+    return best[shown]
+
+
+def _shared_options(best: pd.DataFrame) -> str:
+    first, *others = (json.loads(text).items() for text in best["options"].unique())
+    options = ", ".join(f"{k} {v}" for k, v in first if all((k, v) in each for each in others))
+    return f"{best['operation'].iloc[0]}{': ' * bool(options)}{options}."
+
+
+def _panels(best: pd.DataFrame) -> tuple[str, list[tuple[str, pd.DataFrame]]]:
+    """The dimension along x, and the title and rows of each row of panels."""
+    x, *_ = dimensions = dimensions_of(best)
+    if best[x].nunique() == 1:
+        x = max(dimensions, key=lambda dimension: best[dimension].nunique())
+    if best["problem"].notna().any():
+        races = (rows for _, rows in best.groupby("race", sort=False))
+        return x, [(case_name(rows.iloc[0], "\n"), rows) for rows in races]
+    panels, fixed = [], [dimension for dimension in dimensions if dimension != x]
+    for _, rows in best.groupby(fixed or (lambda _: ""), sort=False):
+        same = (name for name in dimensions if name != x or rows[x].nunique() == 1)
+        panels.append((", ".join(f"{name}={rows[name].iloc[0]:.0f}" for name in same), rows))
+    return x, panels
 
 
 def plot_bandwidth(timings: pd.DataFrame, roofs: pd.DataFrame, style: Style, folder: Path) -> None:
@@ -141,42 +187,28 @@ def plot_bandwidth(timings: pd.DataFrame, roofs: pd.DataFrame, style: Style, fol
     roofs = roofs.dropna(subset="value")
     rate = _rate(best, best["device"].iloc[0], roofs)
     best = best.dropna(subset=rate.column)
-    x, *fixed = dimensions = dimensions_of(best)
-    if best[x].nunique() == 1:
-        x = max(dimensions, key=lambda dimension: best[dimension].nunique())
-        fixed = [dimension for dimension in dimensions if dimension != x]
-    contest = best[best["kind"] != "floor"]
-    top = contest.groupby(["race", "mode"])[rate.column].transform("max")
-    close = set(contest[contest[rate.column] >= SHOWN_SHARE * top]["series"])
-    shown = (best["kind"] != "own") | best["series"].isin(close)
-    slow = best[~shown].groupby("series")[rate.column].max().sort_values(ascending=False)
     notes = ["Each series at its best tuning; thin lines are 95% intervals."]
     if "floor" in set(best["kind"]):
         notes[0] += " The floor only moves the bytes."
-    if not slow.empty:
-        listed = ", ".join(
-            f"{series} {value:,.{2 * (value < 10)}f}" for series, value in slow.items()
-        )
-        notes.append(f"Far slower and not drawn, at their best {rate.unit}: {listed}.")
-    options = ", ".join(f"{k} {v}" for k, v in json.loads(best["options"].iloc[0]).items())
-    notes.append(f"{best['operation'].iloc[0]}{': ' * bool(options)}{options}.")
+    best = _contest(best, rate, notes)
+    x, panels = _panels(best)
+    has_lines = any(rows[x].nunique() > 1 for _, rows in panels)
+    best = readable(best, notes, MOST_COLOURS if has_lines else MOST_BARS)
+    notes.append(_shared_options(best))
 
-    best = best[shown]
     modes = [mode for mode in MODES if mode in set(best["mode"])]
-    labels = best[fixed].apply(lambda row: "".join(f", {d}={row[d]:.0f}" for d in fixed), axis=1)
-    groups = list(best.groupby(labels if fixed else lambda _: "", sort=False))
-    for first in range(0, len(groups), MOST_PANEL_ROWS):
-        page = groups[first : first + MOST_PANEL_ROWS]
-        figure, grid = new_figure(len(page), len(modes), sharex="row", sharey="row")
-        for panels, (label, rows) in zip(grid, page, strict=True):
-            for axes, mode in zip(panels, modes, strict=True):
-                of_mode = rows[rows["mode"] == mode]
+    x, panels = _panels(best)
+    height = 3.9 if has_lines else max(2.4, 1.2 + 0.24 * best["series"].nunique())
+    for first in range(0, len(panels), MOST_PANEL_ROWS):
+        page = panels[first : first + MOST_PANEL_ROWS]
+        figure, grid = new_figure(len(page), len(modes), height=height, sharex="row", sharey="row")
+        for row_of_axes, (label, rows) in zip(grid, page, strict=True):
+            for axes, mode in zip(row_of_axes, modes, strict=True):
                 if rows[x].nunique() > 1:
-                    _lines(axes, of_mode, x, rate, style)
-                    axes.set_title(f"{mode}{label}")
+                    _lines(axes, rows[rows["mode"] == mode], x, rate, style)
                 else:
-                    _bars(axes, of_mode, rate, style)
-                    axes.set_title(f"{mode}, {x}={rows[x].iloc[0]:.0f}{label}")
+                    _bars(axes, rows[rows["mode"] == mode], rate, style)
+                axes.set_title(", ".join(filter(None, (mode, label))))
         parts = [rate.plot, name] + [str(first // MOST_PANEL_ROWS + 1)] * (first > 0)
         title = f"{name}: how much of the card's {rate.plot} does each kernel use?"
         title += _bound_by_launches(best, roofs)

@@ -39,9 +39,12 @@ class Diagnosis:
         if limits := self._limits(row):
             bound = max(limits, key=limits.__getitem__)
             yield f"bound by {bound} ({limits[bound]:,.1f} µs at the roof)"
-        if row["kind"] != "floor" and (floor := self._floors.get((row["race"], row["mode"]))):
-            left = row["time_us"] - floor
-            yield f"{abs(left):,.1f} µs {'above' if left >= 0 else 'below'} the floor"
+        floor = self._floors.get((row["race"], row["mode"]), 0) * (row["kind"] != "floor")
+        # The floor computes nothing, so it can be far below what the arithmetic allows.
+        name, least = max(("floor", floor), ("roof", limits.get("maths", 0)), key=lambda p: p[1])
+        if floor:
+            left = row["time_us"] - least
+            yield f"{abs(left):,.1f} µs {'above' if left >= 0 else 'below'} the {name}"
         if spilt := self._spills.get((row["build"], row["kernel"])):
             yield f"spills {spilt:.0f} bytes a thread"
         if pd.notna(row["occupancy"]):

@@ -7,10 +7,9 @@ import numpy as np
 import pandas as pd
 import seaborn as sns
 
-from ridgepoint.report.style import GREY, Style, new_figure, plain_log_axis, save
+from ridgepoint.report.style import GREY, Style, new_figure, plain_log_axis, readable, save
 from ridgepoint.tables.rank import MODES, leaders
 
-MOST_SERIES = 16
 ROOM_FOR_LABELS = 24  # The roofs go on this far beyond the last point.
 PLACE = {"x": "flops_per_byte", "y": "tflop_per_s"}
 
@@ -51,11 +50,9 @@ def plot_roofline(timings: pd.DataFrame, roofs: pd.DataFrame, style: Style, fold
     mode = next(mode for mode in MODES if mode in set(best["mode"]))
     best = best[best["mode"] == mode]
     notes = [f"One point for each shape: the best tuning, {mode}."]
-    common = best["series"].value_counts().index
     one_operation = best["operation"].nunique() == 1
-    if one_operation and len(common) > MOST_SERIES:
-        notes.append(f"Of {len(common)} series, the {MOST_SERIES} with the most shapes are drawn.")
-        best = best[best["series"].isin(common[:MOST_SERIES])]
+    if one_operation:
+        best = readable(best, notes)
     figure, ((axes,),) = new_figure(1, 1, width=7.5)
     figure.set_figheight(6)
 

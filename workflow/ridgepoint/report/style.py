@@ -19,6 +19,7 @@ from ridgepoint.plan.keys import key_of
 
 GREY = "#666666"
 LEGEND_INCHES_A_LETTER = 0.075
+MOST_COLOURS = 8  # Of each kind.
 # From Okabe and Ito's and Tol's colour-blind palettes: cool for ours, warm for peers.
 _COLOURS = {
     "own": ("#0072B2", "#009E73", "#56B4E9", "#332288", "#999933", "#AA4499", "#44AA99", "#117733"),
@@ -50,6 +51,23 @@ class Style:
         return {"hue": "series", "hue_order": order, "palette": self.colours}
 
 
+def _fastest_first(rows: pd.DataFrame) -> pd.Series:
+    """Each series' kind, in the order of its best share of a race's best, and then its mean."""
+    share = rows.groupby(["race", "mode", "kind"])["time_us"].transform("min") / rows["time_us"]
+    ranks = rows.assign(share=share).groupby(["series", "kind"])["share"].agg(["max", "mean"])
+    ranks = ranks.sort_values(["max", "mean"], ascending=False, kind="stable")
+    return ranks.reset_index("kind")["kind"]
+
+
+def readable(rows: pd.DataFrame, notes: list[str], most: int = MOST_COLOURS) -> pd.DataFrame:
+    """The fastest series of each kind. If it leaves any out, it adds a note."""
+    kinds = _fastest_first(rows)
+    kept = kinds.groupby(kinds).head(most).index
+    if len(kept) < len(kinds):
+        notes.append(f"The fastest {len(kept)} of {len(kinds)} series are drawn.")
+    return rows[rows["series"].isin(kept)]
+
+
 def plain_style(footnote: str) -> Style:
     sns.set_theme("notebook", "whitegrid", font_scale=0.9)
     # Names from a config are text, never mathtext. The salt keeps SVG files the same run to run.
@@ -67,6 +85,8 @@ def make_style(timings: pd.DataFrame, footnote: str) -> Style:
         order = sorted(
             best.index, key=lambda name: (-round(best[name] / best.max()), len(name), name)
         )
+        if len(order) > 2 * MOST_COLOURS:  # Only the fastest are drawn.
+            order = list(_fastest_first(rows).index)
         taken = {colours[name] for name in order if name in colours}
         palette = sorted(_COLOURS[str(kind)], key=lambda colour: colour in taken)
         new = [name for name in order if name not in colours]

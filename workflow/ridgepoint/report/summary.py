@@ -22,9 +22,10 @@ def shown(value: Any, form: str) -> str:
     return "" if pd.isna(value) else format(value, form)
 
 
-def case_name(row: Any) -> str:
+def case_name(row: Any, separator: str = ", ") -> str:
     """A preset's shapes can be equal but for their layouts."""
-    return str(row["shape"] if pd.isna(row["problem"]) else f"{row['shape']} ({row['problem']})")
+    names = [] if pd.isna(row["problem"]) else row["problem"].split(", ")
+    return separator.join([row["shape"], *names])
 
 
 def against_peer(standing: Standing) -> str:

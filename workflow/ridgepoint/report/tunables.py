@@ -1,16 +1,18 @@
 """Time against each tunable of each variant."""
 
 import json
+import math
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 import seaborn as sns
 
-from ridgepoint.report.style import Style, file_stem, new_figure, save
+from ridgepoint.report.style import Style, file_stem, new_figure, readable, save
+from ridgepoint.report.summary import case_name
 from ridgepoint.tables.rank import MODES, timed, tunables
 
-MOST_SHAPES = 4
+MOST_SHAPES, MOST_TICKS = 4, 10
 
 
 def _order(value: Any) -> tuple[bool, Any]:
@@ -21,13 +23,15 @@ def _plot_one(rows: pd.DataFrame, name: str, style: Style, folder: Path) -> None
     experiment, variant = rows["experiment"].iloc[0], rows["variant"].iloc[0]
     values = [json.loads(params)[name] for params in rows["params"]]
     ticks = sorted(set(values), key=_order)
-    rows = rows.assign(tick=[ticks.index(value) for value in values])
+    places = {tick: place for place, tick in enumerate(ticks)}
+    notes = ["Each point is the best over all other tunables."]
+    rows = readable(rows.assign(tick=[places[value] for value in values]), notes)
+    rows = rows.assign(shape=[case_name(row, "\n") for row in rows.to_dict("records")])
     best = rows.groupby(["shape", "mode", "series", "tick"], as_index=False, sort=False)[
         "time_us"
     ].min()
 
     shapes = list(rows["shape"].unique())
-    notes = ["Each point is the best over all other tunables."]
     if len(shapes) > MOST_SHAPES:
         notes.append(f"{MOST_SHAPES} of {len(shapes)} shapes are drawn; timings.parquet has all.")
         shapes = [shapes[i * (len(shapes) - 1) // (MOST_SHAPES - 1)] for i in range(MOST_SHAPES)]
@@ -42,13 +46,14 @@ def _plot_one(rows: pd.DataFrame, name: str, style: Style, folder: Path) -> None
             style="mode",
             style_order=modes,
             markers=True,
-            markersize=7,
+            markersize=7 if len(ticks) <= 2 * MOST_TICKS else 4,
             errorbar=None,
             ax=axes,
             **style.of(of_shape),
         )
-        labels = [str(tick) or "none" for tick in ticks]
-        axes.set_xticks(range(len(ticks)), labels, rotation=20 * (len("".join(labels)) > 28))
+        marked = range(0, len(ticks), math.ceil(len(ticks) / MOST_TICKS))
+        labels = [str(ticks[place]) or "none" for place in marked]
+        axes.set_xticks(marked, labels, rotation=30 * (len("".join(labels)) > 24))
         axes.set(title=shape, xlabel=name, ylabel="µs a call", xlim=(-0.4, len(ticks) - 0.6))
     title = f"{experiment}: which value of {name} is fastest for {variant}?"
     save(figure, title, style, folder / file_stem("time", experiment, variant, name), notes)
