@@ -8,6 +8,7 @@ It needs PyTorch for CUDA 13, a Hopper card and 4 GB of its memory.
 import random
 import statistics
 import sys
+import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -112,6 +113,18 @@ def microseconds(graphs: dict[str, torch.cuda.CUDAGraph]) -> dict[str, float]:
     return {name: statistics.median(times) for name, times in samples.items()}
 
 
+def host_microseconds(stack: Stack) -> float:
+    """Of a warm call, with the launch. Few enough are queued that the host never waits."""
+    linear, count = stack.layers[0][0], 200
+    x = stack.inputs[linear.weights.shape[1]]
+    arguments = (x, linear.weights, stack.x_scale, linear.scale, stack.ours()(x, linear))
+    stack.context.synchronize()
+    start = time.perf_counter()
+    for _ in range(count):
+        calls.gemm_fp8(stack.context, *arguments)
+    return 1e6 * (time.perf_counter() - start) / count
+
+
 def main() -> None:
     context = calls.open_context(table=sys.argv[1] if len(sys.argv) > 1 else None)
     stack = Stack(context, 0, LAYERS, BATCH, HIDDEN, INTERMEDIATE)
@@ -125,8 +138,9 @@ def main() -> None:
     for title, work in (("The GEMMs alone", stack.gemms_alone), ("All of it", stack.forward)):
         times = microseconds({name: captured(work, each) for name, each in (peers | ours).items()})
         print(f"{title}, {LAYERS} layers at batch {BATCH}:")
-        for name, time in times.items():
-            print(f"  {name:26}{time:9.1f} µs {min(map(times.__getitem__, peers)) / time:6.2f}x")
+        for name, us in times.items():
+            print(f"  {name:26}{us:9.1f} µs {min(map(times.__getitem__, peers)) / us:6.2f}x")
+    print(f"A warm call takes the host {host_microseconds(stack):.1f} µs.")
 
 
 if __name__ == "__main__":

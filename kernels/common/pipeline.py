@@ -1,6 +1,7 @@
 """The tunables and the launch of a kernel on pipeline.cuh. See docs/gemm_pipeline.md."""
 
 import itertools
+import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
@@ -27,6 +28,11 @@ IN_SLOTS, ATOMIC, IN_CLUSTER = range(3)  # Reduction
 FEWEST_STAGES, MOST_STAGES = 3, 32  # Where `stages` is auto.
 BYTES_IN_FLIGHT = 64 << 10  # Of weights, for each block: enough to cover memory's latency.
 PACKED = "w_packed"
+_DECISION = re.compile(
+    r"tile (?P<tile_m>\d+)x(?P<tile_n>\d+)(, cluster (?P<cluster>\w+))?"
+    r"(, split_k (?P<splits>\d+) in (?P<exchange>\w+)|, (?P<schedule>stream_k) of \d+ tiles)?"
+    r", (?P<stages>\d+) stages"
+)
 
 OwnBytes = Callable[[Tiling, int], int]  # The operation's own shared memory, for so many stages.
 
@@ -57,6 +63,14 @@ def parameters(tall_tiles: Iterable[tuple[int, int]], fewest_stages: int) -> dic
         "head_start": Parameter(2, minimum=0),
         "release_steps": Parameter(4, minimum=0),
     }
+
+
+def decided(decision: str) -> Params:
+    """The parameters that a Pipeline's text stands for."""
+    found = _DECISION.match(decision)
+    assert found, decision
+    given = {name: int(v) if v.isdecimal() else v for name, v in found.groupdict().items() if v}
+    return {"cluster": "1x1", "schedule": "split_k" if found["splits"] else "data_parallel"} | given
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from ridgepoint.plan.launch import Pointer, Program, require, round_up
 from ridgepoint.plan.operation import Case, Params, Variant
 
 from ..common.heuristic import ranked_tilings
-from ..common.pipeline import first_that_fits, parameters
+from ..common.pipeline import decided, first_that_fits, parameters
 from ..common.tiling import Gemm, divisor
 from .problem import sizes
 
@@ -52,6 +52,7 @@ VARIANT = Variant(
         },
     ),
     series=("weights",),
+    decided=decided,
     only_arch="sm_90a",
     takes=takes,
 )

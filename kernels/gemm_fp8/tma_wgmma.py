@@ -7,7 +7,7 @@ from ridgepoint.plan.launch import Program, TensorMap
 from ridgepoint.plan.operation import Case, Params, Variant
 
 from ..common.heuristic import ranked_tilings
-from ..common.pipeline import LAYOUTS, first_that_fits, parameters
+from ..common.pipeline import LAYOUTS, decided, first_that_fits, parameters
 from ..common.tiling import Gemm, Tiling
 from .problem import problem, sizes
 
@@ -48,5 +48,6 @@ VARIANT = Variant(
         {"l2_promotion": 128},
     ),
     series=("weights",),
+    decided=decided,
     only_arch="sm_90a",
 )

@@ -18,7 +18,7 @@ from ridgepoint.plan.launch import (
 from ridgepoint.plan.operation import Case, Params, Variant
 
 from ..common.heuristic import estimated_us, ranked_tilings
-from ..common.pipeline import LAYOUTS, Pipeline, first_that_fits, parameters
+from ..common.pipeline import LAYOUTS, Pipeline, decided, first_that_fits, parameters
 from ..common.tiling import Gemm, Tiling
 from .problem import factors, sizes
 
@@ -113,6 +113,7 @@ VARIANT = Variant(
         {"weights": LAYOUTS, "splits": [2, 3, 4], "exchange": "cluster", "tile_n": [64, 112, 128]},
     ),
     series=("weights",),
+    decided=decided,
     only_arch="sm_90a",
     takes=takes,
 )

@@ -61,5 +61,18 @@ def streams_captures_and_packed_weights():
     assert int(driver.cuCtxGetCurrent()[1]) == 0
 
 
+def a_shape_that_cublaslt_refuses():
+    from nvmath.bindings import cublasLt as lt
+
+    skip_the_check_of_argument_sizes()
+    lt.create = lt.destroy = lt.matmul_algo_get_heuristic = lambda *_: 0  # It finds none.
+    given = operands(pose_as_cupy(), 3, 37, 64)
+    assert calls.prepare(calls.gemm_fp8, calls.open_context(), *given).variant == "mma_sync"
+
+
+def test_a_shape_that_cublaslt_refuses_goes_to_the_next_variant(driver):
+    run_with_driver(driver, a_shape_that_cublaslt_refuses)
+
+
 def test_streams_captures_and_packed_weights(driver):
     run_with_driver(driver, streams_captures_and_packed_weights)

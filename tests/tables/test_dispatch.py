@@ -5,6 +5,8 @@ import json
 import pandas as pd
 
 from ridgepoint.files import project_root
+from ridgepoint.plan.card import Card
+from ridgepoint.plan.catalog import load_operation
 from ridgepoint.plan.dispatch import read_dispatch_table
 from ridgepoint.report.figures import RECORDING
 from ridgepoint.report.gain import gains, plot_gain
@@ -28,7 +30,13 @@ def row(variant, time_us, params=None, **columns):
         **{"variant": variant, "series": variant, "params": json.dumps(params or {})},
         **{"kind": "peer" if "cublas" in variant else "own", "baseline": variant == "cublas"},
         **{"time_us": time_us, "time_low_us": time_us - 0.2, "time_high_us": time_us + 0.2},
-        **{"finalist": True, "prepared": False, "accuracy": "standard", "algorithms": None},
+        **{
+            "finalist": True,
+            "prepared": False,
+            "accuracy": "standard",
+            "algorithms": None,
+            "decision": "",
+        },
     } | columns
 
 
@@ -64,6 +72,24 @@ def test_only_what_is_right_and_can_be_called_again_is_ranked():
 def test_the_recorded_table_is_that_of_the_recorded_timings():
     made = dispatch_table(*read_table(project_root() / RECORDING / "timings.parquet"))
     assert made == read_dispatch_table(project_root() / RECORDING / "dispatch.json")
+
+
+def test_the_table_replays_the_tilings_that_were_measured():
+    timings, provenance = read_table(project_root() / RECORDING / "timings.parquet")
+    card, replayed = Card(**provenance["card"]), 0
+    for entry in dispatch_table(timings, provenance).entries:
+        operation = load_operation(entry.operation)
+        case = operation.case(*entry.shape.values(), **entry.options)
+        for ranked in (each for each in entry.ranking if "wgmma" in each.variant):
+            variant = next(v for v in operation.variants if v.name == ranked.variant)
+            rows = timings[timings["time_us"].round(3) == ranked.time_us]
+            decision = variant.program(case, ranked.params, card).decision.partition(";")[0]
+            assert (
+                rows["decision"].str.startswith(decision).any()
+                and ranked.params["tile_n"] != "auto"
+            )
+            replayed += 1
+    assert replayed
 
 
 def test_the_layers_gain_counts_each_gemm_as_often_as_it_is_called(tmp_path):

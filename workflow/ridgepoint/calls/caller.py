@@ -2,7 +2,8 @@
 
 import math
 import weakref
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any, Concatenate, ParamSpec
 
@@ -12,8 +13,9 @@ from ridgepoint.calls.checking import Arrays
 from ridgepoint.calls.choosing import Allowed, choose
 from ridgepoint.calls.compiling import compiled
 from ridgepoint.device import workspace
-from ridgepoint.device.base import Call, View
+from ridgepoint.device.base import Call, OutOfMemory, View
 from ridgepoint.device.context import Context, stream_handle
+from ridgepoint.errors import Unsupported, UserError
 from ridgepoint.plan.buffers import Buffer, Role
 from ridgepoint.plan.builds import Builds
 from ridgepoint.plan.dispatch import Table
@@ -59,7 +61,6 @@ class Caller:
         self.context, self.builds, self._table = context, builds, table
         self.prepared: list[Choice] | None = None  # A list, for as long as `prepare` lasts.
         self._plans: dict[Hashable, Plan] = {}
-        self._ready: set[Hashable] = set()
         self._packed: dict[Hashable, dict[str, View]] = {}
         self.bound: dict[Hashable, Call] = {}
 
@@ -74,7 +75,7 @@ class Caller:
         try:
             signatures = [library_of(type(a)).signature(a) for a in arrays.values()]
             stream = self.stream_for(next(iter(arrays.values())))
-        except (TypeError, RuntimeError):
+        except Exception:
             self.described(arrays)  # It names the argument.
             raise
         key = (planner, settings, stream, *signatures)
@@ -98,7 +99,14 @@ class Caller:
         checking.require_operands(arrays, operands := operation.operands(case))
         packed = frozenset(name for name, array in arrays.items() if array.packed)
         allows = Allowed(**allowed, packed=packed, well_aligned=_well_aligned(arrays))
-        chosen = choose(operation, case, self.context.card, self._table, allows)
+        views = {o.name: View(o, arrays[o.name].address) for o in operands}
+
+        def require_support(program: Program) -> None:
+            self.context.require_support(
+                program, views | {b.name: View(b, 0) for b in program.buffers}
+            )
+
+        chosen = choose(operation, case, self.context.card, self._table, allows, require_support)
         variant, params, program = chosen.variant, chosen.params, chosen.program
         build = None
         if variant.source:
@@ -112,13 +120,12 @@ class Caller:
     ) -> Call:
         forms = ((name, a.shape, a.dtype, bool(a.packed)) for name, a in arrays.items())
         key = (planner, settings, _well_aligned(arrays), *forms)
-        if key not in self._plans:
-            self._plans[key] = planner(self, arrays, *settings)
-        plan, context = self._plans[key], self.context
-        checking.require_apart(arrays, plan.operands)
-        with context.preparing(), context.using(stream):
-            if key not in self._ready:
+        context = self.context
+        with context.preparing(), context.using(stream), _as_built_in_errors():
+            if is_new := key not in self._plans:
                 self.require_no_capture(stream, "a call with these shapes and types")
+            plan = self._plans.get(key) or planner(self, arrays, *settings)
+            checking.require_apart(arrays, plan.operands)
             build = compiled(plan.build, context.store) if plan.build else None
             views = {o.name: View(o, arrays[o.name].address) for o in plan.operands}
             views |= context.workspace(stream).views(plan.program.buffers)
@@ -126,9 +133,9 @@ class Caller:
                 views |= self._packed_weights(plan, arrays, views, stream)
             call = context.bind_all(plan.program.steps, build, views, plan.chained)
             is_library = not isinstance(plan.program.steps[-1], Launch)
-            if self.prepared is not None and is_library and key not in self._ready:
+            if self.prepared is not None and is_library and is_new:
                 call()  # It loads its kernels now, which it may not do in a capture.
-        self._ready.add(key)
+        self._plans[key] = plan
         if self.prepared is not None:
             self.prepared.append(plan.choice)
         return call
@@ -158,6 +165,16 @@ class Caller:
             for owner in owners:
                 weakref.finalize(owner, _free, weakref.ref(self), key).atexit = False
         return self._packed[key]
+
+
+@contextmanager
+def _as_built_in_errors() -> Iterator[None]:
+    try:
+        yield
+    except OutOfMemory as error:
+        raise MemoryError(str(error)) from None
+    except (Unsupported, UserError) as error:
+        raise RuntimeError(str(error)) from None
 
 
 def _free(reference: "weakref.ref[Caller]", key: Hashable) -> None:

@@ -1,7 +1,7 @@
 """Picks what a call runs: the table's best that the call allows, or else the heuristic's choice."""
 
 import warnings
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -107,13 +107,20 @@ def _realised(
 
 
 def choose(
-    operation: Operation, case: Case, card: Card, table: tuple[str, Table] | None, allowed: Allowed
+    operation: Operation,
+    case: Case,
+    card: Card,
+    table: tuple[str, Table] | None,
+    allowed: Allowed,
+    require_support: Callable[[Program], None] = lambda program: None,
 ) -> Chosen:
     listed = [(table[0], each) for each in _ranking(table[1], operation, case)] if table else []
     objections = []
     for source, ranked in (*listed, *(("heuristic", r) for r in _untuned(operation, allowed))):
         try:
-            return _realised(ranked, source, operation, case, card, allowed)
+            chosen = _realised(ranked, source, operation, case, card, allowed)
+            require_support(chosen.program)
+            return chosen
         except Unsupported as objection:
             objections.append(f"{ranked.variant} {objection}")
         except ValueError as error:

@@ -32,7 +32,7 @@ def numpy_type(dtype: str) -> Any:
     return np.dtype(getattr(ml_dtypes, _ML_DTYPES[dtype]))
 
 
-class DeviceFault(Exception):
+class DeviceFault(RuntimeError):
     """A kernel or a driver call failed. The device may be unusable afterwards."""
 
 

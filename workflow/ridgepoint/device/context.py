@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from ridgepoint.device.base import Call, Views, in_turn
 from ridgepoint.device.workspace import Workspace
 from ridgepoint.plan.card import Card
-from ridgepoint.plan.launch import Launch, Matmul, Step
+from ridgepoint.plan.launch import Launch, Matmul, Memset, Program, Step, require
 from ridgepoint.plan.store import Store
 
 
@@ -88,6 +88,10 @@ class Context(ABC):
 
     def is_capturing(self, stream: int) -> bool:
         return False
+
+    def require_support(self, program: Program, views: Views) -> None:
+        """Raises Unsupported where a library would refuse a step."""
+        require(all(isinstance(s, Launch | Memset) for s in program.steps), "a library needs a GPU")
 
     def occupancy(self, launch: Launch, build: str) -> float | None:
         """The share of a multiprocessor's threads that this kernel can hold at once."""

@@ -38,8 +38,10 @@ from ridgepoint.plan.launch import (
     Launch,
     Matmul,
     Memset,
+    Program,
     Step,
     TensorMap,
+    matmuls,
     require,
     round_up,
     three_dimensions,
@@ -262,6 +264,11 @@ class Gpu(Context):
             return step.bind(binding(views, **told, on_card=True, copy=self._copy))
         assert build is not None
         return self._bind_launch(step, build, views, chained)
+
+    def require_support(self, program: Program, views: Views) -> None:
+        for step in matmuls(program):
+            if not step.algorithm:
+                self.cublaslt.offered(step, views)
 
     def occupancy(self, launch: Launch, build: str) -> float:
         function, threads = self._function(build, launch.kernel)[0], math.prod(launch.block)

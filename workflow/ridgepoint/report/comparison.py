@@ -68,6 +68,8 @@ def plot_changes(changes: Sequence[Change], a: Side, b: Side, threshold: float, 
         axes.plot(middle, place, marker, color=colour, label=change.verdict)
     axes.axvline(0, color=GREY)
     axes.axvline(100 * threshold, color=GREY, linestyle=":", label="threshold")
-    axes.set_yticks(range(len(drawn)), [textwrap.shorten(_name(change), 130) for change in drawn], fontsize=8)
+    axes.set_yticks(
+        range(len(drawn)), [textwrap.shorten(_name(change), 130) for change in drawn], fontsize=8
+    )
     axes.set(xlabel="change in time, %", ylim=(-0.7, len(drawn) - 0.3))
     save(figure, "Did the change help?", style, stem, notes)

@@ -18,6 +18,7 @@ MODES = ("serial", "chained")
 def _ranked(row: Row, variant: Variant) -> Ranked:
     params = json.loads(row["params"])
     own = {name: params[name] for name in (*variant.parameters, FLAGS) if name in params}
+    own |= {n: v for n, v in variant.decided(row["decision"]).items() if own.get(n) == "auto"}
     saved: list[str] = [] if pd.isna(row["algorithms"]) else row["algorithms"].split(",")
     return Ranked(variant.name, own, row["mode"], round(row["time_us"], 3), tuple(saved))
 
