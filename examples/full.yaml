@@ -54,6 +54,7 @@ experiments:
         - {weights: *layouts}
         - {schedule: [data_parallel, stream_k], tile_m: 128, tile_n: [128, 144, 192], cluster: [1x2, 2x1]}
         - {schedule: data_parallel, tile_m: 256, cluster: [1x2, 2x1]}
+        - {schedule: data_parallel, tile_m: [128, 256], cluster: [1x2, 2x1], bulk_stores: [1, 2]}
         - {splits: [2, 4, 8], tile_m: 64, tile_n: [64, 128], cluster: 1x1, exchange: [cluster, workspace]}
         - {splits: [4, 8], tile_m: 64, tile_n: [64, 128], cluster: 2x1}
         - {splits: [6, 7, 8], tile_m: 128, tile_n: [96, 128], exchange: cluster}
@@ -113,7 +114,7 @@ experiments:
     variants:
       fused_wgmma:
         - {weights: [row_major, packed]}
-        - {tile_m: 128, tile_n: [128, 256], schedule: data_parallel, cluster: [1x1, 1x2, 2x1]}
+        - {tile_m: 128, tile_n: [128, 256], schedule: data_parallel, cluster: [1x1, 1x2, 2x1], bulk_stores: [0, 2]}
 
   - name: memset
     operation: gemm_fp8

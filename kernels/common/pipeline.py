@@ -16,6 +16,7 @@ from ridgepoint.plan.launch import (
     Program,
     TensorMap,
     ceil_div,
+    require,
 )
 from ridgepoint.plan.operation import Parameter, Params
 
@@ -62,6 +63,7 @@ def parameters(tall_tiles: Iterable[tuple[int, int]], fewest_stages: int) -> dic
         "cache_hint": _auto("none", "evict_first"),
         "head_start": Parameter(2, minimum=0),
         "release_steps": Parameter(4, minimum=0),
+        "bulk_stores": Parameter(0, (0, 1, 2), compile_time=True),
     }
 
 
@@ -86,6 +88,13 @@ class Pipeline:
         return f"{self.tiling}, {self.stages} stages"
 
     @property
+    def _staging_bytes(self) -> int:
+        tiling, parts = self.tiling, self.params["bulk_stores"]
+        if parts and not tiling.transposed:
+            return tiling.tile_m * (32 * ceil_div(tiling.tile_n // 16, parts) + 16)
+        return tiling.consumer_warps // 4 * min(tiling.tile_m, SLAB_ROWS) * STAGING_PITCH
+
+    @property
     def shared_memory(self) -> tuple[tuple[int, ...], int]:
         """The offsets that end the Plan struct, and the total."""
         tiling, warps = self.tiling, self.tiling.consumer_warps
@@ -96,7 +105,7 @@ class Pipeline:
             (
                 self.stages * stage_bytes,
                 self.own_bytes,
-                warps // 4 * min(tiling.tile_m, SLAB_ROWS) * STAGING_PITCH,
+                self._staging_bytes,
                 inboxes * tiling.warp_sum_bytes * tiling.in_cluster,
                 8 * (3 * self.stages + warps),
             )
@@ -225,6 +234,9 @@ def first_that_fits(
     def fits(pipeline: Pipeline) -> bool:
         return pipeline.shared_memory[1] <= card.shared_bytes_per_block
 
+    if params["bulk_stores"]:
+        ranked = [tiling for tiling in ranked if not tiling.transposed]
+        require(bool(ranked), "needs a tall tile for bulk stores")
     auto = params["stages"] == "auto"
     least, most = (FEWEST_STAGES, MOST_STAGES) if auto else (params["stages"],) * 2
     tiling = next((tiling for tiling in ranked if fits(ring(tiling, least))), ranked[0])

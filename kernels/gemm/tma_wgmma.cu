@@ -39,7 +39,7 @@ struct Operands {
 template <typename T>
 __device__ inline void consume(const Job& job, Consumer<T> me) {
   ptx::wait_for_previous_kernel();
-  me.plan.schedule.for_each_segment(me.plan.worker(), [&](Segment segment) {
+  me.for_each_segment([&](Segment segment) {
     float sums[T::kSums] = {};
     accumulate_stages<T, Value>(me.ring, me.stages(), me.warp, segment.steps, sums);
     const Place corner = me.corner_of(segment);

@@ -49,6 +49,7 @@ VARIANT = Variant(
             "tile_m": 128,
             "tile_n": [128, 256],
             "cluster": ["1x1", "1x2", "2x1"],
+            "bulk_stores": [0, 2],
         },
     ),
     series=("weights",),

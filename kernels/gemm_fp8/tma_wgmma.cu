@@ -45,7 +45,7 @@ __device__ inline void consume(const Problem& p, Consumer<T> me) {
   ptx::wait_for_previous_kernel();
   const float common_scale = kScaling == Scaling::row ? 0 : p.outer_scale(0, 0);
 
-  plan.schedule.for_each_segment(plan.worker(), [&](Segment segment) {
+  me.for_each_segment([&](Segment segment) {
     const Place corner = me.corner_of(segment);
     float sums[T::kSums] = {};
     if constexpr (kScaling == Scaling::block) {

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from ridgepoint.plan.card import Card
-from ridgepoint.plan.launch import Program, TensorMap
+from ridgepoint.plan.launch import Program, TensorMap, require
 from ridgepoint.plan.operation import Case, Params, Variant
 
 from ..common.heuristic import ranked_tilings
@@ -12,6 +12,11 @@ from ..common.tiling import Gemm, Tiling
 from .problem import problem, sizes
 
 TALL_TILES = ((128, 128), (128, 96), (128, 144), (128, 160), (128, 192), (256, 128))
+
+
+def takes(options: Params, params: Params) -> None:
+    is_narrow = options["out_dtype"] == "e4m3"
+    require(not (is_narrow and params["bulk_stores"]), "needs 16-bit output for bulk stores")
 
 
 def program(case: Case, params: Params, card: Card) -> Program:
@@ -50,4 +55,5 @@ VARIANT = Variant(
     series=("weights",),
     decided=decided,
     only_arch="sm_90a",
+    takes=takes,
 )

@@ -2,6 +2,7 @@
 // writes eight neighbouring elements of a row.
 #pragma once
 #include <formats.cuh>
+#include <ptx/bulk_copy.cuh>
 #include <ptx/shared.cuh>
 #include <tile.cuh>
 
@@ -30,7 +31,7 @@ struct OutputTile {
 
 // Puts sums 8 * group to 8 * group + 7 of every lane, a square of 16, at `corner` in the output's
 // order.
-template <typename T, typename Element>
+template <typename T, typename Element, int Pitch = kStagingPitch>
 __device__ inline void stage_square(const float (&sums)[T::kSums], int group, uint8_t* corner) {
   const int lane = threadIdx.x % 32;
   const Place matrix = T::at(lane / 8 % 2 * 8, lane / 16 * 8);
@@ -40,8 +41,7 @@ __device__ inline void stage_square(const float (&sums)[T::kSums], int group, ui
     pairs[i] = round_pair(static_cast<Element*>(nullptr), sums[8 * group + 2 * i],
                           sums[8 * group + 2 * i + 1]);
   }
-  ptx::store_matrices(corner + (matrix.m + lane % 8) * kStagingPitch + 2 * matrix.n, pairs,
-                      T::kTransposed);
+  ptx::store_matrices(corner + (matrix.m + lane % 8) * Pitch + 2 * matrix.n, pairs, T::kTransposed);
 }
 
 // For blocks of up to three consumer warpgroups.
@@ -72,13 +72,47 @@ __device__ inline void stage_columns(const float (&sums)[T::kSums], int warp, ui
   }
 }
 
+// `staging` has all rows of the tile, for one part of its columns. Each lane hands a row to the
+// copy engine, so the last part drains while the warp is already multiplying its next tile.
+template <typename T, typename Element>
+__device__ inline void store_in_bulk(const float (&sums)[T::kSums], int warp, uint8_t* staging,
+                                     OutputTile<Element> tile) {
+  static_assert(sizeof(Element) == 2 && T::kSlabs <= 2);
+  constexpr int kSquares = T::kColumns / 16, kWide = (kSquares - 1) / T::kBulkStores + 1;
+  constexpr int kPitch = 32 * kWide + 16, kRows = 16 * T::kSlabs;
+  const int lane = threadIdx.x % 32, row = T::first_row(warp, lane / 16) + lane % 16;
+  staging += warp * kRows * kPitch;
+#pragma unroll
+  for (int first = 0; first < kSquares; first += kWide) {
+    ptx::wait_until_stores_have_read();
+    __syncwarp();
+#pragma unroll
+    for (int i = 0; i < T::kSlabs * kWide; ++i) {
+      const int slab = i / kWide, square = i % kWide;
+      if (first + square >= kSquares) continue;
+      stage_square<T, Element, kPitch>(sums, slab * kSquares + first + square,
+                                       staging + 16 * slab * kPitch + 32 * square);
+    }
+    ptx::fence_for_copy_engine();
+    __syncwarp();
+    const int columns = min(16 * kWide, tile.size.n - 16 * first);
+    if (lane < kRows && row < tile.size.m && columns > 0) {
+      ptx::store_bulk(tile.corner + static_cast<int64_t>(row) * tile.pitch + 16 * first,
+                      staging + lane * kPitch, 2 * columns);
+    }
+  }
+  __syncwarp();
+}
+
 // `staging` has min(T::kM, 64) rows for each warpgroup. A warp of a transposed tile has only 16
 // elements of each output row, so where the `whole_warpgroup` comes here, it writes rows together.
 template <typename T, typename Element>
 __device__ inline void store_tile(const float (&sums)[T::kSums], int warp, bool whole_warpgroup,
                                   uint8_t* staging, OutputTile<Element> tile) {
   const int lane = threadIdx.x % 32;
-  if constexpr (T::kTransposed) {
+  if constexpr (T::kBulkStores > 0) {
+    store_in_bulk<T>(sums, warp, staging, tile);
+  } else if constexpr (T::kTransposed) {
     stage_columns<T, Element>(sums, warp, staging);
     staging = staging_columns<T>(staging, warp / 4 * 4);
     sync_team(warp, whole_warpgroup);

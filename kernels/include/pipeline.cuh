@@ -51,6 +51,16 @@ struct Consumer {
   }
   __device__ uint8_t* staging() const { return plan.shared<uint8_t>(plan.staging_offset); }
 
+  // With the wait after the loop instead, ptxas leaves the registers of grow_registers unused.
+  template <typename Visit>
+  __device__ void for_each_segment(Visit visit) const {
+    if constexpr (T::kBulkStores == 0) return plan.schedule.for_each_segment(plan.worker(), visit);
+    plan.schedule.for_each_segment(plan.worker(), [&](Segment segment) {
+      visit(segment);
+      if (segment.is_last) ptx::wait_until_stores_have_read();
+    });
+  }
+
   // Within the tile.
   __device__ Place corner() const { return T::at(T::first_row(warp, 0), 0); }
 

@@ -55,7 +55,7 @@ template <typename T>
 __device__ inline void consume(const Job& job, Consumer<T> me) {
   const Plan& plan = me.plan;
   const LowRank<T> update{me, job.groups};
-  plan.schedule.for_each_segment(plan.worker(), [&](Segment segment) {
+  me.for_each_segment([&](Segment segment) {
     const Place corner = me.corner_of(segment);
     if constexpr (T::kTransposed) update.load_b(job.b, job.b_pitch, job.n, corner.n);
     ptx::wait_for_previous_kernel();

@@ -40,6 +40,13 @@ def test_the_tuned_kernel_around_its_boundaries(lab, rows, n, k, tile, ring, sch
     assert found == RIGHT
 
 
+@pytest.mark.parametrize("schedule", ["data_parallel", "stream_k"])
+def test_bulk_stores_of_ragged_tiles_one_after_another(lab, schedule):
+    params = {"tile_m": 128, "tile_n": [128, 192, 256], "cluster": "1x1", "bulk_stores": 2}
+    params |= {"schedule": schedule, "blocks": 4 if schedule == "stream_k" else 2}
+    assert lab.outcomes((137, 520, 200, 1), "tma_wgmma", params, operation=GEMM) == RIGHT
+
+
 def test_a_batch_whose_tiles_would_straddle_is_skipped(cpu):
     ((status, reason),) = cpu.outcomes((24, 8, 8, 2), "tma_wgmma", {"stages": 2}, operation=GEMM)
     assert status == "skipped" and "multiple of the tile's height" in reason

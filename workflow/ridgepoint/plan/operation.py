@@ -99,8 +99,8 @@ class Variant:
     rather than a different tuning, so that each value is ranked and drawn by itself. `takes` raises
     Unsupported for options that it cannot do, so that nothing is compiled for them. A peer
     `on_request` runs only where an experiment names it. One that is not `dispatchable` stays out
-    of the dispatch table. `decided` reads a program's decision back as parameters, so that the table
-    holds what was measured, whatever `auto` comes to later.
+    of the dispatch table. `decided` reads a program's decision back as parameters, so that the
+    table holds what was measured, whatever `auto` comes to later.
 
     The fields from `declared` on serve what a user declares: see declared.py. `templates` are the
     kernels to instantiate, and `version` stands for a function's code.

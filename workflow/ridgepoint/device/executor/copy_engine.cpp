@@ -1,5 +1,5 @@
 // mbarriers and asynchronous copies. A copy poisons its destination at once, and lands only when
-// a thread waits for its barrier.
+// a thread waits for its barrier. A store reads its source only when it is waited for.
 #include <string.h>
 
 #include <ptx/bulk_copy.cuh>
@@ -148,6 +148,22 @@ void load_bulk(void* destination, const void* source, int bytes, uint64_t* barri
 void load_box(void* destination, const TensorMap& map, int column, int row, uint64_t* barrier,
               uint64_t) {
   multicast_box(destination, map, column, row, barrier, 0, 1 << cluster_rank());
+}
+
+void store_bulk(void* destination, const void* source, int bytes) {
+  if (bytes <= 0 || bytes % 16 || reinterpret_cast<uintptr_t>(destination) % 16) {
+    fail("copies %d bytes to %s; both must be multiples of 16", bytes,
+         place_of(destination).c_str());
+  }
+  check_shared(source, bytes, 16);
+  check_global(destination, bytes, true);
+  thread->stores.push_back({bytes, [=] { memcpy(destination, source, bytes); }});
+}
+
+void wait_until_stores_have_read() {
+  switch_thread();
+  for (const Copy& store : thread->stores) store.land();
+  thread->stores.clear();
 }
 
 void send_to_block(float4* destination, float4 value, uint64_t* barrier, int rank) {
