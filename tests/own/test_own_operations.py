@@ -108,8 +108,8 @@ def test_the_starter_is_raced_and_drawn(cpu, write, tmp_path, monkeypatch):
     assert set(outcomes(cpu.rows_of(planned, edge=True)).values()) == {"ok: "}
 
     rows = race_rows(cpu, planned, ["block_per_row", "floor_vector"], ["serial"])
-    (check,) = cpu.plan(planned).experiments[0].checks
-    timings = timing_rows("mine", Race(check, "", ("serial",), 3, 0), rows, {})
+    (jobs,) = cpu.plan(planned | {"name": "mine"}).experiments
+    timings = timing_rows(jobs, Race(jobs.checks[0], "", ("serial",), 3, 0), rows, {})
     write_table(tmp_path / "timings.parquet", timings, {}, ["M", "N"])
     (recorded,) = project_root().glob("results/recorded/*h100*")
     table, _ = read_table(tmp_path / "timings.parquet")

@@ -4,6 +4,7 @@ import json
 import os
 import re
 import shutil
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -74,6 +75,8 @@ def test_a_job_on_another_card_than_the_declared_one_refuses(project):
     reason="needs root, and Debian's slurm-wlm, munge and iproute2",
 )
 def test_a_login_node_without_a_gpu_sends_compiles_and_races_to_slurm(project, tmp_path):
+    if subprocess.run(["unshare", "--net", "--mount", "true"]).returncode:
+        pytest.skip("needs namespaces of its own, to keep the daemons to itself")
     configure(project, [1], card=CARD)
     script = Path(__file__).parents[1] / "support" / "slurm.sh"
     options = ["--executor", "slurm", "--jobs", "4", "--slurm-status-command", "squeue"]

@@ -8,6 +8,7 @@ from ridgepoint.files import project_root
 from ridgepoint.plan.card import Card
 from ridgepoint.plan.catalog import load_operation
 from ridgepoint.plan.dispatch import read_dispatch_table
+from ridgepoint.plan.space import parameter_sets
 from ridgepoint.report.figures import RECORDING
 from ridgepoint.report.gain import gains, plot_gain
 from ridgepoint.report.style import make_style
@@ -69,6 +70,11 @@ def test_only_what_is_right_and_can_be_called_again_is_ranked():
     assert ranking(*others, row("cublas", 10)) == [("cublas", 10)]
 
 
+def test_of_two_races_at_one_case_that_with_more_to_call_counts():
+    old_ids = [row("cublas_old_ids", 10, race="old")] * 5
+    assert ranking(*old_ids, row("cublas", 10, race="old"), row("cublas", 10), listed(9))[0][1] == 9
+
+
 def test_the_recorded_table_is_that_of_the_recorded_timings():
     made = dispatch_table(*read_table(project_root() / RECORDING / "timings.parquet"))
     assert made == read_dispatch_table(project_root() / RECORDING / "dispatch.json")
@@ -83,7 +89,8 @@ def test_the_table_replays_the_tilings_that_were_measured():
         for ranked in (each for each in entry.ranking if "wgmma" in each.variant):
             variant = next(v for v in operation.variants if v.name == ranked.variant)
             rows = timings[timings["time_us"].round(3) == ranked.time_us]
-            decision = variant.program(case, ranked.params, card).decision.partition(";")[0]
+            (params,) = parameter_sets(variant, [ranked.params])
+            decision = variant.program(case, params, card).decision.partition(";")[0]
             assert (
                 rows["decision"].str.startswith(decision).any()
                 and ranked.params["tile_n"] != "auto"

@@ -86,8 +86,7 @@ def _realised(
     ranked: Ranked, source: str, operation: Operation, case: Case, card: Card, allowed: Allowed
 ) -> Chosen:
     """Raises Unsupported where this call cannot take it, and ValueError where none could."""
-    variants = {v.name: v for v in operation.variants if v.dispatchable and not v.package}
-    if (variant := variants.get(ranked.variant)) is None:
+    if (variant := operation.dispatchable.get(ranked.variant)) is None:
         raise ValueError(f"this release cannot call {ranked.variant!r}")
     (params,) = parameter_sets(replace(variant, sweep=(ranked.params,)))
     require(not (objection := variant.objection(card, case.options, params)), objection)

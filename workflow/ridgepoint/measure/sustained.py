@@ -29,25 +29,26 @@ class Burst:
     calls: int
 
 
-def _run_for(seconds: float, entry: Entry, sensors: "Sensors") -> list[Burst]:
+def _run_for(seconds: float, entry: Entry, sensors: "Sensors", progress: Progress) -> list[Burst]:
     """The sensors are read while the card is busy, and a burst's last launch is its sample."""
     calls = entry.untimed_calls + entry.graph.calls
     launches = 1 + math.ceil(BURST_US / (calls * entry.first_us))
     bursts: list[Burst] = []
     end = time.monotonic() + seconds
     while not bursts or time.monotonic() < end:
-        for _ in range(launches - 1):
-            entry.graph.enqueue()
-        joules, reading = sensors.joules(), sensors.read()
-        sample = {"time_us": entry.graph.run(), **asdict(reading)}
+        with progress.blaming(entry.row):
+            for _ in range(launches - 1):
+                entry.graph.enqueue()
+            joules, reading = sensors.joules(), sensors.read()
+            sample = {"time_us": entry.graph.run(), **asdict(reading)}
         bursts.append(Burst(sample, joules, launches * calls))
     return bursts
 
 
-def _settles(entry: Entry, sensors: "Sensors") -> bool:
+def _settles(entry: Entry, sensors: "Sensors", progress: Progress) -> bool:
     last = math.inf
     for _ in range(round(LONGEST_WARM_UP_S / WINDOW_S)):
-        bursts = _run_for(WINDOW_S, entry, sensors)
+        bursts = _run_for(WINDOW_S, entry, sensors, progress)
         clock = statistics.fmean(burst.sample["sm_clock_mhz"] or 0 for burst in bursts)
         if abs(clock - last) <= SETTLED * clock:
             return clock > 0  # Where the clock cannot be read, nothing is known.
@@ -71,11 +72,10 @@ def sustain(entries: Sequence[Entry], sensors: "Sensors", progress: Progress, se
     order = random.Random(seed).sample(entries, len(entries))
     for number in range(1, ROUNDS + 1):
         for entry in order:
-            with progress.blaming(entry.row):
-                if number == 1 and entry is order[0]:
-                    _run_for(FIRST_WARM_UP_S, entry, sensors)
-                entry.unsettled |= not _settles(entry, sensors)
-                bursts = _run_for(MEASURED_S, entry, sensors)
+            if number == 1 and entry is order[0]:
+                _run_for(FIRST_WARM_UP_S, entry, sensors, progress)
+            entry.unsettled |= not _settles(entry, sensors, progress)
+            bursts = _run_for(MEASURED_S, entry, sensors, progress)
             entry.shared_card |= sensors.card_is_shared()
             samples = ({"round": number} | burst.sample for burst in bursts)
             entry.samples.setdefault("final", []).extend(samples)

@@ -217,6 +217,12 @@ class Operation:
         return Case(dict(zip(self.dimensions, sizes, strict=True)), defaults | options)
 
     @property
+    def dispatchable(self) -> dict[str, Variant]:
+        """The variants that a dispatch table may name."""
+        contenders = (v for v in self.variants if v.kind in ("own", "peer"))
+        return {v.name: v for v in contenders if v.dispatchable and not v.package}
+
+    @property
     def in_place(self) -> bool:
         return any(o.role is Role.IN_OUT for o in self.operands(self.case(*self.edge_shapes[0])))
 

@@ -18,10 +18,11 @@ from ridgepoint.report.summary import (
     case_name,
     check_counts,
     failures,
+    settings,
     shown,
     tuning,
 )
-from ridgepoint.tables.rank import Standing, standings
+from ridgepoint.tables.rank import Standing, standings, tunables
 from ridgepoint.tables.schema import COLUMNS, read_table
 
 MOST_ROWS = 20_000
@@ -66,17 +67,19 @@ def _candidates(timings: pd.DataFrame, diagnosis: Diagnosis) -> list[Cells]:
     """If there are too many, the slowest of each race go."""
     places = timings.groupby(["race", "mode"])["time_us"].rank(na_option="bottom")
     kept = timings.loc[places.nsmallest(MOST_ROWS).index]
+    swept = {key: tunables(rows) for key, rows in timings.groupby(["race", "variant"])}
     return [
         {"experiment": row["experiment"], "shape": case_name(row)}
-        | {name: row[name] for name in ("mode", "kind", "variant", "status")}
+        | {name: row[name] for name in ("mode", "variant", "status")}
         | {
             "µs": shown(row["time_us"], ",.2f"),
             "GB/s": shown(row["gb_per_s"], ",.0f"),
             "TFLOP/s": shown(row["tflop_per_s"], ",.1f"),
             "error/bound": shown(row["error_over_bound"], ".2f"),
+            "tuning": settings(row, swept[row["race"], row["variant"]]),
             "flags": shown(row["flags"], "").replace(",", ", "),
             "notes": row["reason"] or diagnosis.of(row),
-            "params": row["params"],
+            "decision": shown(row["decision"], ""),
             "row": shown(row["row_id"], ""),
         }
         for row in kept.sort_values(["experiment", "shape", "options", "mode", "time_us"]).to_dict(
@@ -89,7 +92,9 @@ def _skips(store: Store) -> list[Cells]:
     """Of this run, even where the times are the recording's."""
     (checks, _), (timings, _) = (read_table(store.table(name)) for name in ("checks", "timings"))
     rows = pd.concat([checks[~checks["edge"].astype(bool)], timings])
-    rows = rows[rows["status"] == "skipped"].drop_duplicates(["row_id", "reason"])
+    rows = rows[rows["status"] == "skipped"].drop_duplicates(
+        ["experiment", "shape", "options", "variant", "params"]
+    )
     return [
         {"experiment": its["experiment"].iloc[0], "variant": its["variant"].iloc[0]}
         | {"shapes": ", ".join(its["shape"].unique()), "candidates": str(len(its))}

@@ -37,10 +37,14 @@ def against_reference(standing: Standing) -> str:
 
 
 def tuning(row: Any, timings: pd.DataFrame) -> str:
-    """The row's values of the parameters that its series sweeps, but for those left on `auto`."""
+    """The row's values of the parameters that its series sweeps."""
     same = (timings["race"] == row["race"]) & (timings["series"] == row["series"])
+    return settings(row, tunables(timings[same & (timings["variant"] == row["variant"])]))
+
+
+def settings(row: Any, names: Iterable[str]) -> str:
+    """Without those left on `auto`."""
     params = json.loads(row["params"])
-    names = tunables(timings[same & (timings["variant"] == row["variant"])])
     return " ".join(
         f"{name}={params[name]}" for name in names if params.get(name, "auto") != "auto"
     )

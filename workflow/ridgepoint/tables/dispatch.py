@@ -25,10 +25,9 @@ def _ranked(row: Row, variant: Variant) -> Ranked:
 
 def _ranking(race: pd.DataFrame) -> Iterator[Ranked]:
     """The best of each kind that a call may have to choose between, down to one that any allows."""
-    operation = load_operation(race["operation"].iloc[0])
-    variants = {v.name: v for v in operation.variants if v.dispatchable and not v.package}
+    variants = load_operation(race["operation"].iloc[0]).dispatchable
     seen = set()
-    for row in in_order_of_choice(race[race["kind"].isin(("own", "peer"))]):
+    for row in in_order_of_choice(race):
         params = json.loads(row["params"])
         # Its place in cuBLASLt's list does not name an algorithm.
         is_unnamed = "choice" in params and pd.isna(row["algorithms"])
@@ -39,24 +38,30 @@ def _ranking(race: pd.DataFrame) -> Iterator[Ranked]:
             row["accuracy"] == "fast",
             "choice" in params,  # The best alignment.
         )
-        if row["variant"] in variants and not is_unnamed and demands not in seen:
+        if not is_unnamed and demands not in seen:
             seen.add(demands)
             yield _ranked(row, variants[row["variant"]])
             if not any(demands):
                 return
 
 
+def _width(race: pd.DataFrame) -> tuple[int, int]:
+    return race["variant"].nunique(), len(race)
+
+
 def dispatch_table(timings: pd.DataFrame, provenance: Mapping[str, Any]) -> Table:
-    """Times compare only within a race. Of several at one case, that with the most rows counts."""
+    """Times compare only within a race. Of several at one case, the widest counts."""
     rows = timed(timings)
     rows = rows[rows["mode"].isin(MODES) & rows["operation"].isin(shipped_operations())]
     entries = []
     for _, case in rows.groupby(["operation", "shape", "options"]):
-        race = case[case["race"] == case["race"].value_counts().idxmax()]
-        first = race.iloc[0]
-        if ranking := tuple(_ranking(race)):
-            shape = {d: int(first[d]) for d in load_operation(first["operation"]).dimensions}
-            entries.append(Entry(first["operation"], shape, json.loads(first["options"]), ranking))
+        first = case.iloc[0]
+        operation = load_operation(first["operation"])
+        races = case[case["variant"].isin(operation.dispatchable)].groupby("race", sort=False)
+        race = max((its for _, its in races), key=_width, default=None)
+        if race is not None and (ranking := tuple(_ranking(race))):
+            shape = {name: int(first[name]) for name in operation.dimensions}
+            entries.append(Entry(operation.name, shape, json.loads(first["options"]), ranking))
     versions = {name: provenance["versions"].get(name, "") for name in ("cublas", "nvcc")}
     versions["driver"] = provenance["card"]["driver"]
     return Table(provenance["card"]["name"], versions, tuple(provenance["commits"]), tuple(entries))

@@ -71,6 +71,8 @@ def find_run(given: str, card_slug: str = "") -> Path:
         found = [run for run in runs if run.store == runs[0].store][1:]
     else:
         found = [run for run in runs if given in ("latest", run.name, run.label)]
+    if not found and given in ("latest", "previous"):
+        raise UserError(f"{RESULTS}/ has no {given} run with times. `ridgepoint runs` lists all.")
     if not found:
         raise UserError(
             f"{given!r} names no run with times. Give a folder with timings.parquet, `latest`, "

@@ -53,7 +53,8 @@ def in_order_of_choice(race: pd.DataFrame) -> list[dict[Hashable, Any]]:
 def tunables(rows: pd.DataFrame) -> list[str]:
     """The parameters that differ among these rows of one variant."""
     sets = [json.loads(params) for params in rows["params"].unique()]
-    return [name for name in sets[0] if len({str(params.get(name)) for params in sets}) > 1]
+    names = dict.fromkeys(name for params in sets for name in params)
+    return [name for name in names if len({str(params.get(name)) for params in sets}) > 1]
 
 
 @dataclass(frozen=True)
