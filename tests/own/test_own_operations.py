@@ -1,5 +1,7 @@
 """Operations in a user's folder, and the starters."""
 
+from dataclasses import replace
+
 import pytest
 
 from ridgepoint.errors import UserError
@@ -9,7 +11,7 @@ from ridgepoint.plan.catalog import load_operation
 from ridgepoint.plan.jobs import Race
 from ridgepoint.plan.layers import plain_value, read_layer
 from ridgepoint.report.render import draw_plots
-from ridgepoint.report.source import Measurements, read_measurements
+from ridgepoint.report.source import read_measurements
 from ridgepoint.starter import write_starter
 from ridgepoint.tables.aggregate import timing_rows
 from ridgepoint.tables.schema import read_table, write_table
@@ -115,14 +117,16 @@ def test_the_starter_is_raced_and_drawn(cpu, write, tmp_path, monkeypatch):
     table, _ = read_table(tmp_path / "timings.parquet")
     assert list(table["operation"]) == ["it's $(a)"] * 2 and set(table["bytes"]) == {800}
     draw_plots(
-        Measurements(table, read_measurements(recorded).roofs, {}, ""),
+        replace(read_measurements(recorded), timings=table),
         tmp_path,
         {"mine": "it's $(a)"},
     )
     assert "block_per_row" in (tmp_path / "roofline.svg").read_text()
 
 
-@pytest.mark.parametrize("name", ["gemm_fp8", "lora", "cross_entropy", "cross_entropy_backward"])
+@pytest.mark.parametrize(
+    "name", ["gemm", "gemm_fp8", "lora", "cross_entropy", "cross_entropy_backward"]
+)
 def test_the_starter_for_each_of_our_operations_is_right(cpu, write, tmp_path, name):
     planned = started(tmp_path / "naive", name)
     cpu.plan(planned)

@@ -1,6 +1,7 @@
 """Real runs that are interrupted, killed or left without disk, and the plain run after them."""
 
 import os
+import re
 import shlex
 import shutil
 import signal
@@ -82,7 +83,8 @@ def test_a_run_is_stopped_in_a_check_then_at_each_other_stage_and_carries_on(pro
     run = start(project)
     try:
         worker = int(wait_for(lambda: held.exists() and held.read_text()))
-        assert "cannot be locked" in project.snakemake(succeeds=False)  # It is still alive.
+        # It is still alive. Which refusal comes first depends on what else it is writing just now.
+        assert re.search("cannot be locked|Incomplete files", project.snakemake(succeeds=False))
         assert not (results / "checks.parquet").exists() and not (results / "plots").exists()
         assert (results / "outdated" / "checks.parquet").exists()
         os.killpg(run.pid, signal.SIGINT)
