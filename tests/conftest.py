@@ -4,7 +4,7 @@ from functools import cache
 import pytest
 from hypothesis import HealthCheck, settings
 
-from ridgepoint.device.probe import find_device
+from ridgepoint.device.probe import find_devices
 from ridgepoint.plan.card import CPU
 from ridgepoint.study import open_study
 from support.driver import build_driver
@@ -24,7 +24,7 @@ os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # The pipeline's tests start hu
 
 @cache
 def card():
-    return find_device("auto").card
+    return find_devices("auto")[0].card
 
 
 def pytest_xdist_auto_num_workers():

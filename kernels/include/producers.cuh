@@ -4,8 +4,8 @@
 // An operation describes its operands with a struct that has
 //   Element                   the type of the weights
 //   weights_at(step, plan)    the Source of that step's weights
-//   weights_top(tile_m)       the first row of the weights for that row of tiles, in a batch
 //   x_at(step, plan)          likewise, of x
+//   weights_top(tile_m)       the first row of the weights for that row of tiles, in a batch
 //   companion_bytes(), load_companion(plan, stage, row, step, barrier)
 //                             what else arrives with each stage of x, such as its scales
 //   prefetch_x_maps()         for the tensor maps of x and its companion

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pynvml
 import pytest
 
-from ridgepoint.device.probe import find_device
+from ridgepoint.device.probe import find_devices
 from ridgepoint.device.sensors import Sensors
 from ridgepoint.errors import UserError
 
@@ -27,7 +27,7 @@ def test_a_card_that_cannot_be_used_is_one_line(tmp_path, monkeypatch, count, de
     monkeypatch.setenv("LD_LIBRARY_PATH", str(tmp_path))
     monkeypatch.setattr("ridgepoint.device.probe._load_driver", lambda: True)
     with pytest.raises(UserError, match=rf"^{sentence}[^\n]*$"):
-        find_device(device)
+        find_devices(device)
 
 
 @pytest.mark.parametrize(("pids", "is_shared"), [([], False), ([7, 7], False), ([7, 8], True)])

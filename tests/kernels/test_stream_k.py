@@ -180,9 +180,9 @@ def test_two_streams_with_a_workspace_each(gpu):
 SANITIZED = """
 import sys
 from pathlib import Path
-from ridgepoint.device.probe import find_device
+from ridgepoint.device.probe import find_devices
 from support.lab import GEMM, Lab, gemm_case
-lab, case = Lab(find_device("auto").card, Path(sys.argv[1])), gemm_case(20, 400, 2304)
+lab, case = Lab(find_devices("auto")[0].card, Path(sys.argv[1])), gemm_case(20, 400, 2304)
 bench = lab.bench(GEMM.operands(case))
 bench.draw(0)
 for params in {}:

@@ -32,8 +32,9 @@ def run(
 
     for file in configfile or ():
         read_layer(file)  # Snakemake would name no line for a syntax error.
-    command = [sys.executable, "-m", "snakemake", "--configfile", *map(str, configfile or ())]
-    command = command if configfile else command[:-1]
+    command = [sys.executable, "-m", "snakemake"]
+    if configfile:
+        command += ["--configfile", *map(str, configfile)]
     command += ["--snakefile", "Snakefile" if Path("Snakefile").exists() else snakefile()]
     os.execv(sys.executable, [*command, "--cores", "1", *context.args])
 

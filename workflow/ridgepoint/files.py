@@ -2,6 +2,7 @@
 
 import json
 import os
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -19,6 +20,11 @@ def project_root() -> Path:
 def python_path() -> str:
     """With which a child process imports this very copy of the package."""
     return os.pathsep.join(filter(None, (str(PACKAGE.parent), os.environ.get("PYTHONPATH"))))
+
+
+def job_command(verb: str, root: Path, *arguments: str) -> list[str]:
+    """Starts a verb of job.py, given `python_path`."""
+    return [sys.executable, "-m", "ridgepoint.job", verb, str(root), *arguments]
 
 
 def kernels_root() -> Path:

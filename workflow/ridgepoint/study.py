@@ -1,7 +1,6 @@
 """What the Snakefile needs: the planned run, the paths of its results, and how to start a job."""
 
 import shlex
-import sys
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,7 +10,7 @@ from ridgepoint.build import toolchain
 from ridgepoint.cards import as_argument, cards_for
 from ridgepoint.device.probe import Found
 from ridgepoint.errors import UserError, from_the_system
-from ridgepoint.files import project_root, python_path
+from ridgepoint.files import job_command, project_root, python_path
 from ridgepoint.plan.config import validate
 from ridgepoint.plan.jobs import Check, Run
 from ridgepoint.plan.layers import Layer, explain, read_layer
@@ -40,7 +39,7 @@ class Study:
     cards: Sequence[Found] = ()
 
     def command(self, verb: str, *arguments: str) -> Command:
-        words = (sys.executable, "-m", "ridgepoint.job", verb, str(self.store.root), *arguments)
+        words = job_command(verb, self.store.root, *arguments)
         return Command(f"PYTHONPATH={shlex.quote(python_path())} {shlex.join(words)}")
 
     def on_a_card(self, verb: str, *arguments: str) -> Command:

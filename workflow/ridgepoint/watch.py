@@ -4,7 +4,6 @@ import os
 import re
 import signal
 import subprocess
-import sys
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -13,7 +12,7 @@ from typing import IO
 
 from ridgepoint.build import toolchain
 from ridgepoint.errors import UserError
-from ridgepoint.files import python_path
+from ridgepoint.files import job_command, python_path
 from ridgepoint.plan.jobs import Check, Run
 from ridgepoint.plan.space import canonical
 from ridgepoint.plan.store import Store
@@ -40,7 +39,7 @@ def _watched(
 ) -> int | None:
     """The exit status, or None after the time limit."""
     store.describe_job(check.key, check)
-    call = [sys.executable, "-m", "ridgepoint.job", "once", str(store.root), check.key, *options]
+    call = job_command("once", store.root, check.key, *options)
     with subprocess.Popen(
         [*tool, *call],
         env=os.environ | {"PYTHONPATH": python_path()},

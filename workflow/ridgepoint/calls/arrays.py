@@ -11,8 +11,7 @@ from typing import Any
 import numpy as np
 
 from ridgepoint.device.base import numpy_type
-from ridgepoint.plan.arrays import TYPE_NAMES
-from ridgepoint.plan.buffers import ITEM_BYTES
+from ridgepoint.plan.buffers import ITEM_BYTES, TYPE_NAMES
 
 _OUR_NAMES = {theirs: ours for ours, theirs in TYPE_NAMES.items()}
 

@@ -4,14 +4,14 @@ import math
 import weakref
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, Concatenate, ParamSpec
 
 from ridgepoint.calls import checking
 from ridgepoint.calls.arrays import Packed, describe, library_of, unwrapped
 from ridgepoint.calls.checking import Arrays
 from ridgepoint.calls.choosing import Allowed, choose
-from ridgepoint.calls.compiling import compiled
+from ridgepoint.calls.compiling import compile_if_missing
 from ridgepoint.device import workspace
 from ridgepoint.device.base import Call, OutOfMemory, View
 from ridgepoint.device.context import Context, stream_handle
@@ -62,7 +62,15 @@ class Caller:
         self.prepared: list[Choice] | None = None  # A list, for as long as `prepare` lasts.
         self._plans: dict[Hashable, Plan] = {}
         self._packed: dict[Hashable, dict[str, View]] = {}
+        self._compiled: set[str] = set()
         self.bound: dict[Hashable, Call] = {}
+
+    def compiled(self, build: Build) -> str:
+        """Only the first time does it look at the disk."""
+        if build.name not in self._compiled:
+            compile_if_missing(build, self.context.store)
+            self._compiled.add(build.name)
+        return build.name
 
     def stream_for(self, array: Any) -> int:
         stream, index = self.context.stream, self.context.index
@@ -121,12 +129,12 @@ class Caller:
         forms = ((name, a.shape, a.dtype, bool(a.packed)) for name, a in arrays.items())
         key = (planner, settings, _well_aligned(arrays), *forms)
         context = self.context
-        with context.preparing(), context.using(stream), _as_built_in_errors():
+        with context.preparing(), context.using(stream), as_built_in_errors():
             if is_new := key not in self._plans:
                 self.require_no_capture(stream, "a call with these shapes and types")
             plan = self._plans.get(key) or planner(self, arrays, *settings)
             checking.require_apart(arrays, plan.operands)
-            build = compiled(plan.build, context.store) if plan.build else None
+            build = self.compiled(plan.build) if plan.build else None
             views = {o.name: View(o, arrays[o.name].address) for o in plan.operands}
             views |= context.workspace(stream).views(plan.program.buffers)
             if plan.program.prepare:
@@ -156,9 +164,7 @@ class Caller:
         if key not in self._packed:
             self.require_no_capture(stream, "a call with these Packed weights")
             found = {b.name: View(b, context.allocate(b.nbytes)) for b in made}
-            writable = {
-                n: replace(v, buffer=replace(v.buffer, role=Role.OUTPUT)) for n, v in found.items()
-            }
+            writable = {name: view.writable for name, view in found.items()}
             context.bind_all(program.prepare, plan.build.name, views | writable, False)()
             context.synchronize()  # Any stream may read them, and a chained call before its wait.
             self._packed[key] = found
@@ -168,7 +174,7 @@ class Caller:
 
 
 @contextmanager
-def _as_built_in_errors() -> Iterator[None]:
+def as_built_in_errors() -> Iterator[None]:
     try:
         yield
     except OutOfMemory as error:

@@ -2,26 +2,24 @@
 
 import os
 import subprocess
-import sys
 
-from ridgepoint.files import python_path, read_json
+from ridgepoint.files import job_command, python_path, read_json
 from ridgepoint.plan.jobs import Build
 from ridgepoint.plan.store import Store
 
 
 def run_job(store: Store, verb: str, name: str) -> None:
     """In a child, since compiling changes the environment and prints."""
-    command = [sys.executable, "-m", "ridgepoint.job", verb, str(store.root), name]
+    command = job_command(verb, store.root, name)
     environment = os.environ | {"PYTHONPATH": python_path()}
     done = subprocess.run(command, env=environment, capture_output=True, text=True)
     if done.returncode:
         raise RuntimeError(f"{name} could not be compiled: {done.stderr.strip()}")
 
 
-def compiled(build: Build, store: Store) -> str:
+def compile_if_missing(build: Build, store: Store) -> None:
     if not store.build(build.name).exists():
         store.describe_job(build.name, build)
         run_job(store, "compile", build.name)
     if (result := read_json(store.build(build.name)))["status"] != "ok":
         raise RuntimeError(f"{build.source} could not be compiled: {result['reason']}")
-    return build.name

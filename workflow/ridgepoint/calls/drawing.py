@@ -5,7 +5,6 @@ from typing import TypeVar
 
 from ridgepoint.calls.caller import caller_of
 from ridgepoint.calls.checking import one_of
-from ridgepoint.calls.compiling import compiled
 from ridgepoint.device.base import View
 from ridgepoint.device.context import Context
 from ridgepoint.plan.buffers import Buffer, Distribution, Law, Role
@@ -25,7 +24,7 @@ def _fill(context: Context, array: Array, values: Distribution) -> Array:
     with context.preparing(), context.using(stream):
         if context.is_capturing(stream):
             raise RuntimeError("A fill cannot be captured: every replay would repeat its values.")
-        build = compiled(caller.builds.of_source("common/operands.cu"), context.store)
+        build = caller.compiled(caller.builds.of_source("common/operands.cu"))
         draw = draw_struct(buffer, values, *context.advance(buffer.count))
         launch = Launch(f"draw_{dtype}", grid, (256,), (Pointer(buffer.name), draw))
         context.bind(launch, build, {buffer.name: View(buffer, found.address)}, False)()

@@ -7,12 +7,11 @@ from typing import Literal
 import platformdirs
 
 from ridgepoint.build import pycuda_setup, toolchain
-from ridgepoint.calls.caller import Caller
+from ridgepoint.calls.caller import Caller, as_built_in_errors
 from ridgepoint.calls.choosing import table_for
 from ridgepoint.calls.compiling import run_job
 from ridgepoint.device.context import Context
 from ridgepoint.device.probe import Found, find_here
-from ridgepoint.errors import UserError
 from ridgepoint.plan.builds import Builds
 from ridgepoint.plan.card import CPU
 from ridgepoint.plan.store import Store
@@ -43,12 +42,10 @@ def open_context(
         raise ValueError(f"device: found {device!r}, which should be a GPU's index or 'cpu'")
     if not (isinstance(seed, int) and 0 <= seed < 2**63):
         raise ValueError(f"seed: found {seed!r}, which should be a whole number from 0 to 2⁶³ - 1")
-    try:
+    with as_built_in_errors():
         found = Found(CPU) if device == "cpu" else find_here(str(device))[0]
         builds = Builds(found.card, toolchain.versions())
         chosen = table_for(found.card, found.cublas, None if table is None else Path(table))
         context = _open(found, builds, seed)
-    except UserError as error:
-        raise RuntimeError(str(error)) from None
     context.calls = Caller(context, builds, chosen)
     return context

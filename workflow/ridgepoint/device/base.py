@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ridgepoint.errors import Unsupported
-from ridgepoint.plan.buffers import Buffer
+from ridgepoint.plan.buffers import TYPE_NAMES, Buffer, Role
 from ridgepoint.plan.launch import (
     Argument,
     Binding,
@@ -20,16 +20,13 @@ from ridgepoint.plan.launch import (
     round_up,
 )
 
-_NUMPY = {"u8": "u1", "fp16": "f2", "fp32": "f4", "fp64": "f8", "i32": "i4", "i64": "i8"}
-_ML_DTYPES = {"e4m3": "float8_e4m3fn", "e5m2": "float8_e5m2", "bf16": "bfloat16"}
-
 
 def numpy_type(dtype: str) -> Any:
-    if dtype in _NUMPY:
-        return np.dtype(_NUMPY[dtype])
+    if hasattr(np, name := TYPE_NAMES[dtype]):
+        return np.dtype(name)
     import ml_dtypes  # It takes a second, which many workers need not spend.
 
-    return np.dtype(getattr(ml_dtypes, _ML_DTYPES[dtype]))
+    return np.dtype(getattr(ml_dtypes, name))
 
 
 class DeviceFault(RuntimeError):
@@ -45,6 +42,11 @@ class OutOfMemory(Unsupported):
 class View:
     buffer: Buffer
     address: int
+
+    @property
+    def writable(self) -> "View":
+        """For a kernel that makes what all others may only read."""
+        return View(replace(self.buffer, role=Role.OUTPUT), self.address)
 
     def rows(self, rows: range) -> "View":
         height, *rest = self.buffer.shape

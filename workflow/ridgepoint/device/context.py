@@ -58,7 +58,9 @@ class Context(ABC):
             self.stream = before
 
     def workspace(self, stream: int) -> Workspace:
-        return self._workspaces.setdefault(stream, Workspace(self))
+        if stream not in self._workspaces:
+            self._workspaces[stream] = Workspace(self)
+        return self._workspaces[stream]
 
     def advance(self, count: int) -> tuple[int, int]:
         """Reserves `count` random numbers, and gives the seed and the offset of the first."""

@@ -116,10 +116,6 @@ def find_devices(device: str) -> list[Found]:
     return [Found(**each | {"card": Card(**each["card"])}) for each in json.loads(child.stdout)]
 
 
-def find_device(device: str) -> Found:
-    return find_devices(device)[0]
-
-
 if __name__ == "__main__":
     try:
         print(json.dumps(list(map(asdict, find_here(sys.argv[1])))))

@@ -122,9 +122,7 @@ class Bench:
         card = self.device.card
         threads = 8 if card.is_cpu else 256  # On the executor, threads cost and buy nothing.
         blocks = min(ceil_div(items, 4 * threads), 1 if card.is_cpu else 8 * card.multiprocessors)
-        writable = {
-            n: View(replace(v.buffer, role=Role.OUTPUT), v.address) for n, v in views.items()
-        }
+        writable = {name: view.writable for name, view in views.items()}
         return self.device.bind(
             Launch(kernel, (blocks, rows), (threads,), arguments), self._tools, writable, False
         )
@@ -214,9 +212,7 @@ class Bench:
         for copy in range(self.copies):
             views = self.views(program, build, copy)
             for buffer in made:
-                views[buffer.name] = View(
-                    replace(buffer, role=Role.OUTPUT), views[buffer.name].address
-                )
+                views[buffer.name] = views[buffer.name].writable
             self.device.bind_all(program.prepare, build, views, False)()
         for buffer in made:
             allocation = self.allocations(program, build)[buffer.name]

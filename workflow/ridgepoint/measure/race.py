@@ -38,11 +38,11 @@ CLOSE, FEWEST_FINALISTS, MOST_FINALISTS = 1.04, 2, 5
 SLOW_RATIO, SLOW_US, SLOWEST_US = 10, 250, 100_000
 
 
-def barred(job: Race, store: Store) -> Iterator[Row]:
+def barred(job: Race, checked: Iterable[Row], store: Store) -> Iterator[Row]:
     """The rows of those that did not pass their checks."""
     edge_rows = read_json(store.measured("checks", job.edge_check))["rows"]
     failed = {row["candidate"]: row for row in edge_rows if row["status"] not in ("ok", "skipped")}
-    for row in read_json(store.measured("checks", job.check.key))["rows"]:
+    for row in checked:
         if row["status"] != "ok":
             yield row
         elif edge := failed.get(row["candidate"]):
@@ -173,9 +173,9 @@ def run_race(job: Race, gpu: "Gpu", store: Store, progress: Progress) -> list[Ro
     """The rows of those that were timed. All others are settled."""
     check, (case,) = job.check, job.check.cases
     operation, setting = load_operation(check.operation), check.setting
-    for row in barred(job, store):
-        progress.settle(row)
     checked = read_json(store.measured("checks", check.key))["rows"]
+    for row in barred(job, checked, store):
+        progress.settle(row)
     nbytes, l2_bytes = operation.useful_bytes(case), gpu.card.l2_bytes
     copies = copies_needed(nbytes, l2_bytes, job.l2_multiple)
     spare = spare_copies(nbytes) if operation.in_place else 0

@@ -5,15 +5,11 @@ from types import SimpleNamespace
 from typing import Any
 
 from ridgepoint.errors import UserError
-from ridgepoint.plan.buffers import ITEM_BYTES, Buffer
+from ridgepoint.plan.buffers import ITEM_BYTES, TYPE_NAMES, Buffer
 from ridgepoint.plan.launch import Binding
 from ridgepoint.plan.operation import Package
 
 TORCH = Package("torch", "pip install torch==2.11.0")
-TYPE_NAMES = {  # In PyTorch, NumPy and ml_dtypes alike.
-    **{"e4m3": "float8_e4m3fn", "e5m2": "float8_e5m2", "bf16": "bfloat16", "fp16": "float16"},
-    **{"fp32": "float32", "fp64": "float64", "u8": "uint8", "i32": "int32", "i64": "int64"},
-}
 _KINDS = {"fp16": "f", "fp32": "f", "fp64": "f", "i32": "i", "i64": "i"}
 
 

@@ -8,6 +8,10 @@ ITEM_BYTES = {
     **{"u8": 1, "e4m3": 1, "e5m2": 1, "bf16": 2, "fp16": 2},
     **{"fp32": 4, "i32": 4, "fp64": 8, "i64": 8},
 }
+TYPE_NAMES = {  # In PyTorch, NumPy and ml_dtypes alike.
+    **{"e4m3": "float8_e4m3fn", "e5m2": "float8_e5m2", "bf16": "bfloat16", "fp16": "float16"},
+    **{"fp32": "float32", "fp64": "float64", "u8": "uint8", "i32": "int32", "i64": "int64"},
+}
 # Half a step of each output type: relative to a normal number, and among the subnormal ones.
 HALF_STEP = {
     "e4m3": (2.0**-4, 2.0**-10),

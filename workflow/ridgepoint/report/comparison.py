@@ -8,7 +8,7 @@ from pathlib import Path
 
 from ridgepoint.report.source import describe
 from ridgepoint.report.style import GREY, new_figure, plain_style, save
-from ridgepoint.report.summary import case_name, print_table, shown
+from ridgepoint.report.summary import case_name, print_by_experiment, shown
 from ridgepoint.tables.compare import Change, Side
 
 MOST_DRAWN = 40
@@ -42,8 +42,7 @@ def print_changes(changes: Sequence[Change], threshold: float) -> None:
         }
         for change in changes
     ]
-    for experiment in dict.fromkeys(row["experiment"] for row in rows):
-        print_table(experiment, [row for row in rows if row["experiment"] == experiment])
+    print_by_experiment(rows)
     counts = Counter(change.verdict for change in changes)
     print(", ".join(f"{verdict}: {count}" for verdict, count in counts.most_common()) + ".")
 

@@ -107,7 +107,7 @@ def _console() -> Console:
     return console
 
 
-def print_table(title: str, rows: Sequence[Mapping[str, str]]) -> None:
+def _print_table(title: str, rows: Sequence[Mapping[str, str]]) -> None:
     """Without the first column, which the title stands for, and without empty ones."""
     console = _console()
     columns = [name for name in list(rows[0])[1:] if any(row[name] for row in rows)]
@@ -122,11 +122,15 @@ def print_table(title: str, rows: Sequence[Mapping[str, str]]) -> None:
     console.print(table)
 
 
+def print_by_experiment(rows: Sequence[Mapping[str, str]]) -> None:
+    for experiment in dict.fromkeys(row["experiment"] for row in rows):
+        _print_table(experiment, [row for row in rows if row["experiment"] == experiment])
+
+
 def print_winners(measurements: Measurements, experiments: Collection[str]) -> None:
     timings = measurements.timings
     rows = winner_rows(timings[timings["experiment"].isin(experiments)])
-    for experiment in dict.fromkeys(row["experiment"] for row in rows):
-        print_table(experiment, [row for row in rows if row["experiment"] == experiment])
+    print_by_experiment(rows)
     for line in (measurements.origin, *measurements.warnings):
         print(line)
 

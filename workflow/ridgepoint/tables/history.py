@@ -12,7 +12,6 @@ from ridgepoint.files import read_json, replacing, write_json
 from ridgepoint.plan.card import CPU
 from ridgepoint.plan.store import Store, recorded_runs
 
-KEPT = ("timings.parquet", "samples.parquet", "roofs.parquet", "config.yaml", "dispatch.json")
 RESULTS = Path("results")
 
 
@@ -38,16 +37,16 @@ class KeptRun:
 def keep(store: Store, name: str, manifest: Mapping[str, Any]) -> None:
     """The manifest comes last, so a run that has one is whole."""
     run = KeptRun(store, name, manifest)
-    for file in KEPT:
-        with replacing(run.folder / file) as partial:
-            shutil.copyfile(store.root / file, partial)
+    for file in (path for path in store.outputs("timings") if path.suffix != ".csv"):
+        with replacing(run.folder / file.name) as partial:
+            shutil.copyfile(file, partial)
     finished = datetime.now(UTC).isoformat(timespec="milliseconds")
     write_json(store.manifest(name), {**manifest, "finished": finished})
 
 
-def kept_runs(results: Path = RESULTS) -> list[KeptRun]:
+def kept_runs() -> list[KeptRun]:
     """Of all devices, the newest first."""
-    files = results.glob("*/runs/[!.]*.json")
+    files = RESULTS.glob("*/runs/[!.]*.json")
     runs = (KeptRun(Store(file.parents[1]), file.stem, read_json(file)) for file in files)
     return sorted(runs, key=lambda run: run.finished, reverse=True)
 
