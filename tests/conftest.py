@@ -40,14 +40,19 @@ def pytest_runtest_setup(item):
 
 
 @pytest.fixture(scope="session")
-def cpu(tmp_path_factory, worker_id):
+def folder_of_all_workers(tmp_path_factory, worker_id):
     base = tmp_path_factory.getbasetemp()
-    return Lab(CPU, (base if worker_id == "master" else base.parent) / "cpu")
+    return base if worker_id == "master" else base.parent
 
 
 @pytest.fixture(scope="session")
-def gpu(tmp_path_factory):
-    return Lab(card(), tmp_path_factory.mktemp("gpu"))
+def cpu(folder_of_all_workers):
+    return Lab(CPU, folder_of_all_workers / "cpu")
+
+
+@pytest.fixture(scope="session")
+def gpu(folder_of_all_workers):
+    return Lab(card(), folder_of_all_workers / "gpu")
 
 
 @pytest.fixture(scope="session", params=["cpu", pytest.param("gpu", marks=pytest.mark.gpu)])

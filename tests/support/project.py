@@ -60,11 +60,10 @@ class Project:
     def run(self, command, succeeds=True):
         """As in the activated environment, but on this copy of the package."""
         path = os.pathsep.join((str(Path(sys.executable).parent), os.environ["PATH"]))
+        paths = filter(None, (*map(str, self.paths), os.environ.get("PYTHONPATH")))
         done = subprocess.run(
             command,
-            env=os.environ
-            | self.variables
-            | {"PATH": path, "PYTHONPATH": os.pathsep.join(map(str, self.paths))},
+            env=os.environ | self.variables | {"PATH": path, "PYTHONPATH": os.pathsep.join(paths)},
             stdin=subprocess.DEVNULL,
             cwd=self.root,
             stdout=subprocess.PIPE,
