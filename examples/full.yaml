@@ -1,7 +1,7 @@
 # snakemake --cores 16 --configfile examples/full.yaml
 # The default experiments, and every scaling and schedule of the FP8 GEMM against all peers.
 # Install the optional peers first: see docs/gemm_fp8.md and docs/cross_entropy.md.
-budget_s: 3
+budget_s: 2
 experiments:
   - name: skinny_fp8
     operation: gemm_fp8
@@ -32,10 +32,11 @@ experiments:
       floor_vector: {block_size: 1024}
       floor_bulk: {stages: [2, 3, 6]}
       tma_wgmma:
-        - {weights: *layouts, in_flight: [auto, 8]}
-        - {weights: *layouts, schedule: data_parallel, cluster: [1x1, 1x2], tile_n: [32, 48, 64, 112]}
+        - {weights: *layouts, in_flight: [auto, 3, 6]}
+        - {weights: *layouts, schedule: data_parallel, cluster: [1x1, 1x2], tile_n: [32, 64, 112, 128]}
         - {weights: *layouts, splits: 2, exchange: cluster, tile_n: [64, 96, 128]}
-        - {weights: *layouts, splits: [3, 4], exchange: cluster, tile_n: [112, 128], stages: [auto, 4]}
+        - {weights: *layouts, splits: 2, exchange: cluster, tile_n: 64, in_flight: 6, head_start: 3, stages: [auto, 6, 7]}
+        - {weights: *layouts, splits: 3, exchange: cluster, tile_n: [112, 128], in_flight: [auto, 3]}
         - {weights: *layouts, schedule: stream_k, tile_n: 128, cluster: 1x1}
 
   - name: block_scaled_tall
@@ -52,12 +53,10 @@ experiments:
       floor_bulk: {stages: 3}
       tma_wgmma:
         - {weights: *layouts}
-        - {schedule: [data_parallel, stream_k], tile_m: 128, tile_n: [128, 144, 192], cluster: [1x2, 2x1]}
-        - {schedule: data_parallel, tile_m: 256, cluster: [1x2, 2x1]}
-        - {schedule: data_parallel, tile_m: [128, 256], cluster: [1x2, 2x1], bulk_stores: [1, 2]}
-        - {splits: [2, 4, 8], tile_m: 64, tile_n: [64, 128], cluster: 1x1, exchange: [cluster, workspace]}
-        - {splits: [4, 8], tile_m: 64, tile_n: [64, 128], cluster: 2x1}
-        - {splits: [6, 7, 8], tile_m: 128, tile_n: [96, 128], exchange: cluster}
+        - {schedule: data_parallel, tile_m: 128, tile_n: [128, 144, 192], cluster: [1x1, 1x2, 2x1]}
+        - {weights: *layouts, schedule: data_parallel, tile_m: 256, cluster: [1x2, 2x1]}
+        - {schedule: stream_k, tile_m: 128, tile_n: 128}
+        - {weights: *layouts, splits: [5, 6, 8], tile_m: 128, tile_n: [64, 96], exchange: cluster}
 
   - {name: tensor_scaled, operation: gemm_fp8, shapes: [*down, *qkv, *square], peers: *peers, variants: *low}
 
@@ -71,6 +70,23 @@ experiments:
     variants: [tma_wgmma]
 
   - {name: old_ids, operation: gemm, shapes: 4096x1024x1024, modes: serial, variants: [tma_wgmma], peers: [cublas, cublas_old_ids], compare: id}
+
+  - name: searched
+    operation: gemm
+    shapes: &large 4096x4096x1024
+    modes: serial
+    variants: [tma_wgmma]
+    peers: [cublas, cublaslt, cublaslt_search]
+
+  - name: sustained
+    operation: gemm
+    shapes: *large
+    modes: sustained
+    variants:
+      floor_vector: {block_size: 1024}
+      floor_bulk: {stages: 3}
+      tma_wgmma: {stages: auto}
+    peers: [cublas, cublaslt]
 
   - name: cross_entropy_backward
     operation: cross_entropy_backward
@@ -114,7 +130,7 @@ experiments:
     variants:
       fused_wgmma:
         - {weights: [row_major, packed]}
-        - {tile_m: 128, tile_n: [128, 256], schedule: data_parallel, cluster: [1x1, 1x2, 2x1], bulk_stores: [0, 2]}
+        - {tile_m: 128, tile_n: [128, 256], schedule: data_parallel, cluster: [1x1, 1x2, 2x1]}
 
   - name: memset
     operation: gemm_fp8

@@ -15,6 +15,7 @@ experiments:
       - {M: [8, 64, 320, 1024], N: 2112, K: 7168} # DeepSeek-V3: latent projections
       - {M: [2, 20, 80, 448], N: 24576, K: 1536} # DeepSeek-V3: query up-projection
       - {M: [16, 72, 224, 896], N: 7168, K: 2048} # DeepSeek-V3: an expert's down
+    peers: [cublaslt, deepgemm, cutlass]
     modes: serial
     compare: schedule
     variants:
@@ -22,6 +23,8 @@ experiments:
       floor_vector: {block_size: 1024}
       tma_wgmma:
         - {schedule: auto}
-        - {schedule: [data_parallel, stream_k], cluster: [1x1, 1x2, 2x1], tile_n: [auto, 128]}
-        - {schedule: [data_parallel, stream_k], tile_m: [64, 128, 256]}
-        - {schedule: split_k, splits: [2, 3, 4, 8], tile_n: [64, 128]}
+        - {schedule: data_parallel, cluster: [1x1, 1x2, 2x1], tile_n: [auto, 128]}
+        - {schedule: data_parallel, tile_m: [64, 128, 256], cluster: 1x1}
+        - {schedule: data_parallel, tile_n: [64, 96, 160], cluster: 1x1}
+        - {schedule: stream_k, stream_waves: [0, 1], tile_n: [auto, 128]}
+        - {schedule: split_k, splits: [2, 3, 4, 6], tile_n: [auto, 64, 128]}

@@ -14,6 +14,6 @@ experiments:
       floor_bulk: {stages: 3}
       floor_vector: {block_size: 1024}
       tma_wgmma:
-        - {tile_m: 128, cluster: 2x1, schedule: data_parallel}
-        - {tile_m: 128, cluster: 2x1, schedule: split_k, splits: [2, 3, 4]}
-        - {tile_m: 128, cluster: 2x1, schedule: stream_k, stream_waves: [0, 1]}
+        - {tile_m: 128, tile_n: 128, cluster: 1x1, schedule: data_parallel}
+        - {tile_m: 128, tile_n: 128, cluster: 1x1, schedule: split_k, splits: [2, 3, 4]}
+        - {tile_m: 128, tile_n: 128, cluster: 1x1, schedule: stream_k, stream_waves: [0, 1]}

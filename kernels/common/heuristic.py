@@ -10,66 +10,75 @@ from ridgepoint.plan.card import Card
 from ridgepoint.plan.launch import ceil_div
 from ridgepoint.plan.operation import Params
 
-from .tiling import SLAB_ROWS, STEP_BYTES, Gemm, Tiling
+from .tiling import SLAB_ROWS, Gemm, Tiling
 
 LOW_TILES_M = (16, 32, 64)
 LOW_TILES_N = tuple(range(16, 129, 16))
 CLUSTERS = ("1x1", "1x2", "2x1", "2x2", "1x4")
 
-# Fitted to 336 serial timings of 19 problems on an H100, in µs and in bytes a µs. The rates are
-# those at which one limit alone would bind, so they lie above what any kernel attains.
-BLOCK_RATE, MEMORY_RATE, L2_RATE = 8.57e4, 3.44e6, 1.07e7
-SHARED_WEIGHTS = 1.22  # Weights take this much longer where several rows of tiles read them.
-MULTICAST_US = 0.531
-# Even a limit that does not bind costs a little: for each step, and each byte from L2.
-STEP_DRAG, L2_DRAG = 0.0165, 1.74e-8
-# A step takes a fixed time, and one for each row of x (low) or element (tall) of the tile.
-LOW_STEP = {1: (0.201, 0.000912), 2: (0.201, 0)}  # By the bytes of an element.
-TALL_STEP = {1: (0.0566, 1.99e-5), 2: (0, 1.84e-5)}
+# Fitted to 1,503 serial timings of 43 problems on an H100, in µs and in bytes a µs. None is among
+# those of examples/model_layers.yaml, which puts the model to the test.
+BLOCK_RATE, MEMORY_RATE = 1.42e5, 3.35e6
+STREAM_K_RATE = 8.9e6  # From L2. Its blocks are at different steps, so L2 cannot merge their reads.
+SHARED_WEIGHTS = 1.28  # Weights take this much longer where several rows of tiles read them.
+MULTICAST_US = (0.337, 0.533)  # Along M, and along N.
+FURTHER_CLUSTERS_US = 1.33  # Each time that clusters have to wait for others to end.
+# A step takes a fixed time, and one for each element that the tensor cores work out. By the bytes
+# of an operand's element.
+LOW_STEP = {1: (0.0765, 1.65e-5), 2: (0.0491, 1.06e-5)}
+TALL_STEP = {1: (0.0859, 1.1e-5), 2: (0.0674, 9.68e-6)}
+FULL_CARD_DRAG = 0.381  # Steps are slower by this share when every multiprocessor is busy.
+STEP_DRAG = 0.0193  # Even where steps are not the limit, each costs this.
 # A fixed time, and a time for each byte of a tile's FP32 sums.
-EPILOGUE, EACH_PART = (0, 2.1e-5), (0, 1.1e-5)
-IN_CLUSTER, IN_WORKSPACE = (1.22, 3.01e-5), (1.2, 3.24e-5)
+EPILOGUE, EACH_PART = (0, 2.01e-5), (0, 8.06e-6)
+IN_CLUSTER, IN_WORKSPACE = (0.445, 2.12e-5), (1.04, 3.39e-5)
+# Clusters of more than two blocks leave some multiprocessors unused. So many of each size fit.
+RESIDENT_CLUSTERS, OF_MULTIPROCESSORS = {3: 39, 4: 30, 5: 22, 6: 17, 7: 15, 8: 15}, 132
 
 
 def _resident_workers(tiling: Tiling) -> int:
-    """Clusters of more than two blocks leave some multiprocessors unused."""
     if not tiling.in_cluster or tiling.splits == 2:
         return tiling.wave
-    usable = tiling.blocks * (10 if tiling.splits <= 4 else 8) // 11
-    return max(1, usable // tiling.splits) * tiling.splits
+    clusters = RESIDENT_CLUSTERS[tiling.splits] * tiling.blocks // OF_MULTIPROCESSORS
+    return max(1, clusters) * tiling.splits
 
 
 def _step_us(tiling: Tiling) -> float:
     fixed, each = (LOW_STEP if tiling.transposed else TALL_STEP)[tiling.gemm.item_bytes]
-    return fixed + each * tiling.tile_m * (1 if tiling.transposed else tiling.tile_n)
+    width = 16 * tiling.consumer_warps if tiling.transposed else tiling.tile_n
+    busy = min(1, tiling.workers * tiling.sharing_blocks / tiling.blocks)
+    multiplying = (fixed + each * tiling.tile_m * width) * (1 + FULL_CARD_DRAG * busy)
+    return max(multiplying, tiling.loaded_bytes / BLOCK_RATE)
 
 
 def estimated_us(tiling: Tiling) -> float:
     """Leaves out what all tilings pay alike."""
     m, n, k = tiling.gemm.m, tiling.gemm.n, tiling.gemm.k * tiling.gemm.item_bytes
-    resident = _resident_workers(tiling)
+    resident, streams = _resident_workers(tiling), tiling.stream_waves is not None
     pieces = ceil_div(tiling.pieces, resident)  # For each worker, as are the next two.
     whole_tiles = ceil_div(tiling.tiles - tiling.split_tiles, resident)
     steps = pieces * ceil_div(*tiling.piece_length) + whole_tiles * tiling.steps
-    rows = min(m, tiling.tile_m * tiling.share[0]) + tiling.weight_rows * tiling.share[1]
-    stage_bytes = (tiling.tile_m + tiling.weight_rows) * STEP_BYTES
-    l2_bytes = tiling.tiles * rows * k
+    rows = tiling.tile_rows * tiling.share[0] + tiling.weight_rows * tiling.share[1]
     limits = (
-        steps * max(_step_us(tiling), stage_bytes / BLOCK_RATE),
+        steps * _step_us(tiling),
         ((m + n * (SHARED_WEIGHTS if tiling.grid[0] > 1 else 1)) * k + 2 * m * n) / MEMORY_RATE,
-        l2_bytes / L2_RATE,
+        streams * tiling.split_tiles * rows * k / STREAM_K_RATE,
     )
+    total: float = sum(limit**4 for limit in limits) ** (1 / 4)  # Limits that are close add up.
+    total += STEP_DRAG * steps
+    total += sum(us for us, blocks in zip(MULTICAST_US, tiling.share, strict=True) if blocks > 1)
+
     extras: list[tuple[float, tuple[float, float]]] = [(pieces + whole_tiles, EPILOGUE)]
     if tiling.in_cluster:
-        extras.append((pieces, IN_CLUSTER))
+        fixed, each = IN_CLUSTER  # The owner's own share is not sent.
+        extras.append((pieces, (fixed, each * (1 - 1 / tiling.splits))))
+        total += (pieces - 1) * FURTHER_CLUSTERS_US
     elif pieces:
         # A piece of Stream-K usually reaches into two tiles.
-        extras.append((pieces * (1 if tiling.stream_waves is None else 2), IN_WORKSPACE))
+        extras.append((pieces * (1 + streams), IN_WORKSPACE))
         extras.append((tiling.pieces / tiling.split_tiles, EACH_PART))
     sums = 4 * tiling.tile_m * tiling.tile_n
-    main_loop: float = sum(limit**4 for limit in limits) ** (1 / 4)  # Limits that are close add up.
-    main_loop += STEP_DRAG * steps + L2_DRAG * l2_bytes + MULTICAST_US * (tiling.sharing_blocks > 1)
-    return main_loop + sum(count * (fixed + each * sums) for count, (fixed, each) in extras)
+    return total + sum(count * (fixed + each * sums) for count, (fixed, each) in extras)
 
 
 def _allowed(params: Params, name: str, choices: Sequence[Any]) -> Sequence[Any]:

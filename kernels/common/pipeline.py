@@ -16,7 +16,6 @@ from ridgepoint.plan.launch import (
     Program,
     TensorMap,
     ceil_div,
-    require,
 )
 from ridgepoint.plan.operation import Parameter, Params
 
@@ -27,7 +26,10 @@ LAYOUTS = ("row_major", "packed")
 STAGING_PITCH = 144  # kStagingPitch
 IN_SLOTS, ATOMIC, IN_CLUSTER = range(3)  # Reduction
 FEWEST_STAGES, MOST_STAGES = 3, 32  # Where `stages` is auto.
-BYTES_IN_FLIGHT = 64 << 10  # Of weights, for each block: enough to cover memory's latency.
+# Stages of this many bytes, in each of that many blocks or more, cover memory's latency.
+BYTES_IN_FLIGHT, BUSY_BLOCKS = 72 << 10, 112
+FEWEST_IN_FLIGHT = {"packed": 3, "row_major": 4}
+X_LEAD = 2  # x may be this many stages ahead of the weights in flight.
 PACKED = "w_packed"
 _DECISION = re.compile(
     r"tile (?P<tile_m>\d+)x(?P<tile_n>\d+)(, cluster (?P<cluster>\w+))?"
@@ -63,7 +65,6 @@ def parameters(tall_tiles: Iterable[tuple[int, int]], fewest_stages: int) -> dic
         "cache_hint": _auto("none", "evict_first"),
         "head_start": Parameter(2, minimum=0),
         "release_steps": Parameter(4, minimum=0),
-        "bulk_stores": Parameter(0, (0, 1, 2), compile_time=True),
     }
 
 
@@ -88,24 +89,19 @@ class Pipeline:
         return f"{self.tiling}, {self.stages} stages"
 
     @property
-    def _staging_bytes(self) -> int:
-        tiling, parts = self.tiling, self.params["bulk_stores"]
-        if parts and not tiling.transposed:
-            return tiling.tile_m * (32 * ceil_div(tiling.tile_n // 16, parts) + 16)
-        return tiling.consumer_warps // 4 * min(tiling.tile_m, SLAB_ROWS) * STAGING_PITCH
-
-    @property
     def shared_memory(self) -> tuple[tuple[int, ...], int]:
         """The offsets that end the Plan struct, and the total."""
         tiling, warps = self.tiling, self.tiling.consumer_warps
         x_offset = (16 * warps if tiling.transposed else tiling.tile_n) * STEP_BYTES
         stage_bytes = x_offset + tiling.tile_m * STEP_BYTES
-        inboxes = ceil_div(warps, tiling.splits) * (tiling.splits - 1)
+        inboxes = ceil_div(tiling.tile_n // 16 if tiling.transposed else warps, tiling.splits) * (
+            tiling.splits - 1
+        )
         *offsets, total = itertools.accumulate(
             (
                 self.stages * stage_bytes,
                 self.own_bytes,
-                self._staging_bytes,
+                warps // 4 * min(tiling.tile_m, SLAB_ROWS) * STAGING_PITCH,
                 inboxes * tiling.warp_sum_bytes * tiling.in_cluster,
                 8 * (3 * self.stages + warps),
             )
@@ -155,8 +151,12 @@ class Pipeline:
     def _in_flight(self) -> int:
         if self.params["in_flight"] != "auto":
             return min(self.stages, int(self.params["in_flight"]))
-        enough = ceil_div(BYTES_IN_FLIGHT, self.tiling.tile_n * STEP_BYTES)
-        return min(self.stages, enough) if self.tiling.transposed else self.stages
+        tiling = self.tiling
+        if not tiling.transposed or tiling.grid[0] > 1:
+            return self.stages
+        blocks = min(BUSY_BLOCKS, tiling.workers * tiling.sharing_blocks)
+        enough = ceil_div(BYTES_IN_FLIGHT * BUSY_BLOCKS, blocks * tiling.loaded_bytes)
+        return min(self.stages, max(enough, FEWEST_IN_FLIGHT[self.params["weights"]]))
 
     @property
     def _evicts_first(self) -> bool:
@@ -169,7 +169,7 @@ class Pipeline:
 
     def x_map(self, name: str) -> TensorMap:
         return TensorMap(
-            name, (self.tiling.tile_m // self.tiling.share[1], self.tiling.gemm.tile_k)
+            name, (self.tiling.tile_rows // self.tiling.share[1], self.tiling.gemm.tile_k)
         )
 
     def _plan_struct(self) -> Argument:
@@ -180,8 +180,19 @@ class Pipeline:
             Pointer(PACKED) if self.packed else Int64(0),
             *(pointers or [Int64(0), Int64(0)]),
             tiling.schedule(params["group_m"]),
-            *(tiling.gemm.steps, tiling.tile_n, tiling.consumer_warps, self.stages),
-            *(self._in_flight, self._evicts_first, params["release_steps"]),
+            *(
+                tiling.gemm.steps,
+                tiling.tile_rows,
+                tiling.tile_n,
+                tiling.consumer_warps,
+                self.stages,
+            ),
+            *(
+                self._in_flight,
+                min(self.stages, self._in_flight + X_LEAD),
+                self._evicts_first,
+                params["release_steps"],
+            ),
             *(blocks.bit_length() - 1 for blocks in tiling.share),
             IN_CLUSTER if tiling.in_cluster else in_workspace,
             not self._memset,
@@ -224,7 +235,7 @@ class Pipeline:
 
 
 def first_that_fits(
-    ranked: list[Tiling], own_bytes: OwnBytes, params: Params, card: Card
+    ranked: list[Tiling], params: Params, card: Card, own_bytes: OwnBytes = lambda *_: 0
 ) -> Pipeline:
     """With as deep a ring as there is room for, where `stages` is auto."""
 
@@ -234,9 +245,6 @@ def first_that_fits(
     def fits(pipeline: Pipeline) -> bool:
         return pipeline.shared_memory[1] <= card.shared_bytes_per_block
 
-    if params["bulk_stores"]:
-        ranked = [tiling for tiling in ranked if not tiling.transposed]
-        require(bool(ranked), "needs a tall tile for bulk stores")
     auto = params["stages"] == "auto"
     least, most = (FEWEST_STAGES, MOST_STAGES) if auto else (params["stages"],) * 2
     tiling = next((tiling for tiling in ranked if fits(ring(tiling, least))), ranked[0])

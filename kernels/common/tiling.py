@@ -84,6 +84,11 @@ class Tiling:
         return self.tile_n + self.gemm.extra_rows * self.transposed
 
     @property
+    def loaded_bytes(self) -> int:
+        """Into each stage."""
+        return (self.weight_rows + self.tile_rows) * STEP_BYTES
+
+    @property
     def consumer_warps(self) -> int:
         return 4 * ceil_div(self.weight_rows, SLAB_ROWS) if self.transposed else 8
 
@@ -100,6 +105,15 @@ class Tiling:
         """In workers' tiles."""
         m, n = self.gemm.m, self.gemm.n
         return ceil_div(m, self.tile_m * self.share[0]), ceil_div(n, self.tile_n * self.share[1])
+
+    @property
+    def tile_rows(self) -> int:
+        """The tiles share x's rows evenly, since the copy engine is slow to fill in missing ones.
+
+        Each starts at a multiple of 4, where its block scales can be copied from.
+        """
+        tiles = self.grid[0] * self.share[0]
+        return round_up(ceil_div(self.gemm.m, tiles), 4 if tiles > 1 else self.share[1])
 
     @property
     def tiles(self) -> int:
@@ -152,9 +166,6 @@ class Tiling:
         else:
             tiles = ", ".join(f"{m}x{n}" for m, n in gemm.tall_tiles) or "none for this case"
             require((self.tile_m, self.tile_n) in gemm.tall_tiles, f"the tall tiles are {tiles}")
-        require(
-            self.tile_m // self.share[1] >= 8, "needs 8 rows of x for each block of the cluster"
-        )
         require(
             self.splits <= self.steps, f"K has too few steps of {gemm.tile_k} for that many splits"
         )

@@ -1,7 +1,7 @@
 // The GEMM pipeline with nothing added, for the layout nt. A batch is one tall x, whose tiles each
 // find their own weights.
 // Limit: the tensor cores for large M; memory bandwidth for small M, or a short k.
-#include <epilogue.cuh>
+#include <held_tile.cuh>
 #include <pipeline.cuh>
 
 using Value = DTYPE;
@@ -10,10 +10,8 @@ struct Maps {
   ptx::TensorMap w, x;
 };
 
-// `rows` counts through all batches.
 struct Job {
-  Value* y;
-  int rows, n;
+  Output<Value> y;           // Its rows count through all batches.
   Divisor tiles_of_a_batch;  // Along M.
 };
 
@@ -23,7 +21,7 @@ struct Operands {
   const Job& job;
 
   __device__ int weights_top(int tile_m) const {
-    return job.tiles_of_a_batch.divide(tile_m) * job.n;
+    return job.tiles_of_a_batch.divide(tile_m) * job.y.n;
   }
   __device__ Source weights_at(int step, const Plan&) const {
     return {maps.w, step * kStepElements<Value>};
@@ -33,21 +31,23 @@ struct Operands {
   }
   __device__ int companion_bytes() const { return 0; }
   __device__ void load_companion(const Plan&, int, int, int, uint64_t*) const {}
-  __device__ void prefetch_x_maps() const { ptx::prefetch_map(maps.x); }
+  __device__ void prefetch_maps() const { ptx::prefetch_map(maps.x), ptx::prefetch_map(maps.w); }
 };
 
 template <typename T>
 __device__ inline void consume(const Job& job, Consumer<T> me) {
-  ptx::wait_for_previous_kernel();
-  me.for_each_segment([&](Segment segment) {
-    float sums[T::kSums] = {};
-    accumulate_stages<T, Value>(me.ring, me.stages(), me.warp, segment.steps, sums);
-    const Place corner = me.corner_of(segment);
-    const Place size{job.rows - corner.m, min(me.plan.tile_n, job.n - corner.n)};
-    if (!me.gather(sums, segment, size)) return;
-    Value* const y = job.y + static_cast<int64_t>(corner.m) * job.n + corner.n;
-    store_tile<T, Value>(sums, me.warp, me.is_whole(segment), me.staging(), {y, job.n, size});
-  });
+  if constexpr (T::kTransposed) {
+    ptx::wait_for_previous_kernel();
+    me.plan.schedule.for_each_segment(me.plan.worker(), [&](Segment segment) {
+      float sums[T::kSums];
+      const OutputTile<Value> tile = me.tile_of(segment, job.y);
+      accumulate_stages<T, Value>(me.ring, me.stages(), me.warp, segment.steps, sums);
+      if (!me.gather(sums, segment, tile.size)) return;
+      store_tile<T>(sums, me.warp, me.is_whole(segment), me.staging(), tile);
+    });
+  } else {
+    multiply_tall_tiles(me, job.y);
+  }
 }
 
 #define DEFINE_KERNEL(NAME, THREADS, BLOCKS, ...)                                                 \
@@ -61,6 +61,7 @@ __device__ inline void consume(const Job& job, Consumer<T> me) {
 DEFINE_KERNEL(m16, 320, 2, 16)
 DEFINE_KERNEL(m32, 320, 2, 32)
 DEFINE_KERNEL(m64, 320, 1, 64)
+DEFINE_KERNEL(128x64, 384, 1, 128, 64)
 DEFINE_KERNEL(128x128, 384, 1, 128, 128)
 DEFINE_KERNEL(128x192, 384, 1, 128, 192)
 DEFINE_KERNEL(128x256, 384, 1, 128, 256)

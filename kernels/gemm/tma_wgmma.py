@@ -11,7 +11,7 @@ from ..common.pipeline import decided, first_that_fits, parameters
 from ..common.tiling import Gemm, divisor
 from .problem import sizes
 
-TALL_TILES = ((128, 256), (128, 128), (128, 192))
+TALL_TILES = ((128, 256), (128, 128), (128, 192), (128, 64))
 
 
 def takes(options: Params, params: Params) -> None:
@@ -29,7 +29,7 @@ def program(case: Case, params: Params, card: Card) -> Program:
         require(batch * n + 1024 < 2**31, "needs the rows of all weights to count in 31 bits")
         ranked = [tiling for tiling in ranked if m % (tiling.tile_m * tiling.share[0]) == 0]
         require(bool(ranked), "needs M to be a multiple of the tile's height for a batch")
-    pipeline = first_that_fits(ranked, lambda *_: 0, params, card)
+    pipeline = first_that_fits(ranked, params, card)
     tiling = pipeline.tiling
     tiles_of_a_batch = round_up(m, tiling.tile_m * tiling.share[0]) // tiling.tile_m
     job = (Pointer("y"), batch * m, n, divisor(tiles_of_a_batch))
@@ -49,7 +49,6 @@ VARIANT = Variant(
             "tile_m": 128,
             "tile_n": [128, 256],
             "cluster": ["1x1", "1x2", "2x1"],
-            "bulk_stores": [0, 2],
         },
     ),
     series=("weights",),

@@ -1,6 +1,6 @@
 // The main loop with block scales: each stage's sums are scaled as they move to FP32.
 #pragma once
-#include <main_loop.cuh>
+#include <pipeline.cuh>
 
 #include "problem.cuh"
 
@@ -8,9 +8,9 @@
 template <typename T>
 constexpr int kStageScales = T::kM < 32 ? 32 : T::kM;
 
-// A tall tile that is not 128 wide reaches into a second block of weight rows.
+// A tall tile whose width does not divide 128 reaches into a second block of weight rows.
 template <typename T>
-constexpr bool kStraddles = !T::kTransposed && T::kColumns != kScaleBlock;
+constexpr bool kStraddles = !T::kTransposed && kScaleBlock % T::kColumns != 0;
 
 // What one thread needs in one stage: a scale for each row of x that it has sums in, and where the
 // tile straddles, for each square of 16 columns too. The first `border` squares take w_scales.x.
@@ -25,11 +25,14 @@ struct StageScales {
     for (int i = 0; i < kRows; i += 2) {
       const float* x = x_scales + T::of_sum(warp, T::kTransposed ? 2 * i : i / 2 * T::kSlabSums).m;
       const float2 pair = T::kTransposed ? *reinterpret_cast<const float2*>(x) : float2{x[0], x[8]};
+      float both[] = {w_scales.x * pair.x, w_scales.x * pair.y, w_scales.y * pair.x,
+                      w_scales.y * pair.y};
+      if (kStraddles<T>) ptx::pin(both);  // Or the choice moves to the slow uniform registers.
 #pragma unroll
       for (int square = 0; square < kSquares; ++square) {
-        const float w_scale = square == 0 || square < border ? w_scales.x : w_scales.y;
-        values[square * kRows + i] = w_scale * pair.x;
-        values[square * kRows + i + 1] = w_scale * pair.y;
+        const bool is_before = square == 0 || square < border;
+        values[square * kRows + i] = is_before ? both[0] : both[2];
+        values[square * kRows + i + 1] = is_before ? both[1] : both[3];
       }
     }
     ptx::pin(values);
@@ -41,28 +44,44 @@ struct StageScales {
   }
 };
 
-// The weight rows of this warp start at `w_row`.
+// The weights' scales of a warp's segment. Each lane holds those of one step, loaded 32 steps
+// before they are needed.
 template <typename T>
-__device__ inline void multiply_scaled_stages(Ring& ring, Stages stages, const float* x_scales,
-                                              const Problem& p, int warp, int w_row, int first,
-                                              int end, float (&sums)[T::kSums]) {
-  const int border = (kScaleBlock - w_row % kScaleBlock) / 16;
-  // Each lane holds the weights' scales of one step, loaded 32 steps before they are needed.
-  const auto load_from = [&](int step) {
+struct WeightScales {
+  int row, first, end;  // The warp's first weight row, and the steps.
+  float2 next;
+
+  __device__ WeightScales(const Problem& p, const Consumer<T>& me, Segment segment)
+      : row(me.corner_of(segment).n + me.corner().n),
+        first(segment.first_step),
+        end(first + segment.steps) {
+    load(p, first);
+  }
+
+  __device__ void load(const Problem& p, int step) {
+    if (kScaling != Scaling::block) return;
     const int at = min(step + static_cast<int>(threadIdx.x % 32), end - 1) * kScaleBlock;
-    return float2{p.w_inner_scale(min(w_row, p.n - 1), at),
-                  kStraddles<T> ? p.w_inner_scale(min(w_row + kScaleBlock, p.n - 1), at) : 0};
-  };
-  float2 next = load_from(first);
+    next = {p.w_inner_scale(min(row, p.n - 1), at),
+            kStraddles<T> ? p.w_inner_scale(min(row + kScaleBlock, p.n - 1), at) : 0};
+  }
+};
+
+template <typename T>
+__device__ inline void multiply_scaled_stages(const Problem& p, Consumer<T>& me, WeightScales<T> w,
+                                              float (&sums)[T::kSums]) {
+  const float* const x_scales = me.plan.template shared<float>(me.plan.own_offset);
+  // All lanes get the same. If the compiler could tell, it would use the slow uniform registers.
+  const int border = (kScaleBlock + 15 - (w.row + threadIdx.x % 16) % kScaleBlock) / 16;
 #pragma unroll 1
-  for (; first < end; first += 32) {
-    const float2 held = next;
-    next = load_from(first + 32);
+  for (int first = w.first; first < w.end; first += 32) {
+    const float2 held = w.next;
+    w.load(p, first + 32);
     const auto scales_of = [&](int step) {
       const float2 w_scales{__shfl_sync(~0u, held.x, step),
                             kStraddles<T> ? __shfl_sync(~0u, held.y, step) : 0};
-      return StageScales<T>(x_scales + ring.stage * kStageScales<T>, w_scales, border, warp);
+      return StageScales<T>(x_scales + me.ring.stage * kStageScales<T>, w_scales, border, me.warp);
     };
-    multiply_stages<T, W, X>(ring, stages, warp, min(32, end - first), scales_of, sums);
+    multiply_stages<T, W, X>(me.ring, me.stages(), me.warp, min(32, w.end - first), scales_of,
+                             sums);
   }
 }

@@ -33,8 +33,8 @@ struct Operands {
     ptx::load_box(to, maps.x_scale, row, step, full, ptx::l2_policy(/*evict_first=*/false));
   }
 
-  __device__ void prefetch_x_maps() const {
-    ptx::prefetch_map(maps.x);
+  __device__ void prefetch_maps() const {
+    ptx::prefetch_map(maps.x), ptx::prefetch_map(maps.w);
     if (kHasScales) ptx::prefetch_map(maps.x_scale);
   }
 };
@@ -45,20 +45,21 @@ __device__ inline void consume(const Problem& p, Consumer<T> me) {
   ptx::wait_for_previous_kernel();
   const float common_scale = kScaling == Scaling::row ? 0 : p.outer_scale(0, 0);
 
-  me.for_each_segment([&](Segment segment) {
+  WeightScales<T> w_scales(p, me, plan.schedule.first_segment(plan.worker()));
+  plan.schedule.for_each_segment(plan.worker(), [&](Segment segment) {
     const Place corner = me.corner_of(segment);
+    const OutputTile<Y> tile = me.tile_of(segment, Output<Y>{p.y, p.m, p.n});
     float sums[T::kSums] = {};
     if constexpr (kScaling == Scaling::block) {
-      multiply_scaled_stages<T>(me.ring, me.stages(), plan.shared<float>(plan.own_offset), p,
-                                me.warp, corner.n + me.corner().n, segment.first_step,
-                                segment.first_step + segment.steps, sums);
+      multiply_scaled_stages(p, me, w_scales, sums);
+      // After the output, this load would queue behind it.
+      if (!segment.is_last) w_scales = {p, me, plan.schedule.after(segment)};
     } else {
       const auto ones = [](int) { return [](int) { return 1.0f; }; };
       multiply_stages<T, W, X>(me.ring, me.stages(), me.warp, segment.steps, ones, sums);
     }
 
-    const Place size{p.m - corner.m, min(plan.tile_n, p.n - corner.n)};
-    if (!me.gather(sums, segment, size)) return;
+    if (!me.gather(sums, segment, tile.size)) return;
 #pragma unroll
     for (int i = 0; i < T::kSums; ++i) {
       const Place at = T::of_sum(me.warp, i);
@@ -66,8 +67,7 @@ __device__ inline void consume(const Problem& p, Consumer<T> me) {
                      ? common_scale
                      : p.outer_scale(min(corner.m + at.m, p.m - 1), min(corner.n + at.n, p.n - 1));
     }
-    Y* const y = p.y + static_cast<int64_t>(corner.m) * p.n + corner.n;
-    store_tile<T, Y>(sums, me.warp, me.is_whole(segment), me.staging(), {y, p.n, size});
+    store_tile<T>(sums, me.warp, me.is_whole(segment), me.staging(), tile);
   });
 }
 
@@ -83,6 +83,7 @@ __device__ inline void consume(const Problem& p, Consumer<T> me) {
 DEFINE_KERNEL(m16, 320, 2, 16)
 DEFINE_KERNEL(m32, 320, 2, 32)
 DEFINE_KERNEL(m64, 320, 1, 64)
+DEFINE_KERNEL(128x64, 384, 1, 128, 64)
 DEFINE_KERNEL(128x96, 384, 1, 128, 96)
 DEFINE_KERNEL(128x128, 384, 1, 128, 128)
 DEFINE_KERNEL(128x144, 384, 1, 128, 144)

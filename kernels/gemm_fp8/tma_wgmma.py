@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from ridgepoint.plan.card import Card
-from ridgepoint.plan.launch import Program, TensorMap, require
+from ridgepoint.plan.launch import Program, TensorMap
 from ridgepoint.plan.operation import Case, Params, Variant
 
 from ..common.heuristic import ranked_tilings
@@ -11,12 +11,7 @@ from ..common.pipeline import LAYOUTS, decided, first_that_fits, parameters
 from ..common.tiling import Gemm, Tiling
 from .problem import problem, sizes
 
-TALL_TILES = ((128, 128), (128, 96), (128, 144), (128, 160), (128, 192), (256, 128))
-
-
-def takes(options: Params, params: Params) -> None:
-    is_narrow = options["out_dtype"] == "e4m3"
-    require(not (is_narrow and params["bulk_stores"]), "needs 16-bit output for bulk stores")
+TALL_TILES = ((128, 128), (128, 64), (128, 96), (128, 144), (128, 160), (128, 192), (256, 128))
 
 
 def program(case: Case, params: Params, card: Card) -> Program:
@@ -28,7 +23,7 @@ def program(case: Case, params: Params, card: Card) -> Program:
         return stages * 4 * max(32, tiling.tile_m) * has_scales  # kStageScales
 
     ranked = ranked_tilings(Gemm(m, n, k, str(case.options["w_dtype"]), TALL_TILES), params, card)
-    pipeline = first_that_fits(ranked, scale_bytes, params, card)
+    pipeline = first_that_fits(ranked, params, card, scale_bytes)
     x, scales = (
         pipeline.x_map("x"),
         TensorMap("x_scale", (1, pipeline.tiling.tile_m), swizzle_bytes=0),
@@ -55,5 +50,4 @@ VARIANT = Variant(
     series=("weights",),
     decided=decided,
     only_arch="sm_90a",
-    takes=takes,
 )

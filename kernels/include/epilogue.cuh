@@ -2,12 +2,17 @@
 // writes eight neighbouring elements of a row.
 #pragma once
 #include <formats.cuh>
-#include <ptx/bulk_copy.cuh>
 #include <ptx/shared.cuh>
 #include <tile.cuh>
 
 // A staging row holds 64 values of 16 bits. The padding spreads eight rows over all banks.
 constexpr int kStagingPitch = 64 * 2 + 16;
+
+template <typename Element>
+struct Output {
+  Element* values;
+  int m, n;
+};
 
 // The part of a tile that lies within the output. `size.n` is a multiple of 8.
 template <typename Element>
@@ -29,19 +34,24 @@ struct OutputTile {
   }
 };
 
-// Puts sums 8 * group to 8 * group + 7 of every lane, a square of 16, at `corner` in the output's
+// Gives a function from i to sums 2 * i and 2 * i + 1, rounded.
+template <typename Element, int Count>
+__device__ inline auto pairs_of(const float (&sums)[Count]) {
+  return [&](int i) {
+    return round_pair(static_cast<Element*>(nullptr), sums[2 * i], sums[2 * i + 1]);
+  };
+}
+
+// Puts pairs 4 * group to 4 * group + 3 of every lane, a square of 16, at `corner` in the output's
 // order.
-template <typename T, typename Element, int Pitch = kStagingPitch>
-__device__ inline void stage_square(const float (&sums)[T::kSums], int group, uint8_t* corner) {
+template <typename T, typename Pairs>
+__device__ inline void stage_square(Pairs pair, int group, uint8_t* corner) {
   const int lane = threadIdx.x % 32;
   const Place matrix = T::at(lane / 8 % 2 * 8, lane / 16 * 8);
-  uint32_t pairs[4];
-#pragma unroll
-  for (int i = 0; i < 4; ++i) {
-    pairs[i] = round_pair(static_cast<Element*>(nullptr), sums[8 * group + 2 * i],
-                          sums[8 * group + 2 * i + 1]);
-  }
-  ptx::store_matrices(corner + (matrix.m + lane % 8) * Pitch + 2 * matrix.n, pairs, T::kTransposed);
+  const uint32_t pairs[] = {pair(4 * group), pair(4 * group + 1), pair(4 * group + 2),
+                            pair(4 * group + 3)};
+  ptx::store_matrices(corner + (matrix.m + lane % 8) * kStagingPitch + 2 * matrix.n, pairs,
+                      T::kTransposed);
 }
 
 // For blocks of up to three consumer warpgroups.
@@ -67,39 +77,31 @@ template <typename T, typename Element>
 __device__ inline void stage_columns(const float (&sums)[T::kSums], int warp, uint8_t* staging) {
 #pragma unroll
   for (int group = 0; group < T::kM / 16; ++group) {
-    stage_square<T, Element>(sums, group,
-                             staging_columns<T>(staging, warp) + 16 * group * kStagingPitch);
+    stage_square<T>(pairs_of<Element>(sums), group,
+                    staging_columns<T>(staging, warp) + 16 * group * kStagingPitch);
   }
 }
 
-// `staging` has all rows of the tile, for one part of its columns. Each lane hands a row to the
-// copy engine, so the last part drains while the warp is already multiplying its next tile.
-template <typename T, typename Element>
-__device__ inline void store_in_bulk(const float (&sums)[T::kSums], int warp, uint8_t* staging,
-                                     OutputTile<Element> tile) {
-  static_assert(sizeof(Element) == 2 && T::kSlabs <= 2);
-  constexpr int kSquares = T::kColumns / 16, kWide = (kSquares - 1) / T::kBulkStores + 1;
-  constexpr int kPitch = 32 * kWide + 16, kRows = 16 * T::kSlabs;
-  const int lane = threadIdx.x % 32, row = T::first_row(warp, lane / 16) + lane % 16;
-  staging += warp * kRows * kPitch;
+// A warp of a tall tile writes strips of 16 rows and up to 64 columns.
+template <typename T>
+constexpr int kStrips = (T::kColumns + 63) / 64 * T::kSlabs;
+
+template <typename T, typename Pairs, typename Element>
+__device__ inline void store_strip(Pairs pair, int strip, int warp, uint8_t* staging,
+                                   OutputTile<Element> tile) {
+  constexpr int kSquares = T::kColumns / 16, kOfASlab = kStrips<T> / T::kSlabs;
+  const int lane = threadIdx.x % 32, slab = strip / kOfASlab, first = strip % kOfASlab * 4;
+  staging += warp * 16 * kStagingPitch;
 #pragma unroll
-  for (int first = 0; first < kSquares; first += kWide) {
-    ptx::wait_until_stores_have_read();
-    __syncwarp();
+  for (int i = 0; i < 4 && first + i < kSquares; ++i) {
+    stage_square<T>(pair, slab * kSquares + first + i, staging + 32 * i);
+  }
+  __syncwarp();
+  const Place corner{T::first_row(warp, slab), 16 * first};
 #pragma unroll
-    for (int i = 0; i < T::kSlabs * kWide; ++i) {
-      const int slab = i / kWide, square = i % kWide;
-      if (first + square >= kSquares) continue;
-      stage_square<T, Element, kPitch>(sums, slab * kSquares + first + square,
-                                       staging + 16 * slab * kPitch + 32 * square);
-    }
-    ptx::fence_for_copy_engine();
-    __syncwarp();
-    const int columns = min(16 * kWide, tile.size.n - 16 * first);
-    if (lane < kRows && row < tile.size.m && columns > 0) {
-      ptx::store_bulk(tile.corner + static_cast<int64_t>(row) * tile.pitch + 16 * first,
-                      staging + lane * kPitch, 2 * columns);
-    }
+  for (int i = 0; i < 4; ++i) {
+    const int m = 4 * i + lane / 8, n = lane % 8 * 8;
+    tile.write_eight({corner.m + m, corner.n + n}, staging + m * kStagingPitch + 2 * n);
   }
   __syncwarp();
 }
@@ -109,10 +111,8 @@ __device__ inline void store_in_bulk(const float (&sums)[T::kSums], int warp, ui
 template <typename T, typename Element>
 __device__ inline void store_tile(const float (&sums)[T::kSums], int warp, bool whole_warpgroup,
                                   uint8_t* staging, OutputTile<Element> tile) {
-  const int lane = threadIdx.x % 32;
-  if constexpr (T::kBulkStores > 0) {
-    store_in_bulk<T>(sums, warp, staging, tile);
-  } else if constexpr (T::kTransposed) {
+  if constexpr (T::kTransposed) {
+    const int lane = threadIdx.x % 32;
     stage_columns<T, Element>(sums, warp, staging);
     staging = staging_columns<T>(staging, warp / 4 * 4);
     sync_team(warp, whole_warpgroup);
@@ -125,23 +125,9 @@ __device__ inline void store_tile(const float (&sums)[T::kSums], int warp, bool 
     }
     sync_team(warp, whole_warpgroup);  // The next tile overwrites the staging rows.
   } else {
-    staging += warp * 16 * kStagingPitch;
-    constexpr int kSquares = T::kColumns / 16, kStrips = (kSquares + 3) / 4;  // In a slab.
 #pragma unroll
-    for (int strip = 0; strip < T::kSlabs * kStrips; ++strip) {  // 16 rows of up to 64.
-      const int slab = strip / kStrips, first = strip % kStrips * 4;
-#pragma unroll
-      for (int i = 0; i < 4 && first + i < kSquares; ++i) {
-        stage_square<T, Element>(sums, slab * kSquares + first + i, staging + 32 * i);
-      }
-      __syncwarp();
-      const Place corner{T::first_row(warp, slab), 16 * first};
-#pragma unroll
-      for (int i = 0; i < 4; ++i) {
-        const int m = 4 * i + lane / 8, n = lane % 8 * 8;
-        tile.write_eight({corner.m + m, corner.n + n}, staging + m * kStagingPitch + 2 * n);
-      }
-      __syncwarp();
+    for (int strip = 0; strip < kStrips<T>; ++strip) {
+      store_strip<T>(pairs_of<Element>(sums), strip, warp, staging, tile);
     }
   }
 }

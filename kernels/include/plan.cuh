@@ -12,9 +12,10 @@ struct Plan {
   uint32_t* counters;
   Schedule schedule;
   int weight_steps;  // Those of a tile that come from the weights and x, before any tail.
+  int tile_rows;     // Of x. The rest of a stage is never loaded, and its sums are never stored.
   int tile_n;        // Weight rows in a tile: a multiple of 16.
   int consumer_warps;
-  int stages, in_flight;
+  int stages, weights_lead, x_lead;  // See Feed.
   int evict_first;
   int release_steps;  // The next kernel is released this many steps before x's last copy.
   int log_share_m, log_share_n;  // A worker is a cluster of 2^this tiles along M and along N.

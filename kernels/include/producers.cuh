@@ -8,14 +8,16 @@
 //   weights_top(tile_m)       the first row of the weights for that row of tiles, in a batch
 //   companion_bytes(), load_companion(plan, stage, row, step, barrier)
 //                             what else arrives with each stage of x, such as its scales
-//   prefetch_x_maps()         for the tensor maps of x and its companion
+//   prefetch_maps()           for all tensor maps of the first step
 #pragma once
 #include <plan.cuh>
 #include <ptx/bulk_copy.cuh>
 #include <ptx/cache.cuh>
 #include <ptx/dependent_launch.cuh>
+#include <ptx/warp.cuh>
 #include <ring.cuh>
 #include <swizzle.cuh>
+#include <type_traits>
 
 template <typename Element>
 constexpr int kStepElements = kSwizzleBytes / sizeof(Element);
@@ -23,8 +25,14 @@ constexpr int kStepElements = kSwizzleBytes / sizeof(Element);
 struct Source {
   const ptx::TensorMap& map;
   int column;
-  bool is_tail = false;  // A tail is never packed.
 };
+
+// Compiles `run` once for each value, so that its loops need not ask again. A producer is a single
+// thread, whose every branch and instruction adds to the time of a step.
+template <typename Run>
+__device__ inline void with_constant(bool value, Run run) {
+  value ? run(std::true_type{}) : run(std::false_type{});
+}
 
 // The first copies of a block, where x is one tile high. Working out a segment and setting up the
 // whole ring takes a few hundred instructions, in which memory would idle.
@@ -56,81 +64,98 @@ struct HeadStart {
       }
     }
   }
+
+  // The copy engine works in order, and no stage is used before its x has come. So further weights
+  // hold back a moment, which these copies bridge, and x's first copies get ahead of them.
+  __device__ void let_x_in() const { ptx::pause(2 * copies * tile_n); }
 };
 
+// A producer's whole warp calls this. It finds its first segment while others set up the ring, and
+// waits for them in meet(). One lane then calls fill(segment, place) for each segment.
+template <typename Meet, typename Fill>
+__device__ inline void produce(const Plan& plan, Meet meet, Fill fill) {
+  Segment segment = plan.schedule.first_segment(plan.worker());
+  Place place = plan.place_of(segment.tile);
+  meet();
+  if (!ptx::elect_one()) return;
+#pragma unroll 1
+  while (true) {
+    fill(segment, place);
+    if (segment.is_last) return;
+    segment = plan.schedule.after(segment);
+    place = plan.place_of(segment.tile);
+  }
+}
+
 // Blocks with the same weight rows each load a slice of them for all.
-template <typename Operands>
+template <typename Operands, typename Meet>
 __device__ inline void produce_weights(const Operands& operands, const Plan& plan, Ring ring,
-                                       int done) {
+                                       int done, Meet meet) {
   const uint64_t policy = ptx::l2_policy(plan.evict_first);
   const Place me = plan.within_worker();
   const int bytes = plan.tile_n * kSwizzleBytes, slice_bytes = bytes >> plan.log_share_m;
   const uint16_t ranks = (1 | 1 << (1 << plan.log_share_n)) << me.n;
   uint8_t* const slice = ptx::dynamic_shared() + me.m * slice_bytes;
 
-  Feed feed{kWeights, ring, ring, plan.in_flight - done};
-  for (int i = 0; i < done; ++i) feed.next.advance();
-  plan.schedule.for_each_segment(plan.worker(), [&](Segment segment) {
-    const Place place = plan.place_of(segment.tile);
-    const int tile = place.n;
-    const int row = operands.weights_top(place.m) + tile * plan.tile_n + me.m * (plan.tile_n >> 1);
+  Feed<kWeights> feed(ring, plan.weights_lead, done);
+  produce(plan, meet, [&](Segment segment, Place place) {
+    const int row =
+        operands.weights_top(place.m) + place.n * plan.tile_n + me.m * (plan.tile_n >> 1);
     const int64_t start =
-        static_cast<int64_t>(tile) * plan.weight_steps * bytes + me.m * slice_bytes;
-#pragma unroll 1
-    for (int step = segment.first_step; step < segment.first_step + segment.steps; ++step) {
-      if (done > 0) {
-        --done;
-        continue;
-      }
-      feed.fill(bytes, [&](int stage, uint64_t* full) {
+        static_cast<int64_t>(place.n) * plan.weight_steps * bytes + me.m * slice_bytes;
+    const int skipped = min(done, segment.steps), first = segment.first_step + skipped;
+    const int end = segment.first_step + segment.steps;
+    const int packed_end = plan.packed ? max(first, min(end, plan.weight_steps)) : first;
+    done -= skipped;
+    with_constant(plan.log_share_m > 0, [&](auto shares) {
+      feed.fill(first, packed_end, bytes, [&](int step, int stage, uint64_t* full) {
         uint8_t* const to = slice + stage * plan.stage_bytes;
-        const Source source = operands.weights_at(step, plan);
-        const bool packed = plan.packed && !source.is_tail;
-        const int64_t from = start + static_cast<int64_t>(step) * bytes;
-        if (packed && !plan.log_share_m) {
-          ptx::load_bulk(to, plan.packed + from, bytes, full, policy);
-        } else if (!plan.log_share_m) {
-          ptx::load_box(to, source.map, source.column, row, full, policy);
-        } else if (packed) {
-          ptx::multicast_bulk(to, plan.packed + from, slice_bytes, full, policy, ranks);
-        } else {
-          ptx::multicast_box(to, source.map, source.column, row, full, policy, ranks);
-        }
+        const uint8_t* const from = plan.packed + start + static_cast<int64_t>(step) * bytes;
+        shares.value ? ptx::multicast_bulk(to, from, slice_bytes, full, policy, ranks)
+                     : ptx::load_bulk(to, from, bytes, full, policy);
       });
-    }
+      feed.fill(packed_end, end, bytes, [&](int step, int stage, uint64_t* full) {
+        uint8_t* const to = slice + stage * plan.stage_bytes;
+        const Source from = operands.weights_at(step, plan);
+        shares.value ? ptx::multicast_box(to, from.map, from.column, row, full, policy, ranks)
+                     : ptx::load_box(to, from.map, from.column, row, full, policy);
+      });
+    });
+    if (segment.is_last && ring.sharing_blocks > 1) feed.drain();
   });
-  if (ring.sharing_blocks > 1) feed.drain();
 }
 
 // Likewise for the rows of x.
-template <typename T, typename Operands>
-__device__ inline void produce_x(const Operands& operands, const Plan& plan, Ring ring) {
-  const int bytes = T::kM * kSwizzleBytes + operands.companion_bytes();
+template <typename Operands, typename Meet>
+__device__ inline void produce_x(const Operands& operands, const Plan& plan, Ring ring, Meet meet) {
+  const int bytes = plan.tile_rows * kSwizzleBytes + operands.companion_bytes();
   const uint64_t policy = ptx::l2_policy(/*evict_first=*/false);
   const Place me = plan.within_worker();
-  const int slice_row = me.n * (T::kM >> plan.log_share_n), sharers = 1 << plan.log_share_n;
+  const int slice_row = me.n * (plan.tile_rows >> plan.log_share_n),
+            sharers = 1 << plan.log_share_n;
   const uint16_t ranks = ((1 << sharers) - 1) << (me.m * sharers);
   uint8_t* const slice = ptx::dynamic_shared() + plan.x_offset + slice_row * kSwizzleBytes;
-  ptx::wait_for_previous_kernel();  // x is the previous kernel's output.
 
-  Feed feed{kActivations, ring, ring, ring.stages};
-  plan.schedule.for_each_segment(plan.worker(), [&](Segment segment) {
-    const int row = plan.place_of(segment.tile).m * T::kM, end = segment.first_step + segment.steps;
-    const int release_step = max(segment.first_step, end - 1 - plan.release_steps);
-#pragma unroll 1
-    for (int step = segment.first_step; step < end; ++step) {
-      feed.fill(bytes, [&](int stage, uint64_t* full) {
+  Feed<kActivations> feed(ring, plan.x_lead, 0);
+  const auto meet_and_wait = [&] {
+    meet();
+    ptx::wait_for_previous_kernel();  // x is the previous kernel's output.
+  };
+  produce(plan, meet_and_wait, [&](Segment segment, Place place) {
+    const int row = place.m * plan.tile_rows, end = segment.first_step + segment.steps;
+    const int release_step =
+        segment.is_last ? max(segment.first_step, end - 1 - plan.release_steps) : end;
+    with_constant(sharers > 1, [&](auto shares) {
+      feed.fill(segment.first_step, end, bytes, [&](int step, int stage, uint64_t* full) {
         uint8_t* const to = slice + stage * plan.stage_bytes;
-        const Source source = operands.x_at(step, plan);
-        if (plan.log_share_n) {
-          ptx::multicast_box(to, source.map, source.column, row + slice_row, full, policy, ranks);
-        } else {
-          ptx::load_box(to, source.map, source.column, row, full, policy);
-        }
+        const Source from = operands.x_at(step, plan);
+        shares.value
+            ? ptx::multicast_box(to, from.map, from.column, row + slice_row, full, policy, ranks)
+            : ptx::load_box(to, from.map, from.column, row, full, policy);
         operands.load_companion(plan, stage, row, step, full);
+        if (step == release_step) ptx::release_next_kernel();
       });
-      if (segment.is_last && step == release_step) ptx::release_next_kernel();
-    }
+    });
   });
 }
 

@@ -9,21 +9,26 @@
 #include <ptx/global.cuh>
 #include <ptx/mbarrier.cuh>
 
-// Partial sums in the order of k, in shared or global memory. Part `mine` is still in registers.
+constexpr int kMostSumsKept = 96;  // In registers, while the other parts are loaded.
+
+// Partial sums in the order of k, in global memory. Part `mine` is still in registers.
 struct Parts {
   float4* first;  // This lane's first quad of part 0.
   int stride;
   int count, mine;
-  bool skips_mine;  // No room is left for it.
 
   __device__ float4* at(int part, int quad) const {
-    return first + static_cast<int64_t>(part - (skips_mine && part > mine)) * stride + 32 * quad;
+    return first + static_cast<int64_t>(part) * stride + 32 * quad;
   }
 };
 
 template <int Count>
 __device__ inline float4 quad_of(const float (&sums)[Count], int quad) {
   return {sums[4 * quad], sums[4 * quad + 1], sums[4 * quad + 2], sums[4 * quad + 3]};
+}
+
+__device__ inline void add_quad(float* to, float4 quad) {
+  to[0] += quad.x, to[1] += quad.y, to[2] += quad.z, to[3] += quad.w;
 }
 
 // Adds from first to last, whoever does it, so the bits never vary. It loads as much at once as
@@ -50,33 +55,50 @@ __device__ inline void add_in_order(float (&sums)[Count], Parts parts) {
           values[i] = ptx::load_l2(parts.at(from, quad));
       }
 #pragma unroll
-      for (int i = 0; i < kParts * kQuads; ++i) {
-        float* const total = totals + 4 * (i % kQuads);
-        total[0] += values[i].x, total[1] += values[i].y;
-        total[2] += values[i].z, total[3] += values[i].w;
-      }
+      for (int i = 0; i < kParts * kQuads; ++i) add_quad(totals + 4 * (i % kQuads), values[i]);
     }
 #pragma unroll
     for (int i = 0; i < 4 * kQuads; ++i) sums[4 * first + i] = totals[i];
   }
 }
 
-// The blocks of a cluster are the parts. All send theirs to the inbox of block `owner`.
+// The same, for so many sums that no registers are left beside them. All parts are in their slots.
 template <int Count>
-__device__ inline Parts hand_to_owner(const float (&sums)[Count], int count, int owner,
-                                      float4* inbox, uint64_t* barrier) {
-  const int rank = ptx::cluster_rank(), lane = threadIdx.x % 32;
-  const Parts parts{inbox + lane, 32 * Count / 4, count, owner, true};
-  if (rank != owner) {
+__device__ inline void reload_in_order(float (&sums)[Count], Parts parts) {
 #pragma unroll
-    for (int quad = 0; quad < Count / 4; ++quad) {
-      ptx::send_to_block(parts.at(rank, quad), quad_of(sums, quad), barrier, owner);
+  for (float& sum : sums) sum = 0;
+#pragma unroll 1
+  for (int part = 0; part < parts.count; ++part) {
+#pragma unroll
+    for (int quad = 0; quad < Count / 4; ++quad)
+      add_quad(sums + 4 * quad, ptx::load_l2(parts.at(part, quad)));
+  }
+}
+
+// The blocks of a cluster are the parts. All send theirs to the inbox of block `owner`, which adds
+// them to its own in the order of their ranks. Says whether this block is the owner.
+template <int Count>
+__device__ inline bool add_at_owner(float (&sums)[Count], int count, int owner, float4* inbox,
+                                    uint64_t* barrier) {
+  constexpr int kQuads = Count / 4;
+  const int rank = ptx::cluster_rank(), lane = threadIdx.x % 32;
+  if (rank != owner) {
+    ptx::cluster_wait();  // The owner's barrier is set up.
+    inbox += (rank - (rank > owner)) * 32 * kQuads;
+#pragma unroll
+    for (int quad = 0; quad < kQuads; ++quad) {
+      ptx::send_to_block(inbox + 32 * quad + lane, quad_of(sums, quad), barrier, owner);
     }
-    return {};
+    return false;
   }
   if (lane == 0) ptx::mbarrier_arrive_expecting(barrier, (count - 1) * 32 * sizeof sums);
   ptx::mbarrier_wait(barrier, 0);
-  return parts;
+#pragma unroll 1
+  for (int part = 1; part < count; ++part, inbox += 32 * kQuads) {
+#pragma unroll
+    for (int quad = 0; quad < kQuads; ++quad) add_quad(sums + 4 * quad, inbox[32 * quad + lane]);
+  }
+  return true;
 }
 
 // Whoever draws the last ticket finds all parts written, so nobody waits for anybody. That draw

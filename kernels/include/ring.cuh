@@ -33,19 +33,19 @@ struct Ring {
   __device__ uint64_t* empty(int of) const { return barriers + kBarriersPerStage * of + 2; }
 
   __device__ void wait_until_empty() const { ptx::mbarrier_wait(empty(stage), lap_parity ^ 1); }
+  __device__ void wait_until_used() const { ptx::mbarrier_wait(empty(stage), lap_parity); }
   __device__ void wait_until_full(Producer producer) const {
     ptx::mbarrier_wait(full(producer), lap_parity);
   }
+  __device__ bool is_full() const {
+    return ptx::mbarrier_test(full(kActivations), lap_parity) &
+           ptx::mbarrier_test(full(kWeights), lap_parity);
+  }
 
-  // A whole consumer warp calls this, for the current stage or for the one before.
-  __device__ void release(bool previous = false) const {
-    uint64_t* const barrier = empty(!previous ? stage : (stage == 0 ? stages : stage) - 1);
-    const int lane = threadIdx.x % 32;
-    if (sharing_blocks == 1) {
-      if (lane == 0) ptx::mbarrier_arrive(barrier);
-    } else if (lane < sharing_blocks) {
-      ptx::mbarrier_arrive_in_block(barrier, lane);
-    }
+  // A whole consumer warp calls this.
+  __device__ void release(int of, bool really = true) const {
+    const int lane = threadIdx.x % 32, rank = sharing_blocks == 1 ? ptx::cluster_rank() : lane;
+    if (really & (lane < sharing_blocks)) ptx::mbarrier_arrive_in_block(empty(of), rank);
   }
 
   __device__ void advance() {
@@ -54,32 +54,47 @@ struct Ring {
       lap_parity ^= 1;
     }
   }
+
+  // From the first stage, by at most one lap.
+  __device__ void skip(int count) {
+    stage = count == stages ? 0 : count;
+    lap_parity ^= count == stages;
+  }
 };
 
-// A producer's view of the ring. It keeps at most `in_flight` copies under way however deep the
-// ring is: a deep ring lets a chained launch load far ahead, but long queues make memory slower.
+// A producer's view of the ring. A deep ring lets a chained launch load far ahead, but long queues
+// make memory slower. So a copy of weights waits until the one `lead` steps before it has arrived,
+// and a copy of x until that stage has been used.
+template <Producer Which>
 struct Feed {
-  Producer producer;
   Ring next, oldest;
-  int in_flight;
 
-  // Waits for room, announces `bytes`, and calls copy(stage, barrier).
+  // With up to `lead` stages `filled`. Those of the lap before the first count as arrived and used.
+  __device__ Feed(Ring ring, int lead, int filled) : next(ring), oldest(ring) {
+    next.skip(filled);
+    oldest.lap_parity = 1;
+    oldest.skip(ring.stages - lead + filled);
+  }
+
+  // For each step, waits for room, announces `bytes`, and calls copy(step, stage, barrier).
   template <typename Copy>
-  __device__ void fill(int bytes, Copy copy) {
-    if (in_flight > 0) {
-      --in_flight;
-    } else {
-      oldest.wait_until_full(producer);
-      oldest.advance();
+  __device__ void fill(int first, int end, int bytes, Copy copy) {
+#pragma unroll 1
+    for (int step = first; step < end; ++step, next.advance(), oldest.advance()) {
+      if (Which == kWeights) {
+        oldest.wait_until_full(Which);
+        next.wait_until_empty();
+      } else {
+        oldest.wait_until_used();
+      }
+      ptx::mbarrier_arrive_expecting(next.full(Which), bytes);
+      copy(step, next.stage, next.full(Which));
     }
-    next.wait_until_empty();
-    ptx::mbarrier_arrive_expecting(next.full(producer), bytes);
-    copy(next.stage, next.full(producer));
-    next.advance();
   }
 
   // Keeps the block alive until no other block will arrive at its barriers again.
   __device__ void drain() {
+#pragma unroll 1
     for (int left = next.stages; left > 0; --left, next.advance()) next.wait_until_empty();
   }
 };

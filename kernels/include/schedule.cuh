@@ -23,6 +23,7 @@ struct Divisor {
 // Consecutive steps of one tile. `piece` means something only where they are not the whole tile.
 struct Segment {
   int tile, first_step, steps, piece;
+  int left;      // Steps of the piece that lie in further tiles.
   bool is_last;  // Of this worker.
 };
 
@@ -49,22 +50,32 @@ struct Schedule {
     return {group * group_rows.value + within - n * rows.value, n};
   }
 
+  // An item is a piece, or after those a whole tile.
+  __device__ Segment first_segment(int item) const {
+    const bool is_piece = item < pieces;
+    const int at = is_piece ? start_of(item) : (item - pieces + split_tiles) * steps.value;
+    const int length = is_piece ? start_of(item + 1) - at : steps.value, tile = steps.divide(at);
+    return segment(item, tile, at - tile * steps.value, length);
+  }
+
+  // Of the same worker.
+  __device__ Segment after(Segment last) const {
+    if (last.left == 0) return first_segment(last.piece + workers);
+    return segment(last.piece, last.tile + 1, 0, last.left);
+  }
+
+  __device__ Segment segment(int item, int tile, int first, int length) const {
+    const int count = min(length, steps.value - first), items = pieces + tiles - split_tiles;
+    return {tile, first, count, item, length - count, count == length && item + workers >= items};
+  }
+
   // Calls `visit` from one place, so that its code, a whole main loop, exists once.
   template <typename Visit>
   __device__ void for_each_segment(int worker, Visit visit) const {
-    const int items = pieces + tiles - split_tiles;
 #pragma unroll 1
-    for (int item = worker; item < items; item += workers) {
-      const bool is_piece = item < pieces;
-      int at = is_piece ? start_of(item) : (item - pieces + split_tiles) * steps.value;
-      const int end = is_piece ? start_of(item + 1) : at + steps.value;
-#pragma unroll 1
-      do {
-        const int tile = steps.divide(at), first = at - tile * steps.value;
-        const int count = min(end - at, steps.value - first);
-        at += count;
-        visit(Segment{tile, first, count, item, at == end && item + workers >= items});
-      } while (at < end);
+    for (Segment now = first_segment(worker);; now = after(now)) {
+      visit(now);
+      if (now.is_last) return;
     }
   }
 };

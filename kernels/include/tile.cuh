@@ -9,11 +9,6 @@
 constexpr int kWarpgroupThreads = 128;
 constexpr int kSlabRows = 64;
 
-// A tall tile leaves through the copy engine in this many parts, or with 0, through its threads.
-#ifndef BULK_STORES
-#define BULK_STORES 0
-#endif
-
 struct Place {
   int m, n;
 };
@@ -26,7 +21,6 @@ struct Tile {
   static constexpr int kColumns = kTransposed ? TileM : Width;
   static constexpr int kSlabSums = kColumns / 2;  // For each thread.
   static constexpr int kSums = kSlabs * kSlabSums;
-  static constexpr int kBulkStores = kTransposed ? 0 : BULK_STORES;
   static_assert(kColumns % 16 == 0, "one matrix store covers 16 columns");
 
   // The first of the 16 rows that a warp has in one of its slabs.

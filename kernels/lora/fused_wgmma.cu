@@ -2,6 +2,8 @@
 // over k (low_rank.cuh). For more, a first launch writes alpha x A, and the second runs its main
 // loop on past k, with that for x and B for the weights. Limit: memory bandwidth for small M; the
 // tensor cores for large M.
+#include <held_tile.cuh>
+
 #include "low_rank.cuh"
 
 // A low tile uses a, and a tall one b and xa.
@@ -11,9 +13,9 @@ struct Maps {
 
 // y[m,n] = scale x w^T, with the update in `groups` of 16 ranks.
 struct Job {
-  Value* y;
+  Output<Value> y;
   const Value* b;
-  int m, n, b_pitch, groups;
+  int b_pitch, groups;
   float scale, alpha;
 };
 
@@ -26,7 +28,7 @@ struct Operands {
   __device__ static Source at(int step, const Plan& plan, const ptx::TensorMap& main,
                               const ptx::TensorMap& tail) {
     if (T::kTransposed || step < plan.weight_steps) return {main, step * kStepElements<Value>};
-    return {tail, (step - plan.weight_steps) * kStepElements<Value>, true};
+    return {tail, (step - plan.weight_steps) * kStepElements<Value>};
   }
   __device__ int weights_top(int) const { return 0; }
   __device__ Source weights_at(int step, const Plan& plan) const {
@@ -45,35 +47,31 @@ struct Operands {
                   ptx::l2_policy(/*evict_first=*/false));
   }
 
-  __device__ void prefetch_x_maps() const {
-    ptx::prefetch_map(maps.x);
+  __device__ void prefetch_maps() const {
+    ptx::prefetch_map(maps.x), ptx::prefetch_map(maps.w);
     if (a_rows) ptx::prefetch_map(maps.a);
   }
 };
 
 template <typename T>
 __device__ inline void consume(const Job& job, Consumer<T> me) {
-  const Plan& plan = me.plan;
-  const LowRank<T> update{me, job.groups};
-  me.for_each_segment([&](Segment segment) {
-    const Place corner = me.corner_of(segment);
-    if constexpr (T::kTransposed) update.load_b(job.b, job.b_pitch, job.n, corner.n);
-    ptx::wait_for_previous_kernel();
-    float sums[T::kSums] = {};
-    accumulate_stages<T, Value>(me.ring, me.stages(), me.warp, segment.steps, sums);
-    if constexpr (T::kTransposed) {
+  if constexpr (T::kTransposed) {
+    me.plan.schedule.for_each_segment(me.plan.worker(), [&](Segment segment) {
+      LowRank<T> update{me, job.groups};
+      update.load_b(job.b, job.b_pitch, job.y.n, me.corner_of(segment).n);
+      const OutputTile<Value> tile = me.tile_of(segment, job.y);
+      ptx::wait_for_previous_kernel();
+      float sums[T::kSums];
+      accumulate_stages<T, Value>(me.ring, me.stages(), me.warp, segment.steps, sums);
       if (job.groups) update.apply(job.alpha, sums);
-    }
-
-    const Place size{job.m - corner.m, min(plan.tile_n, job.n - corner.n)};
-    if (!me.gather(sums, segment, size)) return;
-    if constexpr (T::kTransposed) {
+      if (!me.gather(sums, segment, tile.size)) return;
 #pragma unroll
       for (float& sum : sums) sum *= job.scale;
-    }
-    Value* const y = job.y + static_cast<int64_t>(corner.m) * job.n + corner.n;
-    store_tile<T, Value>(sums, me.warp, me.is_whole(segment), me.staging(), {y, job.n, size});
-  });
+      store_tile<T>(sums, me.warp, me.is_whole(segment), me.staging(), tile);
+    });
+  } else {
+    multiply_tall_tiles(me, job.y);
+  }
 }
 
 #define DEFINE_KERNEL(NAME, THREADS, BLOCKS, ...)                                     \

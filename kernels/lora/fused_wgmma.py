@@ -19,7 +19,7 @@ from ridgepoint.plan.operation import Case, Params, Variant
 
 from ..common.heuristic import estimated_us, ranked_tilings
 from ..common.pipeline import LAYOUTS, Pipeline, decided, first_that_fits, parameters
-from ..common.tiling import Gemm, Tiling
+from ..common.tiling import Gemm
 from .problem import factors, sizes
 
 TALL_TILES = ((128, 256), (128, 128))
@@ -34,17 +34,11 @@ def takes(options: Params, params: Params) -> None:
     require(options["layout"] == "nt" or not as_stored, "needs the layout nt, or packed weights")
 
 
-def _b_bytes(tiling: Tiling, stages: int) -> int:
-    return 2 * tiling.tile_n * tiling.gemm.extra_rows * tiling.transposed
-
-
 def _x_times_a(gemm: Gemm, rank: int, card: Card) -> Pipeline:
     """The first of two launches. It leaves the workspace to the second."""
     params = {name: parameter.default for name, parameter in PARAMETERS.items()}
     ranked = ranked_tilings(Gemm(gemm.m, rank, gemm.k, gemm.dtype, ()), params, card)
-    return first_that_fits(
-        [t for t in ranked if t.in_cluster or not t.pieces], _b_bytes, params, card
-    )
+    return first_that_fits([t for t in ranked if t.in_cluster or not t.pieces], params, card)
 
 
 def _prepared(
@@ -79,18 +73,18 @@ def program(case: Case, params: Params, card: Card) -> Program:
     first_us = LAUNCH_US + estimated_us(first.tiling)
     ranked = ranked_tilings(gemm, params, card)
     ranked.sort(key=lambda tiling: estimated_us(tiling) + first_us * (not tiling.transposed))
-    main = first_that_fits(ranked, _b_bytes, params, card)
+    main = first_that_fits(ranked, params, card)
 
     x = main.x_map("x")
     w = x if packed else main.weights_map("w")  # A map that is not used still has to be valid.
-    job: Argument = (Pointer("y"), Pointer(b), m, n, b_pitch, gemm.extra_rows // 16, 1.0, alpha)
+    job: Argument = (Pointer("y"), m, n, Pointer(b), b_pitch, gemm.extra_rows // 16, 1.0, alpha)
     if main.tiling.transposed:
         found = main.program(
             "fused_wgmma", job, (w, x, TensorMap(a, (gemm.extra_rows, gemm.tile_k)), x, x)
         )
     else:
         found = main.program("fused_wgmma", job, (w, x, x, main.weights_map(b), main.x_map("xa")))
-        job = (Pointer("xa"), Int64(0), m, b_pitch, 0, 0, alpha, 0.0)
+        job = (Pointer("xa"), m, b_pitch, Int64(0), 0, 0, alpha, 0.0)
         before = first.program("fused_wgmma", job, (first.weights_map(a), *[first.x_map("x")] * 4))
         found = replace(
             found,

@@ -12,41 +12,33 @@
 
 template <typename T>
 struct LowRank {
+  static constexpr int kMostGroups = 8;
   const Consumer<T>& me;
-  int groups;  // Of 16 ranks. Each is one warp's rows of A.
+  int groups;                  // Of 16 ranks. Each is one warp's rows of A.
+  uint32_t b[kMostGroups][4];  // This thread's part of B, as mma wants it.
 
   __device__ int weight_warps() const { return me.plan.tile_n / 16; }
 
-  // This thread's part of B, as mma wants it. Only this thread uses it.
-  __device__ uint4& fragment(int group) const {
-    return me.plan.template shared<uint4>(
-        me.plan.own_offset)[(me.warp * groups + group) * 32 + threadIdx.x % 32];
-  }
-
-  // b[n, pitch] has zeros beyond the rank, if it is wider.
-  __device__ void load_b(const Value* b, int pitch, int n, int corner) const {
-    constexpr int kAtOnce = 4;
+  // Nothing here uses what it loads, so B arrives during the main loop. from[n, pitch] has zeros
+  // beyond the rank, if it is wider.
+  __device__ void load_b(const Value* from, int pitch, int n, int corner) {
     if (me.warp >= weight_warps()) return;
-    const int lane = threadIdx.x % 32, row = corner + 16 * me.warp + lane / 4;
-    const auto pair = [&](int64_t at_row, int r) -> uint32_t {
-      if (at_row >= n || r >= pitch) return 0;
-      const auto* const bits = reinterpret_cast<const uint16_t*>(b) + at_row * pitch + r;
-      return pitch % 2 == 0 ? *reinterpret_cast<const uint32_t*>(bits)
-                            : bits[0] | (r + 1 < pitch ? bits[1] << 16 : 0);
-    };
-#pragma unroll 1
-    for (int first = 0; first < groups; first += kAtOnce) {
-      uint4 loaded[kAtOnce];
+    const int lane = threadIdx.x % 32, top = corner + 16 * me.warp + lane / 4;
+    with_constant(pitch % 2 == 0, [&](auto has_pairs) {
 #pragma unroll
-      for (int i = 0; i < kAtOnce; ++i) {
-        const int r = 16 * (first + i) + lane % 4 * 2;
-        loaded[i] = {pair(row, r), pair(row + 8, r), pair(row, r + 8), pair(row + 8, r + 8)};
-      }
+      for (int group = 0; group < kMostGroups; ++group) {
+        if (group == groups) break;
 #pragma unroll
-      for (int i = 0; i < kAtOnce; ++i) {
-        if (first + i < groups) fragment(first + i) = loaded[i];
+        for (int i = 0; i < 4; ++i) {
+          const int64_t row = min(top + i % 2 * 8, n - 1);
+          const int r = 16 * group + i / 2 * 8 + lane % 4 * 2;
+          const auto* const bits = reinterpret_cast<const uint16_t*>(from) + row * pitch + r;
+          b[group][i] = r >= pitch        ? 0
+                        : has_pairs.value ? *reinterpret_cast<const uint32_t*>(bits)
+                                          : bits[0] | (r + 1 < pitch ? bits[1] << 16 : 0);
+        }
       }
-    }
+    });
   }
 
   __device__ void apply(float alpha, float (&sums)[T::kSums]) const {
@@ -55,21 +47,24 @@ struct LowRank {
 #pragma unroll
       for (float& sum : sums) sum *= alpha;
       stage_columns<T, Value>(sums, me.warp, me.staging());
+      ptx::pass_barrier<4>(threads);
+      ptx::named_barrier<5>(threads);  // Until x A has been read, nothing else may be staged there.
+      return;
     }
     ptx::named_barrier<4>(threads);
-#pragma unroll 1
-    for (int group = 0; group < (me.warp < weight_warps() ? groups : 0); ++group) {
-      const uint4 b = fragment(group);
+#pragma unroll
+    for (int group = 0; group < kMostGroups; ++group) {
+      if (group == groups) break;
       const uint8_t* const xa = staging_columns<T>(me.staging(), weight_warps() + group) +
                                 lane / 4 * kStagingPitch + lane % 4 * 4;
 #pragma unroll
       for (int i = 0; i < T::kSums; i += 4) {  // Eight rows of x at a time.
         const auto* const words = reinterpret_cast<const uint32_t*>(xa + 2 * i * kStagingPitch);
         float d[4] = {sums[i], sums[i + 1], sums[i + 2], sums[i + 3]};
-        ptx::mma(Formats<Value, Value>{}, d, {b.x, b.y, b.z, b.w}, {words[0], words[4]});
+        ptx::mma(Formats<Value, Value>{}, d, b[group], {words[0], words[4]});
         sums[i] = d[0], sums[i + 1] = d[1], sums[i + 2] = d[2], sums[i + 3] = d[3];
       }
     }
-    ptx::named_barrier<4>(threads);  // The output is staged in the same place.
+    ptx::pass_barrier<5>(threads);
   }
 };

@@ -41,7 +41,7 @@ def streams_captures_and_packed_weights():
     before, packed = seen("allocations").value, calls.Packed(w)
     assert calls.prepare(calls.gemm_fp8, context, x, packed, *rest).params["weights"] == "packed"
     assert seen("allocations").value == before + 1
-    split = operands(cupy, 512, 512, 65536, device=2)
+    split = operands(cupy, 8, 256, 65536, device=2)
     assert calls.prepare(calls.gemm_fp8, context, *split).workspace_bytes > 0
 
     cupy.stream.ptr = seen("captured_stream").value = 8

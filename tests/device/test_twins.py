@@ -119,7 +119,6 @@ def assert_same_bits(cpu, gpu, operation, case, variant, params):
         ("tma_wgmma", {"tile_m": 128, "splits": 2, "exchange": "cluster"}),
         ("tma_wgmma", {"schedule": "stream_k", "reduction": "atomic", "blocks": 3}),
         ("tma_wgmma", {"weights": "packed", "tile_n": 48}),
-        ("tma_wgmma", {"tile_m": 128, "tile_n": 144, "bulk_stores": 2}),
     ],
 )
 def test_tensor_core_kernels_agree_bit_for_bit_on_small_integers(

@@ -26,7 +26,7 @@ def test_the_default_sweep_is_right_at_the_edge_shapes(lab, layout):
     n=around(8, 64, 192, 256, step=8),
     k=around(8, 64, 192, step=8),
     tile=choices(tile_m=[16, 32, 64], tile_n=["auto", 16, 112])
-    | choices(tile_m=[128], tile_n=[128, 192, 256]),
+    | choices(tile_m=[128], tile_n=[64, 128, 192, 256]),
     ring=choices(weights=["row_major", "row_major", "packed"], stages=[2, "auto"]),
     schedule=choices(schedule=["auto", "data_parallel"], cluster=["1x1", "1x2", "2x1"])
     | choices(splits=[2], exchange=["cluster", "workspace"])
@@ -40,11 +40,17 @@ def test_the_tuned_kernel_around_its_boundaries(lab, rows, n, k, tile, ring, sch
     assert found == RIGHT
 
 
-@pytest.mark.parametrize("schedule", ["data_parallel", "stream_k"])
-def test_bulk_stores_of_ragged_tiles_one_after_another(lab, schedule):
-    params = {"tile_m": 128, "tile_n": [128, 192, 256], "cluster": "1x1", "bulk_stores": 2}
-    params |= {"schedule": schedule, "blocks": 4 if schedule == "stream_k" else 2}
-    assert lab.outcomes((137, 520, 200, 1), "tma_wgmma", params, operation=GEMM) == RIGHT
+@pytest.mark.parametrize(
+    ("n", "k", "schedule"),
+    [
+        (520, 72, {"schedule": "data_parallel"}),
+        (264, 456, {"schedule": "stream_k", "stream_waves": 1}),
+    ],
+)
+def test_ragged_tiles_leave_while_the_next_is_multiplied(lab, n, k, schedule):
+    """With fewer steps than a tile has strips, and with more."""
+    params = {"tile_m": 128, "tile_n": [64, 192, 256], "cluster": "1x1", "blocks": 3} | schedule
+    assert lab.outcomes((137, n, k, 1), "tma_wgmma", params, operation=GEMM) == RIGHT
 
 
 def test_a_batch_whose_tiles_would_straddle_is_skipped(cpu):

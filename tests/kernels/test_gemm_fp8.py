@@ -41,7 +41,7 @@ MEETINGS = {"reduction": ["deterministic", "atomic"], "counters": ["self_resetti
     ).filter(lambda shape: math.prod(shape) <= 1 << 24),
     tile=choices(tile_m=[16, 32, 64], tile_n=["auto", 16, 48, 64, 112, 128])
     | choices(tile_m=["auto", 128, 256])
-    | choices(tile_m=[128], tile_n=[96, 144, 160, 192]),
+    | choices(tile_m=[128], tile_n=[64, 96, 144, 160, 192]),
     ring=choices(
         weights=["row_major", "packed"],
         stages=[1, 2, 3, "auto"],

@@ -18,24 +18,28 @@ BUGS = {
     "a wrong tail in K": ("mma_sync", "k < p.k && n < p.n", "n < p.n", "out of bounds"),
     "a dropped wait for the copy": (
         "tma_wgmma",
-        "ring.wait_until_full(kWeights);\n      product",
-        "product",
+        "ring.wait_until_full(kWeights);",
+        "",
         f"mbarrier|never|{WRONG}",
     ),
     "a dropped wait for the stage": (
-        *("tma_wgmma", "next.wait_until_empty();\n    ptx::", "ptx::"),
+        *("tma_wgmma", "next.wait_until_empty();\n      } else", "} else"),
+        f"mbarrier|{WRONG}",
+    ),
+    "x that does not wait for its stage": (
+        *("tma_wgmma", "oldest.wait_until_used();", ""),
         f"mbarrier|{WRONG}",
     ),
     "a stage released early": (
         "tma_wgmma",
-        "ptx::wgmma_wait(partial);\n      if (slab == T::kSlabs - 1) ring.release();",
-        "ring.release(); ptx::wgmma_wait(partial);",
+        "ptx::wgmma_wait(partial);\n    ring.release(stage);",
+        "ring.release(stage); ptx::wgmma_wait(partial);",
         f"deadlock|{WRONG}",
     ),
     "a dropped wait for wgmma": (
         "tma_wgmma",
-        "ptx::wgmma_wait(partial);",
-        "",
+        "ptx::wgmma_wait(partial);\n    ring",
+        "ring",
         "wgmma that it never",
     ),
     "a wrong swizzle in the packing": (
@@ -84,19 +88,14 @@ PARAMS = {
 CASE = gemm_case(5, 144, 1040)
 
 
-def findings(cpu, variant, *edits, case=CASE, params=None):
-    params = params or PARAMS.get(variant, {})
-    program, _ = cpu.program(variant, case, **params)
+def findings(cpu, variant, *edits):
+    program, _ = cpu.program(variant, CASE, **PARAMS.get(variant, {}))
     text = mutant(f"gemm_fp8/{variant}.cu", *edits)
-    tile = program.steps[0].kernel.rpartition("_")[2]  # It alone compiles faster.
-    text = re.sub(rf"^DEFINE_KERNEL\((?!{tile},).*", "", text, flags=re.MULTILINE)
-    build = cpu.build_text(
-        text,
-        defines={"TILE_K": 64, "BULK_STORES": params.get("bulk_stores", 0)} | gemm_macros(case),
-    )
+    text = re.sub(r"^DEFINE_KERNEL\((?!m16,).*", "", text, flags=re.MULTILINE)  # Compiles faster.
+    build = cpu.build_text(text, defines={"TILE_K": 64} | gemm_macros(CASE))
     for seed in range(4):
-        with closing(cpu.bench(GEMM.operands(case), device=cpu.cpu(seed))) as bench:
-            judge = Judge(bench, GEMM, case, None, seed)
+        with closing(cpu.bench(GEMM.operands(CASE), device=cpu.cpu(seed))) as bench:
+            judge = Judge(bench, GEMM, CASE, None, seed)
             bench.reset(program, build)
             try:
                 bench.call(program, build, chained=True)()
@@ -114,20 +113,4 @@ def test_a_copy_with_no_bug_passes(cpu, variant):
 def test_the_bug_is_caught(cpu, bug):
     variant, old, new, expected = BUGS[bug]
     for finding in findings(cpu, variant, (old, new)):
-        assert re.search(expected, finding), finding
-
-
-@pytest.mark.parametrize(
-    ("edits", "expected"),
-    [
-        ([], "^$"),
-        ([("ptx::wait_until_stores_have_read();\n    __syncwarp();", "")], WRONG),
-        ([("if (segment.is_last) ptx", "if (false) ptx")], "bulk store that it never"),
-    ],
-)
-def test_bulk_stores_need_both_of_their_waits(cpu, edits, expected):
-    """Two slabs, and two tiles for the one block."""
-    params = {"tile_m": 256, "tile_n": 128, "schedule": "data_parallel", "cluster": "1x1"}
-    params |= {"blocks": 1, "bulk_stores": 1}
-    for finding in findings(cpu, "tma_wgmma", *edits, case=gemm_case(201, 208, 16), params=params):
         assert re.search(expected, finding), finding

@@ -1,4 +1,4 @@
-// The copy engine (TMA): from global to shared memory, counting the bytes on an mbarrier, and back.
+// The copy engine (TMA): from global to shared memory, counting the bytes on an mbarrier.
 #pragma once
 #include <ptx/shared.cuh>
 
@@ -59,26 +59,6 @@ __device__ inline void multicast_box(void* destination, const TensorMap& map, in
       : "r"(shared_address(destination)), "l"(&map), "r"(column), "r"(row),
         "r"(shared_address(barrier)), "h"(ranks), "l"(policy)
       : "memory");
-}
-
-// Lets the copy engine see what this thread has written to shared memory.
-__device__ inline void fence_for_copy_engine() {
-  asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
-}
-
-// From shared to global memory. Both addresses and the size are multiples of 16.
-__device__ inline void store_bulk(void* destination, const void* source, int bytes) {
-  asm volatile(
-      "cp.async.bulk.global.shared::cta.bulk_group [%0], [%1], %2;"
-      "cp.async.bulk.commit_group;"
-      :
-      : "l"(destination), "r"(shared_address(source)), "r"(bytes)
-      : "memory");
-}
-
-// Until then, the sources of this thread's stores must not change, and its block must not end.
-__device__ inline void wait_until_stores_have_read() {
-  asm volatile("cp.async.bulk.wait_group.read 0;" ::: "memory");
 }
 
 }  // namespace ptx

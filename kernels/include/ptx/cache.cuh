@@ -5,10 +5,12 @@
 namespace ptx {
 
 // Data that is read once should leave L2 first: it then displaces nothing that is used again.
+// Other data gets no priority at all. With evict_normal, L2 serves far less to blocks that read the
+// same lines.
 __device__ inline uint64_t l2_policy(bool evict_first) {
   uint64_t first, normal;
   asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(first));
-  asm("createpolicy.fractional.L2::evict_normal.b64 %0;" : "=l"(normal));
+  asm("createpolicy.fractional.L2::evict_unchanged.b64 %0;" : "=l"(normal));
   return evict_first ? first : normal;
 }
 

@@ -4,10 +4,9 @@
 
 namespace ptx {
 
-// `source` may also be in shared memory.
 __device__ inline float4 load_l2(const float4* source) {
   float4 value;
-  asm volatile("ld.cg.v4.f32 {%0, %1, %2, %3}, [%4];"
+  asm volatile("ld.global.cg.v4.f32 {%0, %1, %2, %3}, [%4];"
                : "=f"(value.x), "=f"(value.y), "=f"(value.z), "=f"(value.w)
                : "l"(source)
                : "memory");

@@ -16,11 +16,6 @@ __device__ inline void fence_mbarrier_init() {
   asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
 }
 
-__device__ inline void mbarrier_arrive(uint64_t* barrier) {
-  asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(shared_address(barrier))
-               : "memory");
-}
-
 __device__ inline void mbarrier_arrive_expecting(uint64_t* barrier, int bytes) {
   asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;"
                :
@@ -28,8 +23,21 @@ __device__ inline void mbarrier_arrive_expecting(uint64_t* barrier, int bytes) {
                : "memory");
 }
 
-// Returns once the phase of this parity has ended; on a new barrier, parity 1 has. It traps
-// after some 17 seconds, so that a broken pipeline cannot hold the card.
+// Whether the phase of this parity has ended. A whole warp asks, and gets one answer at once.
+__device__ inline bool mbarrier_test(uint64_t* barrier, uint32_t parity) {
+  uint32_t answer;
+  asm volatile(
+      "{ .reg .pred p; mbarrier.test_wait.parity.shared::cta.b64 p, [%1], %2;"
+      "  selp.b32 %0, 1, 0, p; }"
+      : "=r"(answer)
+      : "r"(shared_address(barrier)), "r"(parity)
+      : "memory");
+  return answer != 0;
+}
+
+// Returns once the phase of this parity has ended; on a new barrier, parity 1 has. After some 17
+// seconds it faults, so that a broken pipeline cannot hold the card. It stores to address 0 for
+// that: with a trap, ptxas can leave the registers of grow_registers unused, and spill.
 __device__ inline void mbarrier_wait(uint64_t* barrier, uint32_t parity) {
   const auto ended = [&] {
     uint32_t answer;
@@ -44,7 +52,7 @@ __device__ inline void mbarrier_wait(uint64_t* barrier, uint32_t parity) {
   if (ended()) return;
   const long long start = clock64();
   while (!ended()) {
-    if (clock64() - start > (1ll << 35)) __trap();
+    if (clock64() - start > (1ll << 35)) asm volatile("st.global.u32 [%0], 0;" ::"l"(0ll));
   }
 }
 

@@ -21,6 +21,12 @@ __device__ inline void named_barrier(int threads) {
   asm volatile("bar.sync %0, %1;" ::"n"(Id), "r"(threads) : "memory");
 }
 
+// Counts towards that barrier, but does not wait.
+template <int Id>
+__device__ inline void pass_barrier(int threads) {
+  asm volatile("bar.arrive %0, %1;" ::"n"(Id), "r"(threads) : "memory");
+}
+
 // Stores four 8x8 matrices of 16-bit values. Lane l holds row l / 4, columns 2 (l % 4) and the
 // next, of every matrix, and gives the address of stored row l % 8 of matrix l / 8.
 __device__ inline void store_matrices(void* row, const uint32_t (&pairs)[4], bool transposed) {

@@ -15,6 +15,12 @@ __device__ inline bool elect_one() {
   return elected != 0;
 }
 
+__device__ inline void pause(uint32_t cycles) {
+  const uint32_t start = clock();
+  while (static_cast<uint32_t>(clock()) - start < cycles) {
+  }
+}
+
 // A whole warpgroup gives up registers, or waits to take those that another gave up.
 template <int Count>
 __device__ inline void shrink_registers() {

@@ -20,6 +20,10 @@ __device__ inline void pin(float (&values)[Count]) {
   for (int i = 0; i < Count; ++i) asm volatile("" : "+f"(values[i])::"memory");
 }
 
+// Likewise for ptxas, which moves no instruction across a performance event. It has no other
+// effect.
+__device__ inline void scheduling_fence() { asm volatile("pmevent 0;" ::: "memory"); }
+
 // Waits for every committed group.
 template <int Count>
 __device__ inline void wgmma_wait(float (&d)[Count]) {

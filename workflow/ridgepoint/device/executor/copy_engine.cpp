@@ -1,5 +1,5 @@
 // mbarriers and asynchronous copies. A copy poisons its destination at once, and lands only when
-// a thread waits for its barrier. A store reads its source only when it is waited for.
+// a thread waits for its barrier.
 #include <string.h>
 
 #include <ptx/bulk_copy.cuh>
@@ -100,12 +100,17 @@ void mbarrier_init(uint64_t* barrier, int arrivals) {
   thread->block->mbarriers[barrier] = {arrivals, arrivals};
 }
 
-void mbarrier_arrive(uint64_t* barrier) { arrive(*thread->block, barrier, 0); }
 void mbarrier_arrive_expecting(uint64_t* barrier, int bytes) {
   arrive(*thread->block, barrier, bytes);
 }
 void mbarrier_arrive_in_block(uint64_t* barrier, int rank) {
   arrive(block_of_rank(rank), barrier, 0);
+}
+
+bool mbarrier_test(uint64_t* address, uint32_t parity) {
+  bool ended = mbarrier_at(*thread->block, address).phase % 2 != parity;
+  read_lane(~0u, &ended, sizeof ended, 0);
+  return ended;
 }
 
 void mbarrier_wait(uint64_t* address, uint32_t parity) {
@@ -148,22 +153,6 @@ void load_bulk(void* destination, const void* source, int bytes, uint64_t* barri
 void load_box(void* destination, const TensorMap& map, int column, int row, uint64_t* barrier,
               uint64_t) {
   multicast_box(destination, map, column, row, barrier, 0, 1 << cluster_rank());
-}
-
-void store_bulk(void* destination, const void* source, int bytes) {
-  if (bytes <= 0 || bytes % 16 || reinterpret_cast<uintptr_t>(destination) % 16) {
-    fail("copies %d bytes to %s; both must be multiples of 16", bytes,
-         place_of(destination).c_str());
-  }
-  check_shared(source, bytes, 16);
-  check_global(destination, bytes, true);
-  thread->stores.push_back({bytes, [=] { memcpy(destination, source, bytes); }});
-}
-
-void wait_until_stores_have_read() {
-  switch_thread();
-  for (const Copy& store : thread->stores) store.land();
-  thread->stores.clear();
 }
 
 void send_to_block(float4* destination, float4 value, uint64_t* barrier, int rank) {

@@ -94,8 +94,6 @@ struct Thread {
   std::function<bool()> ready;  // Empty while it waits for nothing.
   std::function<std::string()> waits_for;
 
-  std::vector<Copy> stores;  // That it has not waited for.
-
   const void* last_address;  // To recognise a spin.
   uint64_t last_value;
   int repeats;

@@ -34,6 +34,11 @@ void block_barrier(int id, int threads) {
       [&] { return id ? text("barrier %d", id) : "__syncthreads"; });
 }
 
+void pass_block_barrier(int id, int threads) {
+  Meeting& meeting = thread->block->barriers[id];
+  if (++meeting.arrived >= threads) meeting = {0, meeting.generation + 1};
+}
+
 const Lanes& exchange(unsigned mask, const void* value, size_t bytes) {
   if (!(mask >> lane_index() & 1)) fail("is not in its own mask %#x", mask);
   if (bytes > kLaneBytes) unsupported("a shuffle of such a large type");

@@ -46,7 +46,6 @@ void fiber_main() {
     switch_thread();
     launch->entry(launch->arguments, launch->argument_count);
     if (!thread->wgmmas.empty()) fail("ended with a wgmma that it never waited for");
-    if (!thread->stores.empty()) fail("ended with a bulk store that it never waited for");
     thread->ended = true;
     thread->block->alive--;
     thread->block->cluster->missing_threads -= !thread->arrived_in_cluster;

@@ -28,6 +28,7 @@ void access(const void* address, size_t bytes, bool is_write);
 
 // With `threads` zero, it waits for all of the block's threads that have not ended.
 void block_barrier(int id, int threads);
+void pass_block_barrier(int id, int threads);
 
 // The lanes in `mask` meet, and each gets to see what all of them brought.
 constexpr int kLaneBytes = 32;

@@ -19,8 +19,5 @@ void multicast_bulk(void* destination, const void* source, int bytes, uint64_t* 
                     uint16_t ranks);
 void multicast_box(void* destination, const TensorMap& map, int column, int row, uint64_t* barrier,
                    uint64_t, uint16_t ranks);
-inline void fence_for_copy_engine() {}
-void store_bulk(void* destination, const void* source, int bytes);
-void wait_until_stores_have_read();
 
 }  // namespace ptx

@@ -6,8 +6,8 @@ namespace ptx {
 
 void mbarrier_init(uint64_t* barrier, int arrivals);
 inline void fence_mbarrier_init() {}
-void mbarrier_arrive(uint64_t* barrier);
 void mbarrier_arrive_expecting(uint64_t* barrier, int bytes);
+bool mbarrier_test(uint64_t* barrier, uint32_t parity);
 void mbarrier_wait(uint64_t* barrier, uint32_t parity);
 
 }  // namespace ptx

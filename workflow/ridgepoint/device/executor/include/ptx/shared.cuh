@@ -13,4 +13,9 @@ void named_barrier(int threads) {
   executor::block_barrier(Id, threads);
 }
 
+template <int Id>
+void pass_barrier(int threads) {
+  executor::pass_block_barrier(Id, threads);
+}
+
 }  // namespace ptx

@@ -11,6 +11,8 @@ inline bool elect_one() {
   return executor::lane_index() == 0;
 }
 
+inline void pause(uint32_t) {}
+
 template <int Count>
 void shrink_registers() {}
 template <int Count>

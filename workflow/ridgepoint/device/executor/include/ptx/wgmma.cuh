@@ -9,6 +9,7 @@ namespace ptx {
 template <int Count>
 void pin(float (&)[Count]) {}
 
+inline void scheduling_fence() {}
 inline void wgmma_fence() {}
 inline void wgmma_commit() { executor::commit_wgmma(); }
 
