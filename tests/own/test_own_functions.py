@@ -139,6 +139,28 @@ def test_pytorch_functions_get_tensors(lab, write):
     assert set(outcomes(lab.rows_of(scale(write, callables=callables))).values()) == {"ok: "}
 
 
+IN_TRITON = """
+import triton, triton.language as tl
+
+@triton.jit
+def twice(x, y, count, BLOCK: tl.constexpr):
+    i = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    tl.store(y + i, 2 * tl.load(x + i, mask=i < count), mask=i < count)
+
+def in_triton(x, y, num_warps):
+    twice[(triton.cdiv(x.numel(), 256),)](x, y, x.numel(), BLOCK=256, num_warps=num_warps)
+"""
+
+
+@pytest.mark.gpu
+def test_a_triton_kernel_is_swept(gpu, write):
+    pytest.importorskip("triton")
+    write("peers.py", IN_TRITON)
+    peer = {"function": "peers.py:in_triton", "parameters": {"num_warps": [4, 8]}}
+    rows = gpu.rows_of(scale(write, callables={"in_triton": peer}))
+    assert [(row["status"], row["reason"]) for row in rows] == [("ok", "")] * 2
+
+
 @pytest.mark.gpu
 def test_on_the_card_only_the_function_on_another_stream_fails(project, write):
     pytest.importorskip("torch")

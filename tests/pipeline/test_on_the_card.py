@@ -59,7 +59,8 @@ def test_the_rest_are_measured_and_drawn(run):
     assert (good["sm_clock_mhz"] > 0).all()
     cold = good.query("mode == 'serial'")
     assert (cold["copies"] * cold["bytes"] >= 3 * (50 << 20)).all() and not cold["overlaps"].any()
-    assert timings.query("status == 'skipped'")["reason"].str.contains("shared memory").all()
+    skipped = timings.query("status == 'skipped' and kind == 'own'")
+    assert len(skipped) == 5 and skipped["reason"].str.contains("shared memory").all()
     assert set(project.table("roofs")["status"]) == {"ok"}
     assert (project.results() / "plots" / "roofline.svg").exists()
 

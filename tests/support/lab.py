@@ -205,11 +205,15 @@ class Lab:
         """The results of one call on these values."""
         program, build = self.program(variant, case, operation, **params)
         with closing(self.bench(operation.operands(case))) as bench:
-            bench.reset(program, build)
             views = bench.views(program, build)
-            for name, values in inputs.items():
-                self.upload(
-                    views[name], np.asarray(values).astype(numpy_type(views[name].buffer.dtype))
-                )
+
+            def upload_all():
+                for name, values in inputs.items():
+                    dtype = numpy_type(views[name].buffer.dtype)
+                    self.upload(views[name], np.asarray(values).astype(dtype))
+
+            upload_all()
+            bench.reset(program, build)  # It packs the weights, but overwrites what is updated.
+            upload_all()
             bench.call(program, build)()
             return {n: bench.read(v).astype(float) for n, v in views.items() if v.buffer.is_result}
