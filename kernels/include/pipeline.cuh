@@ -138,7 +138,8 @@ __device__ inline void run_pipeline(const HeadStart& head, const Plan& plan,
     ptx::pass_barrier<kReadyForX>(32 * warps + 32);
     ptx::named_barrier<kReadyForConsumers>(32 * warps);
     if constexpr (!T::kTransposed) ptx::grow_registers<232>();
-    if (ring.sharing_blocks > 1) ptx::cluster_wait();
+    // Waiting only before the sums are sent would do, but stalls under racecheck.
+    if (is_in_cluster) ptx::cluster_wait();
     consume(Consumer<T>{plan, ring, warp, inbox_barriers});
   }
 }

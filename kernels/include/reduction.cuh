@@ -83,7 +83,6 @@ __device__ inline bool add_at_owner(float (&sums)[Count], int count, int owner, 
   constexpr int kQuads = Count / 4;
   const int rank = ptx::cluster_rank(), lane = threadIdx.x % 32;
   if (rank != owner) {
-    ptx::cluster_wait();  // The owner's barrier is set up.
     inbox += (rank - (rank > owner)) * 32 * kQuads;
 #pragma unroll
     for (int quad = 0; quad < kQuads; ++quad) {
