@@ -1,8 +1,8 @@
 device: auto
 seed: 0
 label: first
-timeout_s: 100.0
-budget_s: 2.5
+timeout_s: 60.0
+budget_s: 2.0
 experiments:
 - name: skinny_fp8
   operation: gemm_fp8
@@ -11,10 +11,40 @@ experiments:
     N: [14336]
     K: [4096]
   options: {}
-  peers: [cublaslt, cutlass]
-  modes: [serial, chained]
+  kernels: {}
+  callables: {}
+  peers:
+    cublaslt: [null]
+    cutlass: [null]
+  modes: [serial, chained, activated]
   compare: []
   l2_multiple: 3
+- name: skinny_fp8_cold
+  operation: gemm_fp8
+  shapes:
+  - M: [16, 32, 64]
+    N: [14336]
+    K: [4096]
+  options: {}
+  variants:
+    floor_bulk:
+    - stages: [2, 3, 4]
+      cache_hint: [none, evict_first]
+    floor_vector:
+    - block_size: [1024]
+      cache_hint: [none, evict_first]
+    tma_wgmma:
+    - weights: [row_major, packed]
+      in_flight: [4, 5, 8]
+      tile_n: [112, 128]
+      cache_hint: [none, evict_first]
+  kernels: {}
+  callables: {}
+  peers:
+    cublaslt: [null]
+  modes: [serial, chained]
+  compare: []
+  l2_multiple: 64
 - name: block_scaled
   operation: gemm_fp8
   shapes:
@@ -38,25 +68,37 @@ experiments:
     - stages: [2, 3, 6]
     tma_wgmma:
     - weights: [row_major, packed]
-      in_flight: [auto, 8]
-    - weights: [packed]
+      in_flight: [auto, 3, 6]
+    - weights: [row_major, packed]
       schedule: [data_parallel]
       cluster: [1x1, 1x2]
-      tile_n: [32, 48, 64, 112]
+      tile_n: [32, 64, 112, 128]
     - weights: [row_major, packed]
       splits: [2]
       exchange: [cluster]
       tile_n: [64, 96, 128]
-    - weights: [packed]
-      splits: [3, 4]
+    - weights: [row_major, packed]
+      splits: [2]
+      exchange: [cluster]
+      tile_n: [64]
+      in_flight: [6]
+      head_start: [3]
+      stages: [auto, 6, 7]
+    - weights: [row_major, packed]
+      splits: [3]
       exchange: [cluster]
       tile_n: [112, 128]
-      stages: [auto, 4]
-    - weights: [packed]
+      in_flight: [auto, 3]
+    - weights: [row_major, packed]
       schedule: [stream_k]
       tile_n: [128]
       cluster: [1x1]
-  peers: [cublaslt, deepgemm, cutlass]
+  kernels: {}
+  callables: {}
+  peers:
+    cublaslt: [null]
+    deepgemm: [null]
+    cutlass: [null]
   modes: [serial, chained]
   compare: []
   l2_multiple: 3
@@ -80,24 +122,200 @@ experiments:
     - stages: [3]
     tma_wgmma:
     - weights: [row_major, packed]
-    - schedule: [data_parallel, stream_k]
+    - schedule: [data_parallel]
       tile_m: [128]
       tile_n: [128, 144, 192]
-      cluster: [1x2, 2x1]
-    - schedule: [data_parallel]
+      cluster: [1x1, 1x2, 2x1]
+    - weights: [row_major, packed]
+      schedule: [data_parallel]
       tile_m: [256]
       cluster: [1x2, 2x1]
-    - splits: [2, 4, 8]
-      tile_m: [64]
-      tile_n: [64, 128]
-      cluster: [1x1]
-      exchange: [cluster, workspace]
-    - splits: [4, 8]
-      tile_m: [64]
-      tile_n: [64, 128]
-      cluster: [2x1]
-  peers: [cublaslt, deepgemm, cutlass]
+    - schedule: [stream_k]
+      tile_m: [128]
+      tile_n: [128]
+    - weights: [row_major, packed]
+      splits: [5, 6, 8]
+      tile_m: [128]
+      tile_n: [64, 96]
+      exchange: [cluster]
+  kernels: {}
+  callables: {}
+  peers:
+    cublaslt: [null]
+    deepgemm: [null]
+    cutlass: [null]
   modes: [serial]
+  compare: []
+  l2_multiple: 3
+- name: tensor_scaled
+  operation: gemm_fp8
+  shapes:
+  - M: [16, 64]
+    N: [4096]
+    K: [14336]
+  - M: [16]
+    N: [6144]
+    K: [4096]
+  - M: [64]
+    N: [4096]
+    K: [4096]
+  options: {}
+  variants:
+    floor_vector:
+    - block_size: [1024]
+    floor_bulk:
+    - stages: [2, 3, 6]
+    tma_wgmma:
+    - weights: [row_major, packed]
+      in_flight: [auto, 3, 6]
+    - weights: [row_major, packed]
+      schedule: [data_parallel]
+      cluster: [1x1, 1x2]
+      tile_n: [32, 64, 112, 128]
+    - weights: [row_major, packed]
+      splits: [2]
+      exchange: [cluster]
+      tile_n: [64, 96, 128]
+    - weights: [row_major, packed]
+      splits: [2]
+      exchange: [cluster]
+      tile_n: [64]
+      in_flight: [6]
+      head_start: [3]
+      stages: [auto, 6, 7]
+    - weights: [row_major, packed]
+      splits: [3]
+      exchange: [cluster]
+      tile_n: [112, 128]
+      in_flight: [auto, 3]
+    - weights: [row_major, packed]
+      schedule: [stream_k]
+      tile_n: [128]
+      cluster: [1x1]
+  kernels: {}
+  callables: {}
+  peers:
+    cublaslt: [null]
+    deepgemm: [null]
+    cutlass: [null]
+  modes: [serial, chained]
+  compare: []
+  l2_multiple: 3
+- name: tensor_scaled_tall
+  operation: gemm_fp8
+  shapes:
+  - M: [128]
+    N: [1024]
+    K: [16384]
+  - M: [512]
+    N: [4608]
+    K: [8192]
+  - M: [4096]
+    N: [4096]
+    K: [4096]
+  options: {}
+  variants:
+    floor_vector:
+    - block_size: [1024]
+    floor_bulk:
+    - stages: [3]
+    tma_wgmma:
+    - weights: [row_major, packed]
+    - schedule: [data_parallel]
+      tile_m: [128]
+      tile_n: [128, 144, 192]
+      cluster: [1x1, 1x2, 2x1]
+    - weights: [row_major, packed]
+      schedule: [data_parallel]
+      tile_m: [256]
+      cluster: [1x2, 2x1]
+    - schedule: [stream_k]
+      tile_m: [128]
+      tile_n: [128]
+    - weights: [row_major, packed]
+      splits: [5, 6, 8]
+      tile_m: [128]
+      tile_n: [64, 96]
+      exchange: [cluster]
+  kernels: {}
+  callables: {}
+  peers:
+    cublaslt: [null]
+    deepgemm: [null]
+    cutlass: [null]
+  modes: [serial]
+  compare: []
+  l2_multiple: 3
+- name: transformer
+  operation: gemm
+  shapes:
+  - transformer: {batch: 8, sequence: 512, heads: 16, head_size: 64}
+  options: {}
+  variants:
+    tma_wgmma: [null]
+  kernels: {}
+  callables: {}
+  modes: [serial]
+  compare: []
+  l2_multiple: 3
+- name: old_ids
+  operation: gemm
+  shapes:
+  - M: [4096]
+    N: [1024]
+    K: [1024]
+    batch: [1]
+  options: {}
+  variants:
+    tma_wgmma: [null]
+  kernels: {}
+  callables: {}
+  peers:
+    cublas: [null]
+    cublas_old_ids: [null]
+  modes: [serial]
+  compare: [id]
+  l2_multiple: 3
+- name: searched
+  operation: gemm
+  shapes:
+  - M: [4096]
+    N: [4096]
+    K: [1024]
+    batch: [1]
+  options: {}
+  variants:
+    tma_wgmma: [null]
+  kernels: {}
+  callables: {}
+  peers:
+    cublas: [null]
+    cublaslt: [null]
+    cublaslt_search: [null]
+  modes: [serial]
+  compare: []
+  l2_multiple: 3
+- name: sustained
+  operation: gemm
+  shapes:
+  - M: [4096]
+    N: [4096]
+    K: [1024]
+    batch: [1]
+  options: {}
+  variants:
+    floor_vector:
+    - block_size: [1024]
+    floor_bulk:
+    - stages: [3]
+    tma_wgmma:
+    - stages: [auto]
+  kernels: {}
+  callables: {}
+  peers:
+    cublas: [null]
+    cublaslt: [null]
+  modes: [sustained]
   compare: []
   l2_multiple: 3
 - name: cross_entropy_backward
@@ -107,6 +325,8 @@ experiments:
     T: [1024]
     V: [50257]
   options: {}
+  kernels: {}
+  callables: {}
   modes: [serial]
   compare: []
   l2_multiple: 3
@@ -117,6 +337,8 @@ experiments:
     T: [1024]
     V: [50257, 50304, 128256]
   options: {dtype: bf16}
+  kernels: {}
+  callables: {}
   modes: [serial]
   compare: []
   l2_multiple: 3
@@ -128,6 +350,8 @@ experiments:
     K: [256]
     R: [32]
   options: {dtype: fp32, layout: nn}
+  kernels: {}
+  callables: {}
   modes: [serial]
   compare: []
   l2_multiple: 3
@@ -151,6 +375,8 @@ experiments:
     fused_fma:
     - tile_m: [auto]
     fused_wgmma: [null]
+  kernels: {}
+  callables: {}
   modes: [serial]
   compare: []
   l2_multiple: 3
@@ -164,6 +390,8 @@ experiments:
   options: {}
   variants:
     fused_wgmma: [null]
+  kernels: {}
+  callables: {}
   modes: [serial]
   compare: []
   l2_multiple: 3
@@ -182,6 +410,8 @@ experiments:
       tile_n: [128, 256]
       schedule: [data_parallel]
       cluster: [1x1, 1x2, 2x1]
+  kernels: {}
+  callables: {}
   modes: [serial]
   compare: []
   l2_multiple: 3
@@ -198,7 +428,10 @@ experiments:
       tile_m: [64]
       tile_n: [128]
       counters: [self_resetting, memset]
-  peers: [cublaslt]
+  kernels: {}
+  callables: {}
+  peers:
+    cublaslt: [null]
   modes: [serial, chained]
   compare: [counters]
   l2_multiple: 3
@@ -218,7 +451,10 @@ experiments:
       splits: [1, 2, 3, 4, 6, 8, 12, 16]
       exchange: [cluster, workspace]
       reduction: [deterministic, atomic]
-  peers: [cublaslt]
+  kernels: {}
+  callables: {}
+  peers:
+    cublaslt: [null]
   modes: [serial]
   compare: [exchange, reduction]
   l2_multiple: 3
@@ -234,7 +470,103 @@ experiments:
     - weights: [row_major, packed]
       stages: [auto, 4]
       tile_n: [auto, 128]
-  peers: [cublaslt]
+  kernels: {}
+  callables: {}
+  peers:
+    cublaslt: [null]
   modes: [serial, chained]
   compare: []
+  l2_multiple: 3
+- name: model_layers
+  operation: gemm_fp8
+  shapes:
+  - M: [1, 24, 96, 384]
+    N: [10240]
+    K: [8192]
+  - M: [4, 48, 192, 768]
+    N: [8192]
+    K: [28672]
+  - M: [8, 40, 160, 1024]
+    N: [18944]
+    K: [3584]
+  - M: [12, 56, 256, 640]
+    N: [3584]
+    K: [18944]
+  - M: [4, 32, 128, 512]
+    N: [5120]
+    K: [5120]
+  - M: [8, 64, 320, 1024]
+    N: [2112]
+    K: [7168]
+  - M: [2, 20, 80, 448]
+    N: [24576]
+    K: [1536]
+  - M: [16, 72, 224, 896]
+    N: [7168]
+    K: [2048]
+  options: {scaling: block}
+  variants:
+    floor_bulk:
+    - stages: [3]
+    floor_vector:
+    - block_size: [1024]
+    tma_wgmma:
+    - schedule: [auto]
+    - schedule: [data_parallel]
+      cluster: [1x1, 1x2, 2x1]
+      tile_n: [auto, 128]
+    - schedule: [data_parallel]
+      tile_m: [64, 128, 256]
+      cluster: [1x1]
+    - schedule: [data_parallel]
+      tile_n: [64, 96, 160]
+      cluster: [1x1]
+    - schedule: [stream_k]
+      stream_waves: [0, 1]
+      tile_n: [auto, 128]
+    - schedule: [split_k]
+      splits: [2, 3, 4, 6]
+      tile_n: [auto, 64, 128]
+  kernels: {}
+  callables: {}
+  peers:
+    cublaslt: [null]
+    deepgemm: [null]
+    cutlass: [null]
+  modes: [serial]
+  compare: [schedule]
+  l2_multiple: 3
+- name: waves
+  operation: gemm_fp8
+  shapes:
+  - M: [512]
+    N: [2048, 3072, 4096, 4352, 5120, 6656, 8448, 8704, 10240, 12544, 12800]
+    K: [8192]
+  options: {scaling: block}
+  variants:
+    floor_bulk:
+    - stages: [3]
+    floor_vector:
+    - block_size: [1024]
+    tma_wgmma:
+    - tile_m: [128]
+      tile_n: [128]
+      cluster: [1x1]
+      schedule: [data_parallel]
+    - tile_m: [128]
+      tile_n: [128]
+      cluster: [1x1]
+      schedule: [split_k]
+      splits: [2, 3, 4]
+    - tile_m: [128]
+      tile_n: [128]
+      cluster: [1x1]
+      schedule: [stream_k]
+      stream_waves: [0, 1]
+  kernels: {}
+  callables: {}
+  peers:
+    cublaslt: [null]
+  modes: [serial]
+  compare: [schedule]
   l2_multiple: 3

@@ -5,6 +5,7 @@ An experiment that is bound by arithmetic gets its FLOP rate instead.
 
 import json
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -78,7 +79,7 @@ def _along(rows: pd.DataFrame, x: str, axes: Any) -> pd.Series:
     waves = rows.dropna(subset="waves").groupby(x)["waves"]
     sizes = sorted(rows[x].unique())
     if len(waves) > 1 and (waves.nunique() == 1).all() and waves.max().max() > 1:
-        counts = waves.first().iloc[:: math.ceil(len(waves) / MOST_TICKS)]
+        counts = waves.first().loc[_far_enough_apart(list(waves.first().index))]
         axes.set_xticks(
             counts.index, [f"{size:.0f}\n{n:.2f}" for size, n in counts.items()], fontsize=7
         )
@@ -90,6 +91,15 @@ def _along(rows: pd.DataFrame, x: str, axes: Any) -> pd.Series:
         return rows[x]
     axes.set_xticks(range(len(sizes)), [f"{size:,.0f}" for size in sizes])  # 50257 is not 50304.
     return rows[x].map(sizes.index)
+
+
+def _far_enough_apart(sizes: Sequence[float]) -> list[float]:
+    """Of rising sizes, those whose labels do not run into each other."""
+    kept = [sizes[0]]
+    for size in sizes:
+        if size - kept[-1] >= (sizes[-1] - sizes[0]) / (1.5 * MOST_TICKS):
+            kept.append(size)
+    return kept
 
 
 def _interval(rows: pd.DataFrame, rate: Rate) -> tuple[pd.Series, ...]:

@@ -7,6 +7,7 @@ followed by the experiments that the block shows, with commas between them.
 import json
 import re
 from collections.abc import Callable, Sequence
+from statistics import geometric_mean
 
 import pandas as pd
 
@@ -112,6 +113,47 @@ def _ladder(run: Measurements, experiment: str) -> str:
     return _markdown(rows)
 
 
+def _series(run: Measurements, experiment: str) -> str:
+    best = leaders(_of(run, experiment)).query("kind != 'floor'")
+    return _markdown(
+        [
+            {
+                "mode": row["mode"],
+                "series": row["series"],
+                "µs": f"{row['time_us']:.2f}",
+                "95% interval": f"{row['time_low_us']:.2f} to {row['time_high_us']:.2f}",
+                "mJ a call": shown(1000 * row["joules_per_call"], ".1f"),
+                "SM clock, MHz": shown(row["sm_clock_mhz"], ".0f"),
+                "flags": row["flags"].replace(",", ", "),
+            }
+            for row in best.sort_values(["mode", "time_us"]).to_dict("records")
+        ]
+    )
+
+
+def _heuristic(run: Measurements, experiment: str) -> str:
+    """Of an experiment whose series are the schedules, `auto` among them."""
+    rows, ratios = [], []
+    for _, race in leaders(_of(run, experiment)).groupby("race", sort=False):
+        (auto,) = race[race["series"].str.contains("schedule auto")].to_dict("records")
+        (standing,) = standings(race)
+        assert standing.own and standing.peer
+        ratios.append([each["time_us"] / auto["time_us"] for each in (standing.own, standing.peer)])
+        rows.append(
+            {
+                "shape": auto["shape"],
+                "heuristic, µs": f"{auto['time_us']:.1f}",
+                "vs best swept": f"{ratios[-1][0]:.2f}x",
+                "vs best peer": f"{ratios[-1][1]:.2f}x",
+                "best peer": standing.peer["variant"],
+                "tuning": auto["decision"],
+            }
+        )
+    swept, peer = (f"**{geometric_mean(column):.3f}x**" for column in zip(*ratios, strict=True))
+    mean = {"shape": "**geometric mean**", "vs best swept": swept, "vs best peer": peer}
+    return _markdown([dict.fromkeys(rows[0], "") | mean, *rows])
+
+
 def _roofs(run: Measurements, _: str) -> str:
     return _markdown(
         [
@@ -133,6 +175,8 @@ BLOCKS: dict[str, Callable[[Measurements, str], str]] = {
     "overview": _overview,
     "standings": _standings,
     "ladder": _ladder,
+    "series": _series,
+    "heuristic": _heuristic,
     "roofs": _roofs,
 }
 
