@@ -22,13 +22,15 @@ from ridgepoint.tables.rank import timed
 
 def draw_plots(measurements: Measurements, folder: Path, wanted: Mapping[str, str]) -> None:
     """`wanted` gives the operation of each experiment of the run. A recording holds others too:
-    those of the same operations get their main plot, and the rest only their points."""
+    the first of each of those operations gets its main plot, and the rest only their points."""
     timings = measurements.timings
     style = make_style(timed(timings), "\n".join((measurements.origin, *measurements.warnings)))
     plot_roofline(timings, measurements.roofs, style, folder)
     plot_ladders(timings, style, folder)
+    of_those = timings[timings["operation"].isin(set(wanted.values()))]
+    firsts = set(of_those.drop_duplicates("operation")["experiment"])
     for name, experiment in timings.groupby("experiment", sort=False):
-        if experiment["operation"].iloc[0] in wanted.values():
+        if name in wanted or name in firsts:
             plot_gain(experiment, style, folder)
             plot_bandwidth(experiment, measurements.roofs, style, folder)
         if name in wanted:
