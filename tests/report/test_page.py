@@ -85,7 +85,7 @@ def test_a_diagnosis_follows_from_the_roofs_the_floor_and_the_build(recorded):
     floor = recorded.timings.query("kind == 'floor' and mode == 'serial'").iloc[:1]
     diagnosis = Diagnosis(floor.assign(time_us=21), roofs, builds)
     row = floor.to_dict("records")[0] | {"kind": "own", "roof": "fp8", "time_us": 25}
-    row |= {"bytes": 6e7, "flops": 1e9}
+    row |= {"bytes": 6e7, "flops": 1e9, "occupancy": None}
     assert diagnosis.of(row) == "Bound by memory (20.0 µs at the roof); 4.0 µs above the floor."
     assert diagnosis.of(row | {"flops": 2.4e10}) == (
         "Bound by maths (24.0 µs at the roof); 1.0 µs above the roof."
