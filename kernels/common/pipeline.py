@@ -94,9 +94,8 @@ class Pipeline:
         tiling, warps = self.tiling, self.tiling.consumer_warps
         x_offset = (16 * warps if tiling.transposed else tiling.tile_n) * STEP_BYTES
         stage_bytes = x_offset + tiling.tile_m * STEP_BYTES
-        inboxes = ceil_div(tiling.tile_n // 16 if tiling.transposed else warps, tiling.splits) * (
-            tiling.splits - 1
-        )
+        storing_warps = tiling.tile_n // 16 if tiling.transposed else warps
+        inboxes = ceil_div(storing_warps, tiling.splits) * (tiling.splits - 1)
         *offsets, total = itertools.accumulate(
             (
                 self.stages * stage_bytes,
@@ -173,26 +172,22 @@ class Pipeline:
         )
 
     def _plan_struct(self) -> Argument:
-        tiling, params = self.tiling, self.params
+        tiling, params, in_flight = self.tiling, self.params, self._in_flight
         pointers: list[Argument] = [Pointer(buffer.name) for buffer in self.workspace]
         in_workspace = ATOMIC if params["reduction"] == "atomic" else IN_SLOTS
         return (
             Pointer(PACKED) if self.packed else Int64(0),
             *(pointers or [Int64(0), Int64(0)]),
             tiling.schedule(params["group_m"]),
-            *(
-                tiling.gemm.steps,
-                tiling.tile_rows,
-                tiling.tile_n,
-                tiling.consumer_warps,
-                self.stages,
-            ),
-            *(
-                self._in_flight,
-                min(self.stages, self._in_flight + X_LEAD),
-                self._evicts_first,
-                params["release_steps"],
-            ),
+            tiling.gemm.steps,
+            tiling.tile_rows,
+            tiling.tile_n,
+            tiling.consumer_warps,
+            self.stages,
+            in_flight,
+            min(self.stages, in_flight + X_LEAD),
+            self._evicts_first,
+            params["release_steps"],
             *(blocks.bit_length() - 1 for blocks in tiling.share),
             IN_CLUSTER if tiling.in_cluster else in_workspace,
             not self._memset,

@@ -9,14 +9,16 @@
 namespace executor {
 namespace {
 
+void end_if_full(Meeting& meeting, int expected) {
+  if (meeting.arrived >= expected) meeting = {0, meeting.generation + 1};
+}
+
 // `expected` is asked anew each time, since a thread that ends is no longer waited for.
 template <typename Expected, typename Name>
 void meet(Meeting& meeting, Expected expected, Name name) {
   const unsigned generation = meeting.generation;
   const auto over = [&] {
-    if (meeting.generation == generation && meeting.arrived >= expected()) {
-      meeting = {0, generation + 1};
-    }
+    if (meeting.generation == generation) end_if_full(meeting, expected());
     return meeting.generation != generation;
   };
   const auto describe = [&] { return name() + text(" (%d of %d)", meeting.arrived, expected()); };
@@ -36,7 +38,8 @@ void block_barrier(int id, int threads) {
 
 void pass_block_barrier(int id, int threads) {
   Meeting& meeting = thread->block->barriers[id];
-  if (++meeting.arrived >= threads) meeting = {0, meeting.generation + 1};
+  ++meeting.arrived;
+  end_if_full(meeting, threads);
 }
 
 const Lanes& exchange(unsigned mask, const void* value, size_t bytes) {
