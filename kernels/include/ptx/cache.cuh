@@ -8,10 +8,10 @@ namespace ptx {
 // Other data gets no priority at all. With evict_normal, L2 serves far less to blocks that read the
 // same lines.
 __device__ inline uint64_t l2_policy(bool evict_first) {
-  uint64_t first, normal;
+  uint64_t first, unchanged;
   asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(first));
-  asm("createpolicy.fractional.L2::evict_unchanged.b64 %0;" : "=l"(normal));
-  return evict_first ? first : normal;
+  asm("createpolicy.fractional.L2::evict_unchanged.b64 %0;" : "=l"(unchanged));
+  return evict_first ? first : unchanged;
 }
 
 // Reads 16 bytes without keeping them in L1.
