@@ -104,23 +104,24 @@ __device__ inline void run_pipeline(const HeadStart& head, const Plan& plan,
   auto* const barriers = plan.shared<uint64_t>(plan.barriers_offset);
   uint64_t* const inbox_barriers = barriers + Ring::kBarriersPerStage * plan.stages;
   const Ring ring{barriers, plan.stages, plan.sharing_blocks()};
+  // Only a warp that reaches into other blocks needs to wait for them. But racecheck stalls unless
+  // all that stay alive wait at the start, and that costs next to nothing.
   const bool is_in_cluster = ring.sharing_blocks > 1 || plan.reduction == kInCluster;
 
   if (producer >= 0) {
     if (is_in_cluster) ptx::cluster_arrive();
     // A tall tile needs more than an even share of the registers, so the producers give theirs up.
     if constexpr (!T::kTransposed) ptx::shrink_registers<40>();
-    // Only a warp that reaches into other blocks has to wait until their barriers are ready.
     if (producer == kWeights) {
       produce_weights(operands, plan, ring, head.copies, [&] {
         ptx::named_barrier<kReadyForWeights>(32 * warps + 32);
         head.let_x_in();
-        if (plan.log_share_m) ptx::cluster_wait();
+        if (is_in_cluster) ptx::cluster_wait();
       });
     } else if (producer == kActivations) {
       produce_x(operands, plan, ring, [&] {
         ptx::named_barrier<kReadyForX>(32 * warps + 32);
-        if (plan.log_share_n) ptx::cluster_wait();
+        if (is_in_cluster) ptx::cluster_wait();
       });
     }
   } else {
@@ -138,7 +139,6 @@ __device__ inline void run_pipeline(const HeadStart& head, const Plan& plan,
     ptx::pass_barrier<kReadyForX>(32 * warps + 32);
     ptx::named_barrier<kReadyForConsumers>(32 * warps);
     if constexpr (!T::kTransposed) ptx::grow_registers<232>();
-    // Waiting only before the sums are sent would do, but stalls under racecheck.
     if (is_in_cluster) ptx::cluster_wait();
     consume(Consumer<T>{plan, ring, warp, inbox_barriers});
   }

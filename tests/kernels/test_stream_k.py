@@ -199,7 +199,12 @@ print("all ran")
 @pytest.mark.parametrize("tool", ["memcheck", "racecheck"])
 def test_compute_sanitizer_finds_nothing(gpu, tool):
     gpu.program("tma_wgmma", CASE)
-    script = SANITIZED.format([*DETERMINISTIC, STREAM_K | {"reduction": "atomic"}])
+    lapping = [  # In each, a producer has to wait for the consumers.
+        {"stages": 2, "schedule": "data_parallel", "cluster": "1x2"},
+        {"stages": 2, "splits": 2, "exchange": "cluster"},
+        {"stages": 2, "splits": 2, "exchange": "cluster", "tile_m": 128},
+    ]
+    script = SANITIZED.format([*DETERMINISTIC, *lapping, STREAM_K | {"reduction": "atomic"}])
     options = ["--tool", tool, "--error-exitcode", "1", "--target-processes", "application-only"]
     options += ["--report-api-errors", "no"]  # Asking for a kernel's parameters ends on an error.
     done = subprocess.run(
