@@ -1,6 +1,7 @@
 """How a GEMM is cut into tiles, and how those are shared out: the Python side of schedule.cuh."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 from ridgepoint.plan.buffers import ITEM_BYTES
 from ridgepoint.plan.launch import Argument, ceil_div, require, round_up
@@ -100,7 +101,7 @@ class Tiling:
     def sharing_blocks(self) -> int:
         return self.share[0] * self.share[1]
 
-    @property
+    @cached_property
     def grid(self) -> tuple[int, int]:
         """In workers' tiles."""
         m, n = self.gemm.m, self.gemm.n
@@ -127,14 +128,14 @@ class Tiling:
     def wave(self) -> int:
         return max(1, self.blocks // self.sharing_blocks)
 
-    @property
+    @cached_property
     def split_tiles(self) -> int:
         if self.stream_waves is None:
             return self.tiles if self.splits > 1 else 0
         left_over = self.tiles % self.wave
         return left_over and min(self.tiles, left_over + self.stream_waves * self.wave)
 
-    @property
+    @cached_property
     def pieces(self) -> int:
         if self.stream_waves is None:
             return self.split_tiles * self.splits

@@ -1,6 +1,7 @@
 """The launches of fused_wgmma.cu."""
 
 from dataclasses import replace
+from functools import cache
 
 from ridgepoint.plan.buffers import Buffer, Role
 from ridgepoint.plan.card import Card
@@ -34,6 +35,7 @@ def takes(options: Params, params: Params) -> None:
     require(options["layout"] == "nt" or not as_stored, "needs the layout nt, or packed weights")
 
 
+@cache
 def _x_times_a(gemm: Gemm, rank: int, card: Card) -> Pipeline:
     """The first of two launches. It leaves the workspace to the second."""
     params = {name: parameter.default for name, parameter in PARAMETERS.items()}
