@@ -111,11 +111,11 @@ def run_chain(gpu, chained, build=None, **params):
     """Each call's x is the bytes of the y before it, which is NaN until it is written.
 
     Every weight row picks one element, so y keeps four significant bits and none of its bytes is
-    an e4m3 NaN.
+    an e4m3 NaN. Short rings and an early release let each call start beside the one before it.
     """
     m, n, k, calls = 16, 1024, 2048, 200
     case = gemm_case(m, n, k)
-    program, real_build = gpu.program("tma_wgmma", case, **params)
+    program, real_build = gpu.program("tma_wgmma", case, **params, stages=3, release_steps=99)
     links = Buffer("links", (calls + 1, m * k), "u8", Role.OUTPUT)
     random = np.random.default_rng(0)
     w = np.zeros((n, k))
@@ -143,16 +143,16 @@ def run_chain(gpu, chained, build=None, **params):
         return bench.read(views["links"])
 
 
-@pytest.mark.parametrize(
-    "params",
-    [
-        {"schedule": "data_parallel"},
-        {"schedule": "data_parallel", "weights": "packed", "cluster": "1x2"},
-        {"splits": 4, "exchange": "cluster"},
-        {"schedule": "stream_k"},
-        {"schedule": "stream_k", "reduction": "atomic"},
-    ],
-)
+SCHEDULES = [
+    {"schedule": "data_parallel"},
+    {"schedule": "data_parallel", "weights": "packed", "cluster": "1x2"},
+    {"splits": 4, "exchange": "cluster"},
+    {"schedule": "stream_k"},
+    {"schedule": "stream_k", "reduction": "atomic"},
+]
+
+
+@pytest.mark.parametrize("params", SCHEDULES)
 def test_a_dependent_chain_gives_the_same_bits_chained_as_serial(gpu, params):
     serial = run_chain(gpu, False, **params)
     assert np.isfinite(serial[1:].view(numpy_type("bf16")).astype(float)).all()
@@ -160,8 +160,8 @@ def test_a_dependent_chain_gives_the_same_bits_chained_as_serial(gpu, params):
     np.testing.assert_array_equal(run_chain(gpu, True, **params), serial)
 
 
-def test_the_chain_notices_a_kernel_that_does_not_wait(gpu):
+@pytest.mark.parametrize("params", SCHEDULES)
+def test_the_chain_notices_a_kernel_that_does_not_wait(gpu, params):
     wait = "ptx::wait_for_previous_kernel();  // x is the previous kernel's output."
-    source = mutant("gemm_fp8/tma_wgmma.cu", (wait, "ptx::release_next_kernel();"))
-    hasty = gpu.build_text(source, defines=gemm_macros(CASE))
-    assert (run_chain(gpu, True, hasty) != run_chain(gpu, False)).any()
+    hasty = gpu.build_text(mutant("gemm_fp8/tma_wgmma.cu", (wait, "")), defines=gemm_macros(CASE))
+    assert (run_chain(gpu, True, hasty, **params) != run_chain(gpu, False, **params)).any()

@@ -1,11 +1,15 @@
-"""Whole races, on a stand-in for the card."""
+"""Whole races, on a stand-in for the card and on the card."""
+
+import subprocess
+import sys
 
 import pytest
 
+from ridgepoint.files import write_json
 from ridgepoint.measure import race, sustained, timing
 from ridgepoint.plan.catalog import load_operation
 from ridgepoint.tables.rank import MODES
-from support.lab import experiment
+from support.lab import experiment, unsupervised
 from support.stand_in import race_rows
 
 
@@ -57,3 +61,32 @@ def test_a_race_times_what_its_check_found_in_a_search_and_sustains_only_leaders
     assert [row.get("time_us") for row in rows] == [107, 107, 101, 101, 104, 104, 109, None]
     assert [int(row["algorithms"], 16) for row in rows[2::2]] == [1, 4, 9]
     assert (rows[-1]["mode"], rows[-1]["status"]) == ("sustained", "skipped")
+
+
+def on_the_card(gpu, **keys):
+    planned = experiment((16, 4096, 4096), peers=["cublaslt"], modes="serial", **keys)
+    (jobs,) = gpu.plan(planned, budget_s=0.5).experiments
+    for check in (jobs.edge_check, *jobs.checks):
+        write_json(gpu.store.measured("checks", check.key), {"rows": gpu.check(check)})
+    return race.run_race(jobs.races[0], gpu.device, gpu.store, unsupervised())
+
+
+@pytest.mark.gpu
+def test_a_search_keeps_only_its_leader_where_the_others_have_a_fraction_of_its_blocks(gpu):
+    sweep = {"schedule": "data_parallel", "cluster": "1x1", "blocks": [1, 2, 4, 8, 16]}
+    rows = on_the_card(gpu, variants={"tma_wgmma": sweep}, search=4)
+    own = sorted((row for row in rows if row["kind"] == "own"), key=lambda r: r["params"]["blocks"])
+    assert ["dropped" in row["flags"] for row in own] == [True, True, True, False]
+    assert [row["finalist"] for row in own] == [False, False, False, True]
+
+
+@pytest.mark.gpu
+def test_another_process_on_the_card_is_flagged(gpu):
+    variants = {"tma_wgmma": {"stages": "auto"}}
+    assert not any("shared_card" in row["flags"] for row in on_the_card(gpu, variants=variants))
+    holder = [sys.executable, "-uc", "import pycuda.autoinit; print(); input()"]
+    with subprocess.Popen(holder, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as other:
+        assert other.stdout.readline()
+        rows = on_the_card(gpu, variants=variants)
+        other.communicate(b"\n")
+    assert {"shared_card" in row["flags"] for row in rows} == {True}

@@ -76,8 +76,11 @@ def test_no_cold_result_exceeds_the_roof_unflagged(run):
 def test_only_a_retry_measures_again(run):
     project, _ = run
     assert project.pending() == []
+    # After other GPU tests, this very process has the card open.
+    was_shared = project.table("roofs")["flags"].str.contains("shared_card").any()
     project.snakemake("retry")
     assert project.pending() == [
         "Checking gemm_fp8 at 16x2048x1024",
+        *["Measuring the roofs"] * bool(was_shared),
         "Timing gemm_fp8 at 16x2048x1024",
     ]
