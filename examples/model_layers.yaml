@@ -1,7 +1,6 @@
 # snakemake --cores 8 --configfile examples/model_layers.yaml
 # How good is the heuristic on the layers of real models? The series "schedule auto" is the heuristic
 # alone; the others are the best of a sweep over each schedule.
-budget_s: 2
 experiments:
   - name: model_layers
     operation: gemm_fp8

@@ -1,7 +1,6 @@
 # snakemake --cores 8 --configfile examples/waves.yaml
 # Each schedule as the number of tiles crosses whole waves. With 128x128 tiles and M=512, an H100's
 # 132 multiprocessors hold one wave at N=4224.
-budget_s: 2
 experiments:
   - name: waves
     operation: gemm_fp8
