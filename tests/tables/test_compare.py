@@ -73,6 +73,8 @@ def test_drift_is_no_regression_and_a_slowdown_of_three_per_cent_is(again):
         (1, {}, "same"),
         (0.97, {}, "faster"),
         (1.03, {"time_low_us": 15}, "cannot tell"),
+        (1.036, {"samples": 3}, "cannot tell"),
+        (1.1, {"samples": 3}, "slower"),
         (1.5, {"flags": "shared_card"}, "cannot tell"),
         (1, {"status": "wrong"}, "broken"),
         (1, {"status": "skipped"}, "removed"),
@@ -80,6 +82,14 @@ def test_drift_is_no_regression_and_a_slowdown_of_three_per_cent_is(again):
 )
 def test_each_verdict(again, factor, changes, verdict):
     assert [found for _, found in verdicts(again(OURS, factor, **changes))] == [verdict] * 2
+
+
+def test_another_card_of_the_model_needs_a_larger_change(again):
+    before = read_side(again(gpus=["one"]))
+    again(OURS, 1.015)
+    for card, verdict in (("one", "slower"), ("other", "same")):
+        changes = compare(before, read_side(again(gpus=[card])), 0.025)
+        assert {c.verdict for c in changes if c.ratio[1] > 1.01} == {verdict}
 
 
 def test_one_peer_that_flips_between_two_times_is_not_drift(again):

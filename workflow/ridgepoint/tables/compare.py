@@ -11,15 +11,17 @@ from typing import Any
 import pandas as pd
 
 from ridgepoint.errors import UserError
-from ridgepoint.measure.statistics import PRECISION
+from ridgepoint.measure.statistics import FEWEST_FOR_INTERVAL, PRECISION
 from ridgepoint.plan.config import LEAST_L2_MULTIPLE
 from ridgepoint.plan.layers import read_layer
 from ridgepoint.plan.store import Store
 from ridgepoint.tables.rank import Row, leaders
 from ridgepoint.tables.schema import FAILURES, read_table
 
-LEAST_CHANGE = 0.01  # Two processes can differ by this much, however precise each is.
-UNSEEN_DRIFT = 0.05  # Allowed for where nothing else ran in both.
+# However precise each time is, two processes can differ by this much, and two cards of one model by
+# that much, in one kernel and not in its peers.
+BETWEEN_PROCESSES, BETWEEN_CARDS = 0.01, 0.02
+UNSEEN = 0.05  # Allowed for where nothing shows the drift, or too few samples show the noise.
 CASE = ("operation", "shape", "options", "mode")
 
 Race = dict[str, Row]  # The leader of each series, or else one of its failures.
@@ -106,22 +108,31 @@ def _version(row: Row, side: Side) -> Any:
 def _drift(ratios: list[float]) -> tuple[float, float]:
     """The median and its spread, so that one peer that flips between two times moves neither."""
     if not ratios:
-        return 1, 1 + UNSEEN_DRIFT
+        return 1, 1 + UNSEEN
     middle = statistics.median(logs := list(map(math.log, ratios)))
     return math.exp(middle), math.exp(statistics.median(abs(log - middle) for log in logs))
 
 
-def _judged(before: Row, after: Row, drift: float, spread: float, threshold: float) -> Change:
+def _least_change(a: Side, b: Side) -> float:
+    cards = {uuid for side in (a, b) for uuid in side.provenance.get("gpus", ())}
+    return BETWEEN_CARDS if len(cards) > 1 else BETWEEN_PROCESSES
+
+
+def _judged(
+    before: Row, after: Row, drift: float, spread: float, least: float, threshold: float
+) -> Change:
     if (before["race"], before["time_us"]) == (after["race"], after["time_us"]):
         return Change(before, after, "same", 1, (1, 1, 1))  # It was not measured again.
+    if min(before["samples"], after["samples"]) < FEWEST_FOR_INTERVAL:
+        spread = max(spread, 1 + UNSEEN)
     low = after["time_low_us"] / before["time_high_us"] / drift / spread
     high = after["time_high_us"] / before["time_low_us"] / drift * spread
-    ratio, band = after["time_us"] / before["time_us"] / drift, 1 + max(threshold, LEAST_CHANGE)
+    ratio, band = after["time_us"] / before["time_us"] / drift, 1 + max(threshold, BETWEEN_PROCESSES)
     if "shared_card" in before["flags"] + after["flags"]:
         verdict = "cannot tell"
-    elif low > 1 + PRECISION and ratio > 1 + LEAST_CHANGE:
+    elif low > 1 + PRECISION and ratio > 1 + least:
         verdict = "slower"
-    elif 1 / high > 1 + PRECISION and 1 / ratio > 1 + LEAST_CHANGE:
+    elif 1 / high > 1 + PRECISION and 1 / ratio > 1 + least:
         verdict = "faster"
     else:
         verdict = "same" if 1 / band <= low and high <= band else "cannot tell"
@@ -142,7 +153,7 @@ def _changes(a: Side, before: Race, b: Side, after: Race, threshold: float) -> I
         if name in anchors or row["kind"] == "floor":
             continue
         if name in timed[0] and name in timed[1]:
-            yield _judged(before[name], after[name], *drift, threshold)
+            yield _judged(before[name], after[name], *drift, _least_change(a, b), threshold)
         elif name in timed[0]:
             yield Change(before[name], after.get(name), "broken" if name in after else "removed")
         elif name in timed[1]:
