@@ -2,7 +2,7 @@ device: auto
 seed: 0
 label: first
 timeout_s: 60.0
-budget_s: 2.0
+budget_s: 4.0
 experiments:
 - name: skinny_fp8
   operation: gemm_fp8

@@ -10,7 +10,7 @@ from ridgepoint.plan.store import Store
 from ridgepoint.report.style import safe_word
 
 PUBLISHED = (
-    *("*.parquet", "config.yaml", "dispatch.json", "plots/gain-*"),
+    *("*.parquet", "config.yaml", "dispatch.json", "plots/gain-*", "plots/cards.*"),
     *("plots/roofline.*", "plots/ladder.*", "plots/bandwidth-*", "plots/throughput-*"),
 )
 
