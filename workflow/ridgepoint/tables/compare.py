@@ -127,7 +127,8 @@ def _judged(
         spread = max(spread, 1 + UNSEEN)
     low = after["time_low_us"] / before["time_high_us"] / drift / spread
     high = after["time_high_us"] / before["time_low_us"] / drift * spread
-    ratio, band = after["time_us"] / before["time_us"] / drift, 1 + max(threshold, BETWEEN_PROCESSES)
+    ratio = after["time_us"] / before["time_us"] / drift
+    band = 1 + max(threshold, BETWEEN_PROCESSES)
     if "shared_card" in before["flags"] + after["flags"]:
         verdict = "cannot tell"
     elif low > 1 + PRECISION and ratio > 1 + least:
