@@ -58,8 +58,15 @@ def wait_for(condition):
 
 
 def start(project):
-    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-    return subprocess.Popen(project.command(), cwd=project.root, start_new_session=True, **quiet)
+    """Tests that a script started in the background ignore Ctrl-C, and so would their children."""
+    return subprocess.Popen(
+        project.command(),
+        cwd=project.root,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+        start_new_session=True,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    )
 
 
 def is_gone(pid):
