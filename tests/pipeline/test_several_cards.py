@@ -25,7 +25,7 @@ VARIANTS = {
 
 def configure(project, sizes, **keys):
     planned = experiment((sizes, 16, 16), variants=VARIANTS, peers=[], modes="serial")
-    project.configure(planned, budget_s=0.01, **keys)
+    project.configure(planned, budget_s=60, **keys)  # Equal samples end a race long before.
 
 
 @pytest.fixture
