@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 PYTEST := $(BIN)/python -m pytest --numprocesses auto --dist loadfile --no-loadscope-reorder
-CUDA_SOURCES = $(shell find kernels workflow tests -name '*.cu' -o -name '*.cuh' -o -name '*.h' -o -name '*.cpp')
+CUDA_SOURCES = $(shell find kernels workflow tests/support -name '*.cu' -o -name '*.cuh' -o -name '*.h' -o -name '*.cpp')
 
 .PHONY: run setup test test-slow lint format docs
 
@@ -22,6 +22,7 @@ lint: $(READY)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	PYTHONPATH=typings $(BIN)/lint-imports --no-cache
 	$(BIN)/snakefmt --check Snakefile workflow/rules
 	@$(BIN)/clang-format --dry-run --Werror $(CUDA_SOURCES)
 

@@ -3,7 +3,7 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(str(workflow.current_basedir), "workflow")))
 
-from ridgepoint.entry import study_for
+from ridgepoint.runner.snakefile import study_for
 
 STUDY = study_for(workflow, config)
 RUN, STORE = STUDY.run, STUDY.store

@@ -5,8 +5,8 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from ridgepoint.device.probe import find_devices
-from ridgepoint.plan.card import CPU
-from ridgepoint.study import open_study
+from ridgepoint.runner.study import open_study
+from ridgepoint.spec.card import CPU
 from support.driver import build_driver
 from support.lab import Lab
 from support.project import Project

@@ -1,25 +1,29 @@
 """Our variants, from the naive one up. Each source file opens with its idea and its limit."""
 
-from ridgepoint.plan.buffers import ITEM_BYTES
-from ridgepoint.plan.card import Card
-from ridgepoint.plan.launch import Argument, Launch, Program, ceil_div, require, round_up
-from ridgepoint.plan.operation import Case, Parameter, Params, Variant
+from ridgepoint.errors import require
+from ridgepoint.spec.arguments import Argument
+from ridgepoint.spec.buffers import ITEM_BYTES
+from ridgepoint.spec.card import Card
+from ridgepoint.spec.case import Case, Params
+from ridgepoint.spec.launch import Decision, Launch, Program, ceil_div, round_up
+from ridgepoint.spec.parameters import Parameter
+from ridgepoint.spec.variant import Variant
 
 from .problem import problem, tokens
 
-FEWEST_THREADS = 96  # One for each logit at a row's ends.
+FEWEST_THREADS = 96  # A thread for each logit at a row's unaligned ends.
 CLUSTERS = (1, 2, 4, 8)
 SLICE_BYTES = 64 << 10  # Three such slices fit on a multiprocessor of an H100.
-RESERVED_BYTES = 1024  # Of shared memory, by the card, for each block.
+RESERVED_BYTES = 1024  # The shared memory that the driver reserves for each block.
 
 
 def _pieces(case: Case) -> int:
-    """The most that a row can have."""
+    """The most 16-byte vectors that a row can have."""
     return case.shape["V"] * ITEM_BYTES[str(case.options["dtype"])] // 16
 
 
 def _threads(params: Params, pieces: int, fewest: int = FEWEST_THREADS) -> int:
-    """`auto` gives each thread about eight pieces."""
+    """The block size. `auto` gives each thread about eight vectors."""
     threads: int = params["block_size"]
     if params["block_size"] == "auto":
         return min(512, round_up(max(1, pieces // 8), 128))
@@ -45,7 +49,9 @@ def _streamed(kernel: str, case: Case, threads: int, kept: int, *arguments: Argu
         shared_bytes,
         chainable=True,
     )
-    return Program((launch,), decision=f"{threads} threads, {16 * kept} bytes of each row kept")
+    return Program(
+        (launch,), decision=Decision(f"{threads} threads, {16 * kept} bytes of each row kept")
+    )
 
 
 def two_passes(case: Case, params: Params, card: Card) -> Program:
@@ -76,7 +82,7 @@ def row_in_cluster(case: Case, params: Params, card: Card) -> Program:
         chainable=True,
         cluster=blocks,
     )
-    return Program((launch,), decision=f"cluster of {blocks}, {threads} threads")
+    return Program((launch,), decision=Decision(f"cluster of {blocks}, {threads} threads"))
 
 
 BLOCK_SIZE = {"block_size": Parameter("auto", ("auto",), minimum=1)}

@@ -1,13 +1,14 @@
 """Each row's loss and, in place of its logits, the gradient times dloss."""
 
-from typing import Any
-
 import numpy as np
-from numpy.typing import NDArray
 
-from ridgepoint.plan.buffers import Buffer, Distribution, Law, Role
-from ridgepoint.plan.launch import Int64, Launch, Pointer
-from ridgepoint.plan.operation import Arrays, Case, DeviceReference, Operation, Parameter
+from ridgepoint.api import Operation
+from ridgepoint.spec.arguments import Int64, Pointer, Struct
+from ridgepoint.spec.buffers import EXTREME, Buffer, Distribution, Law, Role
+from ridgepoint.spec.case import Arrays, Case
+from ridgepoint.spec.launch import Launch
+from ridgepoint.spec.parameters import Parameter
+from ridgepoint.spec.reference import DeviceReference, Expected
 
 from . import ladder, peers
 from .problem import OPERANDS, problem, tokens
@@ -21,25 +22,23 @@ def operands(case: Case) -> tuple[Buffer, ...]:
     ones, any_size = Distribution(Law.UNIFORM, 1, 1), Distribution(Law.NORMAL, 0, 4)
     dtype = str(case.options["dtype"])
     return (
-        Buffer("logits", (rows, v), dtype, Role.IN_OUT, logits, extreme_values=extreme_logits),
+        Buffer("logits", (rows, v), dtype, Role.IN_OUT, logits, {EXTREME: extreme_logits}),
         Buffer(
             "targets",
             (rows,),
             "i64",
             Role.INPUT,
             Distribution(Law.INDICES, v, 0),
-            extreme_values=edges,
+            {EXTREME: edges},
         ),
-        Buffer("dlosses", (rows,), "fp32", Role.INPUT, ones, extreme_values=any_size),
+        Buffer("dlosses", (rows,), "fp32", Role.INPUT, ones, {EXTREME: any_size}),
         Buffer("losses", (rows,), "fp32", Role.OUTPUT),
     )
 
 
-def reference(
-    case: Case, inputs: Arrays, rows: range
-) -> dict[str, tuple[NDArray[Any], NDArray[Any]]]:
-    """A probability's magnitude grows with its exponent, whose rounding it inherits. The 2^-100
-    lets a result be flushed to zero."""
+def reference(case: Case, inputs: Arrays, rows: range) -> Expected:
+    """A probability inherits the rounding error of its exponent, so its magnitude grows with
+    that exponent. The 2^-100 lets a result be flushed to zero."""
     logits, targets, dlosses = (inputs[name][rows.start : rows.stop] for name in OPERANDS[:3])
     x, counts = logits.astype(np.float64), targets != case.options["ignore_index"]
     top = x.max(1, keepdims=True, initial=float(np.finfo(np.float32).min))
@@ -58,34 +57,39 @@ def reference(
     }
 
 
+class Results(Struct):
+    value: Pointer
+    magnitude: Pointer
+
+
 def reference_launch(case: Case, rows: range) -> Launch:
     results = (
-        (Pointer(f"{name}.value"), Pointer(f"{name}.magnitude")) for name in ("logits", "losses")
+        Results(value=Pointer(f"{name}_value"), magnitude=Pointer(f"{name}_magnitude"))
+        for name in ("logits", "losses")
     )
     return Launch("reference", (len(rows),), (256,), (problem(case), Int64(rows.start), *results))
 
 
 OPERATION = Operation(
-    name="cross_entropy",
-    dimensions=("B", "T", "V"),
+    dimensions=["B", "T", "V"],
     options={
         "dtype": Parameter("bf16", ("bf16", "fp16", "fp32"), compile_time=True),
         "ignore_index": Parameter(-100, minimum=-(2**31)),
     },
     operands=operands,
     flops=lambda case: 4 * tokens(case) * case.shape["V"],  # Subtract, exponentiate, add, scale.
-    roof=lambda case: "fp32",
+    roof="fp32",
     reference=reference,
     device_reference=DeviceReference("cross_entropy/reference.cu", reference_launch),
-    error_share=lambda case, accuracy: 2.0**-18,  # A long sum in FP32, of approximate exponentials.
+    tolerance=2.0**-18,  # A long sum in FP32, of approximate exponentials.
     tokens=tokens,
-    edge_shapes=(
+    edge_shapes=[
         (1, 1, 1),
         (3, 4, 5),  # Rows shorter than a piece.
         (2, 8, 128),  # Rows with no ends.
         (3, 7, 1283),  # Rows that start anywhere, and a slice for every block of a cluster.
         (1, 2, 20011),  # Several pieces for each thread.
-    ),
+    ],
     variants=(*ladder.VARIANTS, *peers.PEERS),
-    untuned=("row_in_cluster", "row_in_shared"),
+    untuned=["row_in_cluster", "row_in_shared"],
 )

@@ -3,18 +3,22 @@
 from functools import cache
 from typing import Any
 
-from ridgepoint.plan.card import Card
-from ridgepoint.plan.launch import Program
-from ridgepoint.plan.operation import Case, Package, Parameter, Params, Variant
+from ridgepoint.spec.card import Card
+from ridgepoint.spec.case import Case, Params
+from ridgepoint.spec.launch import Program
+from ridgepoint.spec.parameters import Parameter
+from ridgepoint.spec.variant import Package, Variant
 
-from ..common.pytorch import TORCH, torch_program
+from ..harness.pytorch import TORCH, torch_program
 from .problem import OPERANDS
 
 
 def liger(case: Case, params: Params, card: Card) -> Program:
-    """Its inner kernel: the wrapper waits for the host, and so cannot be captured.
+    """Calls Liger's inner kernel, because its wrapper synchronises with the host and cannot be
+    captured.
 
-    It takes no dloss, and needs a second pass for any but 1. So times are taken with 1.
+    That kernel takes no dloss, and needs a second pass for any but 1. So times are taken with a
+    dloss of 1.
     """
     v = case.shape["V"]
 
@@ -22,9 +26,17 @@ def liger(case: Case, params: Params, card: Card) -> Program:
         from liger_kernel.ops.cross_entropy import liger_cross_entropy_kernel
 
         liger_cross_entropy_kernel[(len(logits),)](
-            **{"X_ptr": logits, "X_stride": v, "Y_ptr": targets, "Y_stride": 1, "n_cols": v},
-            **{"loss_ptr": losses, "loss_stride": 1, "reduction": "none", "HAS_GRADIENTS": True},
-            **{"n_non_ignore": len(logits), "sum_non_ignore_weight": len(logits)},
+            X_ptr=logits,
+            X_stride=v,
+            Y_ptr=targets,
+            Y_stride=1,
+            n_cols=v,
+            loss_ptr=losses,
+            loss_stride=1,
+            reduction="none",
+            HAS_GRADIENTS=True,
+            n_non_ignore=len(logits),
+            sum_non_ignore_weight=len(logits),
             **dict.fromkeys(("weight_ptr", "z_loss_ptr", "softcap")),
             **dict.fromkeys(("token_accuracy_ptr", "predicted_tokens_ptr")),
             **dict.fromkeys(("token_accuracy_stride", "predicted_tokens_stride"), 0),

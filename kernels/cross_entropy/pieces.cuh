@@ -1,4 +1,5 @@
-// A row as 16-byte pieces. With V odd most rows are not aligned, so their ends go singly.
+// A row as 16-byte vectors, called pieces here. With an odd V most rows are not aligned, so the
+// logits at their ends are read one by one.
 #pragma once
 #include "softmax.cuh"
 
@@ -64,13 +65,13 @@ struct Piece {
   }
 };
 
-// What one block has of a row: some of its pieces, and if it `leads`, the ends. The pieces start at
-// a multiple of 128 bytes, so that a warp's store fills whole lines. That leaves fewer than 96
-// logits for the ends: one for each of the first threads.
+// One block's share of a row: some of its pieces, and for the block of rank 0 also the unaligned
+// ends. The pieces start at a multiple of 128 bytes, so that a warp's store fills whole cache
+// lines. That leaves fewer than 96 logits for the ends: one for each of the first threads.
 struct Slice {
   Logit* row;
-  int first_column, count;  // Of its pieces.
-  int end_column;           // This thread's, or -1.
+  int first_column, count;  // Where its pieces start, and how many there are.
+  int end_column;           // The column of this thread's logit at the ends, or -1.
 
   // Each block before this one has `length` pieces.
   __device__ Slice(const Problem& p, int64_t number, int rank, int length) : row(p.row(number)) {

@@ -1,7 +1,7 @@
 """The Python side of problem.cuh."""
 
-from ridgepoint.plan.launch import Argument, Pointer
-from ridgepoint.plan.operation import Case
+from ridgepoint.spec.arguments import Pointer, Struct
+from ridgepoint.spec.case import Case
 
 OPERANDS = ("logits", "targets", "dlosses", "losses")
 
@@ -10,5 +10,21 @@ def tokens(case: Case) -> int:
     return case.shape["B"] * case.shape["T"]
 
 
-def problem(case: Case) -> Argument:
-    return (*map(Pointer, OPERANDS), case.shape["V"], int(case.options["ignore_index"]))
+class Problem(Struct):
+    logits: Pointer
+    targets: Pointer
+    dlosses: Pointer
+    losses: Pointer
+    vocabulary: int
+    ignore_index: int
+
+
+def problem(case: Case) -> Problem:
+    return Problem(
+        logits=Pointer("logits"),
+        targets=Pointer("targets"),
+        dlosses=Pointer("dlosses"),
+        losses=Pointer("losses"),
+        vocabulary=case.shape["V"],
+        ignore_index=int(case.options["ignore_index"]),
+    )

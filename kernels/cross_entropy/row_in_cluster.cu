@@ -1,5 +1,5 @@
-// A cluster shares each row, and the copy engine brings each block its slice in one go. Slices are
-// small, so a multiprocessor holds several, and some load while others compute or store.
+// A cluster shares each row, and one TMA load brings each block its slice. Slices are small, so a
+// multiprocessor holds several, and some load while others compute or store.
 // Limit: memory bandwidth, at one read to one write.
 #include <ptx/bulk_copy.cuh>
 #include <ptx/cache.cuh>

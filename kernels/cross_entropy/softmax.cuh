@@ -1,4 +1,4 @@
-// A softmax's normaliser, gathered in one pass and in any order, and what follows from it.
+// Online softmax: the normaliser, gathered in one pass and in any order, and the gradient from it.
 #pragma once
 #include <float.h>
 #include <math.h>
@@ -41,7 +41,7 @@ struct Normaliser {
     return all;
   }
 
-  // Of `count` parts in shared memory, as (top, sum, _, _). A whole warp calls this.
+  // Combines `count` parts in shared memory, each (top, sum, _, _). A whole warp calls this.
   __device__ static Normaliser of_parts(const float4* parts, int count) {
     Normaliser mine;
     for (int i = threadIdx.x % 32; i < count; i += 32) mine.add({parts[i].x, parts[i].y});
@@ -61,10 +61,10 @@ struct Normaliser {
 struct Gradient {
   Normaliser all;
   float dloss, scale;
-  int target;  // Or -1, if no column is.
+  int target;  // The target's column, or -1 if it is out of range.
   float* loss;
 
-  // One thread for each row `leads`.
+  // `leads` is true in exactly one thread of each row.
   __device__ Gradient(const Problem& p, int64_t row, Normaliser all, bool leads)
       : all(all),
         dloss(p.dlosses[row]),

@@ -4,22 +4,18 @@ import math
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from ridgepoint.plan.buffers import Buffer, Distribution, Law, Role
-from ridgepoint.plan.card import Card
-from ridgepoint.plan.launch import Argument, Int64, Launch, Pointer, Program, ceil_div
-from ridgepoint.plan.operation import (
-    Arrays,
-    Case,
-    DeviceReference,
-    Operation,
-    Parameter,
-    Params,
-    Variant,
-)
+from ridgepoint.api import Operation
+from ridgepoint.spec.arguments import I64, Int64, Pointer, Struct
+from ridgepoint.spec.buffers import EXACT, EXTREME, Buffer, Distribution, Law, Role
+from ridgepoint.spec.card import Card
+from ridgepoint.spec.case import Arrays, Case, Params
+from ridgepoint.spec.launch import Launch, Program, ceil_div
+from ridgepoint.spec.parameters import Parameter
+from ridgepoint.spec.reference import DeviceReference, Expected
+from ridgepoint.spec.variant import Variant
 
-from ..common.pytorch import TORCH, torch_program
+from ..harness.pytorch import TORCH, torch_program
 
 OPERANDS = ("dlogits", "probs", "targets", "dlosses")
 THREADS_PER_SM = 2048
@@ -34,12 +30,13 @@ def elements(case: Case) -> int:
 
 
 def operands(case: Case) -> tuple[Buffer, ...]:
-    """As in training: rows of probs sum to about 1, and dlosses are about 1 over the tokens.
+    """As in training: rows of probs sum to about 1, and dlosses are about 1 over the number of
+    tokens.
 
-    The start is as small as the probabilities' term, so that it hides no error in that.
+    The initial dlogits are as small as the probabilities' term, so that they hide no error in it.
     """
     rows, v = tokens(case), case.shape["V"]
-    integers = Distribution(Law.SPARSE_INTEGERS, 0.75, 8)
+    integers = {EXACT: Distribution(Law.SPARSE_INTEGERS, 0.75, 8)}
     start = Distribution(Law.NORMAL, 0, 1 / (rows * v))
     softmax = Distribution(Law.LOG_NORMAL, -math.log(v) - 2, 2)
     targets, edges = Distribution(Law.INDICES, v, 0), Distribution(Law.EDGE_INDICES, v, -100)
@@ -47,16 +44,19 @@ def operands(case: Case) -> tuple[Buffer, ...]:
     return (
         Buffer("dlogits", (rows, v), "fp32", Role.IN_OUT, start, integers),
         Buffer("probs", (rows, v), "fp32", Role.INPUT, softmax, integers),
-        Buffer("targets", (rows,), "i64", Role.INPUT, targets, extreme_values=edges),
+        Buffer("targets", (rows,), "i64", Role.INPUT, targets, {EXTREME: edges}),
         Buffer(
-            "dlosses", (rows,), "fp32", Role.INPUT, dlosses, Distribution(Law.POWERS_OF_TWO, -2, 2)
+            "dlosses",
+            (rows,),
+            "fp32",
+            Role.INPUT,
+            dlosses,
+            {EXACT: Distribution(Law.POWERS_OF_TWO, -2, 2)},
         ),
     )
 
 
-def reference(
-    case: Case, inputs: Arrays, rows: range
-) -> dict[str, tuple[NDArray[Any], NDArray[Any]]]:
+def reference(case: Case, inputs: Arrays, rows: range) -> Expected:
     old, probs, targets, dlosses = (inputs[name][rows.start : rows.stop] for name in OPERANDS)
     hot = (np.arange(case.shape["V"]) == targets[:, None]).astype(np.float64)
     dlosses = dlosses[:, None]
@@ -68,14 +68,30 @@ def reference(
     }
 
 
-def problem(case: Case) -> Argument:
-    return (*map(Pointer, OPERANDS), Int64(elements(case)), case.shape["V"])
+class Problem(Struct):
+    dlogits: Pointer
+    probs: Pointer
+    targets: Pointer
+    dlosses: Pointer
+    count: I64
+    vocabulary: int
+
+
+def problem(case: Case) -> Problem:
+    return Problem(
+        dlogits=Pointer("dlogits"),
+        probs=Pointer("probs"),
+        targets=Pointer("targets"),
+        dlosses=Pointer("dlosses"),
+        count=elements(case),
+        vocabulary=case.shape["V"],
+    )
 
 
 def reference_launch(case: Case, rows: range) -> Launch:
     count, results = (
         len(rows) * case.shape["V"],
-        (Pointer("dlogits.value"), Pointer("dlogits.magnitude")),
+        (Pointer("dlogits_value"), Pointer("dlogits_magnitude")),
     )
     return Launch(
         "reference",
@@ -111,7 +127,7 @@ def in_pytorch(dlogits: Any, probs: Any, targets: Any, dlosses: Any) -> None:
     dlogits.scatter_add_(1, targets[:, None], -dlosses[:, None])
 
 
-def _own(program: Any, sweep: dict[str, Any], **parameters: Parameter) -> Variant:
+def _variant(program: Any, sweep: dict[str, Any], **parameters: Parameter) -> Variant:
     name, block_size = program.__name__, Parameter(256, minimum=1)
     return Variant(
         name,
@@ -123,30 +139,29 @@ def _own(program: Any, sweep: dict[str, Any], **parameters: Parameter) -> Varian
 
 
 OPERATION = Operation(
-    name="cross_entropy_backward",
-    dimensions=("B", "T", "V"),
+    dimensions=["B", "T", "V"],
     options={},
     operands=operands,
     flops=lambda case: 2 * elements(case),
-    roof=lambda case: "fp32",
+    roof="fp32",
     reference=reference,
     device_reference=DeviceReference("cross_entropy_backward/reference.cu", reference_launch),
-    error_share=lambda case, accuracy: 2.0**-22,  # Four roundings.
+    tolerance=2.0**-22,  # Four roundings.
     tokens=tokens,
-    untuned=("flat_vectors",),
-    edge_shapes=(
+    untuned=["flat_vectors"],
+    edge_shapes=[
         (1, 1, 1),
         (3, 11, 1),  # A piece spans four rows.
         (2, 15, 3),
         (4, 8, 64),  # Everything is aligned.
         (1, 7, 1283),  # Nothing is, and a small card's grid has to stride.
-    ),
+    ],
     variants=(
-        _own(thread_per_element, {"block_size": [32, 64, 128, 256, 512, 1024]}),
-        _own(
+        _variant(thread_per_element, {"block_size": [32, 64, 128, 256, 512, 1024]}),
+        _variant(
             grid_stride, {"block_size": [256, 1024], "waves": [1, 8]}, waves=Parameter(1, minimum=1)
         ),
-        _own(
+        _variant(
             flat_vectors,
             {
                 "block_size": [128, 256, 512],

@@ -2,37 +2,31 @@
 stored transposed."""
 
 import math
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from ridgepoint.plan.buffers import HALF_STEP, Buffer, Distribution, Law, Role
-from ridgepoint.plan.card import Card
-from ridgepoint.plan.launch import Int64, Launch, Pointer, Program, ceil_div
-from ridgepoint.plan.operation import (
-    Arrays,
-    Case,
-    DeviceReference,
-    Operation,
-    Parameter,
-    Params,
-    Variant,
-)
+from ridgepoint.api import Operation
+from ridgepoint.spec.arguments import Int64, Pointer
+from ridgepoint.spec.buffers import EXACT, HALF_ULP, Buffer, Distribution, Law, Role
+from ridgepoint.spec.card import Card
+from ridgepoint.spec.case import Arrays, Case, Params
+from ridgepoint.spec.launch import Launch, Program, ceil_div
+from ridgepoint.spec.parameters import Parameter
+from ridgepoint.spec.reference import DeviceReference, Expected
+from ridgepoint.spec.variant import Variant
 
 from . import peers, tma_wgmma, transformer
 from .problem import problem, sizes, transposed
 
-Array = NDArray[Any]
-
-REFERENCE_ROWS = 8  # Of a block.
+REFERENCE_ROWS = 8  # The rows that one block of the device reference computes.
 
 
 def operands(case: Case) -> tuple[Buffer, ...]:
-    """The matrices of a batch lie below one another. The integers keep any part of a sum exact."""
+    """The matrices of a batch lie below one another. The exact trial's integers are so sparse
+    that no partial sum is rounded."""
     (m, n, k, batch), (x_transposed, w_transposed) = sizes(case), transposed(case)
     dtype = str(case.options["dtype"])
-    integers = Distribution(Law.SPARSE_INTEGERS, min(0.75, 6 / math.sqrt(k)), 1)
+    integers = {EXACT: Distribution(Law.SPARSE_INTEGERS, min(0.75, 6 / math.sqrt(k)), 1)}
     x_shape = (batch * k, m) if x_transposed else (batch * m, k)
     w_shape = (batch * n, k) if w_transposed else (batch * k, n)
     return (
@@ -42,7 +36,7 @@ def operands(case: Case) -> tuple[Buffer, ...]:
     )
 
 
-def reference(case: Case, inputs: Arrays, rows: range) -> dict[str, tuple[Array, Array]]:
+def reference(case: Case, inputs: Arrays, rows: range) -> Expected:
     _, n, _, batch = sizes(case)
     stacks = (inputs[name].astype(np.float64) for name in "xw")
     stacks = (stack.reshape(batch, -1, stack.shape[1]) for stack in stacks)
@@ -53,17 +47,18 @@ def reference(case: Case, inputs: Arrays, rows: range) -> dict[str, tuple[Array,
 
 def reference_launch(case: Case, rows: range) -> Launch:
     blocks = ceil_div(len(rows), REFERENCE_ROWS) * ceil_div(case.shape["N"], 32)
-    results = (Pointer("y.value"), Pointer("y.magnitude"))
+    results = (Pointer("y_value"), Pointer("y_magnitude"))
     arguments = (problem(case), Int64(rows.start), len(rows), *results)
     return Launch("reference", (blocks,), (32, REFERENCE_ROWS), arguments)
 
 
-def error_share(case: Case, accuracy: str) -> float:
-    """The tensor cores cut a sum off at every step. Those K losses have one sign, and each is
-    relative to a sum of about 1/√K of the magnitude. So is each rounding of a part."""
+def tolerance(case: Case, accuracy: str) -> float:
+    """The tensor cores truncate the sum at every step. Those K errors have one sign, and each is
+    relative to a sum of about 1/√K of the magnitude. With `rounded_parts`, the parts of a split
+    sum are also rounded to the output's type."""
     root = math.sqrt(case.shape["K"])
-    parts = HALF_STEP[str(case.options["dtype"])][0] * min(4, 12 / root)
-    return 2.0**-22 * root + parts * (accuracy == "rounded_parts")
+    parts = HALF_ULP[str(case.options["dtype"])][0] * min(4, 12 / root)
+    return 2.0**-22 * root + (parts if accuracy == "rounded_parts" else 0)
 
 
 def naive(case: Case, params: Params, card: Card) -> Program:
@@ -74,8 +69,7 @@ def naive(case: Case, params: Params, card: Card) -> Program:
 
 
 OPERATION = Operation(
-    name="gemm",
-    dimensions=("M", "N", "K", "batch"),
+    dimensions=["M", "N", "K", "batch"],
     default_sizes={"batch": 1},
     options={
         "dtype": Parameter("fp16", ("fp16", "bf16"), compile_time=True),
@@ -84,11 +78,11 @@ OPERATION = Operation(
     presets={"transformer": transformer.PRESET},
     operands=operands,
     flops=lambda case: 2 * math.prod(sizes(case)),
-    roof=lambda case: "fp16",
+    roof="fp16",
     reference=reference,
     device_reference=DeviceReference("gemm/reference.cu", reference_launch),
-    error_share=error_share,
-    edge_shapes=(
+    tolerance=tolerance,
+    edge_shapes=[
         (1, 1, 1, 1),
         (3, 37, 53, 2),  # Nothing is aligned.
         (1, 8, 8, 1),  # The smallest that the tensor core kernel takes.
@@ -96,12 +90,12 @@ OPERATION = Operation(
         (2, 24, 2120, 1),  # More steps than any ring has stages.
         (129, 264, 24, 1),  # Two tiles each way.
         (256, 24, 16, 2),  # A tile of weights reaches into the next of the batch.
-    ),
+    ],
     variants=(
         Variant("naive", "gemm/naive.cu", naive, {"block_size": Parameter(256, minimum=1)}),
         tma_wgmma.VARIANT,
         *peers.PEERS,
     ),
     baseline="cublas",
-    untuned=("cublas", "tma_wgmma", "naive"),
+    untuned=["cublas", "tma_wgmma", "naive"],
 )

@@ -2,11 +2,13 @@
 
 from dataclasses import replace
 
-from ridgepoint.plan.card import Card
-from ridgepoint.plan.launch import GemmEx, Matmul, Program
-from ridgepoint.plan.operation import Case, Parameter, Params, Variant
+from ridgepoint.spec.card import Card
+from ridgepoint.spec.case import Case, Params
+from ridgepoint.spec.launch import GemmEx, Matmul, Program
+from ridgepoint.spec.parameters import Parameter
+from ridgepoint.spec.variant import Variant
 
-from ..common.libraries import WORKSPACE
+from ..harness.libraries import WORKSPACE
 
 DEFAULT, AUTOTUNE = -1, 999  # cublasGemmAlgo_t
 OLD_IDS = tuple(range(99, 116))

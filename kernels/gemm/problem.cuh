@@ -7,7 +7,7 @@
 
 using Value = DTYPE;
 
-// A factor, by its index along k and its other one.
+// x or w, with strides along K and along its other dimension.
 struct Factor {
   const Value* values;
   int64_t batch_stride;

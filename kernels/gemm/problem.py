@@ -1,7 +1,7 @@
 """The Python side of problem.cuh."""
 
-from ridgepoint.plan.launch import Argument, Int64, Pointer
-from ridgepoint.plan.operation import Case
+from ridgepoint.spec.arguments import I64, Pointer, Struct
+from ridgepoint.spec.case import Case
 
 
 def sizes(case: Case) -> tuple[int, int, int, int]:
@@ -9,13 +9,35 @@ def sizes(case: Case) -> tuple[int, int, int, int]:
 
 
 def transposed(case: Case) -> tuple[bool, bool]:
-    """Of x and of w."""
+    """Whether x, and whether w, is stored transposed."""
     layout = str(case.options["layout"])
     return layout[0] == "t", layout[1] == "t"
 
 
-def problem(case: Case) -> Argument:
+class Factor(Struct):
+    values: Pointer
+    batch_stride: I64
+    outer_stride: int
+    k_stride: int
+
+
+class Problem(Struct):
+    x: Factor
+    w: Factor
+    y: Pointer
+    m: int
+    n: int
+    k: int
+
+
+def _factor(name: str, outer: int, k: int, is_k_major: bool) -> Factor:
+    outer_stride, k_stride = (k, 1) if is_k_major else (1, outer)
+    return Factor(
+        values=Pointer(name), batch_stride=outer * k, outer_stride=outer_stride, k_stride=k_stride
+    )
+
+
+def problem(case: Case) -> Problem:
     (m, n, k, _), (x_transposed, w_transposed) = sizes(case), transposed(case)
-    x = (Pointer("x"), Int64(m * k), *((1, m) if x_transposed else (k, 1)))
-    w = (Pointer("w"), Int64(n * k), *((k, 1) if w_transposed else (1, n)))
-    return x, w, Pointer("y"), m, n, k
+    x, w = _factor("x", m, k, not x_transposed), _factor("w", n, k, w_transposed)
+    return Problem(x=x, w=w, y=Pointer("y"), m=m, n=n, k=k)

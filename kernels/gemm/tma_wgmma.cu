@@ -1,74 +1,42 @@
 // The GEMM pipeline with nothing added, for the layout nt. A batch is one tall x, whose tiles each
 // find their own weights.
-// Limit: the tensor cores for large M; memory bandwidth for small M, or a short k.
-#include <held_tile.cuh>
-#include <pipeline.cuh>
+// Limit: the tensor cores for large M; memory bandwidth for small M, or a short K.
+#include <gemm_pipeline/kernel.cuh>
 
+using namespace gemm_pipeline;
 using Value = DTYPE;
 
 struct Maps {
   ptx::TensorMap w, x;
 };
 
-struct Job {
-  Output<Value> y;           // Its rows count through all batches.
-  Divisor tiles_of_a_batch;  // Along M.
+struct Arguments {
+  Output<Value> y;           // Its rows are those of all batches.
+  Divisor tiles_of_a_batch;  // Rows of tiles.
 };
 
-struct Operands {
-  using Element = Value;
-  const Maps& maps;
-  const Job& job;
+__device__ inline Output<Value> output_of(const Arguments& arguments) { return arguments.y; }
+
+struct BatchedOperands : PlainOperands<Value, Maps> {
+  const Arguments& arguments;
+
+  __device__ BatchedOperands(const Arguments& arguments, const Maps& maps)
+      : PlainOperands(arguments, maps), arguments(arguments) {}
 
   __device__ int weights_top(int tile_m) const {
-    return job.tiles_of_a_batch.divide(tile_m) * job.y.n;
+    return arguments.tiles_of_a_batch.divide(tile_m) * arguments.y.n;
   }
-  __device__ Source weights_at(int step, const Plan&) const {
-    return {maps.w, step * kStepElements<Value>};
-  }
-  __device__ Source x_at(int step, const Plan&) const {
-    return {maps.x, step * kStepElements<Value>};
-  }
-  __device__ int companion_bytes() const { return 0; }
-  __device__ void load_companion(const Plan&, int, int, int, uint64_t*) const {}
-  __device__ void prefetch_maps() const { ptx::prefetch_map(maps.x), ptx::prefetch_map(maps.w); }
 };
 
 template <typename T>
-__device__ inline void consume(const Job& job, Consumer<T> me) {
-  if constexpr (T::kTransposed) {
-    ptx::wait_for_previous_kernel();
-    me.plan.schedule.for_each_segment(me.plan.worker(), [&](Segment segment) {
-      float sums[T::kSums];
-      const OutputTile<Value> tile = me.tile_of(segment, job.y);
-      accumulate_stages<T, Value>(me.ring, me.stages(), me.warp, segment.steps, sums);
-      if (!me.gather(sums, segment, tile.size)) return;
-      store_tile<T>(sums, me.warp, me.is_whole(segment), me.staging(), tile);
-    });
-  } else {
-    multiply_tall_tiles(me, job.y);
-  }
-}
-
-#define DEFINE_KERNEL(NAME, THREADS, BLOCKS, ...)                                                 \
-  extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS)                                   \
-      tma_wgmma_##NAME(const __grid_constant__ HeadStart head, const __grid_constant__ Plan plan, \
-                       const __grid_constant__ Job job, const __grid_constant__ Maps maps) {      \
-    using T = Tile<__VA_ARGS__>;                                                                  \
-    run_pipeline<T>(head, plan, Operands{maps, job}, [&](Consumer<T> me) { consume(job, me); });  \
-  }
-
-DEFINE_KERNEL(m16, 320, 2, 16)
-DEFINE_KERNEL(m32, 320, 2, 32)
-DEFINE_KERNEL(m64, 320, 1, 64)
-DEFINE_KERNEL(128x64, 384, 1, 128, 64)
-DEFINE_KERNEL(128x128, 384, 1, 128, 128)
-DEFINE_KERNEL(128x192, 384, 1, 128, 192)
-DEFINE_KERNEL(128x256, 384, 1, 128, 256)
+struct Gemm {
+  using Tile = T;
+  using Operands = BatchedOperands;
+  using MainLoop = AccumulatingLoop<T, Value>;
+  using Epilogue = NoEpilogue;
+};
 
 extern "C" __global__ void pack_weights(const uint8_t* w, uint4* packed, int n, int row_bytes,
                                         int tile_n) {
-  pack_stage(packed, n, row_bytes, tile_n, [&](int64_t row, int byte) {
-    return *reinterpret_cast<const uint4*>(w + row * row_bytes + byte);
-  });
+  pack_row_major(w, packed, n, row_bytes, tile_n);
 }

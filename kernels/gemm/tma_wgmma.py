@@ -2,16 +2,32 @@
 
 from dataclasses import replace
 
-from ridgepoint.plan.card import Card
-from ridgepoint.plan.launch import Pointer, Program, require, round_up
-from ridgepoint.plan.operation import Case, Params, Variant
+from ridgepoint.errors import require
+from ridgepoint.spec.arguments import Pointer, Struct, TensorMap
+from ridgepoint.spec.card import Card
+from ridgepoint.spec.case import Case, Params
+from ridgepoint.spec.launch import Program, round_up
+from ridgepoint.spec.variant import Variant
 
-from ..common.heuristic import ranked_tilings
-from ..common.pipeline import decided, first_that_fits, parameters
-from ..common.tiling import Gemm, divisor
+from ..gemm_pipeline.heuristic import ranked_tilings
+from ..gemm_pipeline.instances import Family
+from ..gemm_pipeline.parameters import PACKING, parameters
+from ..gemm_pipeline.pipeline import first_that_fits
+from ..gemm_pipeline.structs import Divisor, Output, divisor
+from ..gemm_pipeline.tiling import Gemm
 from .problem import sizes
 
-TALL_TILES = ((128, 256), (128, 128), (128, 192), (128, 64))
+FAMILY = Family("tma_wgmma", item_bytes=2)
+
+
+class Arguments(Struct):
+    y: Output
+    tiles_of_a_batch: Divisor
+
+
+class Maps(Struct):
+    w: TensorMap
+    x: TensorMap
 
 
 def takes(options: Params, params: Params) -> None:
@@ -22,7 +38,7 @@ def program(case: Case, params: Params, card: Card) -> Program:
     case.require_multiple(8, "N", "K")
     m, n, k, batch = sizes(case)
     ranked = ranked_tilings(
-        Gemm(batch * m, n, k, str(case.options["dtype"]), TALL_TILES), params, card
+        Gemm(batch * m, n, k, str(case.options["dtype"]), FAMILY.tall_tiles), params, card
     )
     if batch > 1:
         require(params["weights"] == "row_major", "needs row-major weights for a batch")
@@ -32,8 +48,10 @@ def program(case: Case, params: Params, card: Card) -> Program:
     pipeline = first_that_fits(ranked, params, card)
     tiling = pipeline.tiling
     tiles_of_a_batch = round_up(m, tiling.tile_m * tiling.share[0]) // tiling.tile_m
-    job = (Pointer("y"), batch * m, n, divisor(tiles_of_a_batch))
-    found = pipeline.program("tma_wgmma", job, (pipeline.weights_map("w"), pipeline.x_map("x")))
+    y = Output(values=Pointer("y"), m=batch * m, n=n)
+    arguments = Arguments(y=y, tiles_of_a_batch=divisor(tiles_of_a_batch))
+    maps = Maps(w=pipeline.weights_map("w"), x=pipeline.x_map("x"))
+    found = pipeline.program(FAMILY, arguments, maps)
     return replace(found, prepare=pipeline.packing("w"))
 
 
@@ -41,7 +59,7 @@ VARIANT = Variant(
     "tma_wgmma",
     "gemm/tma_wgmma.cu",
     program,
-    parameters(TALL_TILES, fewest_stages=2),
+    parameters(FAMILY, fewest_stages=2),
     (
         {},
         {
@@ -52,7 +70,8 @@ VARIANT = Variant(
         },
     ),
     series=("weights",),
-    decided=decided,
+    packing=PACKING,
+    instances=FAMILY.definitions,
     only_arch="sm_90a",
     takes=takes,
 )

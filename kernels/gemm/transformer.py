@@ -2,11 +2,14 @@
 
 from collections.abc import Iterator
 
-from ridgepoint.plan.operation import Parameter, Params, Preset, Problem
+from ridgepoint.spec.case import Params
+from ridgepoint.spec.parameters import Parameter
+from ridgepoint.spec.presets import NamedCase, Preset
 
 
-def _passes(name: str, layout: str, calls: int, *sizes: int) -> Iterator[Problem]:
-    """In attention, the second factor stands for the weights."""
+def _passes(name: str, layout: str, calls: int, *sizes: int) -> Iterator[NamedCase]:
+    """A GEMM's forward pass and its two gradients. In attention, the second factor counts as the
+    weights."""
     m, n, k, batch = sizes
     passes = {
         "forward": (layout, m, n, k),
@@ -14,13 +17,13 @@ def _passes(name: str, layout: str, calls: int, *sizes: int) -> Iterator[Problem
         "input gradient": ("nn" if layout == "nt" else "nt", m, k, n),
     }
     for direction, (its_layout, *its_sizes) in passes.items():
-        yield Problem(f"{name} {direction}", (*its_sizes, batch), {"layout": its_layout}, calls)
+        yield NamedCase(f"{name} {direction}", (*its_sizes, batch), {"layout": its_layout}, calls)
 
 
-def problems(given: Params) -> Iterator[Problem]:
+def layer_cases(given: Params) -> Iterator[NamedCase]:
     sequence, head_size = given["sequence"], given["head_size"]
     tokens, hidden = given["batch"] * sequence, given["heads"] * head_size
-    if given["fused_qkv"]:  # Then the projection after attention is a problem of its own.
+    if given["fused_qkv"]:  # Then the projection after attention is a separate GEMM.
         yield from _passes("qkv", "nt", 1, tokens, 3 * hidden, hidden, 1)
         yield from _passes("attention output", "nt", 1, tokens, hidden, hidden, 1)
     else:
@@ -35,5 +38,5 @@ def problems(given: Params) -> Iterator[Problem]:
 PRESET = Preset(
     ("batch", "sequence", "heads", "head_size"),
     {"fused_qkv": Parameter(False, (False, True))},
-    problems,
+    layer_cases,
 )

@@ -1,19 +1,42 @@
-// The main loop with block scales: each stage's sums are scaled as they move to FP32.
+// The operands and the main loop for block scales. Each stage's partial sums are scaled as they are
+// promoted to FP32.
 #pragma once
-#include <pipeline.cuh>
+#include <gemm_pipeline/kernel.cuh>
 
 #include "problem.cuh"
 
-// x's scales arrive with each stage. The copy engine needs each such row aligned to 128 bytes.
+using namespace gemm_pipeline;
+
+// The room for x's scales in one stage, in floats. TMA needs each such row aligned to 128 bytes.
 template <typename T>
 constexpr int kStageScales = T::kM < 32 ? 32 : T::kM;
+
+// Loads x's scales with each stage of x.
+template <typename T, typename Maps>
+struct BlockScaledOperands : PlainOperands<W, Maps> {
+  using PlainOperands<W, Maps>::PlainOperands;
+
+  __device__ int extra_bytes() const { return T::kM * sizeof(float); }
+
+  __device__ void load_extra(const KernelConfig& config, int stage, int row, int step,
+                             uint64_t* full) const {
+    float* const to = config.shared<float>(config.layout.extra_offset) + stage * kStageScales<T>;
+    ptx::load_box(to, this->maps.x_scale, row, step, full, ptx::l2_policy(/*evict_first=*/false));
+  }
+
+  __device__ void prefetch_maps() const {
+    PlainOperands<W, Maps>::prefetch_maps();
+    ptx::prefetch_map(this->maps.x_scale);
+  }
+};
 
 // A tall tile whose width does not divide 128 reaches into a second block of weight rows.
 template <typename T>
 constexpr bool kStraddles = !T::kTransposed && kScaleBlock % T::kColumns != 0;
 
-// What one thread needs in one stage: a scale for each row of x that it has sums in, and where the
-// tile straddles, for each square of 16 columns too. The first `border` squares take w_scales.x.
+// The scales that one thread needs in one stage: one for each row of x in its accumulators, and in
+// a straddling tile one for each square of 16 columns too. The first `border` squares take
+// w_scales.x, and the rest w_scales.y.
 template <typename T>
 struct StageScales {
   static constexpr int kRows = T::kTransposed ? T::kM / 4 : 2 * T::kSlabs;
@@ -23,11 +46,13 @@ struct StageScales {
   __device__ StageScales(const float* x_scales, float2 w_scales, int border, int warp) {
 #pragma unroll
     for (int i = 0; i < kRows; i += 2) {
-      const float* x = x_scales + T::of_sum(warp, T::kTransposed ? 2 * i : i / 2 * T::kSlabSums).m;
+      const float* x =
+          x_scales + T::position_of(warp, T::kTransposed ? 2 * i : i / 2 * T::kSlabAccumulators).m;
       const float2 pair = T::kTransposed ? *reinterpret_cast<const float2*>(x) : float2{x[0], x[8]};
       float both[] = {w_scales.x * pair.x, w_scales.x * pair.y, w_scales.y * pair.x,
                       w_scales.y * pair.y};
-      if (kStraddles<T>) ptx::pin(both);  // Or the choice moves to the slow uniform registers.
+      // Keeps the selects below out of the slow uniform registers.
+      if (kStraddles<T>) ptx::pin(both);
 #pragma unroll
       for (int square = 0; square < kSquares; ++square) {
         const bool is_before = square == 0 || square < border;
@@ -38,9 +63,9 @@ struct StageScales {
     ptx::pin(values);
   }
 
-  __device__ float operator()(int sum) const {
-    if (T::kTransposed) return values[sum / 4 * 2 + sum % 2];
-    return values[(kStraddles<T> ? sum / 8 : sum / T::kSlabSums) * 2 + sum / 2 % 2];
+  __device__ float operator()(int i) const {
+    if (T::kTransposed) return values[i / 4 * 2 + i % 2];
+    return values[(kStraddles<T> ? i / 8 : i / T::kSlabAccumulators) * 2 + i / 2 % 2];
   }
 };
 
@@ -59,7 +84,6 @@ struct WeightScales {
   }
 
   __device__ void load(const Problem& p, int step) {
-    if (kScaling != Scaling::block) return;
     const int at = min(step + static_cast<int>(threadIdx.x % 32), end - 1) * kScaleBlock;
     next = {p.w_inner_scale(min(row, p.n - 1), at),
             kStraddles<T> ? p.w_inner_scale(min(row + kScaleBlock, p.n - 1), at) : 0};
@@ -67,21 +91,36 @@ struct WeightScales {
 };
 
 template <typename T>
-__device__ inline void multiply_scaled_stages(const Problem& p, Consumer<T>& me, WeightScales<T> w,
-                                              float (&sums)[T::kSums]) {
-  const float* const x_scales = me.plan.template shared<float>(me.plan.own_offset);
-  // All lanes get the same. If the compiler could tell, it would use the slow uniform registers.
-  const int border = (kScaleBlock + 15 - (w.row + threadIdx.x % 16) % kScaleBlock) / 16;
+struct BlockScaledLoop {
+  static constexpr bool kOverlapsStores = false;
+  const Problem& p;
+  WeightScales<T> upcoming;  // For the next segment to run.
+
+  __device__ BlockScaledLoop(const Problem& p, const Consumer<T>& me, Segment first)
+      : p(p), upcoming(p, me, first) {}
+
+  template <typename Store>
+  __device__ void run(Consumer<T>& me, Segment segment, float (&acc)[T::kAccumulators], Store&) {
+    WeightScales<T> w = upcoming;
+    const float* const x_scales = me.config.template shared<float>(me.config.layout.extra_offset);
+    // This is the same in all lanes. If the compiler could tell, it would use uniform registers,
+    // which are slow here.
+    const int border = (kScaleBlock + 15 - (w.row + threadIdx.x % 16) % kScaleBlock) / 16;
+    clear(acc);
 #pragma unroll 1
-  for (int first = w.first; first < w.end; first += 32) {
-    const float2 held = w.next;
-    w.load(p, first + 32);
-    const auto scales_of = [&](int step) {
-      const float2 w_scales{__shfl_sync(~0u, held.x, step),
-                            kStraddles<T> ? __shfl_sync(~0u, held.y, step) : 0};
-      return StageScales<T>(x_scales + me.ring.stage * kStageScales<T>, w_scales, border, me.warp);
-    };
-    multiply_stages<T, W, X>(me.ring, me.stages(), me.warp, min(32, w.end - first), scales_of,
-                             sums);
+    for (int first = w.first; first < w.end; first += 32) {
+      const float2 held = w.next;
+      w.load(p, first + 32);
+      const auto scales_of = [&](int step) {
+        const float2 w_scales{__shfl_sync(~0u, held.x, step),
+                              kStraddles<T> ? __shfl_sync(~0u, held.y, step) : 0};
+        return StageScales<T>(x_scales + me.ring.stage * kStageScales<T>, w_scales, border,
+                              me.warp);
+      };
+      promote_stages<T, W, X>(me.ring, me.stages(), me.warp, min(32, w.end - first), scales_of,
+                              acc);
+    }
+    // Issued after this tile's stores, the load would queue behind them.
+    if (!segment.is_last) upcoming = {p, me, me.config.schedule.after(segment)};
   }
-}
+};

@@ -1,8 +1,11 @@
 """The steps up to the tuned kernel. Each source file opens with its idea and its limit."""
 
-from ridgepoint.plan.card import Card
-from ridgepoint.plan.launch import Launch, Program, ceil_div, require
-from ridgepoint.plan.operation import Case, Parameter, Params, Variant
+from ridgepoint.errors import require
+from ridgepoint.spec.card import Card
+from ridgepoint.spec.case import Case, Params
+from ridgepoint.spec.launch import Launch, Program, ceil_div
+from ridgepoint.spec.parameters import Parameter
+from ridgepoint.spec.variant import Variant
 
 from .problem import problem, sizes
 

@@ -1,19 +1,19 @@
 """y[M,N] = x[M,K] W[N,K]ᵀ: scaled FP8 operands and FP32 sums."""
 
 import math
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from ridgepoint.plan.buffers import Buffer, Distribution, Law, Role
-from ridgepoint.plan.launch import Launch, Pointer, ceil_div
-from ridgepoint.plan.operation import Arrays, Case, DeviceReference, Operation, Parameter
+from ridgepoint.api import Operation
+from ridgepoint.spec.arguments import Pointer
+from ridgepoint.spec.buffers import EXACT, Buffer, Distribution, Law, Role
+from ridgepoint.spec.case import Arrays, Case
+from ridgepoint.spec.launch import Launch, ceil_div
+from ridgepoint.spec.parameters import Parameter
+from ridgepoint.spec.reference import DeviceReference, Expected
 
 from . import ladder, peers, tma_wgmma
 from .problem import SCALE_BLOCK, problem, scale_shapes, scales_output, sizes
-
-Array = NDArray[Any]
 
 LARGEST_E4M3 = 448
 
@@ -26,11 +26,16 @@ def operands(case: Case) -> tuple[Buffer, ...]:
     values = Distribution(Law.NORMAL, 0, 64)
     scales = Distribution(Law.UNIFORM, 1 / 128, 1 / 32)
     # About 256 terms of a sum are not zero, so it stays a small whole number at any K.
-    integers = Distribution(Law.SPARSE_INTEGERS, min(0.75, 16 / math.sqrt(k)), 2)
-    powers = Distribution(Law.POWERS_OF_TWO, -1, 1)
+    integers = {EXACT: Distribution(Law.SPARSE_INTEGERS, min(0.75, 16 / math.sqrt(k)), 2)}
+    powers = {EXACT: Distribution(Law.POWERS_OF_TWO, -1, 1)}
     into_range = Distribution(Law.UNIFORM, 4 / math.sqrt(k), 16 / math.sqrt(k))
     y_scale = Buffer(
-        "y_scale", (1,), "fp32", Role.INPUT, into_range, Distribution(Law.POWERS_OF_TWO, -2, -1)
+        "y_scale",
+        (1,),
+        "fp32",
+        Role.INPUT,
+        into_range,
+        {EXACT: Distribution(Law.POWERS_OF_TWO, -2, -1)},
     )
     return (
         Buffer("x", (m, k), x_dtype, Role.INPUT, values, integers),
@@ -42,7 +47,7 @@ def operands(case: Case) -> tuple[Buffer, ...]:
     )
 
 
-def reference(case: Case, inputs: Arrays, rows: range) -> dict[str, tuple[Array, Array]]:
+def reference(case: Case, inputs: Arrays, rows: range) -> Expected:
     m, n, k = sizes(case)
     x_scale, w_scale = inputs["x_scale"], inputs["w_scale"]
     if x_scale.ndim == 2:
@@ -60,11 +65,11 @@ def reference(case: Case, inputs: Arrays, rows: range) -> dict[str, tuple[Array,
 
 
 def reference_launch(case: Case, rows: range) -> Launch:
-    arguments = (problem(case), rows.start, len(rows), Pointer("y.value"), Pointer("y.magnitude"))
+    arguments = (problem(case), rows.start, len(rows), Pointer("y_value"), Pointer("y_magnitude"))
     return Launch("reference", (ceil_div(len(rows) * case.shape["N"], 8),), (256,), arguments)
 
 
-def error_share(case: Case, accuracy: str) -> float:
+def tolerance(case: Case, accuracy: str) -> float:
     """What the tensor cores lose: they keep 14 bits of a sum.
 
     Where a sum moves to FP32 every 128 terms, those losses add up as a random walk while the
@@ -75,8 +80,7 @@ def error_share(case: Case, accuracy: str) -> float:
 
 
 OPERATION = Operation(
-    name="gemm_fp8",
-    dimensions=("M", "N", "K"),
+    dimensions=["M", "N", "K"],
     options={
         "scaling": Parameter("tensor", ("tensor", "row", "block"), compile_time=True),
         "x_dtype": Parameter("e4m3", ("e4m3", "e5m2"), compile_time=True),
@@ -85,11 +89,11 @@ OPERATION = Operation(
     },
     operands=operands,
     flops=lambda case: 2 * math.prod(sizes(case)),
-    roof=lambda case: "fp8",
+    roof="fp8",
     reference=reference,
     device_reference=DeviceReference("gemm_fp8/reference.cu", reference_launch),
-    error_share=error_share,
-    edge_shapes=(
+    tolerance=tolerance,
+    edge_shapes=[
         (1, 1, 1),
         (3, 37, 53),  # Nothing is aligned.
         (1, 16, 16),  # The smallest that the tensor core kernels take.
@@ -97,7 +101,7 @@ OPERATION = Operation(
         (2, 656, 272),  # Several tiles for each block of a small card.
         (33, 48, 1680),  # More steps than any ring has stages.
         (129, 80, 128),  # Two tiles of x.
-    ),
+    ],
     variants=(*ladder.VARIANTS, tma_wgmma.VARIANT, *peers.PEERS),
-    untuned=("tma_wgmma", "cublaslt", "mma_sync", "warp_per_row", "naive"),
+    untuned=["tma_wgmma", "cublaslt", "mma_sync", "warp_per_row", "naive"],
 )

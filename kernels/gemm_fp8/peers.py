@@ -4,18 +4,24 @@ import ctypes
 from collections.abc import Callable
 from typing import Any
 
-from ridgepoint.plan.card import Card
-from ridgepoint.plan.launch import Binding, Foreign, Matmul, Program, require
-from ridgepoint.plan.operation import Case, Package, Parameter, Params, Variant
+from ridgepoint.errors import require
+from ridgepoint.spec.card import Card
+from ridgepoint.spec.case import Case, Params
+from ridgepoint.spec.launch import Binding, Foreign, Matmul, Program
+from ridgepoint.spec.parameters import Parameter
+from ridgepoint.spec.variant import Package, Variant
 
-from ..common.libraries import WORKSPACE
-from ..common.pytorch import torch_program
-from .problem import SCALE_BLOCK, scales_output, sizes
+from ..harness.libraries import WORKSPACE
+from ..harness.pytorch import torch_program
+from .problem import SCALE_BLOCK, scales_output
 
 ACCUMULATION = ("fp32", "fast")
 CUTLASS_KERNELS = (
-    *("pingpong_64x128x128", "swapped_64x16x256", "swapped_64x64x256"),
-    *("cooperative_128x128x128", "stream_k_128x128x128"),
+    "pingpong_64x128x128",
+    "swapped_64x16x256",
+    "swapped_64x64x256",
+    "cooperative_128x128x128",
+    "stream_k_128x128x128",
 )
 
 
@@ -63,6 +69,21 @@ def cutlass_takes(options: Params, params: Params) -> None:
     require(not (fast and options["scaling"] == "block"), "block scaling has no fast accumulation")
 
 
+class _CutlassCall(ctypes.Structure):
+    """Mirrors Call in cutlass.cu."""
+
+    _fields_ = (
+        *(
+            (name, ctypes.c_void_p)
+            for name in ("x", "w", "y", "x_scale", "w_scale", "workspace", "stream")
+        ),
+        *(
+            (name, ctypes.c_int64)
+            for name in ("m", "n", "k", "workspace_bytes", "multiprocessors", "chained")
+        ),
+    )
+
+
 def cutlass(case: Case, params: Params, card: Card) -> Program:
     case.require_multiple(16, "N", "K")
     if case.options["scaling"] == "block":  # It takes no padding in the scales.
@@ -72,19 +93,24 @@ def cutlass(case: Case, params: Params, card: Card) -> Program:
     def bind(binding: Binding) -> Callable[[], None]:
         library = ctypes.CDLL(binding.library)
         library.refusal.restype = library.enqueue.restype = ctypes.c_char_p
-        pointers = [
-            binding.addresses[name]
-            for name in ("x", "w", "y", "x_scale", "w_scale", WORKSPACE.name)
-        ]
-        fields = (
-            *pointers,
-            binding.stream,
-            *sizes(case),
-            WORKSPACE.nbytes,
-            card.multiprocessors,
-            binding.chained,
+        addresses = binding.addresses
+        described = ctypes.byref(
+            _CutlassCall(
+                x=addresses["x"],
+                w=addresses["w"],
+                y=addresses["y"],
+                x_scale=addresses["x_scale"],
+                w_scale=addresses["w_scale"],
+                workspace=addresses[WORKSPACE.name],
+                stream=binding.stream,
+                m=case.shape["M"],
+                n=case.shape["N"],
+                k=case.shape["K"],
+                workspace_bytes=WORKSPACE.nbytes,
+                multiprocessors=card.multiprocessors,
+                chained=binding.chained,
+            )
         )
-        described = (ctypes.c_int64 * len(fields))(*fields)  # The Call struct.
         refusal = library.refusal(described)
         require(refusal is None, f"CUTLASS refuses it: {(refusal or b'').decode()}")
 

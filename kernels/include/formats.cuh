@@ -11,7 +11,8 @@ using bf16 = __nv_bfloat16;
 using fp16 = __half;
 using fp32 = float;
 
-// Two values in 16 bits each. FP8 takes the low half of its 16, and saturates.
+// Rounds two values and packs them into 16 bits each. FP8 saturates, and takes the low byte of its
+// 16 bits.
 __device__ inline uint32_t round_pair(bf16*, float low, float high) {
   const __nv_bfloat162_raw pair = __floats2bfloat162_rn(low, high);
   return pair.x | static_cast<uint32_t>(pair.y) << 16;
@@ -26,7 +27,7 @@ __device__ inline uint32_t round_pair(e4m3*, float low, float high) {
   return __byte_perm(__nv_cvt_float2_to_fp8x2({low, high}, __NV_SATFINITE, __NV_E4M3), 0, 0x4140);
 }
 
-// Picks an overload, where the values themselves are in registers or shared memory.
+// A tag that selects the overload of an instruction for two operand types.
 template <typename A, typename B>
 struct Formats {};
 

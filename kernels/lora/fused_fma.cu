@@ -8,9 +8,9 @@
 #include "problem.cuh"
 
 constexpr int kMostWarps = 16;
-constexpr int kRun = 32;  // Of k, that a lane holds at a time.
+constexpr int kRun = 32;  // The elements along K that a lane holds at a time.
 
-// Zeros beyond the factor's edges.
+// Loads kRun elements of one column, with zeros beyond the factor's edges.
 __device__ inline void load_run(Factor factor, int first, int column, float (&run)[kRun]) {
   constexpr int kPiece = 16 / sizeof(Value);
   struct alignas(16) Piece {

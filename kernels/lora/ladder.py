@@ -1,11 +1,15 @@
 """The variants that run on any card. Each source file opens with its idea and its limit."""
 
-from ridgepoint.plan.buffers import Buffer, Role
-from ridgepoint.plan.card import Card
-from ridgepoint.plan.launch import Argument, Launch, Pointer, Program, ceil_div, require
-from ridgepoint.plan.operation import Case, Parameter, Params, Variant
+from ridgepoint.errors import require
+from ridgepoint.spec.arguments import Argument, Pointer
+from ridgepoint.spec.buffers import Buffer, Role
+from ridgepoint.spec.card import Card
+from ridgepoint.spec.case import Case, Params
+from ridgepoint.spec.launch import Decision, Launch, Program, ceil_div
+from ridgepoint.spec.parameters import Parameter
+from ridgepoint.spec.variant import Variant
 
-from .problem import factors, problem, sizes
+from .problem import problem, sizes
 
 TILE = 16  # kTile in separate.cu.
 TILE_ROWS = (1, 2, 4, 16)  # The kernels in fused_fma.cu.
@@ -32,8 +36,8 @@ def separate(case: Case, params: Params, card: Card) -> Program:
         )
 
     steps = (
-        launch("x_times", n, factors(case)["w"], Pointer("xw")),
-        launch("x_times", r, factors(case)["a"], Pointer("xa")),
+        launch("x_times", n, problem(case).w, Pointer("xw")),
+        launch("x_times", r, problem(case).a, Pointer("xa")),
         launch("add_update", n, Pointer("xw"), Pointer("xa")),
     )
     return Program(
@@ -62,7 +66,7 @@ def fused_fma(case: Case, params: Params, card: Card) -> Program:
         4 * 32 * (groups * shares * rows + 32 * (groups - 1)),
         chainable=True,
     )
-    return Program((launch,), decision=f"tile {rows}x32, k in {shares} shares")
+    return Program((launch,), decision=Decision(f"tile {rows}x32, k in {shares} shares"))
 
 
 VARIANTS = (

@@ -4,12 +4,14 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from ridgepoint.plan.buffers import Buffer, Role
-from ridgepoint.plan.card import Card
-from ridgepoint.plan.launch import Columns, Launch, Matmul, Pointer, Program, ceil_div, round_up
-from ridgepoint.plan.operation import Case, Params, Variant
+from ridgepoint.spec.arguments import Pointer
+from ridgepoint.spec.buffers import Buffer, Role
+from ridgepoint.spec.card import Card
+from ridgepoint.spec.case import Case, Params
+from ridgepoint.spec.launch import Columns, Launch, Matmul, Program, ceil_div, round_up
+from ridgepoint.spec.variant import Variant
 
-from ..common.libraries import WORKSPACE
+from ..harness.libraries import WORKSPACE
 from .problem import problem, sizes, stored
 
 SIDE_WORKSPACE = replace(WORKSPACE, name="side_workspace")
@@ -43,7 +45,8 @@ def three_calls(case: Case, params: Params, card: Card, beside: bool = False) ->
 
 
 def concatenated(case: Case, params: Params, card: Card) -> Program:
-    """Padded, so that an odd rank does not cost the large call its alignment."""
+    """One GEMM on W and A side by side, and then one for B. The weights are padded, so that an
+    odd rank does not spoil the large GEMM's alignment."""
     _, n, _, r = sizes(case)
     both = _scratch(case, "both", round_up(n + r, 16))
     weights, prepare = _new_weights(case, "concatenate", both.shape[1])

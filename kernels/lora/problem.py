@@ -1,7 +1,7 @@
 """The Python side of problem.cuh."""
 
-from ridgepoint.plan.launch import Argument, Pointer
-from ridgepoint.plan.operation import Case
+from ridgepoint.spec.arguments import Pointer, Struct
+from ridgepoint.spec.case import Case
 
 
 def sizes(case: Case) -> tuple[int, int, int, int]:
@@ -13,16 +13,36 @@ def stored(case: Case, depth: int, width: int) -> tuple[int, int]:
     return (width, depth) if case.options["layout"] == "nt" else (depth, width)
 
 
-def factors(case: Case) -> dict[str, tuple[Pointer, int, int]]:
-    _, n, k, r = sizes(case)
-    return {"w": (Pointer("w"), k, n), "a": (Pointer("a"), k, r), "b": (Pointer("b"), r, n)}
+class Factor(Struct):
+    values: Pointer
+    depth: int
+    width: int
 
 
-def problem(case: Case) -> Argument:
-    return (
-        Pointer("x"),
-        *factors(case).values(),
-        Pointer("y"),
-        *sizes(case),
-        float(case.options["alpha"]),
+class Problem(Struct):
+    x: Pointer
+    w: Factor
+    a: Factor
+    b: Factor
+    y: Pointer
+    m: int
+    n: int
+    k: int
+    rank: int
+    alpha: float
+
+
+def problem(case: Case) -> Problem:
+    m, n, k, r = sizes(case)
+    return Problem(
+        x=Pointer("x"),
+        w=Factor(values=Pointer("w"), depth=k, width=n),
+        a=Factor(values=Pointer("a"), depth=k, width=r),
+        b=Factor(values=Pointer("b"), depth=r, width=n),
+        y=Pointer("y"),
+        m=m,
+        n=n,
+        k=k,
+        rank=r,
+        alpha=float(case.options["alpha"]),
     )

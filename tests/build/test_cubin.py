@@ -41,7 +41,7 @@ def test_a_compile_error_names_its_line(cpu):
     assert '.cu(6): error: identifier "SIZE" is undefined' in result["reason"]
 
 
-def test_the_tuned_kernel_uses_the_copy_engine_and_wgmma(cpu):
+def test_the_tuned_kernel_uses_tma_and_wgmma(cpu):
     build = cpu.program("tma_wgmma", gemm_case(16, 16, 16))[1]
     sass = cpu.sass(build)
     assert "UTMALDG" in sass and "QGMMA" in sass

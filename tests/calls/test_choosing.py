@@ -7,11 +7,11 @@ import pytest
 
 from ridgepoint import calls
 from ridgepoint.calls.choosing import Allowed, choose, table_for
+from ridgepoint.catalog.loading import load_operation
 from ridgepoint.files import project_root
-from ridgepoint.plan.card import Card
-from ridgepoint.plan.catalog import load_operation
-from ridgepoint.plan.dispatch import read_dispatch_table
 from ridgepoint.report.figures import RECORDING
+from ridgepoint.spec.card import Card
+from ridgepoint.store.dispatch import read_dispatch_table
 from support.libraries import integers
 
 H100 = Card("NVIDIA H100 80GB HBM3", "sm_90a", 132, 50 << 20, 227 << 10, "")

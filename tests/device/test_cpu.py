@@ -7,8 +7,9 @@ import pytest
 
 from ridgepoint.device.base import DeviceFault
 from ridgepoint.errors import Unsupported
-from ridgepoint.plan.buffers import Buffer, Role
-from ridgepoint.plan.launch import Launch, Pointer, Program
+from ridgepoint.spec.arguments import Pointer
+from ridgepoint.spec.buffers import Buffer, Role
+from ridgepoint.spec.launch import Launch, Program
 
 PRELUDE = """
 #include <ptx/bulk_copy.cuh>

@@ -6,9 +6,9 @@ from unittest.mock import patch
 
 import numpy as np
 
+from ridgepoint.catalog.loading import load_operation
 from ridgepoint.device.base import View
-from ridgepoint.plan.catalog import load_operation
-from ridgepoint.plan.launch import with_matmuls
+from ridgepoint.spec.launch import with_matmuls
 from support.driver import run_with_driver
 
 GEMM = load_operation("gemm")

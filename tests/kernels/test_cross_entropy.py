@@ -6,11 +6,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from ridgepoint.plan.buffers import Trial
-from ridgepoint.plan.catalog import load_operation
-from ridgepoint.plan.floor import all_variants
-from ridgepoint.plan.launch import require_fit
+from ridgepoint.catalog.floors import all_variants
+from ridgepoint.catalog.loading import load_operation
 from ridgepoint.plan.space import parameter_sets
+from ridgepoint.spec.buffers import EXTREME, REAL
+from ridgepoint.spec.launch import require_fit
 from support.faults import FAULTS
 from support.lab import RIGHT, around, choices
 
@@ -98,7 +98,7 @@ def test_a_nan_or_infinite_logit_spoils_its_own_row_and_no_other(lab, variant, v
     )
 
 
-@pytest.mark.parametrize("trial", [Trial.REAL, Trial.EXTREME])
+@pytest.mark.parametrize("trial", [REAL, EXTREME])
 def test_the_device_reference_agrees_with_numpy(lab, trial):
     lab.assert_references_agree(OPERATION, OPERATION.case(5, 9, 300), range(2, 44), trial)
 

@@ -5,9 +5,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from ridgepoint.plan.buffers import Trial
-from ridgepoint.plan.catalog import load_operation
-from ridgepoint.plan.floor import all_variants
+from ridgepoint.catalog.floors import all_variants
+from ridgepoint.catalog.loading import load_operation
+from ridgepoint.spec.buffers import EXACT, EXTREME, REAL
 from support.faults import FAULTS
 from support.lab import RIGHT, around, choices
 
@@ -46,7 +46,7 @@ def test_more_than_two_to_the_31_elements(gpu, variant):
     )
 
 
-@pytest.mark.parametrize("trial", Trial)
+@pytest.mark.parametrize("trial", [REAL, EXACT, EXTREME])
 def test_the_device_reference_agrees_with_numpy(lab, trial):
     lab.assert_references_agree(OPERATION, OPERATION.case(3, 7, 45), range(2, 20), trial)
 

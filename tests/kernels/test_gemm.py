@@ -5,7 +5,7 @@ import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
-from ridgepoint.plan.catalog import load_operation
+from ridgepoint.catalog.loading import load_operation
 from support.faults import FAULTS
 from support.lab import RIGHT, around, choices, experiment
 

@@ -6,11 +6,11 @@ import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
+from ridgepoint.catalog.floors import all_variants
 from ridgepoint.errors import Unsupported
-from ridgepoint.plan.card import CPU
-from ridgepoint.plan.floor import all_variants
-from ridgepoint.plan.launch import require_fit
 from ridgepoint.plan.space import parameter_sets
+from ridgepoint.spec.card import CPU
+from ridgepoint.spec.launch import require_fit
 from support.lab import GEMM, RIGHT, around, choices, experiment, gemm_case
 
 KERNELS = [name for name, variant in all_variants(GEMM).items() if variant.kind != "peer"]

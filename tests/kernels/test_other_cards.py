@@ -2,8 +2,8 @@
 
 import pytest
 
-from ridgepoint.plan.card import Card
-from ridgepoint.plan.catalog import load_operation, shipped_operations
+from ridgepoint.catalog.loading import load_operation, shipped_operations
+from ridgepoint.spec.card import Card
 from support.lab import Lab, experiment
 
 pytestmark = pytest.mark.slow

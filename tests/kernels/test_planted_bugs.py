@@ -5,10 +5,11 @@ from contextlib import closing
 
 import pytest
 
+from ridgepoint.catalog.floors import all_variants
 from ridgepoint.device.base import DeviceFault
 from ridgepoint.measure.judge import Judge
-from ridgepoint.plan.jobs import Candidate
-from support.lab import GEMM, gemm_case, gemm_macros
+from ridgepoint.store.jobs import Candidate
+from support.lab import GEMM, gemm_case, gemm_macros, instances
 from support.mutants import mutant
 
 WRONG = "out of bound;"
@@ -44,8 +45,8 @@ BUGS = {
     ),
     "a wrong swizzle in the packing": (
         "tma_wgmma",
-        "piece ^ (row % 8)",
-        "piece ^ (row % 4)",
+        "vector ^ (row % 8)",
+        "vector ^ (row % 4)",
         WRONG,
     ),
     "a wrong swizzle in wgmma": ("tma_wgmma", "kSwizzleMode = 1", "kSwizzleMode = 2", WRONG),
@@ -91,8 +92,8 @@ CASE = gemm_case(5, 144, 1040)
 def findings(cpu, variant, *edits):
     program, _ = cpu.program(variant, CASE, **PARAMS.get(variant, {}))
     text = mutant(f"gemm_fp8/{variant}.cu", *edits)
-    text = re.sub(r"^DEFINE_KERNEL\((?!m16,).*", "", text, flags=re.MULTILINE)  # Compiles faster.
-    build = cpu.build_text(text, defines={"TILE_K": 64} | gemm_macros(CASE))
+    one_tile = instances(all_variants(GEMM)[variant], tile_m=16)
+    build = cpu.build_text(text, defines={"TILE_K": 64} | gemm_macros(CASE), instances=one_tile)
     for seed in range(4):
         with closing(cpu.bench(GEMM.operands(CASE), device=cpu.cpu(seed))) as bench:
             judge = Judge(bench, GEMM, CASE, None, seed)

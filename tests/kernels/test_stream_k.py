@@ -14,8 +14,8 @@ from hypothesis import strategies as st
 
 from ridgepoint.device.base import View
 from ridgepoint.measure.judge import Judge
-from ridgepoint.plan.buffers import Buffer, Role
-from ridgepoint.plan.jobs import Candidate
+from ridgepoint.spec.buffers import Buffer, Role
+from ridgepoint.store.jobs import Candidate
 from support.lab import GEMM, gemm_case
 
 CASE = gemm_case(20, 400, 2304)
@@ -37,7 +37,8 @@ def assert_right(judge, program, build):
 
 @given(st.integers(1, 2**31 - 1), st.integers(0, 2**31 - 1))
 def test_division_by_multiplication_is_exact(value, n):
-    _, multiplier, shift = sys.modules["ridgepoint_kernels.common.tiling"].divisor(value)
+    found = sys.modules["ridgepoint_kernels.gemm_pipeline.structs"].divisor(value)
+    multiplier, shift = found.multiplier - 2**32, found.shift
     assert -(2**31) <= multiplier < 0
     for numerator in (n, n // value * value, max(0, n // value * value - 1)):
         assert numerator * (multiplier + 2**32) >> shift == numerator // value

@@ -6,12 +6,13 @@ from contextlib import closing
 import numpy as np
 import pytest
 
+from ridgepoint.catalog.floors import all_variants
 from ridgepoint.device.base import View, numpy_type
 from ridgepoint.measure.timing import Timer, copies_needed
-from ridgepoint.plan.buffers import Buffer, Role, Trial
-from ridgepoint.plan.launch import Launch, Program
+from ridgepoint.spec.buffers import EXACT, Buffer, Role
+from ridgepoint.spec.launch import Launch, Program
 from ridgepoint.tables.rank import clearly_faster
-from support.lab import GEMM, gemm_case, gemm_macros, unsupervised
+from support.lab import GEMM, gemm_case, gemm_macros, instances, unsupervised
 from support.mutants import mutant
 
 pytestmark = pytest.mark.gpu
@@ -53,7 +54,7 @@ def times(timer, *entries):
 
 def spin_entry(gpu, timer, microseconds):
     program = Program((Launch("spin", (1,), (1,), (1000 * microseconds,)),))
-    return timer.entry({}, "serial", gpu.bench(()), program, gpu.build_text(SPIN))
+    return timer.timing({}, "serial", gpu.bench(()), program, gpu.build_text(SPIN))
 
 
 def test_spins_of_known_length_read_true(gpu, timer):
@@ -67,7 +68,7 @@ def test_spins_of_known_length_read_true(gpu, timer):
 @pytest.mark.parametrize("mode", ["serial", "chained"])
 def test_a_candidate_entered_twice_ties_with_itself(gpu, timer, bench, mode):
     ours, peer = gpu.program("tma_wgmma", CASE), gpu.program("cublaslt", CASE)
-    entries = [timer.entry({}, mode, bench, *program) for program in (ours, peer, ours, peer)]
+    entries = [timer.timing({}, mode, bench, *program) for program in (ours, peer, ours, peer)]
     a, b, a_again, b_again = times(timer, *entries)
     for first, second in ((a, a_again), (b, b_again)):
         assert not clearly_faster(first, second) and not clearly_faster(second, first)
@@ -93,7 +94,7 @@ def test_serial_calls_never_overlap_even_where_the_launch_asks_to(gpu, timer, be
     calls = [bench.call(program, build, copy, chained=True) for copy in range(3)]
     assert gpu.device.timed_graph([], calls, overlap=True).overlaps
     assert not gpu.device.timed_graph([], calls, overlap=False).overlaps
-    assert not timer.entry({}, "serial", bench, *gpu.program("cublaslt", CASE)).graph.overlaps
+    assert not timer.timing({}, "serial", bench, *gpu.program("cublaslt", CASE)).graph.overlaps
 
 
 def test_more_copies_change_no_time(gpu, timer, bench):
@@ -102,7 +103,7 @@ def test_more_copies_change_no_time(gpu, timer, bench):
         longer.draw(0)
         program = gpu.program("tma_wgmma", CASE)
         a, b = times(
-            timer, *(timer.entry({}, "serial", each, *program) for each in (bench, longer))
+            timer, *(timer.timing({}, "serial", each, *program) for each in (bench, longer))
         )
     assert a["time_us"] == pytest.approx(b["time_us"], rel=0.02)
 
@@ -121,7 +122,7 @@ def run_chain(gpu, chained, build=None, **params):
     w = np.zeros((n, k))
     w[np.arange(n), random.permutation(k)[:n]] = random.choice([-2, -1, 0.5, 1], n)
     with closing(gpu.bench((*GEMM.operands(case), links))) as bench:
-        bench.draw(0, Trial.EXACT)
+        bench.draw(0, EXACT)
         gpu.upload(bench.operands["w"].view(0), w.astype(numpy_type("e4m3")))
         bench.reset(program, real_build)
         views = bench.views(program, real_build)
@@ -163,5 +164,9 @@ def test_a_dependent_chain_gives_the_same_bits_chained_as_serial(gpu, params):
 @pytest.mark.parametrize("params", SCHEDULES)
 def test_the_chain_notices_a_kernel_that_does_not_wait(gpu, params):
     wait = "ptx::wait_for_previous_kernel();  // x is the previous kernel's output."
-    hasty = gpu.build_text(mutant("gemm_fp8/tma_wgmma.cu", (wait, "")), defines=gemm_macros(CASE))
+    hasty = gpu.build_text(
+        mutant("gemm_fp8/tma_wgmma.cu", (wait, "")),
+        defines=gemm_macros(CASE),
+        instances=instances(all_variants(GEMM)["tma_wgmma"], tile_m=16),
+    )
     assert (run_chain(gpu, True, hasty, **params) != run_chain(gpu, False, **params)).any()

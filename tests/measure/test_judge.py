@@ -8,9 +8,9 @@ import pytest
 from ridgepoint.device.base import numpy_type
 from ridgepoint.measure import judge as judging
 from ridgepoint.measure.compare import compare
-from ridgepoint.plan.buffers import Buffer, Role, Trial
-from ridgepoint.plan.jobs import Candidate
-from ridgepoint.plan.launch import Memset, Program
+from ridgepoint.spec.buffers import EXACT, REAL, Buffer, Role
+from ridgepoint.spec.launch import Memset, Program
+from ridgepoint.store.jobs import Candidate
 from support.lab import GEMM, gemm_case, gemm_macros
 
 CASE = gemm_case(8, 64, 4096)
@@ -52,7 +52,7 @@ def reference_build(cpu, request, monkeypatch):
         return cpu.build("gemm_fp8/reference.cu", defines=gemm_macros(CASE))
 
 
-@pytest.fixture(params=[Trial.REAL, Trial.EXACT])
+@pytest.fixture(params=[REAL, EXACT])
 def judge(cpu, request, reference_build, monkeypatch):
     monkeypatch.setattr(judging, "CHUNK_ELEMENTS", 3 * 64)
     with closing(cpu.bench(GEMM.operands(CASE), copies=3)) as bench:
@@ -135,7 +135,7 @@ def test_operands_follow_their_distributions(lab):
         bench.draw(0)
         w = bench.read(bench.operands["w"].view(0)).astype(float)
         assert abs(w.mean()) < 1 and w.std() == pytest.approx(64, rel=0.02)
-        bench.draw(0, Trial.EXACT)
+        bench.draw(0, EXACT)
         w = bench.read(bench.operands["w"].view(0)).astype(float)
         assert set(np.unique(w)) == {-2, -1, 0, 1, 2}
         assert (w != 0).mean() == pytest.approx(0.25, rel=0.05)

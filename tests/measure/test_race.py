@@ -5,9 +5,9 @@ import sys
 
 import pytest
 
+from ridgepoint.catalog.loading import load_operation
 from ridgepoint.files import write_json
 from ridgepoint.measure import race, sustained, timing
-from ridgepoint.plan.catalog import load_operation
 from ridgepoint.tables.rank import MODES
 from support.lab import experiment, unsupervised
 from support.stand_in import race_rows

@@ -6,7 +6,7 @@ import pytest
 
 from ridgepoint.device.sensors import Reading
 from ridgepoint.measure import race, sustained
-from ridgepoint.measure.timing import Entry
+from ridgepoint.measure.timing import Timing
 from support.lab import unsupervised
 
 
@@ -25,7 +25,7 @@ class Card:
             return call_us
 
         graph = SimpleNamespace(enqueue=launch, run=launch, calls=10, overlaps=False)
-        return Entry({}, "sustained", graph, 3, first_us=75, untimed_calls=3)
+        return Timing({}, "sustained", graph, 3, first_us=75, untimed_calls=3)
 
     def joules(self):
         return self.counter if self.has_counter else None

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 from ridgepoint.device.sensors import Reading
 from ridgepoint.measure import race
-from ridgepoint.measure.timing import Entry, Timer, copies_needed
+from ridgepoint.measure.timing import Timer, Timing, copies_needed
 from support.lab import unsupervised
 
 
@@ -19,7 +19,7 @@ def entry(name, times, log=None, series="ours"):
         return next(times)
 
     graph = SimpleNamespace(run=run, calls=1, overlaps=False)
-    return Entry({"id": name, "kind": "own", "series": series}, "serial", graph, 1, run())
+    return Timing({"id": name, "kind": "own", "series": series}, "serial", graph, 1, run())
 
 
 def sample(cpu, entries, stage="sweep", budget_s=60, throttle="", shared=False, drop=False):

@@ -6,7 +6,7 @@ import time
 import pytest
 
 from ridgepoint.errors import UserError
-from ridgepoint.plan.expression import evaluate
+from ridgepoint.spec.expression import evaluate
 from support.lab import experiment
 
 HUGE = {name: list(range(1, 1001)) for name in ("stages", "splits", "blocks", "group_m")}

@@ -11,11 +11,11 @@ import pandas as pd
 import pytest
 
 from ridgepoint.files import project_root
-from ridgepoint.plan.store import Store
 from ridgepoint.report.diagnosis import Diagnosis, mode_warnings
 from ridgepoint.report.figures import RECORDING
 from ridgepoint.report.page import page
 from ridgepoint.report.source import read_measurements
+from ridgepoint.store.layout import Store
 
 NAME = "</script><img src=x onerror=document.title='run'>"
 USER = """<script>
@@ -95,7 +95,7 @@ def test_a_diagnosis_follows_from_the_roofs_the_floor_and_the_build(recorded):
     assert diagnosis.of(row).endswith(
         "spills 48 bytes a thread; occupancy 25%; the last of 3 waves is 10% full."
     )
-    assert "wave" not in diagnosis.of(row | {"decision": "tile 64x64, stream_k of 9 tiles"})
+    assert "wave" not in diagnosis.of(row | {"splits_k": True})
 
 
 def test_a_winner_that_changes_with_the_mode_is_warned_of(recorded):

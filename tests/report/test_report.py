@@ -6,7 +6,6 @@ import pandas as pd
 import pytest
 
 from ridgepoint.files import project_root
-from ridgepoint.plan.store import Store
 from ridgepoint.report.cards import plot_cards
 from ridgepoint.report.figures import PAGES, RECORDING, with_figures
 from ridgepoint.report.record import record
@@ -14,6 +13,7 @@ from ridgepoint.report.render import draw_plots
 from ridgepoint.report.source import read_measurements
 from ridgepoint.report.style import file_stem
 from ridgepoint.report.summary import print_winners
+from ridgepoint.store.layout import Store
 from ridgepoint.tables.schema import COLUMNS, FAILURES
 
 

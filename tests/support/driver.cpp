@@ -14,6 +14,24 @@ static thread_local std::vector<CUcontext> contexts;
 static thread_local CUstreamCaptureMode capture_mode;
 static intptr_t handles = 100;
 
+// The graph that was captured last: a chain of launches and events.
+struct Edge {
+  CUgraphNode from, to;
+  CUgraphEdgeData data;
+};
+static std::vector<Edge> edges;
+static CUgraphNode last_node;
+static bool is_capturing;
+
+static CUresult capture_node(bool may_start_early) {
+  if (!is_capturing) return CUDA_SUCCESS;
+  Edge edge{last_node, (CUgraphNode)++handles, {}};
+  if (may_start_early) edge.data.type = CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC;
+  if (last_node) edges.push_back(edge);
+  last_node = edge.to;
+  return CUDA_SUCCESS;
+}
+
 template <typename To, typename From>
 static CUresult give(To* to, From value) {
   *to = (To)value;
@@ -23,7 +41,7 @@ static CUresult give(To* to, From value) {
 extern "C" {
 // What tests set and read.
 int64_t captured_stream = -1, launches, last_stream, last_context, last_attributes, allocations,
-        waits;
+        waits, full_edges, programmatic_edges;
 
 CUresult cuGetProcAddress(const char* name, void** function, int, cuuint64_t,
                           CUdriverProcAddressQueryResult* status) {
@@ -93,13 +111,49 @@ CUresult cuOccupancyMaxActiveBlocksPerMultiprocessor(int* blocks, CUfunction, in
   return give(blocks, 2);
 }
 CUresult cuEventElapsedTime(float* milliseconds, CUevent, CUevent) { return give(milliseconds, 2); }
+CUresult cuStreamBeginCapture(CUstream, CUstreamCaptureMode) {
+  return edges.clear(), last_node = nullptr, give(&is_capturing, true);
+}
+CUresult cuStreamEndCapture(CUstream, CUgraph* graph) {
+  return is_capturing = false, give(graph, ++handles);
+}
 CUresult cuStreamGetCaptureInfo(CUstream, CUstreamCaptureStatus* status, cuuint64_t*, CUgraph*,
-                                const CUgraphNode**, const CUgraphEdgeData**, size_t* count) {
-  return give(count, 0), give(status, 1);
+                                const CUgraphNode** nodes, const CUgraphEdgeData** data,
+                                size_t* count) {
+  static const CUgraphEdgeData full{};
+  return give(nodes, &last_node), give(data, &full), give(count, last_node != nullptr),
+         give(status, 1);
+}
+CUresult cuEventRecordWithFlags(CUevent, CUstream, unsigned) { return capture_node(false); }
+CUresult cuGraphGetEdges(CUgraph, CUgraphNode* from, CUgraphNode* to, CUgraphEdgeData* data,
+                         size_t* count) {
+  for (size_t i = 0; from && i < *count; ++i) {
+    from[i] = edges[i].from, to[i] = edges[i].to, data[i] = edges[i].data;
+  }
+  return give(count, edges.size());
+}
+CUresult cuGraphRemoveDependencies(CUgraph, const CUgraphNode* from, const CUgraphNode* to,
+                                   const CUgraphEdgeData* data, size_t) {
+  for (auto edge = edges.begin(); edge != edges.end(); ++edge) {
+    if (edge->from == *from && edge->to == *to && edge->data.type == data->type) {
+      return edges.erase(edge), CUDA_SUCCESS;
+    }
+  }
+  return CUDA_ERROR_INVALID_VALUE;
+}
+CUresult cuGraphAddDependencies(CUgraph, const CUgraphNode* from, const CUgraphNode* to,
+                                const CUgraphEdgeData* data, size_t) {
+  return edges.push_back({*from, *to, *data}), CUDA_SUCCESS;
+}
+CUresult cuGraphInstantiateWithFlags(CUgraphExec*, CUgraph, unsigned long long) {
+  full_edges = programmatic_edges = 0;
+  for (const Edge& edge : edges) ++(edge.data.type ? programmatic_edges : full_edges);
+  return CUDA_SUCCESS;
 }
 CUresult cuLaunchKernelEx(const CUlaunchConfig* config, CUfunction, void**, void**) {
   ++launches, last_stream = (int64_t)config->hStream, last_attributes = config->numAttrs;
   last_context = contexts.empty() ? 0 : (int64_t)contexts.back();
-  return CUDA_SUCCESS;
+  return capture_node(config->numAttrs &&
+                      config->attrs[0].id == CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION);
 }
 }

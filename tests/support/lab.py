@@ -1,6 +1,5 @@
 """Builds and runs kernels inside the test's own process."""
 
-import ctypes
 import hashlib
 import re
 from contextlib import closing
@@ -12,8 +11,11 @@ import numpy as np
 from filelock import FileLock
 from hypothesis import strategies as st
 
-from ridgepoint import job
-from ridgepoint.build import cubin, toolchain
+from ridgepoint.build import cubin, job, toolchain
+from ridgepoint.catalog.floors import all_variants
+from ridgepoint.catalog.loading import load_operation, operation_of
+from ridgepoint.config.layers import Layer
+from ridgepoint.config.models import validate
 from ridgepoint.device.base import numpy_type
 from ridgepoint.device.cpu import Cpu
 from ridgepoint.files import read_json, write_json, write_text
@@ -21,18 +23,14 @@ from ridgepoint.measure.bench import Bench
 from ridgepoint.measure.check import run_check
 from ridgepoint.measure.judge import HOST_FLOPS, Judge
 from ridgepoint.measure.worker import Progress
-from ridgepoint.plan.buffers import Trial
-from ridgepoint.plan.catalog import load_operation, operation_of
-from ridgepoint.plan.config import validate
-from ridgepoint.plan.floor import all_variants
-from ridgepoint.plan.jobs import Candidate, plain
-from ridgepoint.plan.keys import source_key
-from ridgepoint.plan.launch import Program
-from ridgepoint.plan.layers import Layer
-from ridgepoint.plan.operation import macros
 from ridgepoint.plan.planner import plan_run
 from ridgepoint.plan.space import parameter_sets
-from ridgepoint.plan.store import Store
+from ridgepoint.spec.buffers import REAL
+from ridgepoint.spec.launch import Program
+from ridgepoint.spec.parameters import macros
+from ridgepoint.store.jobs import Build, Candidate, plain
+from ridgepoint.store.keys import source_key
+from ridgepoint.store.layout import Store
 
 GEMM = load_operation("gemm_fp8")
 RIGHT = {("ok", "")}
@@ -44,6 +42,10 @@ def gemm_case(m, n, k, **options):
 
 def gemm_macros(case):
     return macros(GEMM.options, case.options)
+
+
+def instances(variant, **params):
+    return tuple(sorted(variant.instances(variant.defaults | params)))
 
 
 def experiment(shape=(16, 64, 128), operation=GEMM, **keys):
@@ -121,20 +123,16 @@ class Lab:
     def upload(self, view, array):
         data = np.ascontiguousarray(array).view(np.uint8)
         assert data.nbytes == view.buffer.nbytes
-        if self.card.is_cpu:
-            ctypes.memmove(view.address, data.ctypes.data, data.nbytes)
-        else:
-            import pycuda.driver
-
-            self.device.synchronize()
-            pycuda.driver.memcpy_htod(view.address, data)
+        self.device.upload(view.address, data)
 
     def program(self, variant_name, case, operation=GEMM, **params):
         """A variant's program, and its build."""
         variant = all_variants(operation)[variant_name]
         (chosen,) = parameter_sets(replace(variant, sweep=(params,)))
         defines = macros(variant.parameters, chosen) | macros(operation.options, case.options)
-        build = variant.source and self.build(variant.source, defines=defines)
+        build = variant.source and self.build(
+            variant.source, defines=defines, instances=instances(variant)
+        )
         return variant.program(case, chosen, self.card), build
 
     def check(self, check, device=None):
@@ -153,12 +151,26 @@ class Lab:
         declared = tuple(c for c in check.candidates if variants[c.variant].declared)
         return self.check(replace(check, candidates=declared, reference_build=None))
 
+    def _on_the_full_build(self, candidate, operation):
+        """A build for each tile that a property test draws would take many times as long."""
+        if not candidate.build:
+            return candidate
+        planned, variant = (
+            self.store.load(Build, candidate.build),
+            all_variants(operation)[candidate.variant],
+        )
+        full = replace(planned, instances=instances(variant))
+        self.store.describe_job(full.name, full)
+        return replace(candidate, build=full.name)
+
     def outcomes(self, shape, variant, params, seed=0, options=None, operation=GEMM):
         """Each status and reason that the variant's candidates get."""
         planned = experiment(shape, operation, variants={variant: params}, options=options or {})
         (check,) = self.plan(planned, seed=seed).experiments[0].checks
-        only = tuple(candidate for candidate in check.candidates if candidate.variant == variant)
-        on_device = load_operation(check.operation).flops(check.cases[0]) > HOST_FLOPS
+        only = tuple(
+            self._on_the_full_build(c, operation) for c in check.candidates if c.variant == variant
+        )
+        on_device = load_operation(check.operation).work(check.cases[0]).flops > HOST_FLOPS
         check = replace(
             check, candidates=only, reference_build=check.reference_build if on_device else None
         )
@@ -175,10 +187,10 @@ class Lab:
         ] == []
         return {row["variant"] for row in rows if row["status"] == "ok"}
 
-    def assert_references_agree(self, operation, case, rows, trial=Trial.REAL):
+    def assert_references_agree(self, operation, case, rows, trial=REAL):
         source = operation.device_reference.source
         build = self.build(source, defines=macros(operation.options, case.options))
-        with closing(self.bench(operation.operands(case))) as bench:
+        with closing(self.bench(operation.buffers(case))) as bench:
             judge = Judge(bench, operation, case, None, 0, trial)
             on_device = judge.on_device(0, rows, build)
             for name, on_host in judge.on_host(0, rows).items():
@@ -191,7 +203,7 @@ class Lab:
 
     def verdict_on(self, operation, case, answer):
         """`answer` makes the outputs from the operands as drawn, which it gets in FP32."""
-        with closing(self.bench(operation.operands(case))) as bench:
+        with closing(self.bench(operation.buffers(case))) as bench:
             judge = Judge(bench, operation, case, None, 0)
             drawn = {n: bench.read(a.view(0)) for n, a in (bench.operands | bench.starts).items()}
             given = {
@@ -204,7 +216,7 @@ class Lab:
     def run(self, operation, case, variant, inputs, **params):
         """The results of one call on these values."""
         program, build = self.program(variant, case, operation, **params)
-        with closing(self.bench(operation.operands(case))) as bench:
+        with closing(self.bench(operation.buffers(case))) as bench:
             views = bench.views(program, build)
 
             def upload_all():

@@ -8,7 +8,7 @@ import pytest
 
 from ridgepoint.calls import Typed
 from ridgepoint.device.base import numpy_type
-from ridgepoint.plan.buffers import TYPE_NAMES
+from ridgepoint.spec.buffers import TYPE_NAMES
 
 OUR_NAMES = {theirs: ours for ours, theirs in TYPE_NAMES.items()}
 

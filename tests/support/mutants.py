@@ -2,22 +2,27 @@
 
 import re
 
-from ridgepoint.plan.keys import source_files
+from ridgepoint.files import kernels_root, locate
+
+INCLUDE = re.compile(r'#include [<"]([^>"]+)[>"]')
 
 
 def mutant(source, *edits):
-    """The source and its headers (but for ptx/) as one file, with each (old, new) applied."""
-    files = {file.name: file for file in source_files(source) if file.parent.name != "ptx"}
-    files.pop("formats.cuh", None)  # The wrappers include it too.
+    """The source and its headers (but for include/) as one file, with each (old, new) applied."""
+    seen = set()
 
-    def inline(name):
-        if name not in files:
+    def inline(file):
+        if file in seen:
             return ""
-        text = files.pop(name).read_text().replace("#pragma once", "")
-        return re.sub(include, lambda found: inline(found[1]), text)
+        seen.add(file)
 
-    include = rf'#include [<"]({"|".join(map(re.escape, files))})[>"]'
-    text = inline(source.rpartition("/")[2])
+        def header(found):
+            paths = (folder / found[1] for folder in (file.parent, kernels_root()))
+            return next((inline(path) for path in paths if path.is_file()), found[0])
+
+        return INCLUDE.sub(header, file.read_text().replace("#pragma once", ""))
+
+    text = inline(locate(source))
     for old, new in edits:
         assert text.count(old) == 1, f"{old!r} stands {text.count(old)} times in {source}"
         text = text.replace(old, new)

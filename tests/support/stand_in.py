@@ -11,16 +11,17 @@ from unittest.mock import patch
 
 import numpy as np
 
+from ridgepoint.catalog.floors import all_variants
+from ridgepoint.catalog.loading import operation_of
 from ridgepoint.device.base import numpy_type
 from ridgepoint.device.cpu import Cpu
 from ridgepoint.device.sensors import Reading
 from ridgepoint.files import write_json
 from ridgepoint.measure.race import run_race
-from ridgepoint.plan.catalog import operation_of
-from ridgepoint.plan.floor import all_variants
-from ridgepoint.plan.jobs import Race
-from ridgepoint.plan.launch import Columns, GemmEx, Matmul
-from ridgepoint.plan.operation import LIBRARY_KINDS, macros
+from ridgepoint.spec.launch import Columns, GemmEx, Matmul
+from ridgepoint.spec.parameters import macros
+from ridgepoint.spec.variant import LIBRARY_KINDS
+from ridgepoint.store.jobs import Race
 from support.lab import unsupervised
 
 PENALTIES = {"a": [5, 9, 1], "w": [7, 2], "b": [3, 4, 8], "new_weights": [6, 2]}
@@ -36,7 +37,7 @@ class StandIn(Cpu):
         super().__init__(
             replace(lab.card, l2_bytes=2048, multiprocessors=1), lab.store, lab.setting.executor, 0
         )
-        self._lab, self._penalty = lab, 0
+        self._penalty = 0
         self.sensors = SimpleNamespace(
             read=lambda: Reading(1000, 2000, None, ""),
             card_is_shared=lambda: False,
@@ -86,7 +87,8 @@ class StandIn(Cpu):
                 for name, letter in zip((step.x, step.w), step.layout, strict=True)
             )
             y = step.alpha * (x @ w) + (read(step.addend) if step.addend else 0)
-            self._lab.upload(views[step.y], y.astype(numpy_type(views[step.y].buffer.dtype)))
+            stored = np.ascontiguousarray(y, numpy_type(views[step.y].buffer.dtype))
+            self.upload(views[step.y].address, stored.view(np.uint8))
             self._penalty += int(step.algorithm, 16)
 
         return call
@@ -114,15 +116,15 @@ def race_rows(lab, planned, variants, modes):
         build = candidate.build or (source and lab.build(source, defines=defines))
         entered.append(replace(candidate, skipped="", build=build))
     tools = {
-        "scrub": lab.build("common/floor_vector.cu"),
-        "activation": lab.build("common/activation.cu"),
+        "scrub": lab.build("harness/floor_vector.cu"),
+        "activation": lab.build("harness/activation.cu"),
     }
     setting = replace(check.setting, tools=check.setting.tools | tools)
     check = replace(check, candidates=tuple(entered), setting=setting, reference_build=None)
 
     device, progress = StandIn(lab), unsupervised()
-    lighter = replace(operation, variants=tuple(map(_with_small_workspaces, operation.variants)))
-    with patch("ridgepoint.measure.entrants.operation_of", lambda check: lighter):
+    lighter = operation.with_variants(map(_with_small_workspaces, operation.variants))
+    with patch("ridgepoint.measure.programs.operation_of", lambda check: lighter):
         write_json(lab.store.measured("checks", check.key), {"rows": lab.check(check, device)})
         race = Race(check, check.key, tuple(modes), l2_multiple=3, budget_s=0)
         return run_race(race, device, lab.store, progress) + list(progress.settled.values())

@@ -3,12 +3,12 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from ridgepoint.config.layers import Layer
+from ridgepoint.config.models import validate
 from ridgepoint.errors import UserError
-from ridgepoint.measure.entrants import identity
-from ridgepoint.plan.card import Card
-from ridgepoint.plan.config import validate
-from ridgepoint.plan.layers import Layer
+from ridgepoint.measure.programs import identity
 from ridgepoint.plan.planner import plan_run
+from ridgepoint.spec.card import Card
 from ridgepoint.tables.aggregate import timing_rows
 from ridgepoint.tables.schema import read_table, write_table
 from support.lab import experiment

@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 from typer.testing import CliRunner
 
-from ridgepoint.cli import app
+from ridgepoint.cli import make_app
 from ridgepoint.files import project_root
 from ridgepoint.report.figures import RECORDING
-from ridgepoint.tables.compare import compare, read_side
+from ridgepoint.tables.compare import compare_runs, read_side
 from ridgepoint.tables.schema import read_table, write_table
 
 TIMES = ["time_us", "time_low_us", "time_high_us"]
@@ -43,7 +43,7 @@ def again(tmp_path, monkeypatch):
 
 
 def verdicts(folder, experiment="skinny_fp8"):
-    changes = compare(read_side(project_root() / RECORDING), read_side(folder), 0.02)
+    changes = compare_runs(read_side(project_root() / RECORDING), read_side(folder), 0.02)
     return [
         (change.row["series"], change.verdict)
         for change in changes
@@ -54,7 +54,7 @@ def verdicts(folder, experiment="skinny_fp8"):
 
 
 def command(*arguments):
-    result = CliRunner().invoke(app, ["compare", *map(str, arguments)])
+    result = CliRunner().invoke(make_app(), ["compare", *map(str, arguments)])
     return result.exit_code, result.output
 
 
@@ -88,7 +88,7 @@ def test_another_card_of_the_model_needs_a_larger_change(again):
     before = read_side(again(gpus=["one"]))
     again(OURS, 1.015)
     for card, verdict in (("one", "slower"), ("other", "same")):
-        changes = compare(before, read_side(again(gpus=[card])), 0.025)
+        changes = compare_runs(before, read_side(again(gpus=[card])), 0.025)
         assert {c.verdict for c in changes if c.ratio[1] > 1.01} == {verdict}
 
 
@@ -106,7 +106,7 @@ def test_a_renamed_experiment_is_still_compared(again):
 def test_a_peer_that_changed_is_judged_and_shows_no_drift(again):
     versions = read_side(again()).provenance["versions"] | {"liger": "new"}
     folder = again("variant == 'liger'", 1.2, versions=versions)
-    changes = compare(read_side(project_root() / RECORDING), read_side(folder), 0.02)
+    changes = compare_runs(read_side(project_root() / RECORDING), read_side(folder), 0.02)
     assert {c.row["variant"] for c in changes if c.verdict in ("slower", "faster")} == {"liger"}
 
 

@@ -4,14 +4,14 @@ import json
 
 import pandas as pd
 
+from ridgepoint.catalog.loading import load_operation
 from ridgepoint.files import project_root
-from ridgepoint.plan.card import Card
-from ridgepoint.plan.catalog import load_operation
-from ridgepoint.plan.dispatch import read_dispatch_table
 from ridgepoint.plan.space import parameter_sets
 from ridgepoint.report.figures import RECORDING
 from ridgepoint.report.gain import gains, plot_gain
 from ridgepoint.report.style import make_style
+from ridgepoint.spec.card import Card
+from ridgepoint.store.dispatch import read_dispatch_table
 from ridgepoint.tables.dispatch import dispatch_table
 from ridgepoint.tables.schema import read_table
 
@@ -36,7 +36,8 @@ def row(variant, time_us, params=None, **columns):
             "prepared": False,
             "accuracy": "standard",
             "algorithms": None,
-            "decision": "",
+            "atomic": False,
+            "decided": "{}",
         },
     } | columns
 
@@ -90,7 +91,7 @@ def test_the_table_replays_the_tilings_that_were_measured():
             variant = next(v for v in operation.variants if v.name == ranked.variant)
             rows = timings[timings["time_us"].round(3) == ranked.time_us]
             (params,) = parameter_sets(variant, [ranked.params])
-            decision = variant.program(case, params, card).decision.partition(";")[0]
+            decision = variant.program(case, params, card).decision.label.partition(";")[0]
             assert (
                 rows["decision"].str.startswith(decision).any()
                 and ranked.params["tile_n"] != "auto"

@@ -6,5 +6,5 @@ __all__ = ["snakefile"]
 
 
 def snakefile() -> str:
-    """For another workflow's `include` or `module`."""
+    """The path of the Snakefile, for another workflow's `include` or `module`."""
     return str(project_root() / "Snakefile")

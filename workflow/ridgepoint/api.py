@@ -1,6 +1,8 @@
-"""What an `operation.py` of your own imports. docs/own_kernels.md describes it."""
+"""What an `operation.py` imports. docs/your_kernels.md describes it."""
 
-from ridgepoint.plan.declared import Function, Kernel
-from ridgepoint.plan.own_operation import Array, Operation
+from ridgepoint.spec.buffers import Trial
+from ridgepoint.spec.declarations import Function, Kernel
+from ridgepoint.spec.operand import Array
+from ridgepoint.spec.operation import Operation
 
-__all__ = ["Array", "Function", "Kernel", "Operation"]
+__all__ = ["Array", "Function", "Kernel", "Operation", "Trial"]

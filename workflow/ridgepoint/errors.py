@@ -14,16 +14,22 @@ class Unsupported(Exception):
 
 
 def from_the_system(error: OSError) -> UserError:
-    """Such as a full disk."""
+    """Turns an error of the operating system, such as a full disk, into a sentence."""
     where = f"{error.filename}: " if error.filename else ""
     return UserError(f"{where}{error.strerror or error}. What was finished is kept.")
 
 
 @contextmanager
 def as_sentences(status: int = 1) -> Iterator[None]:
-    """Around a whole command."""
+    """Wraps a whole command. It prints a user's error without a traceback, and exits with
+    `status`."""
     try:
         yield
     except (UserError, OSError) as error:
         print(from_the_system(error) if isinstance(error, OSError) else error, file=sys.stderr)
         sys.exit(status)
+
+
+def require(condition: bool, reason: str) -> None:
+    if not condition:
+        raise Unsupported(reason)

@@ -1,4 +1,4 @@
-"""Where the project's own files are, and how results are written."""
+"""Where the project's files are, and how results are written without ever being seen half done."""
 
 import json
 import os
@@ -18,13 +18,13 @@ def project_root() -> Path:
 
 
 def python_path() -> str:
-    """With which a child process imports this very copy of the package."""
+    """The PYTHONPATH with which a child process imports this copy of the package."""
     return os.pathsep.join(filter(None, (str(PACKAGE.parent), os.environ.get("PYTHONPATH"))))
 
 
-def job_command(verb: str, root: Path, *arguments: str) -> list[str]:
-    """Starts a verb of job.py, given `python_path`."""
-    return [sys.executable, "-m", "ridgepoint.job", verb, str(root), *arguments]
+def module_command(module: str, *arguments: str | Path) -> list[str]:
+    """The command that runs a module of this package. Its PYTHONPATH must be `python_path()`."""
+    return [sys.executable, "-m", f"ridgepoint.{module}", *map(str, arguments)]
 
 
 def kernels_root() -> Path:
@@ -32,12 +32,14 @@ def kernels_root() -> Path:
 
 
 def locate(name: str) -> Path:
-    """Jobs name our files from `kernels/`, and a user's from the working folder, as `./name`."""
+    """The path of a file as jobs name it: ours relative to `kernels/`, and a user's relative to
+    the working folder, as `./name`."""
     return Path(os.path.normpath((Path.cwd() if name.startswith("./") else kernels_root()) / name))
 
 
 def users_file(path: str, folder: str = ".") -> str:
-    """The name in jobs of a path that a user gave. `folder` is named likewise."""
+    """The name by which jobs know a path that a user gave. The path is relative to `folder`,
+    which is such a name too."""
     full = (Path.cwd() if folder == "." else locate(folder)) / Path(path).expanduser()
     return f"./{os.path.relpath(full)}"
 

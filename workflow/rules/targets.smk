@@ -1,12 +1,8 @@
-from snakemake.logging import logger
-from snakemake.settings.enums import Quietness
+from ridgepoint.runner.snakefile import start
+from ridgepoint.runner.snakemake_internals import hide_reasons
 
-from ridgepoint.entry import start
-
-# A job's "Reason" lists dozens of hashed paths, which would bury the progress and the summary.
-for handler in logger.handlers:
-    if IS_MAIN and hasattr(handler.formatter, "quiet"):
-        handler.formatter.quiet = {*handler.formatter.quiet, Quietness.REASON}
+if IS_MAIN:
+    hide_reasons()
 
 
 onstart:

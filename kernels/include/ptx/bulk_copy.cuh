@@ -1,4 +1,4 @@
-// The copy engine (TMA): from global to shared memory, counting the bytes on an mbarrier.
+// TMA loads from global to shared memory. Each counts its bytes on an mbarrier.
 #pragma once
 #include <ptx/shared.cuh>
 
@@ -13,7 +13,7 @@ __device__ inline void prefetch_map(const TensorMap& map) {
   asm volatile("prefetch.tensormap [%0];" ::"l"(&map) : "memory");
 }
 
-// Contiguous bytes. Both addresses and the size are multiples of 16.
+// Loads contiguous bytes. Both addresses and the size are multiples of 16.
 __device__ inline void load_bulk(void* destination, const void* source, int bytes,
                                  uint64_t* barrier, uint64_t policy) {
   asm volatile(
@@ -25,7 +25,7 @@ __device__ inline void load_bulk(void* destination, const void* source, int byte
       : "memory");
 }
 
-// One box of a matrix. What lies outside the matrix arrives as zeros, and counts as bytes.
+// Loads one box of a matrix. Elements out of bounds arrive as zeros, and count as bytes.
 __device__ inline void load_box(void* destination, const TensorMap& map, int column, int row,
                                 uint64_t* barrier, uint64_t policy) {
   asm volatile(
@@ -37,8 +37,8 @@ __device__ inline void load_box(void* destination, const TensorMap& map, int col
       : "memory");
 }
 
-// Like those two, but to the same place and barrier in each block of the cluster that is in
-// `ranks`.
+// As load_bulk and load_box, but multicast to the same address and barrier in each block of the
+// cluster whose bit is set in `ranks`.
 __device__ inline void multicast_bulk(void* destination, const void* source, int bytes,
                                       uint64_t* barrier, uint64_t policy, uint16_t ranks) {
   asm volatile(

@@ -22,15 +22,16 @@ __device__ inline void add_l2(float4* destination, float4 value) {
                : "memory");
 }
 
-// What came before the tickets that it counts is visible afterwards.
+// Reads an arrival counter, with acquire order: the writes of those that have arrived are then
+// visible.
 __device__ inline uint32_t tickets_drawn(const uint32_t* counter) {
   uint32_t count;
   asm volatile("ld.acquire.gpu.global.u32 %0, [%1];" : "=r"(count) : "l"(counter) : "memory");
   return count;
 }
 
-// Returns the counter and raises it by one, or sets it to zero if it had reached `last`. What came
-// before is visible to whoever draws a later ticket.
+// Increments an arrival counter atomically, wrapping to zero after `last`, and returns its old
+// value (the ticket). Earlier writes are visible to whoever draws a later ticket.
 __device__ inline uint32_t draw_ticket(uint32_t* counter, uint32_t last) {
   uint32_t ticket;
   asm volatile("atom.acq_rel.gpu.global.inc.u32 %0, [%1], %2;"

@@ -35,9 +35,9 @@ __device__ inline bool mbarrier_test(uint64_t* barrier, uint32_t parity) {
   return answer != 0;
 }
 
-// Returns once the phase of this parity has ended; on a new barrier, parity 1 has. After some 17
-// seconds it faults, so that a broken pipeline cannot hold the card. It stores to address 0 for
-// that: with a trap, ptxas can leave the registers of grow_registers unused, and spill.
+// Waits until the phase of this parity has ended; on a new barrier, parity 1 already has. After
+// about 17 seconds a watchdog makes it fault, so that a broken pipeline cannot hold the GPU. The
+// fault is a store to address 0, because with a trap ptxas can ignore setmaxnreg, and spill.
 __device__ inline void mbarrier_wait(uint64_t* barrier, uint32_t parity) {
   const auto ended = [&] {
     uint32_t answer;

@@ -21,7 +21,7 @@ __device__ inline void named_barrier(int threads) {
   asm volatile("bar.sync %0, %1;" ::"n"(Id), "r"(threads) : "memory");
 }
 
-// Counts towards that barrier, but does not wait.
+// Arrives at a named barrier without waiting.
 template <int Id>
 __device__ inline void pass_barrier(int threads) {
   asm volatile("bar.arrive %0, %1;" ::"n"(Id), "r"(threads) : "memory");

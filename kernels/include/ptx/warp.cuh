@@ -21,7 +21,7 @@ __device__ inline void pause(uint32_t cycles) {
   }
 }
 
-// A whole warpgroup gives up registers, or waits to take those that another gave up.
+// setmaxnreg: a whole warpgroup gives up registers, or waits to take those that another gave up.
 template <int Count>
 __device__ inline void shrink_registers() {
   asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(Count));

@@ -20,8 +20,8 @@ __device__ inline void pin(float (&values)[Count]) {
   for (int i = 0; i < Count; ++i) asm volatile("" : "+f"(values[i])::"memory");
 }
 
-// Likewise for ptxas, which moves no instruction across a performance event. It has no other
-// effect.
+// Keeps ptxas from moving instructions across this point. It is a performance event, and has no
+// other effect.
 __device__ inline void scheduling_fence() { asm volatile("pmevent 0;" ::: "memory"); }
 
 // Waits for every committed group.
@@ -31,7 +31,7 @@ __device__ inline void wgmma_wait(float (&d)[Count]) {
   pin(d);
 }
 
-// The older groups have then read their operands.
+// Waits for all commit groups but the newest. The older ones have then read their operands.
 __device__ inline void wgmma_wait_for_all_but_newest() {
   asm volatile("wgmma.wait_group.sync.aligned 1;" ::: "memory");
 }

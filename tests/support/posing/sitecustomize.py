@@ -7,20 +7,21 @@ from types import SimpleNamespace
 
 from ridgepoint.device import probe
 from ridgepoint.measure import task
-from ridgepoint.plan.card import CPU
+from ridgepoint.spec.card import CPU
 
 CARD = replace(CPU, name="Stand-in GPU", driver="580.1")
 
 
 def find_devices(device):
     indices = filter(None, os.environ.get("CUDA_VISIBLE_DEVICES", "").split(","))
-    found = [probe.Found(CARD, int(i), f"stand-in-{os.getuid()}-{i}", "13.1.0") for i in indices]
-    return found or [probe.Found(CPU)]
+    found = [
+        probe.FoundDevice(CARD, int(i), f"stand-in-{os.getuid()}-{i}", "13.1.0") for i in indices
+    ]
+    return found or [probe.FoundDevice(CPU)]
 
 
 def open_device(setting, store, index):
     from ridgepoint.measure import roofs, timing
-    from support.lab import Lab
     from support.stand_in import StandIn
 
     assert index in [found.index for found in find_devices("auto") if found.uuid]
@@ -29,7 +30,6 @@ def open_device(setting, store, index):
     timing.SAMPLE_US, timing.MOST_COPIES, roofs.BUDGET_S = 50, 2, 0
     roofs.ROOFS = {"launch": roofs.ROOFS["launch"]}
     lab = SimpleNamespace(card=CPU, store=store, setting=setting, cpu=lambda seed: None)
-    lab.upload = lambda *arguments: Lab.upload(lab, *arguments)
     return StandIn(lab)
 
 

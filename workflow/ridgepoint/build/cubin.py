@@ -10,14 +10,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
-from unittest.mock import patch
 
 from ridgepoint.build import pycuda_setup, toolchain
 from ridgepoint.build.source import first_error, search_path, source_options, source_text
 from ridgepoint.build.symbols import cxx_names
 from ridgepoint.files import replacing, write_text
-from ridgepoint.plan.jobs import Build
-from ridgepoint.plan.store import Store
+from ridgepoint.store.jobs import Build
+from ridgepoint.store.layout import Store
 
 _RESOURCES = {
     "registers": r"Used (\d+) registers",
@@ -29,7 +28,8 @@ _RESOURCES = {
 
 
 def parse_resources(report: str) -> dict[str, dict[str, int]]:
-    """What `ptxas -v` says of each kernel. It leaves out what a kernel does not use."""
+    """Reads each kernel's resources from `ptxas -v`, which omits those that a kernel does not
+    use."""
     _, *sections = re.split(r"Compiling entry function '([^']+)'", report)
     return {
         kernel: {
@@ -41,14 +41,21 @@ def parse_resources(report: str) -> dict[str, dict[str, int]]:
 
 
 @contextmanager
-def _surroundings(build: Build) -> Iterator[None]:
-    """PyCUDA takes no environment, and leaves its temporary folder behind when a compile fails."""
-    with (
-        tempfile.TemporaryDirectory() as work,
-        patch.object(tempfile, "tempdir", work),
-        patch.dict(os.environ, search_path(build)),
-    ):
-        yield
+def _compile_environment(build: Build) -> Iterator[None]:
+    """Sets the include path and the temporary folder for this process, and restores both.
+
+    PyCUDA takes no environment, and leaves its temporary folder behind when a compile fails.
+    """
+    environment, temporary_folder = os.environ.copy(), tempfile.tempdir
+    with tempfile.TemporaryDirectory() as work:
+        tempfile.tempdir = work
+        os.environ.update(search_path(build))
+        try:
+            yield
+        finally:
+            tempfile.tempdir = temporary_folder
+            os.environ.clear()
+            os.environ.update(environment)
 
 
 def disassemble(cubin: Path) -> str:
@@ -60,7 +67,7 @@ def compile_cubin(build: Build, store: Store) -> dict[str, Any]:
     from pycuda import compiler, driver
 
     start = time.monotonic()
-    with warnings.catch_warnings(record=True) as said, _surroundings(build):
+    with warnings.catch_warnings(record=True) as said, _compile_environment(build):
         warnings.simplefilter("always")  # The resource report arrives as a warning.
         try:
             cubin = compiler.compile(

@@ -12,9 +12,9 @@ from ridgepoint.build import toolchain
 from ridgepoint.build.source import first_error, search_path, source_options, source_text
 from ridgepoint.errors import UserError
 from ridgepoint.files import PACKAGE, kernels_root, replacing
-from ridgepoint.plan.jobs import Build
-from ridgepoint.plan.keys import source_files
-from ridgepoint.plan.store import Store
+from ridgepoint.store.jobs import Build
+from ridgepoint.store.keys import source_files
+from ridgepoint.store.layout import Store
 
 EXECUTOR = PACKAGE / "device" / "executor"
 
@@ -44,11 +44,21 @@ def _compile(
     """
     headers = toolchain.cuda_headers()
     command = [
-        *("g++", "-c", "-fPIC", "-O2", "-w", "-fno-strict-aliasing"),
+        "g++",
+        "-c",
+        "-fPIC",
+        "-O2",
+        "-w",
+        "-fno-strict-aliasing",
         "-fno-gnu-unique",  # Or two builds would share a template's static shared memory.
         "-U_FORTIFY_SOURCE",  # Its longjmp refuses to change stacks.
-        f"-I{EXECUTOR / 'include'}",  # First, so that <ptx/...> finds the twins.
-        *(*options, f"-I{headers}", f"-I{headers / 'cccl'}", "-x", "c++", "-"),
+        f"-I{EXECUTOR / 'include'}",  # First, so that <ptx/...> finds the emulations.
+        *options,
+        f"-I{headers}",
+        f"-I{headers / 'cccl'}",
+        "-x",
+        "c++",
+        "-",
     ]
     run = partial(
         subprocess.run, text=True, capture_output=True, check=True, env=os.environ | variables
@@ -70,10 +80,10 @@ def compile_executor(library: Path) -> None:
 
 
 def _card_only_feature(build: Build) -> str:
-    """What g++ might accept, but would not run as the card does."""
+    """Names a feature that g++ might accept, but that would not behave as on the GPU."""
     for file in source_files(build.source, build.includes):
-        has_twin = (EXECUTOR / "include" / "ptx" / file.name).exists()
-        if has_twin and file.parent == kernels_root() / "include" / "ptx":
+        is_emulated = (EXECUTOR / "include" / "ptx" / file.name).exists()
+        if is_emulated and file.parent == kernels_root() / "include" / "ptx":
             continue
         code = _COMMENTS_AND_STRINGS.sub("", file.read_text(errors="replace"))
         for pattern, feature in _CARD_ONLY.items():

@@ -10,18 +10,27 @@ from ridgepoint.build import toolchain
 from ridgepoint.build.cubin import parse_resources
 from ridgepoint.build.source import first_error, search_path, source_options
 from ridgepoint.files import kernels_root, replacing
-from ridgepoint.plan.jobs import Build, Headers
-from ridgepoint.plan.store import Store
+from ridgepoint.store.jobs import Build, Headers
+from ridgepoint.store.layout import Store
 
 
 def compile_library(build: Build, headers: Headers, store: Store) -> dict[str, Any]:
     start = time.monotonic()
     command = [
-        *(str(toolchain.nvcc()[0]), "-shared", "-O3", "-Xcompiler", "-fPIC", "-Xptxas", "-v"),
+        str(toolchain.nvcc()[0]),
+        "-shared",
+        "-O3",
+        "-Xcompiler",
+        "-fPIC",
+        "-Xptxas",
+        "-v",
         f"-gencode=arch={build.arch.replace('sm_', 'compute_')},code={build.arch}",
         f"-I{metadata.distribution(headers.package).locate_file(headers.folder)}",
         f"-L{toolchain.cuda_headers().parent / 'lib'}",  # nvcc from the wheels looks in lib64.
-        *(*source_options(build), *build.flags.split(), str(kernels_root() / build.source), "-o"),
+        *source_options(build),
+        *build.flags.split(),
+        str(kernels_root() / build.source),
+        "-o",
     ]
     try:
         with replacing(store.build(build.name, "so")) as partial:

@@ -38,7 +38,7 @@ def is_set_up() -> bool:
 
 
 def set_up() -> None:
-    """Makes PyCUDA importable, which even its compiler is only with some libcuda in the process."""
+    """Makes PyCUDA importable. Even its compiler module needs some libcuda to be loaded."""
     if is_set_up():
         return
     try:
@@ -80,7 +80,7 @@ def _pip(*arguments: str | Path) -> None:
 
 
 def require_tools() -> Path:
-    """Gives the toolkit to build against."""
+    """Checks for what building PyCUDA needs, and returns the toolkit to build against."""
     host_compiler_version()
     has_headers = Path(sysconfig.get_path("include"), "Python.h").exists()
     if not (has_headers or importlib.util.find_spec("pycuda")):

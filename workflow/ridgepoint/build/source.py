@@ -1,4 +1,4 @@
-"""What nvcc and g++ both need to read a build's source, and how their complaints are read."""
+"""What nvcc and g++ both need to compile a build's source, and how their errors are read."""
 
 import os
 import re
@@ -6,7 +6,7 @@ from pathlib import Path
 
 from ridgepoint.errors import UserError
 from ridgepoint.files import kernels_root, locate
-from ridgepoint.plan.jobs import Build
+from ridgepoint.store.jobs import Build
 
 _NOT_THE_SOURCES_FAULT = re.compile(
     r"No space left on device|Disk quota exceeded|File too large|died due to signal"
@@ -18,13 +18,15 @@ _QUOTES_THE_SOURCE = re.compile(r"^(?: .*|.*\d\)?: (?:error|warning)\b.*)", re.M
 
 
 def source_text(build: Build) -> str:
-    """Taking a template's address on the host instantiates it, and adds nothing to the cubin."""
-    instances = (
+    """The text to compile. It instantiates templates by taking their addresses on the host,
+    which adds nothing else to the cubin."""
+    addresses = (
         f'#line 1 "{name}"\nvoid* ridgepoint_instance_{index} = (void*)&{name};\n'
         for index, name in enumerate(build.templates)
     )
+    defined = "".join(f"{line}\n" for line in build.instances)
     path = locate(build.source) if build.source.startswith("./") else build.source
-    return f'#include "{path}"\n{"".join(instances)}'
+    return f'#include "{path}"\n{"".join(addresses)}{defined}'
 
 
 def source_options(build: Build) -> list[str]:
@@ -33,13 +35,15 @@ def source_options(build: Build) -> list[str]:
 
 
 def search_path(build: Build) -> dict[str, str]:
-    """Folders go through the environment, since nvcc would hand an -I to a shell."""
+    """The include path, as an environment variable, because nvcc would pass an -I through a
+    shell."""
     folders = (kernels_root() / "include", kernels_root(), *map(locate, build.includes))
     return {"CPATH": os.pathsep.join(filter(None, (*map(str, folders), os.environ.get("CPATH"))))}
 
 
 def first_error(output: str) -> str:
-    """Raises where the machine is at fault, so that the failure is not kept as a result."""
+    """The compiler's first error. If the machine is at fault and not the source, it raises, so
+    that the failure is not stored as a result."""
     if not output.strip():
         raise UserError("The compiler ended without a word. Was it killed, or is the disk full?")
     if found := _NOT_THE_SOURCES_FAULT.search(_QUOTES_THE_SOURCE.sub("", output)):

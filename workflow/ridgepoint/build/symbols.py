@@ -3,8 +3,11 @@
 import re
 import subprocess
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from typing import Any
 
-from ridgepoint.plan.mistakes import unknown
+from ridgepoint.spec.launch import Launch, Program
+from ridgepoint.spec.mistakes import unknown
 
 
 def _without_parameters(signature: str) -> str:
@@ -18,7 +21,8 @@ def _without_parameters(signature: str) -> str:
 
 
 def cxx_names(symbols: Iterable[str]) -> dict[str, str]:
-    """_Z4gemmILi16EEvPf gives gemm<16>. An extern "C" kernel keeps its name."""
+    """The C++ name of each symbol: _Z4gemmILi16EEvPf gives gemm<16>. An extern "C" kernel keeps
+    its name."""
     names = {symbol: symbol for symbol in symbols}
     if mangled := [symbol for symbol in names if symbol.startswith("_Z")]:
         signatures = subprocess.check_output(["c++filt", *mangled], text=True).splitlines()
@@ -35,7 +39,9 @@ def _stem(name: str) -> str:
 
 
 def find_symbol(name: str, names: Mapping[str, str], or_the_only: bool) -> str:
-    """The compiler spells template arguments its own way, so the bare name does where it can."""
+    """The symbol of a kernel. The compiler spells template arguments in its own way, so a name
+    also matches without them if only one kernel has it. With `or_the_only`, any name matches a
+    build's only kernel."""
     if or_the_only and len(names) == 1:
         return next(iter(names))
     for same in (_spelling, _stem):
@@ -47,3 +53,15 @@ def find_symbol(name: str, names: Mapping[str, str], or_the_only: bool) -> str:
     if not name:
         raise LookupError(f"set `kernel` to one of: {', '.join(names.values())}")
     raise LookupError(unknown("or ambiguous kernel", name, names.values()))
+
+
+def with_symbols(program: Program, names: Mapping[str, str], or_the_only: bool) -> Program:
+    """The program, with each kernel's C++ name replaced by its symbol."""
+
+    def linked(step: Any) -> Any:
+        if not isinstance(step, Launch) or step.kernel in names:
+            return step
+        return replace(step, kernel=find_symbol(step.kernel, names, or_the_only))
+
+    steps, prepare = (tuple(map(linked, part)) for part in (program.steps, program.prepare))
+    return replace(program, steps=steps, prepare=prepare)

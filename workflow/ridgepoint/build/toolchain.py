@@ -40,7 +40,8 @@ def nvcc() -> tuple[Path, str]:
 
 
 def nvdisasm() -> Path:
-    """Prefers the wheel's, which is pinned to read what any supported nvcc writes."""
+    """The disassembler. The wheel's is preferred, since it is pinned to a version that reads
+    every supported nvcc's output."""
     if places := _places("nvdisasm"):
         return places[-1]
     raise UserError("nvdisasm was not found. Install ridgepoint's dependencies.")
@@ -54,7 +55,8 @@ def optional_tool(name: str) -> Path:
 
 @cache
 def cuda_headers() -> Path:
-    """Asks nvcc, since it may be a wrapper script far from its toolkit."""
+    """The toolkit's include folder. nvcc is asked for it, since it may be a wrapper script far
+    from its toolkit."""
     command = [str(nvcc()[0]), "--dryrun", "-E", "-x", "cu", os.devnull]
     said = subprocess.run(command, capture_output=True, text=True).stderr
     if found := re.search(r'INCLUDES="-I([^"]+)"', said):

@@ -1,30 +1,27 @@
 """Runs the winners on your own PyTorch or CuPy arrays. docs/calls.md describes it."""
 
-from ridgepoint.calls.arrays import Packed, Typed
-from ridgepoint.calls.caller import Choice, lend_workspace, prepare
-from ridgepoint.calls.choosing import TableWarning
-from ridgepoint.calls.drawing import fill_normal, fill_uniform
-from ridgepoint.calls.opening import open_context
-from ridgepoint.calls.operations import cross_entropy, cross_entropy_backward, gemm, gemm_fp8, lora
-from ridgepoint.calls.quantising import quantise_activations, quantise_weights
-from ridgepoint.device.context import Context
+from ridgepoint.calls.arrays import Packed as Packed
+from ridgepoint.calls.arrays import Typed as Typed
+from ridgepoint.calls.caller import Choice as Choice
+from ridgepoint.calls.caller import lend_workspace as lend_workspace
+from ridgepoint.calls.caller import prepare as prepare
+from ridgepoint.calls.choosing import TableWarning as TableWarning
+from ridgepoint.calls.drawing import fill_normal as fill_normal
+from ridgepoint.calls.drawing import fill_uniform as fill_uniform
+from ridgepoint.calls.generic import run as run
+from ridgepoint.calls.opening import open_context as open_context
+from ridgepoint.device.context import Context as Context
 
-__all__ = [
-    "Choice",
-    "Context",
-    "Packed",
-    "TableWarning",
-    "Typed",
-    "cross_entropy",
-    "cross_entropy_backward",
-    "fill_normal",
-    "fill_uniform",
-    "gemm",
-    "gemm_fp8",
-    "lend_workspace",
-    "lora",
-    "open_context",
-    "prepare",
-    "quantise_activations",
-    "quantise_weights",
-]
+# isort: split
+# One line for each typed call. The imports above have made `kernels/` importable under this name.
+from ridgepoint_kernels.cross_entropy.call import cross_entropy as cross_entropy
+from ridgepoint_kernels.cross_entropy_backward.call import (
+    cross_entropy_backward as cross_entropy_backward,
+)
+from ridgepoint_kernels.gemm.call import gemm as gemm
+from ridgepoint_kernels.gemm_fp8.call import gemm_fp8 as gemm_fp8
+from ridgepoint_kernels.gemm_fp8.quantise import quantise_activations as quantise_activations
+from ridgepoint_kernels.gemm_fp8.quantise import quantise_weights as quantise_weights
+from ridgepoint_kernels.lora.call import lora as lora
+
+__all__ = sorted(name for name, value in globals().items() if callable(value))

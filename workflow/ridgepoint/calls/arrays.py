@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from ridgepoint.device.base import numpy_type
-from ridgepoint.plan.buffers import ITEM_BYTES, TYPE_NAMES
+from ridgepoint.spec.buffers import ITEM_BYTES, TYPE_NAMES
 
 _OUR_NAMES = {theirs: ours for ours, theirs in TYPE_NAMES.items()}
 
@@ -53,8 +53,9 @@ class Described:
 
 
 @dataclass(frozen=True)
-class Library:
-    """`signature` differs wherever `describe` does, and takes a fraction of the time."""
+class ArrayLibrary:
+    """How to read the arrays of one library. `signature` changes whenever `describe` does, and
+    is much faster."""
 
     signature: Callable[[Any], Hashable]
     describe: Callable[[Any], Described]
@@ -67,7 +68,7 @@ def _name(dtype: Any) -> str:
     return _OUR_NAMES.get(name, name)
 
 
-def _torch() -> Library:
+def _torch() -> ArrayLibrary:
     torch = sys.modules["torch"]
 
     def describe(a: Any) -> Described:
@@ -80,7 +81,7 @@ def _torch() -> Library:
     def slow_stream(index: int) -> int:
         return int(torch.cuda.current_stream(index).cuda_stream)
 
-    return Library(
+    return ArrayLibrary(
         lambda a: (a.data_ptr(), a.shape, a.dtype, a.is_contiguous()),
         describe,
         getattr(torch._C, "_cuda_getCurrentRawStream", slow_stream),
@@ -88,7 +89,7 @@ def _torch() -> Library:
     )
 
 
-def _cupy() -> Library:
+def _cupy() -> ArrayLibrary:
     cupy = sys.modules["cupy"]
 
     def empty(like: Any, shape: tuple[int, ...], dtype: str) -> Any:
@@ -97,7 +98,7 @@ def _cupy() -> Library:
                 return Typed(cupy.empty(shape, "uint8"), dtype)
             return cupy.empty(shape, TYPE_NAMES[dtype])
 
-    return Library(
+    return ArrayLibrary(
         lambda a: (a.data.ptr, a.shape, a.dtype, a.strides),
         lambda a: Described(
             a.data.ptr, a.shape, _name(a.dtype), a.nbytes, a.flags.c_contiguous, a.device.id
@@ -112,7 +113,7 @@ def _describe_numpy(a: Any) -> Described:
     return Described(a.ctypes.data, *layout, None, a.flags.writeable)
 
 
-_NUMPY = Library(
+_NUMPY = ArrayLibrary(
     lambda a: (a.ctypes.data, a.shape, a.dtype, a.strides, a.flags.writeable),
     _describe_numpy,
     lambda index: 0,
@@ -120,8 +121,8 @@ _NUMPY = Library(
 )
 
 
-def _wrapping(mark: Callable[[Any], Hashable], change: Callable[..., Described]) -> Library:
-    return Library(
+def _wrapping(mark: Callable[[Any], Hashable], change: Callable[..., Described]) -> ArrayLibrary:
+    return ArrayLibrary(
         lambda a: (library_of(type(a.array)).signature(a.array), mark(a)),
         lambda a: change(library_of(type(a.array)).describe(a.array), a),
         lambda index: 0,
@@ -135,7 +136,7 @@ def _retyped(found: Described, typed: Typed) -> Described:
     return replace(found, dtype=typed.dtype)
 
 
-def _library_of(kind: type) -> Library:
+def _library_of(kind: type) -> ArrayLibrary:
     if kind is Typed:
         return _wrapping(lambda typed: typed.dtype, _retyped)
     if kind is Packed:
@@ -150,7 +151,7 @@ def _library_of(kind: type) -> Library:
     raise TypeError(f"found a {kind.__name__}, which should be a PyTorch, CuPy or NumPy array")
 
 
-library_of: Callable[[type], Library] = cache(_library_of)
+library_of: Callable[[type], ArrayLibrary] = cache(_library_of)
 
 
 def unwrapped(array: Any) -> Any:

@@ -2,13 +2,17 @@
 
 import itertools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from ridgepoint.calls.arrays import Described
-from ridgepoint.plan.buffers import Buffer, Role
+from ridgepoint.spec.buffers import Buffer, Role
+from ridgepoint.spec.case import Value
+from ridgepoint.spec.mistakes import unknown
+from ridgepoint.spec.operation import Operation
+from ridgepoint.spec.parameters import checked_value
 
-Arrays = Mapping[str, Described]
+DescribedArrays = Mapping[str, Described]
 
 ALIGNMENT = 16
 
@@ -36,16 +40,26 @@ def one_of(name: str, value: Any, choices: Sequence[Any], what: str = "value") -
     return value
 
 
-def matrix(name: str, arrays: Arrays) -> tuple[int, int]:
-    """Its last two sizes."""
+def matrix(name: str, arrays: DescribedArrays) -> tuple[int, int]:
+    """The last two sizes of an array."""
     if len(shape := arrays[name].shape) < 2:
         raise ValueError(f"{name}: has the shape {shape}, which should have two sizes or more")
     return shape[-2], shape[-1]
 
 
-def require_operands(arrays: Arrays, operands: Sequence[Buffer]) -> None:
+def require_named(arrays: Collection[str], operands: Collection[str]) -> None:
+    for name in arrays:
+        if name not in operands:
+            raise TypeError(f"{name}: {unknown('operand', name, operands)}")
+    for name in operands:
+        if name not in arrays:
+            raise TypeError(f"{name}: is missing")
+
+
+def require_operands(arrays: DescribedArrays, operands: Sequence[Buffer]) -> None:
     """An array may have more leading sizes than its operand, if their product is the same."""
-    for operand in operands:
+    require_named(arrays, [operand.name for operand in operands])
+    for operand in (operand.as_stored for operand in operands):
         name, array = operand.name, arrays[operand.name]
         one_of(name, array.dtype, [operand.dtype], "dtype")
         same_rows = len(operand.shape) == 1 or array.shape[-1:] == operand.shape[-1:]
@@ -59,10 +73,32 @@ def require_operands(arrays: Arrays, operands: Sequence[Buffer]) -> None:
             raise ValueError(f"{name}: only weights can be Packed")
 
 
-def require_apart(arrays: Arrays, operands: Sequence[Buffer]) -> None:
+def require_apart(arrays: DescribedArrays, operands: Sequence[Buffer]) -> None:
     for result, other in itertools.permutations(operands, 2):
         a, b = arrays[result.name], arrays[other.name]
         if result.is_result and -a.nbytes < a.address - b.address < b.nbytes:
             raise ValueError(f"{result.name}: overlaps {other.name} in memory")
         if result.is_result and not a.is_writable:
             raise ValueError(f"{result.name}: is read-only")
+
+
+def rows_and_width(name: str, arrays: DescribedArrays) -> tuple[int, int]:
+    width = matrix(name, arrays)[1]
+    return arrays[name].rows, width
+
+
+def options_of(
+    operation: Operation, arrays: DescribedArrays, dtypes: dict[str, str], **given: Any
+) -> Any:
+    """A call's checked options. `dtypes` maps each option that holds a type to the array that
+    decides it."""
+    options: dict[str, Value] = {
+        option: one_of(name, arrays[name].dtype, operation.options[option].choices, "dtype")
+        for option, name in dtypes.items()
+    }
+    for name, value in given.items():
+        try:
+            options[name] = checked_value(value, operation.options[name])
+        except ValueError as error:
+            raise ValueError(f"{name}: {error}") from None
+    return options

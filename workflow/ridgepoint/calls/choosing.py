@@ -5,21 +5,16 @@ from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from ridgepoint.errors import Unsupported
+from ridgepoint.errors import Unsupported, require
 from ridgepoint.files import project_root
-from ridgepoint.plan.card import Card
-from ridgepoint.plan.dispatch import Ranked, Table, read_dispatch_table
-from ridgepoint.plan.launch import (
-    Program,
-    buffers_named,
-    matmuls,
-    require,
-    require_fit,
-    with_matmuls,
-)
-from ridgepoint.plan.operation import Case, Operation, Params, Variant
-from ridgepoint.plan.space import parameter_sets
-from ridgepoint.plan.store import Store
+from ridgepoint.plan.space import choose_points, products_of
+from ridgepoint.spec.card import Card
+from ridgepoint.spec.case import Case, Params
+from ridgepoint.spec.launch import Program, matmuls, require_fit, with_matmuls
+from ridgepoint.spec.operation import Operation
+from ridgepoint.spec.variant import Variant
+from ridgepoint.store.dispatch import DispatchTable, Ranked, read_dispatch_table, table_name
+from ridgepoint.store.layout import Store
 
 
 class TableWarning(UserWarning):
@@ -28,7 +23,8 @@ class TableWarning(UserWarning):
 
 @dataclass(frozen=True)
 class Allowed:
-    """`packed` names the operands that are. A saved algorithm of cuBLASLt needs `well_aligned`."""
+    """What a call permits. `packed` names its Packed operands. `well_aligned` says that all
+    arrays are aligned as a saved cuBLASLt algorithm needs."""
 
     chained: bool = False
     atomic: bool = False
@@ -46,8 +42,9 @@ class Chosen:
     source: str
 
 
-def table_for(card: Card, cublas: str, given: Path | None) -> tuple[str, Table] | None:
-    """The given table or else the recorded one, whichever holds here, with a word for which."""
+def table_for(card: Card, cublas: str, given: Path | None) -> tuple[str, DispatchTable] | None:
+    """The given table, or else the recorded one, if it is valid here; with "table" or "recorded"
+    to say which."""
     recorded = Store(project_root() / "results" / "recorded" / card.slug).dispatch_table
     for source, path in (("table", given), ("recorded", recorded if recorded.exists() else None)):
         if path is not None:
@@ -59,15 +56,18 @@ def table_for(card: Card, cublas: str, given: Path | None) -> tuple[str, Table] 
 
 
 def _identity(operation: Operation, case: Case) -> Hashable:
-    """8x1024 tokens are 1x8192, and no factor such as alpha changes who wins."""
+    """What makes two cases the same for dispatch: the operands' shapes and the options with
+    choices. So 8x1024 tokens equal 1x8192, and a factor such as alpha does not count."""
     kinds = tuple(case.options[name] for name, o in operation.options.items() if o.choices)
-    return kinds, tuple(operand.shape for operand in operation.operands(case))
+    return kinds, tuple(operand.shape for operand in operation.buffers(case))
 
 
-def _ranking(table: Table, operation: Operation, case: Case) -> tuple[Ranked, ...]:
+def _ranking(table: DispatchTable, operation: Operation, case: Case) -> tuple[Ranked, ...]:
     wanted = _identity(operation, case)
     for entry in table.entries:
-        if entry.operation == operation.name and set(entry.shape) == set(operation.dimensions):
+        if entry.operation == table_name(operation) and set(entry.shape) == set(
+            operation.dimensions
+        ):
             its = operation.case(*map(entry.shape.__getitem__, operation.dimensions))
             if _identity(operation, replace(its, options=its.options | entry.options)) == wanted:
                 return entry.ranking
@@ -75,20 +75,28 @@ def _ranking(table: Table, operation: Operation, case: Case) -> tuple[Ranked, ..
 
 
 def _untuned(operation: Operation, allowed: Allowed) -> Iterator[Ranked]:
-    """Packed weights are asked for, so a variant that has them goes first."""
+    """The choices for a case that is in no table. If weights are Packed, variants that can
+    repack them come first."""
     mode = "chained" if allowed.chained else "serial"
-    packing = [v.name for v in operation.variants if "weights" in v.parameters and allowed.packed]
-    yield from (Ranked(name, {"weights": "packed"}, mode, 0) for name in packing)
-    yield from (Ranked(name, {}, mode, 0) for name in operation.untuned)
+    if allowed.packed:
+        packing = (variant for variant in operation.dispatchable.values() if variant.packing)
+        yield from (Ranked(variant.name, dict(variant.packing), mode, 0) for variant in packing)
+    yield from (Ranked(name, {}, mode, 0) for name in operation.untuned or operation.dispatchable)
 
 
 def _realised(
     ranked: Ranked, source: str, operation: Operation, case: Case, card: Card, allowed: Allowed
 ) -> Chosen:
-    """Raises Unsupported where this call cannot take it, and ValueError where none could."""
+    """Builds the program for a choice. Raises Unsupported if this call cannot take it, and
+    ValueError if no call could."""
     if (variant := operation.dispatchable.get(ranked.variant)) is None:
         raise ValueError(f"this release cannot call {ranked.variant!r}")
-    (params,) = parameter_sets(replace(variant, sweep=(ranked.params,)))
+    products = products_of(
+        replace(variant, sweep=(ranked.params,)), names=[*case.shape, *case.options]
+    )
+    points = choose_points(products, [case])
+    require(bool(points), f"needs {variant.condition}")
+    ((params, _),) = points
     require(not (objection := variant.objection(card, case.options, params)), objection)
     program = variant.program(case, params, card)
     require_fit(program, card)
@@ -96,11 +104,10 @@ def _realised(
         require(allowed.well_aligned, "needs arrays that are aligned to 256 bytes")
         pairs = zip(matmuls(program), ranked.algorithms, strict=True)
         program = with_matmuls(program, [replace(step, algorithm=saved) for step, saved in pairs])
-    read = {name for launch in program.prepare for name in buffers_named(launch.arguments)}
-    read -= {buffer.name for buffer in program.buffers}
+    read = program.prepared_from
     require(read <= allowed.packed, f"needs {', '.join(sorted(read))} to be Packed")
     require(allowed.chained or ranked.mode != "chained", "needs chained=True")
-    require(allowed.atomic or params.get("reduction") != "atomic", "needs atomic=True")
+    require(allowed.atomic or not program.atomic, "needs atomic=True")
     require(allowed.fast_accumulation or program.accuracy != "fast", "needs fast accumulation")
     return Chosen(variant, params, program, ranked.mode == "chained", source)
 
@@ -109,7 +116,7 @@ def choose(
     operation: Operation,
     case: Case,
     card: Card,
-    table: tuple[str, Table] | None,
+    table: tuple[str, DispatchTable] | None,
     allowed: Allowed,
     require_support: Callable[[Program], None] = lambda program: None,
 ) -> Chosen:

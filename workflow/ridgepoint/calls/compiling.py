@@ -3,14 +3,14 @@
 import os
 import subprocess
 
-from ridgepoint.files import job_command, python_path, read_json
-from ridgepoint.plan.jobs import Build
-from ridgepoint.plan.store import Store
+from ridgepoint.files import module_command, python_path, read_json
+from ridgepoint.store.jobs import Build
+from ridgepoint.store.layout import Store
 
 
 def run_job(store: Store, verb: str, name: str) -> None:
-    """In a child, since compiling changes the environment and prints."""
-    command = job_command(verb, store.root, name)
+    """Runs a compile job in a child process, since compiling changes the environment and prints."""
+    command = module_command("build.job", verb, store.root, name)
     environment = os.environ | {"PYTHONPATH": python_path()}
     done = subprocess.run(command, env=environment, capture_output=True, text=True)
     if done.returncode:

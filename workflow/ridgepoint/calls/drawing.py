@@ -7,8 +7,10 @@ from ridgepoint.calls.caller import caller_of
 from ridgepoint.calls.checking import one_of
 from ridgepoint.device.base import View
 from ridgepoint.device.context import Context
-from ridgepoint.plan.buffers import Buffer, Distribution, Law, Role
-from ridgepoint.plan.launch import Launch, Pointer, ceil_div, draw_struct
+from ridgepoint.spec.arguments import Pointer
+from ridgepoint.spec.buffers import Buffer, Distribution, Law, Role
+from ridgepoint.spec.drawing import draw_argument
+from ridgepoint.spec.launch import Launch, ceil_div
 
 Array = TypeVar("Array")
 
@@ -24,8 +26,8 @@ def _fill(context: Context, array: Array, values: Distribution) -> Array:
     with context.preparing(), context.using(stream):
         if context.is_capturing(stream):
             raise RuntimeError("A fill cannot be captured: every replay would repeat its values.")
-        build = caller.compiled(caller.builds.of_source("common/operands.cu"))
-        draw = draw_struct(buffer, values, *context.advance(buffer.count))
+        build = caller.compiled(caller.builds.of_source("harness/operands.cu"))
+        draw = draw_argument(buffer, values, *context.advance(buffer.count))
         launch = Launch(f"draw_{dtype}", grid, (256,), (Pointer(buffer.name), draw))
         context.bind(launch, build, {buffer.name: View(buffer, found.address)}, False)()
     return array

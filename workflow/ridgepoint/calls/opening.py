@@ -11,13 +11,13 @@ from ridgepoint.calls.caller import Caller, as_built_in_errors
 from ridgepoint.calls.choosing import table_for
 from ridgepoint.calls.compiling import run_job
 from ridgepoint.device.context import Context
-from ridgepoint.device.probe import Found, find_here
+from ridgepoint.device.probe import FoundDevice, find_here
 from ridgepoint.plan.builds import Builds
-from ridgepoint.plan.card import CPU
-from ridgepoint.plan.store import Store
+from ridgepoint.spec.card import CPU
+from ridgepoint.store.layout import Store
 
 
-def _open(found: Found, builds: Builds, seed: int) -> Context:
+def _open(found: FoundDevice, builds: Builds, seed: int) -> Context:
     store = Store(platformdirs.user_cache_path("ridgepoint") / found.card.slug)
     if found.card.is_cpu:
         from ridgepoint.device.cpu import Cpu
@@ -43,7 +43,7 @@ def open_context(
     if not (isinstance(seed, int) and 0 <= seed < 2**63):
         raise ValueError(f"seed: found {seed!r}, which should be a whole number from 0 to 2⁶³ - 1")
     with as_built_in_errors():
-        found = Found(CPU) if device == "cpu" else find_here(str(device))[0]
+        found = FoundDevice(CPU) if device == "cpu" else find_here(str(device))[0]
         builds = Builds(found.card, toolchain.versions())
         chosen = table_for(found.card, found.cublas, None if table is None else Path(table))
         context = _open(found, builds, seed)

@@ -1,1 +1,1 @@
-"""What runs a launch: the GPU, the CPU executor, cuBLASLt."""
+"""Runs launches: on a GPU, on the CPU executor, or through cuBLAS."""

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from nvmath.bindings import cublasLt as lt
 
-from ridgepoint.plan.operation import Value
+from ridgepoint.spec.case import Value
 
 BYTES = 64
 SPLITS = (1, 2, 3, 4, 6, 8, 12, 16)
@@ -44,7 +44,7 @@ def describe(algorithm: str) -> dict[str, Value]:
 
 
 def _capability(algorithm: str, name: Any) -> list[int]:
-    """Of those whose values have 32 bits."""
+    """Reads a capability whose values are 32-bit integers."""
     data, size = loaded(algorithm), np.array([4], np.uint64)
     if name.name.endswith("_IDS"):
         lt.matmul_algo_cap_get_attribute(data.ctypes.data, name, 0, 0, size.ctypes.data)
@@ -71,15 +71,15 @@ def _axes(algorithm: str) -> dict[Any, Sequence[int]]:
     axes = {
         _SETTING.TILE_ID: _capability(algorithm, _CAPABILITY.TILE_IDS),
         _SETTING.STAGES_ID: _capability(algorithm, _CAPABILITY.STAGES_IDS),
-        _SETTING.SPLITK_NUM: SPLITS * splits,
+        _SETTING.SPLITK_NUM: SPLITS if splits else (),
     }
     return {name: values for name, values in axes.items() if values}
 
 
 def variations(offered: Sequence[str], blank: Sequence[str]) -> Iterator[str]:
-    """Over tiles, stages and split-K, valid or not, and with repeats. Those that differ from an
-    offered one in one setting come first, so that a short search stays near what is known to work.
-    """
+    """Algorithms with other tiles, stages and split-K factors. They may be invalid, and may
+    repeat. Those that differ from an offered algorithm in one setting come first, so that a
+    short search stays near what is known to work."""
     order, axes = random.Random(0), {each: _axes(each) for each in (*offered, *blank)}
     near = [(a, {name: v}) for a in offered for name, values in axes[a].items() for v in values]
     yield from itertools.starmap(_changed, order.sample(near, len(near)))

@@ -1,24 +1,14 @@
 """What the GPU and the CPU executor have in common."""
 
-import struct
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from ridgepoint.errors import Unsupported
-from ridgepoint.plan.buffers import TYPE_NAMES, Buffer, Role
-from ridgepoint.plan.launch import (
-    Argument,
-    Binding,
-    Float64,
-    Int64,
-    Pointer,
-    TensorMap,
-    round_up,
-)
+from ridgepoint.spec.buffers import TYPE_NAMES, Buffer, Role
+from ridgepoint.spec.launch import Binding
 
 
 def numpy_type(dtype: str) -> Any:
@@ -45,7 +35,7 @@ class View:
 
     @property
     def writable(self) -> "View":
-        """For a kernel that makes what all others may only read."""
+        """This view as an output, for the kernel that fills a buffer which all others only read."""
         return View(replace(self.buffer, role=Role.OUTPUT), self.address)
 
     def rows(self, rows: range) -> "View":
@@ -67,42 +57,5 @@ def in_turn(calls: list[Call]) -> Call:
 
 
 def binding(views: Views, **rest: Any) -> Binding:
-    buffers = {name: view.buffer for name, view in views.items()}
+    buffers = {name: view.buffer.as_stored for name, view in views.items()}
     return Binding(buffers, {name: view.address for name, view in views.items()}, **rest)
-
-
-def pack(
-    argument: Argument, views: Views, encode_map: Callable[[TensorMap, View], bytes]
-) -> tuple[bytes, int]:
-    """An argument's bytes and alignment, as C lays it out."""
-    match argument:
-        case int():
-            return struct.pack("i", argument), 4
-        case float():
-            return struct.pack("f", argument), 4
-        case Int64(value):
-            return struct.pack("q", value), 8
-        case Float64(value):
-            return struct.pack("d", value), 8
-        case Pointer(name):
-            return struct.pack("Q", views[name].address), 8
-        case TensorMap():
-            return encode_map(argument, views[argument.buffer]), 64
-    packed, widest = b"", 1
-    for field in argument:
-        data, alignment = pack(field, views, encode_map)
-        packed = packed.ljust(round_up(len(packed), alignment), b"\0") + data
-        widest = max(widest, alignment)
-    return packed.ljust(round_up(len(packed), widest), b"\0"), widest
-
-
-def lay_out(arguments: list[bytes], spare: int = 0) -> tuple[NDArray[np.uint8], list[int]]:
-    """A block of host memory with the arguments after `spare` bytes, and their addresses."""
-    block = np.zeros(spare + sum(round_up(len(data), 64) for data in arguments) + 64, np.uint8)
-    offset = round_up(block.ctypes.data + spare, 64) - block.ctypes.data
-    addresses = []
-    for data in arguments:
-        block[offset : offset + len(data)] = np.frombuffer(data, np.uint8)
-        addresses.append(block.ctypes.data + offset)
-        offset += round_up(len(data), 64)
-    return block, addresses

@@ -11,13 +11,14 @@ from numpy.typing import NDArray
 
 from ridgepoint.device.base import Call, Views, in_turn
 from ridgepoint.device.workspace import Workspace
-from ridgepoint.plan.card import Card
-from ridgepoint.plan.launch import Launch, Matmul, Memset, Program, Step, require
-from ridgepoint.plan.store import Store
+from ridgepoint.errors import require
+from ridgepoint.spec.card import Card
+from ridgepoint.spec.launch import Launch, Matmul, Memset, Program, Step
+from ridgepoint.store.layout import Store
 
 
 def stream_handle(stream: Any) -> int:
-    """Of a stream of PyTorch, CuPy or PyCUDA, or of a handle."""
+    """The handle of a PyTorch, CuPy or PyCUDA stream. A handle is returned as it is."""
     names = (name for name in ("cuda_stream", "ptr", "handle") if hasattr(stream, name))
     try:
         return operator.index(getattr(stream, next(names, ""), stream))
@@ -31,12 +32,12 @@ class Context(ABC):
     docs/calls.md says which of its members are public.
     """
 
-    index: int | None = None  # Of the card.
+    index: int | None = None  # The CUDA device index.
 
     def __init__(self, card: Card, store: Store, seed: int) -> None:
         self.card, self.store = card, store
         self.seed, self.offset = seed, 0
-        self.calls: Any = None  # What `ridgepoint.calls` keeps.
+        self.calls: Any = None  # The Caller of `ridgepoint.calls`.
         self._stream: int | None = None
         self._workspaces: dict[int, Workspace] = {}
 
@@ -63,7 +64,7 @@ class Context(ABC):
         return self._workspaces[stream]
 
     def advance(self, count: int) -> tuple[int, int]:
-        """Reserves `count` random numbers, and gives the seed and the offset of the first."""
+        """Reserves `count` random numbers, and returns the seed and the offset of the first."""
         if operator.index(count) < 0:
             raise ValueError(f"count: found {count}, which is negative")
         self.offset += count
@@ -81,7 +82,7 @@ class Context(ABC):
         return in_turn(calls)
 
     def enqueue(self, call: Call) -> None:
-        """From any thread, whichever card is current in it."""
+        """Makes the call from any thread, whichever GPU is current in that thread."""
         call()
 
     def preparing(self) -> AbstractContextManager[None]:
@@ -110,13 +111,16 @@ class Context(ABC):
 
     @abstractmethod
     def allocate_zeros(self, nbytes: int) -> int:
-        """They are there for every stream once it returns."""
+        """Allocates zeroed memory. When it returns, every stream sees the zeros."""
 
     @abstractmethod
     def free(self, address: int) -> None: ...
 
     @abstractmethod
     def fill(self, address: int, nbytes: int, byte: int) -> None: ...
+
+    @abstractmethod
+    def upload(self, address: int, data: NDArray[np.uint8]) -> None: ...
 
     @abstractmethod
     def download(self, address: int, nbytes: int) -> NDArray[np.uint8]: ...
@@ -126,8 +130,10 @@ class Context(ABC):
 
     @abstractmethod
     def bind(self, step: Step, build: str | None, views: Views, chained: bool) -> Call:
-        """Does all the host's work now. The result only enqueues, on the stream of this moment."""
+        """Does all of a step's host work now. The returned call only enqueues it, on the stream
+        that is current now."""
 
     @abstractmethod
     def side_by_side(self, beside: Call, main: Call) -> Call:
-        """Runs a step that was bound to the second stream, and the one after it."""
+        """Joins a step that was bound to the second stream with the step after it, so that they
+        run at the same time."""

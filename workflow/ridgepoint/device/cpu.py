@@ -2,66 +2,71 @@
 
 import ctypes
 import itertools
-import struct
-from ctypes import c_bool, c_char_p, c_size_t, c_uint, c_uint64, c_void_p
+from ctypes import c_bool, c_char_p, c_int64, c_size_t, c_uint, c_uint64, c_void_p
 from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ridgepoint.device.base import (
-    Call,
-    DeviceFault,
-    OutOfMemory,
-    View,
-    Views,
-    binding,
-    lay_out,
-    pack,
-)
+from ridgepoint.device.arguments import lay_out, packed_arguments
+from ridgepoint.device.base import Call, DeviceFault, OutOfMemory, View, Views, binding
 from ridgepoint.device.context import Context
 from ridgepoint.errors import Unsupported
 from ridgepoint.files import read_json
-from ridgepoint.plan.buffers import ITEM_BYTES, Role
-from ridgepoint.plan.card import Card
-from ridgepoint.plan.launch import (
-    Foreign,
-    Launch,
-    Memset,
-    Step,
-    TensorMap,
-    round_up,
-    three_dimensions,
-)
-from ridgepoint.plan.store import Store
+from ridgepoint.spec.arguments import TensorMap
+from ridgepoint.spec.buffers import ITEM_BYTES, Role
+from ridgepoint.spec.card import Card
+from ridgepoint.spec.launch import Foreign, Launch, Memset, Step, round_up, three_dimensions
+from ridgepoint.store.layout import Store
 
 _FAILED, _UNSUPPORTED = 1, 2
 
 
+# These three mirror the structs in executor/machine.h and executor/include/ptx/bulk_copy.cuh.
 class _Region(ctypes.Structure):
     _fields_ = (
-        *(("start", c_void_p), ("bytes", c_size_t), ("name", c_char_p)),
-        *(("writable", c_bool), ("constant", c_bool)),
+        ("start", c_void_p),
+        ("bytes", c_size_t),
+        ("name", c_char_p),
+        ("writable", c_bool),
+        ("constant", c_bool),
     )
 
 
 class _Launch(ctypes.Structure):
     _fields_ = (
-        *(("entry", c_void_p), ("arguments", c_void_p), ("argument_count", c_size_t)),
-        *(("regions", ctypes.POINTER(_Region)), ("region_count", c_size_t)),
-        *(("parameters", c_void_p), ("parameter_bytes", c_size_t)),
-        *(("grid", c_uint * 3), ("block", c_uint * 3), ("shared_bytes", c_size_t)),
-        *(
-            ("cluster", c_size_t),
-            ("resident_blocks", c_size_t),
-            ("seed", c_uint64),
-            ("chained", c_bool),
-        ),
+        ("entry", c_void_p),
+        ("arguments", c_void_p),
+        ("argument_count", c_size_t),
+        ("regions", ctypes.POINTER(_Region)),
+        ("region_count", c_size_t),
+        ("parameters", c_void_p),
+        ("parameter_bytes", c_size_t),
+        ("grid", c_uint * 3),
+        ("block", c_uint * 3),
+        ("shared_bytes", c_size_t),
+        ("cluster", c_size_t),
+        ("resident_blocks", c_size_t),
+        ("seed", c_uint64),
+        ("chained", c_bool),
+    )
+
+
+class _TensorMap(ctypes.Structure):
+    _fields_ = (
+        ("start", c_void_p),
+        ("rows", c_int64),
+        ("columns", c_int64),
+        ("item_bytes", c_int64),
+        ("box_rows", c_int64),
+        ("box_columns", c_int64),
+        ("swizzle_bytes", c_int64),
+        ("unused", c_int64 * 9),
     )
 
 
 def _encode_map(tensor_map: TensorMap, view: View) -> bytes:
-    """Refuses what the driver would refuse."""
+    """Encodes a tensor map for the executor, and refuses what the driver would refuse."""
     item = ITEM_BYTES[view.buffer.dtype]
     (rows, columns), box = view.buffer.shape, tensor_map.box
     if columns * item % 16 or box[1] * item % 16 or not all(0 < size <= 256 for size in box):
@@ -70,21 +75,32 @@ def _encode_map(tensor_map: TensorMap, view: View) -> bytes:
         raise DeviceFault(f"{tensor_map}: the box is wider than the swizzle")
     if tensor_map.swizzle_bytes > box[1] * item:
         raise Unsupported("the CPU executor lacks boxes that are narrower than their swizzle")
-    return struct.pack(
-        "16q", view.address, rows, columns, item, *box, tensor_map.swizzle_bytes, *[0] * 9
+    return bytes(
+        _TensorMap(
+            start=view.address,
+            rows=rows,
+            columns=columns,
+            item_bytes=item,
+            box_rows=box[0],
+            box_columns=box[1],
+            swizzle_bytes=tensor_map.swizzle_bytes,
+        )
     )
 
 
 def _region(view: View) -> _Region:
     buffer = view.buffer
-    constant = buffer.role is Role.CONSTANT
     return _Region(
-        view.address, buffer.nbytes, buffer.name.encode(), not buffer.read_only, constant
+        start=view.address,
+        bytes=buffer.nbytes,
+        name=buffer.name.encode(),
+        writable=not buffer.read_only,
+        constant=buffer.role is Role.CONSTANT,
     )
 
 
 class Cpu(Context):
-    """Each launch draws its order of blocks and threads from `seed`."""
+    """The CPU executor. Each launch draws its order of blocks and threads from `seed`."""
 
     def __init__(self, card: Card, store: Store, executor: str, seed: int) -> None:
         super().__init__(card, store, seed)
@@ -109,7 +125,7 @@ class Cpu(Context):
         return address
 
     def new_stream(self) -> int:
-        """It only picks a workspace, since every call runs at once."""
+        """A stream only selects a workspace here, since every call finishes before it returns."""
         return next(self._streams)
 
     def free(self, address: int) -> None:
@@ -117,6 +133,9 @@ class Cpu(Context):
 
     def fill(self, address: int, nbytes: int, byte: int) -> None:
         ctypes.memset(address, byte, nbytes)
+
+    def upload(self, address: int, data: NDArray[np.uint8]) -> None:
+        ctypes.memmove(address, data.ctypes.data, data.nbytes)
 
     def download(self, address: int, nbytes: int) -> NDArray[np.uint8]:
         return np.frombuffer(ctypes.string_at(address, nbytes), np.uint8)
@@ -136,16 +155,24 @@ class Cpu(Context):
             return step.bind(binding(views, **told, on_card=False, copy=ctypes.memmove))
         if not isinstance(step, Launch) or build is None:
             raise Unsupported("a library needs a GPU")
-        packed = [pack(argument, views, _encode_map)[0] for argument in step.arguments]
+        packed = packed_arguments(step, views, _encode_map)
         block, addresses = lay_out(packed, spare=16 * len(packed))
         table = [n for at, data in zip(addresses, packed, strict=True) for n in (at, len(data))]
         block[: 8 * len(table)].view(np.uint64)[:] = table
         launch = _Launch(
-            *(self._entry(build, step.kernel), block.ctypes.data, len(packed)),
-            *((_Region * len(views))(*map(_region, views.values())), len(views)),
-            *(block.ctypes.data, block.nbytes),
-            *(three_dimensions(step.grid), three_dimensions(step.block), step.shared_bytes),
-            *(step.cluster, self.card.multiprocessors, 0, chained and step.chainable),
+            entry=self._entry(build, step.kernel),
+            arguments=block.ctypes.data,
+            argument_count=len(packed),
+            regions=(_Region * len(views))(*map(_region, views.values())),
+            region_count=len(views),
+            parameters=block.ctypes.data,
+            parameter_bytes=block.nbytes,
+            grid=three_dimensions(step.grid),
+            block=three_dimensions(step.block),
+            shared_bytes=step.shared_bytes,
+            cluster=step.cluster,
+            resident_blocks=self.card.multiprocessors,
+            chained=chained and step.chainable,
         )
         return partial(self._run, step.kernel, launch, block)
 

@@ -1,4 +1,4 @@
-"""Runs GemmEx steps through cuBLAS. As in cublaslt.py, y = x w is asked of it as yᵀ = wᵀ xᵀ."""
+"""Runs GemmEx steps through cuBLAS. It is column-major, so y = x w is computed as yᵀ = wᵀ xᵀ."""
 
 import weakref
 
@@ -7,7 +7,7 @@ from nvmath.bindings import cublas
 
 from ridgepoint.device.base import Call, Views
 from ridgepoint.device.matrices import TYPES, matrix, operation
-from ridgepoint.plan.launch import GemmEx
+from ridgepoint.spec.launch import GemmEx
 
 
 class Cublas:
@@ -15,7 +15,8 @@ class Cublas:
         self._handles: dict[bool, int] = {}
 
     def _handle(self, algorithm: int) -> int:
-        """What autotuning finds stays in its handle, where it must not help the default."""
+        """Autotuning has its own handle, since the handle keeps what it finds, and that must not
+        speed up the default algorithm."""
         autotunes = algorithm == cublas.GemmAlgo.AUTOTUNE
         if autotunes not in self._handles:
             self._handles[autotunes] = handle = cublas.create()
@@ -29,13 +30,29 @@ class Cublas:
         factors = np.array([1, 0], np.float32)
         batched = step.batch > 1
         a, b, c = (
-            (views[m.buffer].address, TYPES[m.dtype], m.pitch, *[m.batch_stride] * batched)
+            (
+                views[m.buffer].address,
+                TYPES[m.dtype],
+                m.pitch,
+                *([m.batch_stride] if batched else []),
+            )
             for m in (w, x, y)
         )
         arguments = (
-            *(handle, operation(step.layout[1]), operation(step.layout[0])),
-            *(y.columns, y.rows, depth, factors.ctypes.data, *a, *b, factors.ctypes.data + 4, *c),
-            *(*[step.batch] * batched, cublas.ComputeType.COMPUTE_32F, step.algorithm),
+            handle,
+            operation(step.layout[1]),
+            operation(step.layout[0]),
+            y.columns,
+            y.rows,
+            depth,
+            factors.ctypes.data,
+            *a,
+            *b,
+            factors.ctypes.data + 4,
+            *c,
+            *([step.batch] if batched else []),
+            cublas.ComputeType.COMPUTE_32F,
+            step.algorithm,
         )
         multiply = cublas.gemm_strided_batched_ex if batched else cublas.gemm_ex
         room = (workspace.address, workspace.buffer.nbytes)

@@ -19,10 +19,10 @@ from ridgepoint.device import algorithms
 from ridgepoint.device.base import Call, Views
 from ridgepoint.device.matrices import TYPES, Matrix, matrix, operation
 from ridgepoint.errors import Unsupported
-from ridgepoint.plan.launch import Matmul
+from ridgepoint.spec.launch import Matmul
 
 MOST_ALGORITHMS, MOST_IDS = 32, 256
-_SCALE_MODES = {  # Of w and of x.
+_SCALE_MODES = {  # The scale modes of w and of x.
     "tensor": (lt.MatmulMatrixScale.SCALAR_32F,) * 2,
     "row": (lt.MatmulMatrixScale.OUTER_VEC_32F,) * 2,
     "block": (lt.MatmulMatrixScale.BLK128x128_32F, lt.MatmulMatrixScale.VEC128_32F),
@@ -40,7 +40,8 @@ def _set(
 
 
 def _matrices(step: Matmul, views: Views) -> tuple[Matrix, ...]:
-    """In cuBLASLt's order. An absent addend needs a type all the same, and FP8 is none."""
+    """w, x, the addend and y, which is cuBLASLt's order. An absent addend still needs a type,
+    and that cannot be FP8."""
     operands = (step.w, step.x, step.addend or step.y, step.y)
     w, x, addend, y = (matrix(operand, views, step.batch) for operand in operands)
     return w, x, replace(addend, dtype="bf16") if addend.dtype == "e4m3" else addend, y
@@ -57,7 +58,8 @@ def _layout(of: Matrix) -> int:
 
 
 class _Descriptor:
-    """It holds the scales' addresses, so there can be any number. Each lives while it is in use."""
+    """A matmul descriptor. It holds the scales' addresses, so there is no limit to how many are
+    needed, and each is destroyed once it is unused."""
 
     def __init__(self, settings: tuple[tuple[Any, int], ...]) -> None:
         self.handle: int = lt.matmul_desc_create(*_IN_FP32)
@@ -107,7 +109,7 @@ class CublasLt:
         return self._handle, _descriptor(step, views).handle, *map(_layout, _matrices(step, views))
 
     def offered(self, step: Matmul, views: Views) -> list[str]:
-        """The heuristic's list, its own favourite first."""
+        """The algorithms on the heuristic's list, its first choice first."""
         matrices, workspace_bytes = _matrices(step, views), views[step.workspace].buffer.nbytes
         starts = (views[each.buffer].address + each.offset for each in matrices)
         alignments = tuple(math.gcd(start, _BEST_ALIGNMENT) for start in starts)
@@ -118,8 +120,11 @@ class CublasLt:
             found = np.zeros(1, np.int32)
             try:
                 lt.matmul_algo_get_heuristic(
-                    *(*self._problem(step, views), preference),
-                    *(MOST_ALGORITHMS, results.ctypes.data, found.ctypes.data),
+                    *self._problem(step, views),
+                    preference,
+                    MOST_ALGORITHMS,
+                    results.ctypes.data,
+                    found.ctypes.data,
                 )
             except lt.cuBLASLtError as error:
                 raise Unsupported(f"cuBLASLt has no algorithm for it: {error}") from None
@@ -131,7 +136,7 @@ class CublasLt:
         return self._offers[key]
 
     def _blank(self, step: Matmul, views: Views) -> Iterator[str]:
-        """One algorithm of each kind that there is for these types."""
+        """One algorithm with default settings for each algorithm id that takes these types."""
         types = (*_IN_FP32, *(TYPES[each.dtype] for each in _matrices(step, views)))
         for number in lt.matmul_algo_get_ids(self._handle, *types, MOST_IDS):
             data = np.zeros(algorithms.BYTES // 8, np.uint64)
@@ -142,7 +147,8 @@ class CublasLt:
             yield data.tobytes().hex()
 
     def beyond_the_list(self, step: Matmul, views: Views) -> Iterator[str | None]:
-        """Gives None for each that cuBLASLt refuses, so that a search can look at its clock."""
+        """Algorithms that are not on the heuristic's list. It yields None for each that cuBLASLt
+        refuses, so that a search can check its deadline."""
         offered, problem = self.offered(step, views), self._problem(step, views)
         seen, result = set(offered), np.zeros(1, lt.matmul_heuristic_result_dtype)
         for algorithm in algorithms.variations(offered, list(self._blank(step, views))):
@@ -169,8 +175,18 @@ class CublasLt:
         algorithm = algorithms.loaded(step.algorithm or self.offered(step, views)[step.choice])
         alpha = factors.ctypes.data
         arguments = (
-            *(self._handle, descriptor.handle, alpha, *w, *x, alpha + 4, *addend, *y),
-            *(algorithm.ctypes.data, workspace.address, workspace.buffer.nbytes, stream),
+            self._handle,
+            descriptor.handle,
+            alpha,
+            *w,
+            *x,
+            alpha + 4,
+            *addend,
+            *y,
+            algorithm.ctypes.data,
+            workspace.address,
+            workspace.buffer.nbytes,
+            stream,
         )
 
         def call(_keep_alive: object = (descriptor, factors, algorithm)) -> None:

@@ -10,7 +10,8 @@ __all__ = ["checked", "cuda"]
 
 
 def checked(answer: tuple[Any, ...]) -> Any:
-    """Raises on an error code. Otherwise gives the one value after it, or all of them."""
+    """Raises if the driver returned an error. Otherwise returns the value after the status, or a
+    list if there are several."""
     code, *values = answer
     if code != cuda.CUresult.CUDA_SUCCESS:
         raise DeviceFault(f"{cuda.cuGetErrorString(code)[1].decode()} ({code.name})")

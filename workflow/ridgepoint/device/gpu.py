@@ -16,23 +16,17 @@ import numpy as np
 import pycuda.driver as pycuda
 from numpy.typing import NDArray
 
-from ridgepoint.device.base import (
-    Call,
-    DeviceFault,
-    OutOfMemory,
-    View,
-    Views,
-    binding,
-    lay_out,
-    pack,
-)
+from ridgepoint.device.arguments import lay_out, packed_arguments
+from ridgepoint.device.base import Call, DeviceFault, OutOfMemory, View, Views, binding
 from ridgepoint.device.context import Context
 from ridgepoint.device.driver import checked, cuda
 from ridgepoint.device.graph import TimedGraph
 from ridgepoint.device.sensors import Sensors
-from ridgepoint.plan.buffers import ITEM_BYTES
-from ridgepoint.plan.card import Card
-from ridgepoint.plan.launch import (
+from ridgepoint.errors import require
+from ridgepoint.spec.arguments import TensorMap
+from ridgepoint.spec.buffers import ITEM_BYTES
+from ridgepoint.spec.card import Card
+from ridgepoint.spec.launch import (
     Foreign,
     GemmEx,
     Launch,
@@ -40,13 +34,11 @@ from ridgepoint.plan.launch import (
     Memset,
     Program,
     Step,
-    TensorMap,
     matmuls,
-    require,
     round_up,
     three_dimensions,
 )
-from ridgepoint.plan.store import Store
+from ridgepoint.store.layout import Store
 
 if TYPE_CHECKING:
     from ridgepoint.device.cublas import Cublas
@@ -93,14 +85,15 @@ def _attributes(launch: Launch, chained: bool) -> list[Any]:
     early.value.programmaticStreamSerializationAllowed = 1
     cluster.id, size = names.CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION, cluster.value.clusterDim
     size.x, size.y, size.z = three_dimensions((launch.cluster,))
-    return [early] * (chained and launch.chainable) + [cluster] * (launch.cluster > 1)
+    wanted = ((early, chained and launch.chainable), (cluster, launch.cluster > 1))
+    return [attribute for attribute, is_wanted in wanted if is_wanted]
 
 
 class Gpu(Context):
-    """Where no stream is chosen, work goes to one of its own.
+    """A GPU. While no stream is chosen, work goes to a default stream that this object creates.
 
-    A `guest` in somebody else's process leaves the thread's current card alone: use it only
-    through `enqueue`, or while `preparing`.
+    A `guest` lives in a user's process, and leaves the thread's current CUDA context alone. Use it
+    only through `enqueue`, or within `preparing`.
     """
 
     index: int
@@ -119,7 +112,7 @@ class Gpu(Context):
             atexit.register(self._context.pop)
         with self._current():
             self._streams = [pycuda.Stream(), pycuda.Stream()]
-        self._own_stream, self._side_stream = (stream.handle for stream in self._streams)
+        self._default_stream, self._side_stream = (stream.handle for stream in self._streams)
         self._memory: dict[int, Any] = {}
         self._modules: dict[str, Any] = {}
         self._functions: dict[tuple[str, str], tuple[Any, int, int, list[int]]] = {}
@@ -143,7 +136,7 @@ class Gpu(Context):
     @property
     def queue(self) -> int:
         """The stream that work goes to now."""
-        return self._own_stream if self.stream is None else self.stream
+        return self._default_stream if self.stream is None else self.stream
 
     @contextmanager
     def _current(self) -> Iterator[None]:
@@ -180,7 +173,7 @@ class Gpu(Context):
 
     @cached_property
     def _zeroing_stream(self) -> int:
-        """Never part of a capture."""
+        """A stream that is never part of a capture."""
         return self.new_stream()
 
     def allocate(self, nbytes: int) -> int:
@@ -205,6 +198,11 @@ class Gpu(Context):
 
     def _copy(self, to: int, source: int, nbytes: int) -> None:
         checked(cuda.cuMemcpyDtoDAsync(to, source, nbytes, self.queue))
+
+    def upload(self, address: int, data: NDArray[np.uint8]) -> None:
+        self.synchronize()
+        pycuda.memcpy_htod(address, data)
+        self.synchronize()  # The copy is on the default stream, and may still be under way.
 
     def download(self, address: int, nbytes: int) -> NDArray[np.uint8]:
         self.synchronize()
@@ -233,7 +231,8 @@ class Gpu(Context):
 
     @cached_property
     def _events(self) -> list[Any]:
-        """A wait is for the record before it, so all calls can share these."""
+        """The events of side_by_side. A wait refers to the latest record, so all calls can share
+        them."""
         untimed = int(cuda.CUevent_flags.CU_EVENT_DISABLE_TIMING)
         return [checked(cuda.cuEventCreate(untimed)) for _ in range(2)]
 
@@ -279,7 +278,8 @@ class Gpu(Context):
         return blocks * round_up(threads, 32) / most
 
     def _function(self, build: str, kernel: str) -> tuple[Any, int, int, list[int]]:
-        """The kernel, its limits on threads and dynamic shared memory, its parameters' sizes."""
+        """The kernel's handle, its limits on threads and dynamic shared memory, and the sizes of
+        its parameters."""
         if build not in self._modules:
             cubin = self.store.build(build, "cubin").read_bytes()
             self._modules[build] = checked(cuda.cuModuleLoadData(cubin))
@@ -311,7 +311,7 @@ class Gpu(Context):
             launch.shared_bytes <= shared,
             f"can have at most {shared} bytes of dynamic shared memory",
         )
-        packed = [pack(argument, views, _encode_map)[0] for argument in launch.arguments]
+        packed = packed_arguments(launch, views, _encode_map)
         if (given := [len(data) for data in packed]) != sizes:
             raise DeviceFault(f"{launch.kernel}: takes arguments of {sizes} bytes, not {given}")
         block, addresses = lay_out(packed, spare=8 * len(packed))

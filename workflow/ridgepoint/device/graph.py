@@ -19,11 +19,11 @@ def _overlapping_edges(graph: Any, last_nodes: set[int]) -> list[tuple[Any, Any,
 
 
 class TimedGraph:
-    """Runs `untimed`, then `timed` between two events.
+    """Runs `untimed`, and then `timed` between two events.
 
-    The events are nodes of the graph, so nothing that the host does can come between them.
-    Without `overlap`, each call waits for all of the one before, also where a library asked for a
-    dependent launch by itself. `overlaps` says whether any call may still start early.
+    The events are nodes of the graph, so the host cannot delay anything between them. Without
+    `overlap`, each call waits until the one before it has ended, even if a library asked for
+    programmatic dependent launch. `overlaps` says whether any call may still start early.
     """
 
     def __init__(

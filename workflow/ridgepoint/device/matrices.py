@@ -1,4 +1,4 @@
-"""Row-major operands as cuBLAS and cuBLASLt are told of them."""
+"""Describes row-major operands to cuBLAS and cuBLASLt."""
 
 from dataclasses import dataclass
 
@@ -6,8 +6,8 @@ from nvmath import CudaDataType
 from nvmath.bindings import cublas
 
 from ridgepoint.device.base import Views
-from ridgepoint.plan.buffers import ITEM_BYTES
-from ridgepoint.plan.launch import Columns
+from ridgepoint.spec.buffers import ITEM_BYTES
+from ridgepoint.spec.launch import Columns
 
 TYPES = {
     "e4m3": CudaDataType.CUDA_R_8F_E4M3,

@@ -1,4 +1,4 @@
-"""Asks the driver which cards there are. Planning asks in a child, so that it holds no GPU."""
+"""Asks the driver which GPUs there are. Planning asks in a child process, so that it opens none."""
 
 import ctypes
 import json
@@ -8,14 +8,14 @@ from dataclasses import asdict, dataclass
 
 from ridgepoint.errors import UserError
 from ridgepoint.files import PACKAGE
-from ridgepoint.plan.card import CPU, Card
+from ridgepoint.spec.card import CPU, Card
 
 OLDEST_DRIVER_CUDA = 13000
 
 
 @dataclass(frozen=True)
-class Found:
-    """`uuid` tells cards of one model apart, and so is no part of any key."""
+class FoundDevice:
+    """A device of this machine. `uuid` tells cards of one model apart, so no key includes it."""
 
     card: Card
     index: int = 0
@@ -35,7 +35,7 @@ def _driver_version() -> str:
 
 
 def cublas_version() -> str:
-    """Of the copy that this process has loaded, or else would load."""
+    """The version of the cuBLASLt that this process has loaded, or would load."""
     from cuda import pathfinder
 
     try:
@@ -46,7 +46,7 @@ def cublas_version() -> str:
     return f"{number // 10000}.{number // 100 % 100}.{number % 100}"
 
 
-def _ask_driver(index: int) -> Found:
+def _ask_driver(index: int) -> FoundDevice:
     from ridgepoint.device.driver import checked, cuda
     from ridgepoint.device.sensors import Sensors
 
@@ -59,7 +59,7 @@ def _ask_driver(index: int) -> Found:
     major, minor = attribute("COMPUTE_CAPABILITY_MAJOR"), attribute("COMPUTE_CAPABILITY_MINOR")
     card = Card(
         checked(cuda.cuDeviceGetName(256, device)).split(b"\0")[0].decode().strip(),
-        f"sm_{major}{minor}" + "a" * (major == 9),
+        f"sm_{major}{minor}" + ("a" if major == 9 else ""),
         attribute("MULTIPROCESSOR_COUNT"),
         attribute("L2_CACHE_SIZE"),
         attribute("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN"),
@@ -67,7 +67,7 @@ def _ask_driver(index: int) -> Found:
     )
     uuid = bytes(checked(cuda.cuDeviceGetUuid(device)).bytes).hex()
     bus_id = checked(cuda.cuDeviceGetPCIBusId(32, device)).split(b"\0")[0].decode().strip()
-    return Found(card, index, uuid, cublas_version(), Sensors(bus_id).users() > 0)
+    return FoundDevice(card, index, uuid, cublas_version(), Sensors(bus_id).users() > 0)
 
 
 def _load_driver() -> ctypes.CDLL | None:
@@ -77,13 +77,13 @@ def _load_driver() -> ctypes.CDLL | None:
         return None
 
 
-def _without_gpu(device: str) -> list[Found]:
+def _without_gpu(device: str) -> list[FoundDevice]:
     if device.isdecimal():
         raise UserError(f"`device: {device}` asks for a GPU, and none was found. Use auto or cpu.")
-    return [Found(CPU)]
+    return [FoundDevice(CPU)]
 
 
-def find_here(device: str) -> list[Found]:
+def find_here(device: str) -> list[FoundDevice]:
     """The GPU with that index, or for `auto` all of them."""
     count, version = ctypes.c_int(0), ctypes.c_int(0)
     driver = _load_driver()
@@ -106,14 +106,16 @@ def find_here(device: str) -> list[Found]:
     return usable
 
 
-def find_devices(device: str) -> list[Found]:
+def find_devices(device: str) -> list[FoundDevice]:
     if device == "cpu" or not _load_driver():
         return _without_gpu(device)
     command = [sys.executable, "-m", __name__, device]
     child = subprocess.run(command, cwd=PACKAGE.parent, capture_output=True, text=True)
     if child.returncode:
         raise UserError(child.stderr.strip())
-    return [Found(**each | {"card": Card(**each["card"])}) for each in json.loads(child.stdout)]
+    return [
+        FoundDevice(**each | {"card": Card(**each["card"])}) for each in json.loads(child.stdout)
+    ]
 
 
 if __name__ == "__main__":

@@ -18,7 +18,7 @@ _THROTTLES = {
 
 @dataclass(frozen=True)
 class Reading:
-    """None where the card or the driver does not say."""
+    """A value is None if the card or the driver does not report it."""
 
     sm_clock_mhz: float | None
     memory_clock_mhz: float | None
@@ -41,14 +41,15 @@ class Sensors:
             return None
 
     def users(self) -> int:
-        """It counts, since in a container the driver's process ids are not ours."""
+        """The number of processes on the card. Their ids are of no use, since in a container the
+        driver's ids are not ours."""
         return len({p.pid for p in self._ask(pynvml.nvmlDeviceGetComputeRunningProcesses) or ()})
 
     def card_is_shared(self) -> bool:
         return self.users() > 1
 
     def joules(self) -> float | None:
-        """What the whole board has used since the driver was loaded."""
+        """The energy that the whole board has used since the driver was loaded."""
         millijoules = self._ask(pynvml.nvmlDeviceGetTotalEnergyConsumption)
         return None if millijoules is None else millijoules / 1000
 

@@ -6,8 +6,8 @@ from itertools import accumulate
 from typing import Any, Protocol
 
 from ridgepoint.device.base import View
-from ridgepoint.plan.buffers import Buffer, Role
-from ridgepoint.plan.launch import round_up
+from ridgepoint.spec.buffers import Buffer, Role
+from ridgepoint.spec.launch import round_up
 
 ALIGNMENT = 256  # What cuBLAS asks of a workspace.
 
@@ -25,15 +25,16 @@ class Region:
 
 
 def offsets(buffers: Iterable[Buffer], role: Role) -> list[int]:
-    """Of each buffer of this role, and then their end."""
+    """The offset of each buffer of this role in the workspace, and then the end of the last."""
     sizes = (round_up(buffer.nbytes, ALIGNMENT) for buffer in buffers if buffer.role is role)
     return [0, *accumulate(sizes)]
 
 
 class Workspace:
-    """State has a region of its own. Every call leaves that zero, so any layout can follow any.
+    """Scratch and state have separate regions. Every call leaves the state zero, so calls with
+    different layouts can follow each other.
 
-    A region that is outgrown is never freed, since a graph may still point into it.
+    A region that has become too small is never freed, since a graph may still point into it.
     """
 
     def __init__(self, allocator: Allocator) -> None:

@@ -1,6 +1,6 @@
-"""A problem's buffers on the device: rotating copies between guard bands."""
+"""A case's buffers on the device: copies for the calls to rotate over, with guard bands between."""
 
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -9,18 +9,12 @@ from numpy.typing import NDArray
 
 from ridgepoint.device.base import Call, View, in_turn, numpy_type
 from ridgepoint.device.context import Context
-from ridgepoint.plan.buffers import Buffer, Role, Trial
-from ridgepoint.plan.keys import key_of
-from ridgepoint.plan.launch import (
-    Argument,
-    Int64,
-    Launch,
-    Pointer,
-    Program,
-    ceil_div,
-    draw_struct,
-    round_up,
-)
+from ridgepoint.spec.arguments import Argument, Int64, Pointer
+from ridgepoint.spec.buffers import REAL, Buffer, Role, Trial
+from ridgepoint.spec.case import Arrays
+from ridgepoint.spec.drawing import draw_argument
+from ridgepoint.spec.launch import Launch, Program, ceil_div, round_up
+from ridgepoint.store.keys import key_of
 
 GUARD_BYTES = 4096
 MOST_TOTALS = 8  # Words that a tool other than the fingerprint may report.
@@ -28,15 +22,22 @@ POISON = 0xFF  # NaN in every floating-point type, so that a stray read spoils t
 
 
 def deliver(calls: Iterable[Call]) -> None:
-    """After they have run: see Foreign."""
+    """Copies the results of functions that return them to the outputs. See Foreign."""
     for call in calls:
         getattr(call, "deliver", lambda: None)()
 
 
 def footprint(operands: Iterable[Buffer], copies: int = 1) -> int:
-    """The bytes of a bench, without the candidates' own buffers."""
+    """The bytes that a bench takes, without the candidates' workspaces."""
     starts = min(2, copies)
-    return sum(o.nbytes * (copies + starts * (o.role is Role.IN_OUT)) for o in operands)
+    return sum(o.nbytes * (copies + starts if o.role is Role.IN_OUT else copies) for o in operands)
+
+
+def _as_bytes(values: NDArray[Any], dtype: str) -> NDArray[np.uint8]:
+    if dtype == "u4":
+        low, high = values.astype(np.uint8).reshape(-1, 2).T
+        return np.ascontiguousarray(low | high << 4)
+    return np.ascontiguousarray(values, numpy_type(dtype)).view(np.uint8)
 
 
 @dataclass
@@ -61,16 +62,17 @@ class Allocation:
         return View(self.buffer, self.address + self.guard + copy % self.copies * self.stride)
 
     def from_byte(self, first: int) -> View:
-        """All the rest, bands included."""
+        """The allocation from this byte on, guard bands included."""
         rest = Buffer(self.buffer.name, (self.nbytes - first,), "u8", self.buffer.role)
         return View(rest, self.address + first)
 
 
 class Bench:
-    """Even copies hold one draw of the operands and odd copies another, so that two references
-    cover them all, and no call can pass with what the call before it left behind.
+    """The operands of one case, and the candidates' workspaces.
 
-    What is drawn for an in-out operand is kept in `starts`, where no candidate sees it.
+    Even copies hold one draw of the operands and odd copies another. So two references cover all
+    copies, and no call can pass with the output of the call before it. The initial values of an
+    in-out operand are kept in `starts`, which no candidate sees.
     """
 
     def __init__(
@@ -118,7 +120,8 @@ class Bench:
     def tool(
         self, kernel: str, views: Mapping[str, View], items: int, rows: int, *arguments: Argument
     ) -> Call:
-        """One of the measuring kernels, with `rows` rows of blocks. It may write to any view."""
+        """Binds a harness kernel, with a grid that is `rows` blocks high. It may write to any
+        view."""
         card = self.device.card
         threads = 8 if card.is_cpu else 256  # On the executor, threads cost and buy nothing.
         blocks = min(ceil_div(items, 4 * threads), 1 if card.is_cpu else 8 * card.multiprocessors)
@@ -143,33 +146,39 @@ class Bench:
         return self.device.download(self._sums, 8 * count).view(np.uint64)
 
     def fingerprints(self, allocation: Allocation) -> list[int]:
-        """Of the bands (even entries) and the copies (odd entries)."""
+        """64-bit hashes of the guard bands (at even indices) and of the copies (at odd indices)."""
         regions, nbytes = 2 * allocation.copies + 1, allocation.buffer.nbytes
         sizes = map(Int64, (self._guard, nbytes, allocation.stride))
         work = ({"all": allocation.from_byte(0)}, ceil_div(nbytes, 8), regions)
         return list(map(int, self.totals(regions, "fingerprint", *work, Pointer("all"), *sizes)))
 
-    def draw(self, seed: Any, trial: Trial = Trial.REAL) -> None:
-        """Fills the inputs and constants, and mends all guard bands."""
+    def draw(self, seed: Any, trial: Trial = REAL, given: Sequence[Arrays] = ({},)) -> None:
+        """Fills the inputs and constants, and repairs all guard bands.
+
+        The copies take the sets of arrays in `given` in turn. Other operands get random values.
+        """
         for allocation in self._all():
             self.device.fill(allocation.address, allocation.nbytes, POISON)
         self._prepared.clear()
         for name, allocation in (self.operands | self.starts).items():
             buffer = allocation.buffer
-            values = buffer.values_for(trial) or buffer.values
-            if values is None:
+            if name in given[0]:
+                sets = [_as_bytes(arrays[name], buffer.dtype) for arrays in given]
+                for copy in range(allocation.copies):
+                    self.device.upload(allocation.view(copy).address, sets[copy % len(sets)])
+            elif values := buffer.trials.get(trial, buffer.values):
+                # Each operand has its own sequence, so that one's size changes no other's values.
+                sequence = int(key_of(seed, name, trial.name.upper()), 16) >> 1
+                draw = draw_argument(buffer, values, sequence, 0, allocation.stride)
+                work = ({"first": allocation.from_byte(self._guard)}, draw.count, allocation.copies)
+                self.tool(f"draw_{buffer.dtype}", *work, Pointer("first"), draw)()
+            else:
                 continue
-            # Each operand has a sequence of its own, so that one's size changes no other's values.
-            self.device.seed, self.device.offset = int(key_of(seed, name, trial.name), 16) >> 1, 0
-            draw = draw_struct(
-                buffer, values, *self.device.advance(buffer.count), allocation.stride
-            )
-            work = ({"first": allocation.from_byte(self._guard)}, buffer.count, allocation.copies)
-            self.tool(f"draw_{buffer.dtype}", *work, Pointer("first"), draw)()
             allocation.intact = self.fingerprints(allocation)
 
     def restore(self, copies: int) -> Call:
-        """Puts the first `copies` copies of the in-out operands back to their start."""
+        """A call that resets the first `copies` copies of the in-out operands to their initial
+        values."""
         calls = []
         for name, start in self.starts.items():
             views = {
@@ -186,7 +195,8 @@ class Bench:
         return in_turn(calls)
 
     def allocations(self, program: Program, build: str | None) -> dict[str, Allocation]:
-        """Candidates that ask for the same workspace, or prepare weights alike, share one."""
+        """The operands and the program's workspaces. Candidates that ask for the same workspace,
+        or prepare their weights in the same way, share it."""
         found = dict(self.operands)
         for buffer in program.buffers:
             rotates = buffer.role is Role.CONSTANT
@@ -220,7 +230,8 @@ class Bench:
         self._prepared.add(key)
 
     def reset(self, program: Program, build: str | None) -> None:
-        """Prepares weights, poisons outputs and scratch, zeroes state and restores the in-out."""
+        """Prepares the weights, fills outputs and scratch with NaN, zeroes the state and
+        restores the in-out operands."""
         self._prepare(program, build)
         for allocation in self.allocations(program, build).values():
             buffer = allocation.buffer
@@ -232,7 +243,7 @@ class Bench:
         self.restore(self.copies)()
 
     def damage(self, program: Program, build: str | None) -> str:
-        """What the calls since `reset` did that they should not have, or an empty string."""
+        """Describes any forbidden write since `reset`, or returns an empty string."""
         for name, allocation in (*self.allocations(program, build).items(), *self.starts.items()):
             now = self.fingerprints(allocation)
             if now[::2] != allocation.intact[::2]:
@@ -245,5 +256,7 @@ class Bench:
 
     def read(self, view: View) -> NDArray[Any]:
         raw = self.device.download(view.address, view.buffer.nbytes)
+        if view.buffer.dtype == "u4":
+            return np.stack([raw & 15, raw >> 4], -1).astype(np.int32).reshape(view.buffer.shape)
         values: NDArray[Any] = raw.view(numpy_type(view.buffer.dtype))
         return values.reshape(view.buffer.shape)

@@ -1,47 +1,49 @@
-"""Checks candidates against the reference, on each set of values that the operation has."""
+"""Checks candidates against the reference, on each of the operation's trials."""
 
 from collections.abc import Sequence
 from contextlib import ExitStack, closing
 
+from ridgepoint.catalog.loading import load_operation
 from ridgepoint.device.base import OutOfMemory
 from ridgepoint.device.context import Context
-from ridgepoint.errors import Unsupported
+from ridgepoint.errors import Unsupported, require
 from ridgepoint.measure.bench import Bench, deliver, footprint
-from ridgepoint.measure.entrants import Entrant, enter, identity, skipped
 from ridgepoint.measure.judge import Judge, Verdict
+from ridgepoint.measure.programs import Runnable, identity, runnable_candidates, skipped
 from ridgepoint.measure.worker import Progress, Row
-from ridgepoint.plan.buffers import Trial
-from ridgepoint.plan.catalog import load_operation
-from ridgepoint.plan.jobs import Check
-from ridgepoint.plan.launch import require
-from ridgepoint.plan.operation import LIBRARY_KINDS, Case
-from ridgepoint.plan.store import Store
+from ridgepoint.spec.case import Case
+from ridgepoint.spec.variant import LIBRARY_KINDS
+from ridgepoint.store.jobs import Check
+from ridgepoint.store.layout import Store
 
 CPU_FLOPS, CPU_BYTES = 1 << 25, 1 << 22  # The largest case that the CPU executor takes.
 
 
-def _try_once(entrant: Entrant, judge: Judge, progress: Progress) -> Verdict:
-    """The real-valued run is an ordinary launch, and the others are chained launches."""
-    program, build, bench = entrant.program, entrant.candidate.build, judge.bench
-    with progress.blaming(entrant.row):
-        call = bench.call(program, build, chained=judge.trial is not Trial.REAL)
+def _try_once(
+    runnable: Runnable, judge: Judge, progress: Progress, chained: bool = False
+) -> Verdict:
+    """Calls the candidate once on the judge's operands, and judges the result."""
+    program, build, bench = runnable.program, runnable.candidate.build, judge.bench
+    with progress.blaming(runnable.row):
+        call = bench.call(program, build, chained=chained)
         bench.reset(program, build)
         bench.device.synchronize()
         call()
         deliver([call])
         bench.device.synchronize()
-    return judge.verdict(entrant.candidate, program)
+    return judge.verdict(runnable.candidate, program)
 
 
-def check_entrant(entrant: Entrant, judges: Sequence[Judge], progress: Progress) -> Row:
-    """Every candidate is called at least twice."""
-    is_library = entrant.candidate.kind in LIBRARY_KINDS
-    real, *others = (j for j in judges if not (is_library and j.trial is Trial.EXTREME))
-    verdict = _try_once(entrant, real, progress)
-    row = entrant.row | verdict.row() | {"reference_seconds": real.reference_seconds}
+def check_runnable(runnable: Runnable, judges: Sequence[Judge], progress: Progress) -> Row:
+    """Checks one candidate. It is called at least twice: first as an ordinary launch on the
+    timed trial, and then as a chained launch on each other trial."""
+    is_library = runnable.candidate.kind in LIBRARY_KINDS
+    real, *others = (j for j in judges if j is judges[0] or j.trial.for_peers or not is_library)
+    verdict = _try_once(runnable, real, progress)
+    row = runnable.row | verdict.row() | {"reference_seconds": real.reference_seconds}
     for judge in () if verdict.reason else others or [real]:
-        if reason := _try_once(entrant, judge, progress).reason:
-            if again := reason if judge is real else _try_once(entrant, real, progress).reason:
+        if reason := _try_once(runnable, judge, progress, chained=judge is not real).reason:
+            if again := reason if judge is real else _try_once(runnable, real, progress).reason:
                 reason = f"right at first, but wrong when called again: {again}"
             return row | {"status": "wrong", "reason": reason}
     return row
@@ -49,15 +51,16 @@ def check_entrant(entrant: Entrant, judges: Sequence[Judge], progress: Progress)
 
 def check_case(job: Check, case: Case, device: Context, store: Store, progress: Progress) -> None:
     operation = load_operation(job.operation)
-    small = operation.flops(case) <= CPU_FLOPS and operation.useful_bytes(case) <= CPU_BYTES
+    work = operation.work(case, job.setting.seed)
+    small = work.flops <= CPU_FLOPS and work.nbytes <= CPU_BYTES
     require(
         small or not device.card.is_cpu,
         f"too large for the CPU executor, which takes {CPU_FLOPS:,} FLOPs and {CPU_BYTES:,} bytes: "
-        f"it needs {operation.flops(case):,} and {operation.useful_bytes(case):,}",
+        f"it needs {work.flops:,} and {work.nbytes:,}",
     )
     with ExitStack() as stack:
-        judges, operands = [], operation.operands(case)
-        trials = [t for t in Trial if t is Trial.REAL or any(o.values_for(t) for o in operands)]
+        judges, operands = [], operation.buffers(case)
+        trials = operation.trials(case)
         for trial in trials:
             try:
                 bench = Bench(device, job.setting.tools["operands"], operands)
@@ -71,14 +74,14 @@ def check_case(job: Check, case: Case, device: Context, store: Store, progress: 
             )
         # Each further timeout of one candidate would cost as long again, and say nothing new.
         hung = {row["candidate"] for row in progress.settled.values() if row["status"] == "timeout"}
-        for entrant in enter(job, case, judges[0].bench, store, progress):
+        for runnable in runnable_candidates(job, case, judges[0].bench, store, progress):
             try:
                 require(
-                    not (job.edge and entrant.candidate.key in hung), "timed out at another shape"
+                    not (job.edge and runnable.candidate.key in hung), "timed out at another shape"
                 )
-                progress.settle(check_entrant(entrant, judges, progress))
+                progress.settle(check_runnable(runnable, judges, progress))
             except Unsupported as reason:
-                progress.settle(skipped(entrant.row, reason))
+                progress.settle(skipped(runnable.row, reason))
 
 
 def run_check(job: Check, device: Context, store: Store, progress: Progress) -> None:

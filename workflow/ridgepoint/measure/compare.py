@@ -1,5 +1,6 @@
 """Compares every element of an output with its reference."""
 
+import ctypes
 import math
 from dataclasses import dataclass, replace
 from typing import Any
@@ -9,15 +10,17 @@ from numpy.typing import ArrayLike, NDArray
 
 from ridgepoint.device.base import View, numpy_type
 from ridgepoint.measure.bench import POISON, Bench
-from ridgepoint.plan.buffers import HALF_STEP
-from ridgepoint.plan.launch import Argument, Float64, Int64, Pointer
+from ridgepoint.spec.arguments import F64, Argument, Int64, Pointer, Struct
+from ridgepoint.spec.buffers import HALF_ULP
 
 
 @dataclass(frozen=True)
 class Errors:
-    """Of one output. It adds up over chunks, and a NaN counts as an infinite error.
+    """The errors in one output. Those of its chunks can be added. A NaN counts as an infinite
+    error.
 
-    The bad elements lie within `rows` and `columns`, where a row is all but the first dimension.
+    The elements that are out of bound lie within `rows` and `columns`. A row spans all dimensions
+    but the first.
     """
 
     max_abs_error: float = 0.0
@@ -53,7 +56,7 @@ def _covering(a: range, b: range) -> range:
 
 
 def _in_words(part: range, size: int, noun: str) -> str:
-    """Empty, if it is all of them."""
+    """Describes a range of rows or columns, or returns an empty string if it is all of them."""
     if len(part) == size:
         return ""
     if len(part) == 1:
@@ -81,16 +84,41 @@ def compare(
     at = np.unravel_index(np.argmax(ratio), ratio.shape)
     index = ", ".join(str(i) for i in (at[0] + first_row, *at[1:]))
     is_poison = set(stored[at].tobytes()) == {POISON}
-    shown = f"{found[at]:.6g}" + " (unwritten, or made from what was)" * is_poison
+    shown = f"{found[at]:.6g}" + (
+        " (unwritten, or computed from unwritten memory)" if is_poison else ""
+    )
     worst = f"{name}[{index}] = {shown}, expected {expected[at]:.6g} ± {bound[at]:.3g}"
     bad = (ratio > 1).reshape(len(ratio), -1)
     extents = _extent(bad.any(1), first_row), _extent(bad.any(0))
     return Errors(float(error.max()), float(ratio[at]), int(bad.sum()), worst, *extents)
 
 
+class Bound(Struct):
+    relative: F64
+    least: F64
+    share: F64
+    exact: int
+
+
+class _Findings(ctypes.Structure):
+    """Mirrors Findings in harness/compare.cuh, which keeps the first row and column inverted."""
+
+    _fields_ = (
+        ("largest_error", ctypes.c_double),
+        ("worst_index", ctypes.c_uint32),
+        ("worst_ratio", ctypes.c_float),
+        ("bad", ctypes.c_int64),
+        ("inverted_top", ctypes.c_int64),
+        ("bottom", ctypes.c_int64),
+        ("inverted_left", ctypes.c_int64),
+        ("right", ctypes.c_int64),
+    )
+
+
 @dataclass(frozen=True)
 class Comparison:
-    """Of some rows of one output, from `first_row` on. `share` is None in an exact check."""
+    """Compares some rows of one output, from `first_row` on. `share` is the tolerance, or None
+    in an exact trial."""
 
     bench: Bench
     found: View
@@ -103,27 +131,37 @@ class Comparison:
             value = value.astype(numpy_type(output.dtype)).astype(np.float64)
             bound = np.zeros_like(value)
         else:
-            relative, least = HALF_STEP[output.dtype]
+            relative, least = HALF_ULP[output.dtype]
             bound = np.maximum(relative * np.abs(value), least) + self.share * magnitude
         return compare(output.name, self.bench.read(self.found), value, bound, self.first_row)
 
     def on_device(self, value: View, magnitude: View) -> Errors:
-        """Only the row of the worst element comes to the host, to be put into words."""
+        """Compares on the device. Only the row with the worst element is downloaded, to describe
+        it."""
         output, views = self.found.buffer, {"found": self.found, "value": value, "size": magnitude}
-        limits = map(Float64, (*HALF_STEP[output.dtype], self.share or 0))
+        relative, least = HALF_ULP[output.dtype]
+        bound = Bound(
+            relative=relative, least=least, share=self.share or 0, exact=self.share is None
+        )
         width = output.count // output.shape[0]
         arguments: tuple[Argument, ...] = (
             Int64(output.count),
             Int64(width),
-            (*limits, self.share is None),
+            bound,
         )
         work = (f"compare_{output.dtype}", views, output.count, 1)
-        findings = self.bench.totals(7, *work, *map(Pointer, views), *arguments)
-        _, worst, bad, top, bottom, left, right = map(int, findings.view(np.int64))
-        row = worst % 2**32 // width
+        words = self.bench.totals(
+            ctypes.sizeof(_Findings) // 8, *work, *map(Pointer, views), *arguments
+        )
+        findings = _Findings.from_buffer_copy(words.tobytes())
+        row = findings.worst_index // width
         found, *expected = (view.rows(range(row, row + 1)) for view in views.values())
         of_row = replace(self, found=found, first_row=self.first_row + row)
         errors = of_row.on_host(*map(self.bench.read, expected))
-        errors = replace(errors, max_abs_error=float(findings.view(np.float64)[0]), bad=bad)
-        rows = range(self.first_row + ~top, self.first_row + bottom + 1)
-        return replace(errors, rows=rows, columns=range(~left, right + 1)) if bad else errors
+        errors = replace(errors, max_abs_error=findings.largest_error, bad=findings.bad)
+        if not findings.bad:
+            return errors
+        rows = range(self.first_row + ~findings.inverted_top, self.first_row + findings.bottom + 1)
+        return replace(
+            errors, rows=rows, columns=range(~findings.inverted_left, findings.right + 1)
+        )

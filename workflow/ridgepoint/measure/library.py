@@ -1,4 +1,4 @@
-"""Gives a peer on cuBLASLt its best: every algorithm on offer, for each of its calls."""
+"""Lets a cuBLASLt peer try every algorithm on offer, for each of its calls."""
 
 import time
 from collections.abc import Callable, Sequence
@@ -6,9 +6,10 @@ from contextlib import closing, suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING, cast
 
+from ridgepoint.errors import require
 from ridgepoint.measure.bench import Bench
-from ridgepoint.plan.launch import Program, matmuls, require, with_matmuls
-from ridgepoint.plan.operation import Value
+from ridgepoint.spec.case import Value
+from ridgepoint.spec.launch import Program, matmuls, with_matmuls
 
 if TYPE_CHECKING:
     from ridgepoint.device.gpu import Gpu
@@ -17,7 +18,8 @@ KEPT_OF_A_SEARCH, SCREENING_CALLS = 12, 3
 
 
 def _search(program: Program, bench: Bench, build: str | None) -> list[str]:
-    """The fastest in a rough screening on warm operands. They are yet to be checked and timed."""
+    """The algorithms that are fastest in a rough screening on warm operands. They are checked
+    and timed later."""
     gpu, (step,) = cast("Gpu", bench.device), matmuls(program)
     deadline, times = time.monotonic() + step.search_s, {}
     for algorithm in gpu.cublaslt.beyond_the_list(step, bench.views(program, build)):
@@ -35,9 +37,10 @@ def _search(program: Program, bench: Bench, build: str | None) -> list[str]:
 def library_choices(
     program: Program, bench: Bench, build: str | None = None, searched: Sequence[str] | None = None
 ) -> list[tuple[Program, dict[str, Value]]]:
-    """What it stands for: a program with each call's first algorithm, its second, and so on.
+    """Expands a program into one for each algorithm: with every call's first algorithm, with its
+    second, and so on.
 
-    A search gives other algorithms each time, so a race takes those `searched` for its check.
+    A search finds other algorithms each time, so a race reuses those that its check `searched`.
     """
     if not (steps := matmuls(program)):
         return [(program, {})]

@@ -5,19 +5,20 @@ from contextlib import closing
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
+from ridgepoint.catalog.floors import bulk_floor, vector_floor
 from ridgepoint.errors import Unsupported
 from ridgepoint.measure.bench import Bench
-from ridgepoint.measure.entrants import skipped
 from ridgepoint.measure.library import library_choices
+from ridgepoint.measure.programs import skipped
 from ridgepoint.measure.race import timing_columns
 from ridgepoint.measure.timing import Timer
 from ridgepoint.measure.worker import Progress, Row
-from ridgepoint.plan.buffers import Buffer, Distribution, Law, Role
-from ridgepoint.plan.floor import bulk_floor, vector_floor
-from ridgepoint.plan.jobs import Roofs
-from ridgepoint.plan.launch import Int64, Launch, Matmul, Pointer, Program
-from ridgepoint.plan.operation import Case
 from ridgepoint.plan.space import parameter_sets
+from ridgepoint.spec.arguments import Int64, Pointer
+from ridgepoint.spec.buffers import Buffer, Distribution, Law, Role
+from ridgepoint.spec.case import Case
+from ridgepoint.spec.launch import Launch, Matmul, Program
+from ridgepoint.store.jobs import Roofs
 
 if TYPE_CHECKING:
     from ridgepoint.device.gpu import Gpu
@@ -30,7 +31,8 @@ GEMM_SIZE = 8192
 
 @dataclass(frozen=True)
 class Roof:
-    """The fastest of `programs`, each with its build, does `amount` bytes or FLOPs."""
+    """One limit of the card. Each of `programs`, given with its build, does `amount` bytes or
+    FLOPs, and the fastest sets the roof."""
 
     operands: tuple[Buffer, ...]
     programs: list[tuple[Program, str | None]]
@@ -102,13 +104,13 @@ ROOFS: dict[str, Callable[[Roofs], Roof]] = {
 def _measure(row: Row, roof: Roof, job: Roofs, gpu: "Gpu", timer: Timer) -> Row:
     with closing(Bench(gpu, job.setting.tools["operands"], roof.operands)) as bench:
         bench.draw(job.setting.seed)
-        entries = [
-            timer.entry(row, "serial", bench, chosen, build)
+        timings = [
+            timer.timing(row, "serial", bench, chosen, build)
             for program, build in roof.programs
             for chosen, _ in library_choices(program, bench)
         ]
-        timer.sample(entries, "sweep", ROUNDS, BUDGET_S)
-        best = min(entries, key=lambda entry: entry.estimate("sweep").median)
+        timer.sample(timings, "sweep", ROUNDS, BUDGET_S)
+        best = min(timings, key=lambda timing: timing.estimate("sweep").median)
     columns = timing_columns(best, too_few_copies=False)
     per_us = roof.amount / columns["time_us"]
     value = {"GB/s": per_us / 1e3, "TFLOP/s": per_us / 1e6, "us": columns["time_us"]}[roof.unit]
@@ -116,7 +118,8 @@ def _measure(row: Row, roof: Roof, job: Roofs, gpu: "Gpu", timer: Timer) -> Row:
 
 
 def run_roofs(job: Roofs, gpu: "Gpu", progress: Progress) -> None:
-    job = replace(job, setting=replace(job.setting, card=gpu.card))  # A declared one has no sizes.
+    # A declared card lacks its sizes.
+    job = replace(job, setting=replace(job.setting, card=gpu.card))
     timer = Timer(gpu, job.setting, progress)
     for name, describe in ROOFS.items():
         roof = describe(job)

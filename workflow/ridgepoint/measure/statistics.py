@@ -34,7 +34,8 @@ def _trimmed(count: int) -> int:
 
 
 def estimate(samples: Sequence[float]) -> Estimate:
-    """The interval comes from order statistics, so it assumes no distribution."""
+    """The median with its 95% interval, which comes from order statistics and so assumes no
+    distribution."""
     ordered, trimmed = sorted(samples), _trimmed(len(samples))
     return Estimate(
         statistics.median(ordered), ordered[trimmed], ordered[-1 - trimmed], len(ordered)

@@ -1,13 +1,14 @@
 """Where a worker process starts: it opens the device and runs one job on it.
 
-Imports wait until here, since the supervisor needs none of them and PyCUDA's needs a driver.
+The imports are inside the functions, since the supervisor needs none of them and PyCUDA needs a
+driver.
 """
 
 from typing import TYPE_CHECKING, cast
 
 from ridgepoint.measure.worker import Progress, Row
-from ridgepoint.plan.jobs import Check, Race, Roofs, Setting
-from ridgepoint.plan.store import Store
+from ridgepoint.store.jobs import Check, Race, Roofs, Setting
+from ridgepoint.store.layout import Store
 
 if TYPE_CHECKING:
     from ridgepoint.device.context import Context

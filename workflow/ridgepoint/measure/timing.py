@@ -8,16 +8,17 @@ from dataclasses import asdict, dataclass, field, replace
 from functools import cache
 from typing import TYPE_CHECKING
 
+from ridgepoint.catalog.floors import vector_floor
+from ridgepoint.config.models import LEAST_L2_MULTIPLE, Mode
 from ridgepoint.device.base import Call, in_turn
 from ridgepoint.measure.bench import Bench
 from ridgepoint.measure.statistics import Estimate, estimate
 from ridgepoint.measure.worker import Progress, Row
-from ridgepoint.plan.buffers import Buffer, Role
-from ridgepoint.plan.config import LEAST_L2_MULTIPLE, Mode
-from ridgepoint.plan.floor import vector_floor
-from ridgepoint.plan.jobs import Setting
-from ridgepoint.plan.launch import Int64, Launch, Memset, Pointer, Program, ceil_div
-from ridgepoint.plan.operation import Case
+from ridgepoint.spec.arguments import Int64, Pointer
+from ridgepoint.spec.buffers import Buffer, Role
+from ridgepoint.spec.case import Case
+from ridgepoint.spec.launch import Launch, Memset, Program, ceil_div
+from ridgepoint.store.jobs import Setting
 
 if TYPE_CHECKING:
     from ridgepoint.device.gpu import Gpu
@@ -37,12 +38,13 @@ def copies_needed(nbytes: int, l2_bytes: int, l2_multiple: int = LEAST_L2_MULTIP
 
 
 def spare_copies(nbytes: int) -> int:
-    """Beyond the lap, for an operation that works in place: one for each call of a sample."""
+    """The further copies that an in-place operation needs: one for each timed call of a sample."""
     return min(MOST_COPIES, math.ceil(1.05 * SAMPLE_US * FASTEST_BYTES_PER_US / nbytes))
 
 
 def activation(bench: Bench) -> Program:
-    """An elementwise kernel over the whole 16-byte pieces of the largest output."""
+    """An elementwise kernel over the largest output, without any bytes past its last 16-byte
+    vector."""
     outputs = (a.buffer for a in bench.operands.values() if a.buffer.is_result)
     output = max(outputs, key=lambda buffer: buffer.nbytes)
     result, pieces = replace(output, name="activated", role=Role.SCRATCH), output.nbytes // 16
@@ -52,7 +54,7 @@ def activation(bench: Bench) -> Program:
 
 
 @dataclass
-class Entry:
+class Timing:
     """A candidate in one mode. `copies` is how many sets of operands its graph uses."""
 
     row: Row
@@ -73,16 +75,17 @@ class Entry:
         return estimate([sample["time_us"] for sample in self.samples[stage]])
 
 
-def without_clear_losers(entries: Sequence[Entry], stage: str) -> list[Entry]:
-    """Each series keeps its leader. A loser's best time counts, so one bad sample drops nobody."""
+def without_clear_losers(timings: Sequence[Timing], stage: str) -> list[Timing]:
+    """Drops the timings that are clearly behind the leader of their series. A timing's best
+    sample counts, so that one bad sample does not drop it."""
     leaders: dict[tuple[str, str], float] = {}
-    for entry in entries:
-        group, median = (entry.mode, entry.row["series"]), entry.estimate(stage).median
+    for timing in timings:
+        group, median = (timing.mode, timing.row["series"]), timing.estimate(stage).median
         leaders[group] = min(median, leaders.get(group, median))
-    for entry in entries:
-        best = min(entry.first_us, *(sample["time_us"] for sample in entry.samples[stage]))
-        entry.dropped = best > CLEAR_LOSS * leaders[entry.mode, entry.row["series"]]
-    return [entry for entry in entries if not entry.dropped]
+    for timing in timings:
+        best = min(timing.first_us, *(sample["time_us"] for sample in timing.samples[stage]))
+        timing.dropped = best > CLEAR_LOSS * leaders[timing.mode, timing.row["series"]]
+    return [timing for timing in timings if not timing.dropped]
 
 
 class Timer:
@@ -99,7 +102,7 @@ class Timer:
         self._activation = setting.tools["activation"]
         self._flush = bench.call(Program((Memset(filler.name),)), None)
 
-    def entry(
+    def timing(
         self,
         row: Row,
         mode: Mode,
@@ -108,10 +111,11 @@ class Timer:
         build: str | None,
         spare: int = 0,
         with_lap: bool = True,
-    ) -> Entry:
-        """Grows the graph until its timed part lasts SAMPLE_US.
+    ) -> Timing:
+        """Builds a program's graph for a mode, and adds calls until its timed part lasts SAMPLE_US.
 
         With `spare` copies, no copy serves two calls, and the graph restores those that it uses.
+        `with_lap` puts an untimed pass over all copies first.
         """
         rotates = mode in ROTATING_MODES
         copies = bench.copies if rotates else 1
@@ -123,13 +127,13 @@ class Timer:
 
         @cache
         def call(copy: int, chained: bool) -> Call:
-            bound.append(own := bench.call(program, build, copy, chained))
+            bound.append(bare := bench.call(program, build, copy, chained))
             if mode != "activated":
-                return own
-            return in_turn([own, bench.call(activation(bench), self._activation, copy)])
+                return bare
+            return in_turn([bare, bench.call(activation(bench), self._activation, copy)])
 
         def calls(first: int, count: int) -> list[Call]:
-            # The first follows no call of its own, so it has nothing to overlap.
+            # The first call follows none of this program, so it has nothing to overlap.
             return [call((first + i) % copies, chained and i > 0) for i in range(count)]
 
         count = 1
@@ -143,43 +147,48 @@ class Timer:
                     untimed = [*restore, self._flush]
                 elif mode == "warm" and spare:  # Restoring the operands is what warms them.
                     untimed = restore
-                elif mode == "sustained":  # It only ever follows itself.
+                elif mode == "sustained":  # No other candidate runs between its samples.
                     untimed = [*restore, *calls(0, lap)]
                 else:
                     untimed = [*restore, self._scrub, *calls(0, lap)]
                 graph = self._gpu.timed_graph(untimed, calls(lap, count), chained)
                 call_us = max(graph.run(), 0.1)
                 if count == most or call_us * count >= 1.05 * SAMPLE_US:
-                    return Entry(row, mode, graph, used, call_us, bound, lap)
+                    return Timing(row, mode, graph, used, call_us, bound, lap)
                 graph.close()
                 count = int(min(most, math.ceil(1.2 * SAMPLE_US / call_us)))
 
     def sample(
-        self, entries: Sequence[Entry], stage: str, rounds: int, budget_s: float, drop: bool = False
+        self,
+        timings: Sequence[Timing],
+        stage: str,
+        rounds: int,
+        budget_s: float,
+        drop: bool = False,
     ) -> None:
         """Runs at least `rounds` shuffled rounds, and more until every median is precise.
 
-        All stay in to the end, so that they all meet the same drift, unless losers may `drop`.
-        When the budget is spent, FEWEST_SAMPLES are enough.
+        Unless losers may `drop`, all timings stay to the end, so that drift affects them alike.
+        Once the budget is spent, FEWEST_SAMPLES are enough.
         """
         deadline = time.monotonic() + budget_s
-        running = list(entries)
+        running = list(timings)
         for number in range(1, MOST_ROUNDS + 1):
             self._order.shuffle(running)
-            for entry in running:
-                with self._progress.blaming(entry.row):
-                    time_us = entry.graph.run()
+            for timing in running:
+                with self._progress.blaming(timing.row):
+                    time_us = timing.graph.run()
                 sample = {"round": number, "time_us": time_us, **asdict(self._gpu.sensors.read())}
-                entry.samples.setdefault(stage, []).append(sample)
+                timing.samples.setdefault(stage, []).append(sample)
             if self._gpu.sensors.card_is_shared():
-                for entry in running:
-                    entry.shared_card = True
+                for timing in running:
+                    timing.shared_card = True
             if drop:
                 running = without_clear_losers(running, stage)
             if number < FEWEST_SAMPLES:
                 continue
-            running = [entry for entry in running if not entry.very_slow]
+            running = [timing for timing in running if not timing.very_slow]
             if time.monotonic() > deadline:
                 return
-            if number >= rounds and all(entry.estimate(stage).precise for entry in running):
+            if number >= rounds and all(timing.estimate(stage).precise for timing in running):
                 return

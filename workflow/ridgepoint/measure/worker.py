@@ -24,7 +24,7 @@ _SET_SIGNAL_ON_PARENTS_DEATH = 1
 
 
 class Progress:
-    """The worker's end. Every row has an `id`."""
+    """How a worker reports to its supervisor. Every row has an `id`."""
 
     def __init__(self, send: Callable[[Any], None], settled: dict[str, Row]) -> None:
         self._send = send
@@ -36,7 +36,7 @@ class Progress:
 
     @contextmanager
     def blaming(self, row: Row) -> Iterator[None]:
-        """Holds this row's candidate answerable for what happens inside, and starts its clock."""
+        """Makes this row's candidate responsible for a crash or a timeout within the block."""
         self._send(("begin", row))
         try:
             yield
@@ -50,8 +50,9 @@ Task = Callable[[Progress], Any]
 
 
 def _work(task: Task, pipe: Connection, settled: dict[str, Row]) -> None:
-    ctypes.CDLL(None).prctl(_SET_SIGNAL_ON_PARENTS_DEATH, signal.SIGKILL)  # Or it keeps the card.
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the supervisor's, and no crash.
+    # An orphan keeps the GPU.
+    ctypes.CDLL(None).prctl(_SET_SIGNAL_ON_PARENTS_DEATH, signal.SIGKILL)
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # The supervisor handles Ctrl-C.
     try:
         sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
         pipe.send(("done", task(Progress(pipe.send, settled))))
@@ -66,7 +67,7 @@ def _work(task: Task, pipe: Connection, settled: dict[str, Row]) -> None:
 def _follow(
     pipe: Connection, settled: dict[str, Row], timeout_s: float
 ) -> tuple[str, Any, Row | None]:
-    """How the worker ended, what it said last, and whose turn it was."""
+    """Follows a worker to its end. Returns how it ended, its last message, and the row to blame."""
     blamed = None
     while pipe.poll(limit := timeout_s if blamed else SETUP_TIMEOUT_S):
         try:

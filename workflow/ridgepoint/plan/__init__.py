@@ -1,1 +1,1 @@
-"""From a config to jobs named by content. Imports no CUDA and no pandas."""
+"""Turns a validated config into the jobs of a run."""

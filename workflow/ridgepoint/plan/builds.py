@@ -1,23 +1,18 @@
-"""Names the builds that kernels need."""
+"""Describes the builds that a run needs."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cache, cached_property
 
 from ridgepoint.files import users_file
-from ridgepoint.plan.card import Card
-from ridgepoint.plan.jobs import Build, Headers
-from ridgepoint.plan.keys import code_key, key_of, source_key
-from ridgepoint.plan.operation import (
-    Operation,
-    Params,
-    Value,
-    Variant,
-    macros,
-    with_template_values,
-)
-from ridgepoint.plan.parameters import FLAGS, include_folders
 from ridgepoint.plan.space import canonical
+from ridgepoint.spec.card import Card
+from ridgepoint.spec.case import Params, Value
+from ridgepoint.spec.operation import Operation
+from ridgepoint.spec.parameters import FLAGS, include_folders, macros, with_template_values
+from ridgepoint.spec.variant import Variant
+from ridgepoint.store.jobs import Build, Headers
+from ridgepoint.store.keys import code_key, key_of, source_key
 
 BUILDING_CODE = ("build/cubin.py", "build/library.py", "build/source.py", "build/symbols.py")
 EXECUTOR_CODE = ("build/host.py", "device/executor/**/*")
@@ -25,17 +20,17 @@ EXECUTOR_CODE = ("build/host.py", "device/executor/**/*")
 
 @dataclass
 class Builds:
-    """Collects all that it has named. `versions` are those of the compilers."""
+    """Describes builds, and collects them in `found`. `versions` are those of the compilers."""
 
     card: Card
     versions: Mapping[str, str]
     found: dict[str, Build] = field(default_factory=dict)
-    # Many builds share a source, which one plan reads once.
+    # Cached, because many builds share a source.
     source_key: Callable[..., str] = field(default_factory=lambda: cache(source_key))
 
     @cached_property
     def executor(self) -> str:
-        """Empty for a GPU."""
+        """The name of the CPU executor's build, or an empty string on a GPU."""
         if not self.card.is_cpu:
             return ""
         return f"executor-{key_of(code_key(*EXECUTOR_CODE), self.versions)}"
@@ -48,18 +43,25 @@ class Builds:
         headers: Headers | None = None,
         includes: tuple[str, ...] = (),
         templates: tuple[str, ...] = (),
+        instances: tuple[str, ...] = (),
     ) -> Build:
         includes += tuple(map(users_file, include_folders(flags)))
-        asked = canonical([source, defines or {}, flags, includes, templates])
+        asked = canonical([source, defines or {}, flags, includes, templates, instances])
         if asked not in self.found:
             tools = (self.card.arch, self.versions["nvcc"], code_key(*BUILDING_CODE), self.executor)
             text = (source, self.source_key(source, includes), defines or {}, flags)
-            self.found[asked] = Build(*text, *tools, headers, includes, templates)
+            self.found[asked] = Build(*text, *tools, headers, includes, templates, instances)
         return self.found[asked]
 
     def of_variant(
-        self, operation: Operation, options: Params, variant: Variant, params: Params
+        self,
+        operation: Operation,
+        options: Params,
+        variant: Variant,
+        params: Params,
+        instances: Iterable[str] | None = None,
     ) -> Build:
+        """Without `instances`, the build holds every kernel that the variant can choose_points."""
         assert variant.source
         defines, flags, headers = macros(variant.parameters, params), str(params[FLAGS]), None
         if variant.kind != "floor":  # A floor serves any operation, and so knows no options.
@@ -68,4 +70,9 @@ class Builds:
             flags, headers = package.flags, Headers(package.name, package.version, package.headers)
         values = {**options, **params}
         templates = tuple(with_template_values(name, values) for name in variant.templates)
-        return self.of_source(variant.source, defines, flags, headers, variant.includes, templates)
+        lines = tuple(
+            sorted(variant.instances(variant.defaults) if instances is None else instances)
+        )
+        return self.of_source(
+            variant.source, defines, flags, headers, variant.includes, templates, lines
+        )

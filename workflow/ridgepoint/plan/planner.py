@@ -1,15 +1,28 @@
 """Turns a validated config into the jobs of one run."""
 
 import hashlib
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
+from ridgepoint.config.models import Config
+from ridgepoint.config.presets import names_a_preset
 from ridgepoint.plan.builds import Builds
-from ridgepoint.plan.card import Card
-from ridgepoint.plan.config import Config
-from ridgepoint.plan.fields import Model
-from ridgepoint.plan.jobs import (
+from ridgepoint.plan.sweep import (
+    Sweep,
+    SweptCandidate,
+    read_sweeps,
+    require_within_limits,
+    series_of,
+)
+from ridgepoint.spec.card import Card
+from ridgepoint.spec.fields import Model
+from ridgepoint.spec.mistakes import ConfigMistake, at, unknown
+from ridgepoint.spec.parameters import macros
+from ridgepoint.spec.reference import DeviceReference
+from ridgepoint.spec.variant import LIBRARY_KINDS
+from ridgepoint.store.jobs import (
     Candidate,
     Check,
     ExperimentJobs,
@@ -18,29 +31,20 @@ from ridgepoint.plan.jobs import (
     Run,
     Setting,
 )
-from ridgepoint.plan.keys import code_key, key_of, operation_key
-from ridgepoint.plan.mistakes import ConfigMistake, at, unknown
-from ridgepoint.plan.operation import (
-    LIBRARY_KINDS,
-    macros,
-)
-from ridgepoint.plan.presets import names_a_preset
-from ridgepoint.plan.store import recorded_runs
-from ridgepoint.plan.sweep import Entered, Sweep, read_sweeps, require_within_limits, series_of
+from ridgepoint.store.keys import code_key, key_of, operation_key
+from ridgepoint.store.layout import recorded_runs
 
-MEASURING_CODE = (
-    *("measure/*.py", "device/*.py"),
-    *("plan/buffers.py", "plan/floor.py", "plan/launch.py", "plan/operation.py"),
-    *("plan/arrays.py", "plan/declared.py", "plan/expression.py", "plan/own_*.py"),
-)
+MEASURING_CODE = ("spec/*.py", "catalog/*.py", "device/*.py", "measure/*.py")
 OUTPUT_CODE = ("tables/*.py", "report/**/*")
 
 
-def _candidate(sweep: Sweep, entered: Entered, builds: Builds) -> Candidate:
-    variant, params, build = entered.variant, entered.params, None
+def _candidate(
+    sweep: Sweep, swept: SweptCandidate, builds: Builds, instances: Iterable[str]
+) -> Candidate:
+    variant, params, build = swept.variant, swept.params, None
     skipped = variant.objection(builds.card, sweep.options, params)
     if variant.source and not skipped:
-        build = builds.of_variant(sweep.operation, sweep.options, variant, params).name
+        build = builds.of_variant(sweep.operation, sweep.options, variant, params, instances).name
     series = series_of(variant, params, sweep.experiment.compare)
     return Candidate(variant.name, variant.kind, params, series, build, skipped, variant.versions)
 
@@ -69,7 +73,14 @@ def _experiment_jobs(
     sweep: Sweep, config: Config, setting: Setting, builds: Builds
 ) -> ExperimentJobs:
     experiment, operation = sweep.experiment, sweep.operation
-    candidates = [(_candidate(sweep, e, builds), e.places) for e in sweep.entered(config.seed)]
+    swept = sweep.candidates(config.seed)
+    instances = defaultdict[str, set[str]](set)  # One build serves all candidates of a variant.
+    for each in swept:
+        instances[each.variant.name].update(each.variant.instances(each.params))
+    candidates = [
+        (_candidate(sweep, each, builds, instances[each.variant.name]), each.places)
+        for each in swept
+    ]
     on_device, defines = operation.device_reference, macros(operation.options, sweep.options)
     edge_cases = tuple(operation.case(*sizes, **sweep.options) for sizes in operation.edge_shapes)
     edge_check = Check(
@@ -79,7 +90,9 @@ def _experiment_jobs(
         True,
         # A library picks other kernels for other shapes, so edge shapes would say nothing of it.
         tuple(candidate for candidate, _ in candidates if candidate.kind not in LIBRARY_KINDS),
-        builds.of_source(on_device.source, defines).name if on_device else None,
+        builds.of_source(on_device.source, defines).name
+        if isinstance(on_device, DeviceReference)
+        else None,
         setting,
         _as_given(experiment.kernels),
         _as_given(experiment.callables),
@@ -95,14 +108,16 @@ def _experiment_jobs(
     )
     for case in (*edge_cases, *sweep.cases):
         try:
-            operation.operands(case), operation.flops(case)
+            operation.buffers(case)
+            if not operation.work_depends_on_inputs(case):  # Making inputs would slow planning.
+                operation.work(case)
         except ValueError as error:
             raise ConfigMistake(("operation",), f"at {case}: {error}") from None
     modes = tuple(sorted(set(experiment.modes)))
     method = (modes, experiment.l2_multiple, config.budget_s, experiment.search is not None)
     races = () if setting.card.is_cpu else tuple(Race(c, edge_check.key, *method) for c in checks)
-    problems = {c.key: names for c in checks if (names := sweep.names_of(c.cases[0]))}
-    return ExperimentJobs(experiment.name, edge_check, checks, races, problems)
+    case_names = {c.key: names for c in checks if (names := sweep.names_of(c.cases[0]))}
+    return ExperimentJobs(experiment.name, edge_check, checks, races, case_names)
 
 
 def _narrowed(sweep: Sweep, variant: str | None) -> Sweep:
@@ -115,7 +130,7 @@ def _narrowed(sweep: Sweep, variant: str | None) -> Sweep:
 
 
 def _sweeps(config: Config) -> dict[int, list[Sweep]]:
-    """By their places in `experiments`, and narrowed to what `only` names."""
+    """The sweeps of each experiment, by its index in the config, narrowed to what `only` names."""
     only_experiment, only_variant = _narrowing(config)
     sweeps = {}
     for index, experiment in enumerate(config.experiments):
@@ -128,7 +143,7 @@ def _sweeps(config: Config) -> dict[int, list[Sweep]]:
 
 
 def _resolved(config: Config, sweeps: dict[int, list[Sweep]]) -> dict[str, Any]:
-    """With its shapes as maps, so that it stands without any CSV file."""
+    """The config with its shapes written as maps, so that it no longer needs any CSV file."""
     resolved = config.model_dump(exclude_none=True)
     for index, experiment in enumerate(config.experiments):
         entry = resolved["experiments"][index]
@@ -142,14 +157,16 @@ def _resolved(config: Config, sweeps: dict[int, list[Sweep]]) -> dict[str, Any]:
 
 
 def _roofs(setting: Setting, builds: Builds) -> Roofs:
-    sources = ["roofs", "floor_vector"] + ["floor_bulk"] * (setting.card.capability >= 90)
+    sources = ["roofs", "floor_vector"]
+    if setting.card.capability >= 90:
+        sources.append("floor_bulk")
     return Roofs(
-        {source: builds.of_source(f"common/{source}.cu").name for source in sources}, setting
+        {source: builds.of_source(f"harness/{source}.cu").name for source in sources}, setting
     )
 
 
 def _recorded_key(card: Card) -> str:
-    """Of the recordings that the plots show beside this run, or in its place."""
+    """The key of the recordings that the plots show beside this run, or in place of it."""
     runs = (run for run in recorded_runs() if run.name != card.slug)
     tables = (table for run in runs for table in sorted(run.glob("*.parquet")))
     return key_of([hashlib.sha256(table.read_bytes()).hexdigest() for table in tables])
@@ -157,10 +174,10 @@ def _recorded_key(card: Card) -> str:
 
 def plan_run(config: Config, card: Card, versions: dict[str, str]) -> Run:
     builds = Builds(card, versions)
-    tools = {"operands": builds.of_source("common/operands.cu").name}
+    tools = {"operands": builds.of_source("harness/operands.cu").name}
     if not card.is_cpu:
-        tools["scrub"] = builds.of_source("common/floor_vector.cu").name
-        tools["activation"] = builds.of_source("common/activation.cu").name
+        tools["scrub"] = builds.of_source("harness/floor_vector.cu").name
+        tools["activation"] = builds.of_source("harness/activation.cu").name
     measuring = code_key(*MEASURING_CODE)
     setting = Setting(card, config.seed, config.label, versions, measuring, tools, builds.executor)
 

@@ -8,13 +8,14 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from ridgepoint.plan.expression import evaluate, names_in, require_known
-from ridgepoint.plan.fields import as_list
-from ridgepoint.plan.mistakes import Place, at, unknown
-from ridgepoint.plan.operation import Case, Value, Variant
-from ridgepoint.plan.parameters import FLAGS, WHERE, checked_flags, checked_value
+from ridgepoint.spec.case import Case, Value
+from ridgepoint.spec.expression import evaluate, names_in, require_known
+from ridgepoint.spec.fields import as_list
+from ridgepoint.spec.mistakes import Place, at, unknown
+from ridgepoint.spec.parameters import FLAGS, WHERE, checked_flags, checked_value
+from ridgepoint.spec.variant import Variant
 
-MOST_DRAWS = 100_000  # Of a search, for points that meet their conditions.
+MOST_DRAWS = 100_000  # The most points that a search draws to find those that meet the conditions.
 
 Point = dict[str, Value]
 
@@ -25,7 +26,8 @@ def canonical(content: Any) -> str:
 
 @dataclass(frozen=True)
 class Product:
-    """All combinations of `axes` that meet `conditions`. Each condition keeps its place."""
+    """All combinations of `axes` that meet `conditions`. Each condition comes with its place in
+    the config, for error messages."""
 
     axes: dict[str, list[Value]]
     conditions: tuple[tuple[str, Place], ...] = ()
@@ -46,7 +48,7 @@ class Product:
         return point
 
     def admitting(self, point: Point, cases: Sequence[Case]) -> set[int]:
-        """The places in `cases` at which this point races."""
+        """The indices of the cases at which this point meets all conditions."""
         places = set(range(len(cases)))
         for text, place in self.conditions:
             with at(*place):
@@ -64,9 +66,10 @@ def products_of(
     names: Iterable[str] = (),
     place: Place = (),
 ) -> list[Product]:
-    """An empty entry stands for the default sweep. In any other, what is not named is default.
+    """The products that a config's sweep stands for. An empty entry stands for the variant's
+    default sweep. In any other, a parameter that is left out takes its default.
 
-    Conditions may use `names` beside the parameters.
+    Conditions may use `names` as well as the parameters.
     """
     defaults = {name: [parameter.default] for name, parameter in variant.parameters.items()}
     if variant.source:
@@ -85,7 +88,8 @@ def products_of(
     for index, entry in enumerate(sweep):
         entry = dict(entry or {})
         conditions = [(str(text), (*place, index, WHERE)) for text in as_list(entry.pop(WHERE, []))]
-        conditions += [(variant.condition, place)] * bool(variant.condition)
+        if variant.condition:
+            conditions.append((variant.condition, place))
         for text, here in conditions:
             with at(*here):
                 require_known(text, [*defaults, *names])
@@ -101,12 +105,13 @@ def products_of(
 def parameter_sets(
     variant: Variant, sweep: Iterable[Mapping[str, Any] | None] = (None,)
 ) -> list[Point]:
-    chosen = choose(products_of(variant, sweep), [Case({}, {})])
+    chosen = choose_points(products_of(variant, sweep), [Case({}, {})])
     return [point for point, _ in chosen]
 
 
 def _drawn(products: Sequence[Product], seed: str, most: int) -> Iterator[tuple[Product, Point]]:
-    """In an order that follows from the seed and the space, not from how that was written."""
+    """Random points, in an order that depends on the seed and on the space, but not on how the
+    space was written."""
     ordered = (
         replace(p, axes={name: sorted(p.axes[name], key=str) for name in sorted(p.axes)})
         for p in products
@@ -123,10 +128,11 @@ def _drawn(products: Sequence[Product], seed: str, most: int) -> Iterator[tuple[
         yield product, product.point(end - 1 - index)
 
 
-def choose(
+def choose_points(
     products: Sequence[Product], cases: Sequence[Case], search: int | None = None, seed: str = ""
 ) -> list[tuple[Point, set[int]]]:
-    """The points that race, each with its places in `cases`. A search takes that many at random."""
+    """The points to race, each with the indices of its cases. With `search`, at most that many
+    are drawn at random."""
     if search is None or sum(product.size for product in products) <= search:
         pairs = ((product, point) for product in products for point in product.points())
         points: Iterable[tuple[Product, Point]] = pairs

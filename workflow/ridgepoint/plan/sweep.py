@@ -5,22 +5,27 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, cast
 
-from ridgepoint.plan.catalog import find_operation, load_operation, with_declared
-from ridgepoint.plan.config import Experiment
-from ridgepoint.plan.floor import all_variants
-from ridgepoint.plan.mistakes import ConfigMistake, at, unknown
-from ridgepoint.plan.operation import LIBRARY_KINDS, Case, Operation, Problem, Value, Variant
-from ridgepoint.plan.parameters import FLAGS, checked_value
-from ridgepoint.plan.presets import expand, names_a_preset
-from ridgepoint.plan.shapes import Axes, read_shape
-from ridgepoint.plan.space import Point, Product, canonical, choose, products_of
+from ridgepoint.catalog.floors import all_variants
+from ridgepoint.catalog.loading import find_operation, load_operation, with_declared
+from ridgepoint.config.models import Experiment
+from ridgepoint.config.presets import expand, names_a_preset
+from ridgepoint.config.shapes import Axes, read_shape
+from ridgepoint.plan.space import Point, Product, canonical, choose_points, products_of
+from ridgepoint.spec.case import Case, Value
+from ridgepoint.spec.mistakes import ConfigMistake, at, unknown
+from ridgepoint.spec.operation import Operation
+from ridgepoint.spec.parameters import FLAGS, checked_value
+from ridgepoint.spec.presets import NamedCase
+from ridgepoint.spec.variant import LIBRARY_KINDS, Variant
 
-MOST_SHAPES, MOST_CANDIDATES = 2_000, 100_000  # Of a run. A candidate counts once for each shape.
+# The limits of one run. A candidate counts once for each shape.
+MOST_SHAPES, MOST_CANDIDATES = 2_000, 100_000
 
 
 @dataclass(frozen=True)
-class Entered:
-    """`places` are those of its cases, among the sweep's."""
+class SweptCandidate:
+    """A variant with its parameters. `places` are the indices of the sweep's cases at which it
+    races."""
 
     variant: Variant
     params: Point
@@ -29,7 +34,8 @@ class Entered:
 
 @dataclass(frozen=True)
 class Sweep:
-    """`location` is the operation's name in jobs. `problems` are a preset's, beside `shapes`."""
+    """`location` is the name by which jobs know the operation. `named_cases` come from a preset,
+    and `shapes` from all other entries."""
 
     experiment: Experiment
     location: str
@@ -37,21 +43,27 @@ class Sweep:
     options: dict[str, Value]
     shapes: list[Axes]
     spaces: list[tuple[Variant, list[Product]]]
-    problems: list[Problem] = field(default_factory=list)
+    named_cases: list[NamedCase] = field(default_factory=list)
 
     def _search(self, variant: Variant) -> int | None:
-        """Floors and libraries always race in full, or the search would weaken them."""
+        """The limit on a variant's candidates. Floors and peers have none, which would weaken
+        them."""
         return self.experiment.search if variant.kind == "own" else None
 
     @cached_property
     def _shape_products(self) -> list[Product]:
         dimensions = self.operation.dimensions
-        named = ({d: [n] for d, n in zip(dimensions, p.sizes, strict=True)} for p in self.problems)
-        return [Product(cast("dict[str, list[Value]]", axes)) for axes in (*self.shapes, *named)]
+        of_preset = (
+            {d: [n] for d, n in zip(dimensions, p.sizes, strict=True)} for p in self.named_cases
+        )
+        return [
+            Product(cast("dict[str, list[Value]]", axes)) for axes in (*self.shapes, *of_preset)
+        ]
 
     def names_of(self, case: Case) -> dict[str, int]:
-        """The preset's problems that come to this case, each with its calls in a layer."""
-        return {p.name: p.calls for p in self.problems if p.sizes == tuple(case.shape.values())}
+        """The names that the preset gives to this case, each with its number of calls in a
+        layer."""
+        return {p.name: p.calls for p in self.named_cases if p.sizes == tuple(case.shape.values())}
 
     @property
     def shape_count(self) -> int:
@@ -67,15 +79,18 @@ class Sweep:
         shapes: list[Any] = [shape for p in self._shape_products for shape in p.points()]
         return [Case(shape, self.options) for shape in {canonical(s): s for s in shapes}.values()]
 
-    def entered(self, seed: int) -> list[Entered]:
-        """Sorted, so that the order of a config's entries changes no key."""
+    def candidates(self, seed: int) -> list[SweptCandidate]:
+        """The candidates in sorted order, so that the order of a config's entries changes no
+        key."""
         found = []
         for variant, space in self.spaces:
-            chosen = choose(space, self.cases, self._search(variant), f"{seed}/{variant.name}")
+            chosen = choose_points(
+                space, self.cases, self._search(variant), f"{seed}/{variant.name}"
+            )
             if not chosen:
                 text, place = next(c for product in space for c in product.conditions)
                 raise ConfigMistake(place, f"no candidate of {variant.name} meets {text}")
-            found += [Entered(variant, *pair) for pair in chosen]
+            found += [SweptCandidate(variant, *pair) for pair in chosen]
         return sorted(found, key=lambda each: (each.variant.name, canonical(each.params)))
 
 
@@ -90,7 +105,7 @@ def _options(experiment: Experiment, operation: Operation) -> dict[str, Value]:
 
 
 def _chosen(experiment: Experiment, operation: Operation) -> list[Variant]:
-    """Floors, and what the experiment itself declares, always take part."""
+    """The variants that take part. Floors, and whatever the experiment declares, always do."""
     variants = all_variants(operation)
     peers = [name for name, variant in variants.items() if variant.kind in LIBRARY_KINDS]
     kernels = [name for name in variants if name not in peers]
@@ -108,29 +123,30 @@ def _chosen(experiment: Experiment, operation: Operation) -> list[Variant]:
     chosen = {
         *(experiment.variants or kernels),
         *(usual_peers if experiment.peers is None else experiment.peers),
-        *(*experiment.kernels, *experiment.callables),
+        *experiment.kernels,
+        *experiment.callables,
     }
     return [v for name, v in variants.items() if name in chosen or v.kind == "floor"]
 
 
-def _shapes(experiment: Experiment, operation: Operation) -> tuple[list[Axes], list[Problem]]:
+def _shapes(experiment: Experiment, operation: Operation) -> tuple[list[Axes], list[NamedCase]]:
     shapes: list[Axes] = []
-    problems: list[Problem] = []
+    named_cases: list[NamedCase] = []
     for index, entry in enumerate(experiment.shapes):
         with at("shapes", index):
             if not names_a_preset(entry, operation.presets):
                 shapes += read_shape(entry, operation.dimensions, operation.default_sizes)
-            elif problems:
+            elif named_cases:
                 raise ValueError("an experiment takes one preset; give this one its own")
             else:
-                problems = expand(entry, operation.presets)
-    return shapes, problems
+                named_cases = expand(entry, operation.presets)
+    return shapes, named_cases
 
 
 def read_sweeps(experiment: Experiment) -> list[Sweep]:
-    """One for each set of options, of which a preset can bring several.
+    """One sweep for each set of options; a preset can bring several.
 
-    The places of its mistakes start within the experiment.
+    The path of a ConfigMistake is relative to the experiment.
     """
     with at("operation"):
         location = find_operation(experiment.operation)
@@ -138,7 +154,7 @@ def read_sweeps(experiment: Experiment) -> list[Sweep]:
     options = _options(experiment, operation)
     case = operation.case(*operation.edge_shapes[0], **options)
     operation = with_declared(operation, experiment.kernels, experiment.callables, case)
-    shapes, problems = _shapes(experiment, operation)
+    shapes, named_cases = _shapes(experiment, operation)
     given = (experiment.variants or {}) | (experiment.peers or {})
     names, spaces = [*case.shape, *options], []
     for variant in _chosen(experiment, operation):
@@ -147,17 +163,18 @@ def read_sweeps(experiment: Experiment) -> list[Sweep]:
         space = products_of(variant, given.get(variant.name, [None]), names, (key, variant.name))
         spaces.append((variant, space))
 
-    sweeps = [Sweep(experiment, location, operation, options, shapes, spaces)] * bool(shapes)
-    for problem in problems:
-        its_options = options | dict(problem.options)
+    sweeps = [Sweep(experiment, location, operation, options, shapes, spaces)] if shapes else []
+    for named in named_cases:
+        its_options = options | dict(named.options)
         if not any(sweep.options == its_options for sweep in sweeps):
             sweeps.append(Sweep(experiment, location, operation, its_options, [], spaces))
-        next(sweep for sweep in sweeps if sweep.options == its_options).problems.append(problem)
+        next(sweep for sweep in sweeps if sweep.options == its_options).named_cases.append(named)
     return sweeps
 
 
 def require_within_limits(sweeps: Mapping[int, list[Sweep]]) -> None:
-    """The keys are places in `experiments`."""
+    """Refuses a run that is too large. `sweeps` is keyed by the experiment's index in the
+    config."""
     for what, counts, limit, advice in (
         (
             "shapes",
@@ -178,7 +195,7 @@ def require_within_limits(sweeps: Mapping[int, list[Sweep]]) -> None:
 
 
 def series_of(variant: Variant, params: Mapping[str, Value], compare: Iterable[str]) -> str:
-    """What is ranked and drawn as one."""
+    """The name of a candidate's series: the candidates that are ranked and drawn as one."""
     names = [*variant.series, *(name for name in sorted(compare) if name in params)]
     traits = ", ".join(f"{name} {str(params[name]) or 'none'}" for name in dict.fromkeys(names))
     if variant.kind == "floor":

@@ -28,12 +28,12 @@ from ridgepoint.tables.datasheet import datasheet
 from ridgepoint.tables.rank import MODES, leaders
 
 MOST_PANEL_ROWS, MOST_TICKS, MOST_BARS, MOST_NAMED = 6, 12, 20, 8
-NEAR_PEAK = 0.1  # Further below the datasheet than this, its line would flatten all else.
-SHOWN_SHARE = 0.6  # Of the best bandwidth. Slower series would squeeze the contest into a line.
+NEAR_PEAK = 0.1  # The datasheet is drawn only if some result reaches this share of it.
+SHOWN_SHARE = 0.6  # Series below this share of the best are left out: they would flatten the plot.
 
 
 def dimensions_of(rows: pd.DataFrame) -> list[str]:
-    """They stand between `shape` and `options`; those of other operations are empty."""
+    """The dimensions of these rows: the filled columns between `shape` and `options`."""
     names = list(rows.columns)
     between = names[names.index("shape") + 1 : names.index("options")]
     return [name for name in between if rows[name].notna().all()]
@@ -41,7 +41,7 @@ def dimensions_of(rows: pd.DataFrame) -> list[str]:
 
 @dataclass(frozen=True)
 class Rate:
-    """What is drawn. `peak` is the datasheet's."""
+    """The quantity that a plot shows. `peak` is its value on the datasheet."""
 
     plot: str
     column: str
@@ -58,7 +58,8 @@ def _rate(best: pd.DataFrame, card: str, roofs: pd.DataFrame) -> Rate:
 
 
 def _bound_by_launches(best: pd.DataFrame, roofs: pd.DataFrame) -> str:
-    """Says so where a launch takes longer than the bytes or the arithmetic, in every race."""
+    """A sentence for the title if, in every race, a launch takes longer than the bytes or the
+    arithmetic."""
     limits = dict(zip(roofs["roof"], roofs["value"], strict=True))
     if not {"launch", "read", roof := best["roof"].iloc[0]} <= limits.keys():
         return ""
@@ -89,12 +90,13 @@ def _along(rows: pd.DataFrame, x: str, axes: Any) -> pd.Series:
     if len(sizes) > MOST_TICKS:
         plain_log_axis(axes, "x", base=2)
         return rows[x]
-    axes.set_xticks(range(len(sizes)), [f"{size:,.0f}" for size in sizes])  # 50257 is not 50304.
+    # In full: 50257 and 50304 differ.
+    axes.set_xticks(range(len(sizes)), [f"{size:,.0f}" for size in sizes])
     return rows[x].map(sizes.index)
 
 
 def _far_enough_apart(sizes: Sequence[float]) -> list[float]:
-    """Of rising sizes, those whose labels do not run into each other."""
+    """Picks from ascending sizes those whose labels do not overlap."""
     kept = [sizes[0]]
     for size in sizes:
         if size - kept[-1] >= (sizes[-1] - sizes[0]) / (1.5 * MOST_TICKS):
@@ -132,7 +134,7 @@ def _lines(axes: Any, rows: pd.DataFrame, x: str, rate: Rate, style: Style) -> N
 
 
 def _bars(axes: Any, rows: pd.DataFrame, rate: Rate, style: Style) -> None:
-    """For a single shape, with the time and the name written on each bar."""
+    """Draws a single shape as bars, each labelled with its time and name."""
     _datasheet(axes.axvline, rows, rate)
     rows = rows.sort_values(rate.column)
     for place, row in enumerate(rows.to_dict("records")):
@@ -155,7 +157,7 @@ def _bars(axes: Any, rows: pd.DataFrame, rate: Rate, style: Style) -> None:
 
 
 def _contest(best: pd.DataFrame, rate: Rate, notes: list[str]) -> pd.DataFrame:
-    """Without those of ours that are far behind, which go into a note."""
+    """Leaves out those of our series that are far behind, and lists them in a note."""
     contest = best[best["kind"] != "floor"]
     top = contest.groupby(["race", "mode"])[rate.column].transform("max")
     close = set(contest[contest[rate.column] >= SHOWN_SHARE * top]["series"])
@@ -163,7 +165,8 @@ def _contest(best: pd.DataFrame, rate: Rate, notes: list[str]) -> pd.DataFrame:
     slow = best[~shown].groupby("series")[rate.column].max().sort_values(ascending=False)
     if not slow.empty:
         listed = [f"{series} {value:,.{2 * (value < 10)}f}" for series, value in slow.items()]
-        listed[MOST_NAMED:] = [f"and {len(slow) - MOST_NAMED} more"] * (len(slow) > MOST_NAMED)
+        if len(slow) > MOST_NAMED:
+            listed[MOST_NAMED:] = [f"and {len(slow) - MOST_NAMED} more"]
         notes.append(f"Far slower and not drawn, at their best {rate.unit}: {', '.join(listed)}.")
     return best[shown]
 
@@ -171,7 +174,7 @@ def _contest(best: pd.DataFrame, rate: Rate, notes: list[str]) -> pd.DataFrame:
 def _shared_options(best: pd.DataFrame) -> str:
     first, *others = (json.loads(text).items() for text in best["options"].unique())
     options = ", ".join(f"{k} {v}" for k, v in first if all((k, v) in each for each in others))
-    return f"{best['operation'].iloc[0]}{': ' * bool(options)}{options}."
+    return ": ".join(filter(None, (best["operation"].iloc[0], options))) + "."
 
 
 def _panels(best: pd.DataFrame) -> tuple[str, list[tuple[str, pd.DataFrame]]]:
@@ -219,7 +222,7 @@ def plot_bandwidth(timings: pd.DataFrame, roofs: pd.DataFrame, style: Style, fol
                 else:
                     _bars(axes, rows[rows["mode"] == mode], rate, style)
                 axes.set_title(", ".join(filter(None, (mode, label))))
-        parts = [rate.plot, name] + [str(first // MOST_PANEL_ROWS + 1)] * (first > 0)
+        parts = [rate.plot, name] + ([str(first // MOST_PANEL_ROWS + 1)] if first else [])
         title = f"{name}: how much of the card's {rate.plot} does each kernel use?"
         title += _bound_by_launches(best, roofs)
         save(figure, title, style, folder / file_stem(*parts), notes)

@@ -1,4 +1,4 @@
-"""A caption for each kind of plot, which is the start of its file's name. In the page's order."""
+"""A caption for each kind of plot, in the page's order. A plot's file name starts with its kind."""
 
 CAPTIONS = {
     "roofline": "Arithmetic rate against arithmetic for each byte. No kernel can lie above the "

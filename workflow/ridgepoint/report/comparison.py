@@ -32,13 +32,15 @@ def _name(change: Change) -> str:
 def print_changes(changes: Sequence[Change], threshold: float) -> None:
     rows = [
         {
-            **{"experiment": change.row["experiment"], "shape": case_name(change.row)},
+            "experiment": change.row["experiment"],
+            "shape": case_name(change.row),
             **{name: change.row[name] for name in ("mode", "series")},
             "before, µs": shown((change.before or {}).get("time_us"), ",.2f"),
             "after, µs": shown((change.after or {}).get("time_us"), ",.2f"),
             "drift": _percent(change.drift),
             "change in time": _percent(change.ratio[1]),
-            "verdict": change.verdict + " (regression)" * change.is_regression(threshold),
+            "verdict": change.verdict
+            + (" (regression)" if change.is_regression(threshold) else ""),
         }
         for change in changes
     ]

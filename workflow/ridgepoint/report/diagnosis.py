@@ -24,7 +24,8 @@ class Diagnosis:
         }
 
     def _limits(self, row: Row) -> dict[str, float]:
-        """How long each roof alone would take. Warm operands do not come from memory."""
+        """How long the work would take at each roof alone. Warm operands do not come from
+        memory."""
         roofs, limits = self._roofs, {}
         memory = max(roofs.get("read", 0), roofs.get("copy", 0))
         if memory and row["mode"] in COLD_MODES:
@@ -39,7 +40,7 @@ class Diagnosis:
         if limits := self._limits(row):
             bound = max(limits, key=limits.__getitem__)
             yield f"bound by {bound} ({limits[bound]:,.1f} µs at the roof)"
-        floor = self._floors.get((row["race"], row["mode"]), 0) * (row["kind"] != "floor")
+        floor = 0 if row["kind"] == "floor" else self._floors.get((row["race"], row["mode"]), 0)
         # The floor computes nothing, so it can be far below what the arithmetic allows.
         name, least = max(("floor", floor), ("roof", limits.get("maths", 0)), key=lambda p: p[1])
         if floor:
@@ -49,8 +50,7 @@ class Diagnosis:
             yield f"spills {spilt:.0f} bytes a thread"
         if pd.notna(row["occupancy"]):
             yield f"occupancy {row['occupancy']:.0%}"
-        is_split = "split_k" in str(row["decision"]) or "stream_k" in str(row["decision"])
-        if pd.notna(row["waves"]) and not is_split and 0 < row["waves"] % 1 < FULL_WAVE:
+        if pd.notna(row["waves"]) and not row["splits_k"] and 0 < row["waves"] % 1 < FULL_WAVE:
             which = "only wave" if row["waves"] < 1 else f"last of {math.ceil(row['waves'])} waves"
             yield f"the {which} is {row['waves'] % 1:.0%} full"
 
@@ -60,7 +60,8 @@ class Diagnosis:
 
 
 def mode_warnings(timings: pd.DataFrame) -> Iterator[str]:
-    """Like for like. A winner that still ties in the other mode has not changed."""
+    """A warning for each race whose winner, without prepared weights, depends on the mode. A
+    winner that ties in the other mode does not count."""
     best = leaders(timings[timings["kind"].isin(("own", "peer"))])
     best = best[(best["kind"] == "peer") | ~best["prepared"].astype(bool)]
     for _, race in best.groupby(["experiment", "race"], sort=False):

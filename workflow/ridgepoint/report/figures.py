@@ -11,9 +11,9 @@ from statistics import geometric_mean
 
 import pandas as pd
 
+from ridgepoint.catalog.loading import load_operation
+from ridgepoint.config.models import json_schema
 from ridgepoint.files import project_root, write_text
-from ridgepoint.plan.catalog import load_operation
-from ridgepoint.plan.config import json_schema
 from ridgepoint.report.source import Measurements, read_measurements
 from ridgepoint.report.summary import against_peer, against_reference, shown
 from ridgepoint.tables.rank import Row, Standing, leaders, standings
@@ -25,7 +25,7 @@ _BLOCK = re.compile(r"(<!-- figures: (\w+) ?([\w,]*) -->\n).*?(<!-- end -->)", r
 
 
 def _markdown(rows: Sequence[dict[str, str]]) -> str:
-    """Without the columns that are empty."""
+    """A Markdown table, without its empty columns."""
     names = [name for name in rows[0] if any(row[name] for row in rows)]
     lines = [names, ["---"] * len(names), *([row[name] for name in names] for row in rows)]
     return "".join(f"| {' | '.join(line)} |\n" for line in lines)
@@ -48,7 +48,7 @@ def _chosen_options(row: Row) -> str:
 
 
 def _overview(run: Measurements, experiment: str) -> str:
-    """Like for like only."""
+    """The serial results without prepared weights, which are like for like."""
     return _markdown(
         [
             {
@@ -132,7 +132,8 @@ def _series(run: Measurements, experiment: str) -> str:
 
 
 def _heuristic(run: Measurements, experiment: str) -> str:
-    """Of an experiment whose series are the schedules, `auto` among them."""
+    """The heuristic against the best of the sweep, in an experiment whose series are the
+    schedules."""
     rows, ratios = [], []
     for _, race in leaders(_of(run, experiment)).groupby("race", sort=False):
         (auto,) = race[race["series"].str.contains("schedule auto")].to_dict("records")

@@ -24,7 +24,8 @@ class Gain:
 
 
 def gains(timings: pd.DataFrame) -> list[Gain]:
-    """Of one experiment in one mode. The whole layer comes last, if none of it is missing."""
+    """The gains of one experiment in one mode. The whole layer comes last, if all its GEMMs were
+    timed."""
     found, is_whole = [], True
     for _, race in timings.dropna(subset="calls_per_layer").groupby("race", sort=False):
         rows = timed(race)
@@ -56,11 +57,12 @@ def plot_gain(timings: pd.DataFrame, style: Style, folder: Path) -> None:
             ratios = [gain.default_us / gain.chosen_us[i] for gain in found]
             places = [place + 0.38 * i - 0.19 for place in range(len(found))]
             bars = axes.barh(places, [r - 1 for r in ratios], 0.36, 1, color=colour, label=label)
-            notes = [f"  {gain.note}" * i for gain in found]
+            notes = [f"  {gain.note}" if i else "" for gain in found]
             texts = [f"{ratio:.2f}x{note}" for ratio, note in zip(ratios, notes, strict=True)]
             axes.bar_label(bars, texts, padding=3, fontsize=8)
         names = (
-            f"{g.calls} x " * (g.calls > 1) + f"{g.name}, {g.default_us:,.1f} µs" for g in found
+            (f"{g.calls} x " if g.calls > 1 else "") + f"{g.name}, {g.default_us:,.1f} µs"
+            for g in found
         )
         axes.set_yticks(range(len(found)), list(names))
         axes.axvline(1, color=GREY)

@@ -13,7 +13,7 @@ MOST_PANELS, MOST_COLUMNS, MOST_RUNGS = 6, 2, 12
 
 
 def _longest_ladders(best: pd.DataFrame) -> list[pd.DataFrame]:
-    """Of each experiment, its race with the most of our variants."""
+    """For each experiment, the race with the most of our variants."""
     found = []
     for _, experiment in best.groupby("experiment", sort=False):
         mode = next(mode for mode in MODES if mode in set(experiment["mode"]))

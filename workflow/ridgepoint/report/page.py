@@ -8,8 +8,6 @@ from typing import Any
 import jinja2
 import pandas as pd
 
-from ridgepoint.plan.card import CPU
-from ridgepoint.plan.store import Store
 from ridgepoint.report.captions import CAPTIONS
 from ridgepoint.report.diagnosis import Diagnosis, mode_warnings
 from ridgepoint.report.source import Measurements
@@ -22,6 +20,8 @@ from ridgepoint.report.summary import (
     shown,
     tuning,
 )
+from ridgepoint.spec.card import CPU
+from ridgepoint.store.layout import Store
 from ridgepoint.tables.rank import Standing, standings, tunables
 from ridgepoint.tables.schema import COLUMNS, read_table
 
@@ -64,7 +64,8 @@ def _answers(timings: pd.DataFrame, diagnosis: Diagnosis) -> tuple[list[Cells], 
 
 
 def _candidates(timings: pd.DataFrame, diagnosis: Diagnosis) -> list[Cells]:
-    """If there are too many, the slowest of each race go."""
+    """The rows of the table of candidates. If there are too many, the slowest of each race are
+    left out."""
     places = timings.groupby(["race", "mode"])["time_us"].rank(na_option="bottom")
     kept = timings.loc[places.nsmallest(MOST_ROWS).index]
     swept = {key: tunables(rows) for key, rows in timings.groupby(["race", "variant"])}
@@ -89,7 +90,7 @@ def _candidates(timings: pd.DataFrame, diagnosis: Diagnosis) -> list[Cells]:
 
 
 def _skips(store: Store) -> list[Cells]:
-    """Of this run, even where the times are the recording's."""
+    """The skipped candidates of this run, even if the times come from the recording."""
     (checks, _), (timings, _) = (read_table(store.table(name)) for name in ("checks", "timings"))
     rows = pd.concat([checks[~checks["edge"].astype(bool)], timings])
     rows = rows[rows["status"] == "skipped"].drop_duplicates(

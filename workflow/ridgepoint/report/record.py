@@ -3,20 +3,28 @@
 import shutil
 from pathlib import Path
 
+from ridgepoint.config.layers import read_layer
 from ridgepoint.errors import UserError
-from ridgepoint.plan.card import CPU
-from ridgepoint.plan.layers import read_layer
-from ridgepoint.plan.store import Store
 from ridgepoint.report.style import safe_word
+from ridgepoint.spec.card import CPU
+from ridgepoint.store.layout import Store
 
 PUBLISHED = (
-    *("*.parquet", "config.yaml", "dispatch.json", "plots/gain-*", "plots/cards.*"),
-    *("plots/roofline.*", "plots/ladder.*", "plots/bandwidth-*", "plots/throughput-*"),
+    "*.parquet",
+    "config.yaml",
+    "dispatch.json",
+    "plots/gain-*",
+    "plots/cards.*",
+    "plots/roofline.*",
+    "plots/ladder.*",
+    "plots/bandwidth-*",
+    "plots/throughput-*",
 )
 
 
 def _patterns(store: Store) -> list[str]:
-    """An experiment with `compare` is about its tunables, so their plots are published too."""
+    """The files to publish. An experiment with `compare` is about its tunables, so their plots
+    are among them."""
     experiments = read_layer(store.root / "config.yaml").content["experiments"]
     return [
         *PUBLISHED,

@@ -6,8 +6,6 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from ridgepoint.files import write_text
-from ridgepoint.plan.jobs import Run
-from ridgepoint.plan.store import Store
 from ridgepoint.report.bandwidth import plot_bandwidth
 from ridgepoint.report.cards import plot_cards
 from ridgepoint.report.gain import plot_gain
@@ -17,12 +15,15 @@ from ridgepoint.report.roofline import plot_roofline
 from ridgepoint.report.source import Measurements, measurements_for, other_cards
 from ridgepoint.report.style import make_style
 from ridgepoint.report.tunables import plot_tunables
+from ridgepoint.store.jobs import Run
+from ridgepoint.store.layout import Store
 from ridgepoint.tables.rank import timed
 
 
 def draw_plots(measurements: Measurements, folder: Path, wanted: Mapping[str, str]) -> None:
-    """`wanted` gives the operation of each experiment of the run. A recording holds others too:
-    the first of each of those operations gets its main plot, and the rest only their points."""
+    """`wanted` maps each experiment of the run to its operation. A recording also holds other
+    experiments: the first for each wanted operation gets its main plot, and the rest appear only
+    in the roofline and the ladders."""
     timings = measurements.timings
     style = make_style(timed(timings), "\n".join((measurements.origin, *measurements.warnings)))
     plot_roofline(timings, measurements.roofs, style, folder)
@@ -38,7 +39,8 @@ def draw_plots(measurements: Measurements, folder: Path, wanted: Mapping[str, st
 
 
 def render(run: Run, store: Store) -> None:
-    """The plots appear all at once, and the page after them."""
+    """Draws into a temporary folder, so that the plots appear all at once, and then writes the
+    page."""
     folder = store.root / f".partial-{os.getpid()}-plots"
     folder.mkdir()
     if measurements := measurements_for(run, store):

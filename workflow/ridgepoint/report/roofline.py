@@ -22,7 +22,8 @@ def _by_series(axes: Any, best: pd.DataFrame, style: Style) -> None:
 
 
 def _by_operation(axes: Any, best: pd.DataFrame) -> None:
-    """Too many series to tell apart, so a colour is an operation, and a marker a role."""
+    """Draws a colour for each operation and a marker for each role, since there are too many
+    series to tell apart."""
     best = best[best["kind"] != "reference"].sort_values("time_us")
     leads = ~best.duplicated(["race", "kind"])
     ours = best["kind"] == "own"

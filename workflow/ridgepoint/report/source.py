@@ -7,10 +7,10 @@ from typing import Any
 
 import pandas as pd
 
-from ridgepoint.plan.card import slug
-from ridgepoint.plan.jobs import Run
 from ridgepoint.plan.space import canonical
-from ridgepoint.plan.store import Store, recorded_runs
+from ridgepoint.spec.card import slug
+from ridgepoint.store.jobs import Run
+from ridgepoint.store.layout import Store, recorded_runs
 from ridgepoint.tables.schema import read_table
 
 MOST_NAMED = 6
@@ -60,7 +60,7 @@ def read_measurements(folder: Path, lead: str = "Measured on") -> Measurements:
     roofs, builds = (read_table(Store(folder).table(name))[0] for name in ("roofs", "builds"))
     shared = timings[timings["flags"].str.contains("shared_card", na=False)]
     races = sorted(set(shared["experiment"] + " " + shared["shape"]))
-    warnings = (f"Another process used the card during: {_listed(races)}.",) * bool(races)
+    warnings = (f"Another process used the card during: {_listed(races)}.",) if races else ()
     origin = f"{lead} {describe(provenance)}."
     return Measurements(timings, roofs, builds, provenance, origin, warnings)
 

@@ -14,12 +14,12 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from ridgepoint.files import replacing
-from ridgepoint.plan.card import slug
-from ridgepoint.plan.keys import key_of
+from ridgepoint.spec.card import slug
+from ridgepoint.store.keys import key_of
 
 GREY = "#666666"
 LEGEND_INCHES_A_LETTER = 0.075
-MOST_COLOURS = 8  # Of each kind.
+MOST_COLOURS = 8  # For each kind of candidate.
 # From Okabe and Ito's and Tol's colour-blind palettes: cool for ours, warm for peers.
 _COLOURS = {
     "own": ("#0072B2", "#009E73", "#56B4E9", "#332288", "#999933", "#AA4499", "#44AA99", "#117733"),
@@ -52,7 +52,8 @@ class Style:
 
 
 def _fastest_first(rows: pd.DataFrame) -> pd.Series:
-    """Each series' kind, in the order of its best share of a race's best, and then its mean."""
+    """The kind of each series, ordered by how close it ever comes to the fastest of its kind in
+    a race, and then by how close it is on average."""
     share = rows.groupby(["race", "mode", "kind"])["time_us"].transform("min") / rows["time_us"]
     ranks = rows.assign(share=share).groupby(["series", "kind"])["share"].agg(["max", "mean"])
     ranks = ranks.sort_values(["max", "mean"], ascending=False, kind="stable")
@@ -125,8 +126,8 @@ def save(figure: Figure, title: str, style: Style, stem: Path, notes: Sequence[s
     for axes in figure.axes:
         handles, labels = axes.get_legend_handles_labels()
         legend |= dict(zip(labels, handles, strict=True))
-        if own := axes.get_legend():
-            own.remove()
+        if of_panel := axes.get_legend():
+            of_panel.remove()
     for heading in ("series", "mode"):  # seaborn lists its own column names.
         legend.pop(heading, None)
     if legend:

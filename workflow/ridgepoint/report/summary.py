@@ -10,8 +10,8 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from ridgepoint.plan.store import Store
 from ridgepoint.report.source import Measurements
+from ridgepoint.store.layout import Store
 from ridgepoint.tables.rank import Standing, standings, tunables
 from ridgepoint.tables.schema import FAILURES, read_table
 
@@ -23,13 +23,17 @@ def shown(value: Any, form: str) -> str:
 
 
 def case_name(row: Any, separator: str = ", ") -> str:
-    """A preset's shapes can be equal but for their layouts."""
+    """The shape with any names from a preset, whose cases can differ in their layout alone."""
     names = [] if pd.isna(row["problem"]) else row["problem"].split(", ")
     return separator.join([row["shape"], *names])
 
 
 def against_peer(standing: Standing) -> str:
-    return "" if standing.speedup is None else f"{standing.speedup:.2f}x" + " (tie)" * standing.tie
+    return (
+        ""
+        if standing.speedup is None
+        else f"{standing.speedup:.2f}x" + (" (tie)" if standing.tie else "")
+    )
 
 
 def against_reference(standing: Standing) -> str:
@@ -43,7 +47,7 @@ def tuning(row: Any, timings: pd.DataFrame) -> str:
 
 
 def settings(row: Any, names: Iterable[str]) -> str:
-    """Without those left on `auto`."""
+    """The row's values of these parameters, without those left on `auto`."""
     params = json.loads(row["params"])
     return " ".join(
         f"{name}={params[name]}" for name in names if params.get(name, "auto") != "auto"
@@ -108,7 +112,8 @@ def _console() -> Console:
 
 
 def _print_table(title: str, rows: Sequence[Mapping[str, str]]) -> None:
-    """Without the first column, which the title stands for, and without empty ones."""
+    """Prints the rows without their first column, which the title replaces, and without empty
+    columns."""
     console = _console()
     columns = [name for name in list(rows[0])[1:] if any(row[name] for row in rows)]
     if console.width < 150 and "tuning" in columns:

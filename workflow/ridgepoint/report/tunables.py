@@ -53,7 +53,7 @@ def _plot_one(rows: pd.DataFrame, name: str, style: Style, folder: Path) -> None
         )
         marked = range(0, len(ticks), math.ceil(len(ticks) / MOST_TICKS))
         labels = [str(ticks[place]) or "none" for place in marked]
-        axes.set_xticks(marked, labels, rotation=30 * (len("".join(labels)) > 24))
+        axes.set_xticks(marked, labels, rotation=30 if len("".join(labels)) > 24 else 0)
         axes.set(title=shape, xlabel=name, ylabel="µs a call", xlim=(-0.4, len(ticks) - 0.6))
     title = f"{experiment}: which value of {name} is fastest for {variant}?"
     save(figure, title, style, folder / file_stem("time", experiment, variant, name), notes)

@@ -6,14 +6,14 @@ from typing import Any
 
 from ruamel.yaml import YAML
 
+from ridgepoint.catalog.loading import load_operation
 from ridgepoint.files import read_json, replacing, write_text
 from ridgepoint.measure.statistics import METHOD_VERSION
-from ridgepoint.plan.catalog import load_operation
-from ridgepoint.plan.jobs import Check, ExperimentJobs, Race, Run, plain, row_id
-from ridgepoint.plan.keys import key_of
-from ridgepoint.plan.operation import Case
 from ridgepoint.plan.space import canonical
-from ridgepoint.plan.store import Store
+from ridgepoint.spec.case import Case
+from ridgepoint.store.jobs import Check, ExperimentJobs, Race, Run, plain, row_id
+from ridgepoint.store.keys import key_of
+from ridgepoint.store.layout import Store
 from ridgepoint.tables.datasheet import datasheet
 from ridgepoint.tables.dispatch import dispatch_table
 from ridgepoint.tables.history import keep
@@ -28,7 +28,8 @@ def _dimensions(run: Run) -> list[str]:
 
 
 def _provenance(run: Run, results: list[Row]) -> Row:
-    """Commits and dates are those of the jobs that measured, which may be older than this run."""
+    """The commits and dates are those of the jobs that measured, which may be older than this
+    run."""
     candidates = (candidate for check in run.checks.values() for candidate in check.candidates)
     return {
         "card": next((r["card"] for r in results if "card" in r), plain(run.setting.card)),
@@ -45,14 +46,17 @@ def _provenance(run: Run, results: list[Row]) -> Row:
 
 
 def _flat(row: Row, experiment: ExperimentJobs, check: Check) -> Row:
-    case, names = Case(row["shape"], row["options"]), experiment.problems.get(check.key)
+    case, names = Case(row["shape"], row["options"]), experiment.case_names.get(check.key)
     choice = row["id"].partition(row["candidate"])[2].replace("/", "-")  # A library's algorithm.
     return row | {
         "row_id": row_id(experiment.name, case, check.by_key[row["candidate"]]) + choice,
-        **{"experiment": experiment.name, "operation": check.operation_name},
+        "experiment": experiment.name,
+        "operation": check.operation_name,
         **({"problem": ", ".join(names), "calls_per_layer": json.dumps(names)} if names else {}),
-        **{"shape": str(case), **row["shape"]},
-        **{"options": canonical(row["options"]), "params": canonical(row["params"])},
+        "shape": str(case),
+        **row["shape"],
+        "options": canonical(row["options"]),
+        "params": canonical(row["params"]),
         "device": check.setting.card.name,
     }
 
@@ -63,8 +67,11 @@ def write_builds(run: Run, store: Store) -> None:
     for build, result in zip(run.builds, results, strict=True):
         sass = store.build(build.name, "sass").relative_to(store.root)
         row = result | {
-            **{"build": build.name, "source": build.source, "defines": canonical(build.defines)},
-            **{"nvcc_flags": build.flags, "arch": build.arch},
+            "build": build.name,
+            "source": build.source,
+            "defines": canonical(build.defines),
+            "nvcc_flags": build.flags,
+            "arch": build.arch,
             "sass": str(sass) if (store.root / sass).exists() else None,
         }
         rows += [row | {"kernel": k, **used} for k, used in result["kernels"].items()] or [row]
@@ -110,9 +117,10 @@ def timing_rows(
     experiment: ExperimentJobs, race: Race, rows: list[Row], roofs: dict[str, float]
 ) -> Iterator[Row]:
     operation, (case,) = load_operation(race.check.operation), race.check.cases
-    nbytes, flops = operation.useful_bytes(case), operation.flops(case)
+    useful = operation.work(case, race.check.setting.seed)
+    nbytes, flops = useful.nbytes, useful.flops
     work: Row = {"bytes": nbytes, "flops": flops, "flops_per_byte": flops / nbytes}
-    work["tokens"] = operation.tokens and operation.tokens(case)
+    work["tokens"] = operation.token_count(case)
     for mode in race.modes:
         # A candidate that was not timed has one row, which stands for every mode.
         of_mode = [row for row in rows if row.get("mode", mode) == mode]
@@ -120,7 +128,7 @@ def timing_rows(
         floor = min(floors, key=lambda row: row["time_us"], default=None)
         for row in of_mode:
             row = _flat(row, experiment, race.check) | work
-            row |= {"mode": mode, "race": race.key, "roof": operation.roof(case)}
+            row |= {"mode": mode, "race": race.key, "roof": operation.roof_name(case)}
             row["baseline"] = row["variant"] == operation.baseline
             yield _rates(row, race, roofs, floor) if row["status"] == "ok" else row
 
@@ -131,7 +139,8 @@ def write_dispatch_table(store: Store) -> None:
 
 
 def write_timings(run: Run, store: Store) -> None:
-    """With their samples and roofs. On the CPU these tables have their columns and no rows."""
+    """Also writes the samples, the roofs and the dispatch table, and keeps the run. On the CPU
+    the tables have no rows."""
     results = {key: read_json(store.measured("races", key)) for key in run.races}
     roofs, card = [], run.setting.card.name
     if run.roofs:

@@ -1,4 +1,4 @@
-"""Did a change help? Holds each series of one run against the same series of another."""
+"""Compares each series of one run with the same series of another."""
 
 import math
 import statistics
@@ -10,36 +10,38 @@ from typing import Any
 
 import pandas as pd
 
+from ridgepoint.catalog.floors import floor_source
+from ridgepoint.config.layers import read_layer
+from ridgepoint.config.models import LEAST_L2_MULTIPLE
 from ridgepoint.errors import UserError
 from ridgepoint.measure.statistics import FEWEST_FOR_INTERVAL, PRECISION
-from ridgepoint.plan.config import LEAST_L2_MULTIPLE
-from ridgepoint.plan.layers import read_layer
-from ridgepoint.plan.store import Store
+from ridgepoint.store.layout import Store
 from ridgepoint.tables.rank import Row, leaders
 from ridgepoint.tables.schema import FAILURES, read_table
 
-# However precise each time is, two processes can differ by this much, and two cards of one model by
-# that much, in one kernel and not in its peers.
+# However precise the times are, one kernel can differ by this much between two processes, or
+# between two cards of one model, while its peers do not.
 BETWEEN_PROCESSES, BETWEEN_CARDS = 0.01, 0.02
-UNSEEN = 0.05  # Allowed for where nothing shows the drift, or too few samples show the noise.
+UNSEEN = 0.05  # The margin where no peer shows the drift, or too few samples show the noise.
 CASE = ("operation", "shape", "options", "mode")
 
-Race = dict[str, Row]  # The leader of each series, or else one of its failures.
+SeriesRows = dict[str, Row]  # For each series its leader, or else one of its failures.
 
 
 @dataclass(frozen=True)
 class Side:
-    """`races` are by experiment and CASE."""
+    """One of the two runs. `races` is keyed by the experiment and the columns in CASE."""
 
     folder: Path
     provenance: Mapping[str, Any]
     l2_multiples: Mapping[str, int]
-    races: Mapping[tuple[Hashable, ...], Race]
+    races: Mapping[tuple[Hashable, ...], SeriesRows]
 
 
 @dataclass(frozen=True)
 class Change:
-    """`ratio` is the time after over the time before, less `drift`, with its interval.
+    """The change in one series. `ratio` is the time after over the time before, divided by `drift`,
+    as (low, median, high).
 
     `verdict` is faster, slower, same, cannot tell, broken, added or removed.
     """
@@ -63,7 +65,7 @@ def read_side(folder: Path) -> Side:
     timings, provenance = read_table(Store(folder).table("timings"))
     if timings.empty:
         raise UserError(f"{folder} has no times: a run on the CPU only checks.")
-    races: dict[tuple[Hashable, ...], Race] = {}
+    races: dict[tuple[Hashable, ...], SeriesRows] = {}
     failed = timings[timings["status"].isin(FAILURES)]
     for row in pd.concat([leaders(timings), failed]).to_dict("records"):
         key = tuple(row[name] for name in ("experiment", *CASE))
@@ -75,7 +77,7 @@ def read_side(folder: Path) -> Side:
 
 
 def _pairs(a: Side, b: Side) -> dict[tuple[Hashable, ...], tuple[Hashable, ...]]:
-    """From b's races to a's. A renamed experiment still matches, where that is not ambiguous."""
+    """Maps b's races to a's. A renamed experiment still matches, if the match is not ambiguous."""
     pairs = {key: key for key in b.races if key in a.races}
     left_a, left_b = ([key for key in side.races if key not in pairs] for side in (a, b))
     counts = [Counter(key[1:] for key in left) for left in (left_a, left_b)]
@@ -98,15 +100,16 @@ def objections(a: Side, b: Side) -> list[str]:
 
 
 def _version(row: Row, side: Side) -> Any:
-    """Of a peer or a floor. A user's function has its code's hash there."""
+    """The version of a peer or a floor. That of a user's function is the key of its code."""
     versions, sources = side.provenance["versions"], side.provenance["sources"]
     if row["kind"] == "floor":
-        return sources.get(f"common/{row['variant']}.cu"), row["variant"]
+        return sources[floor_source(row["variant"])], row["variant"]
     return versions.get(row["variant"], versions.get("cublas"))
 
 
 def _drift(ratios: list[float]) -> tuple[float, float]:
-    """The median and its spread, so that one peer that flips between two times moves neither."""
+    """The median of the ratios and their spread. One peer that flips between two times moves
+    neither."""
     if not ratios:
         return 1, 1 + UNSEEN
     middle = statistics.median(logs := list(map(math.log, ratios)))
@@ -140,7 +143,9 @@ def _judged(
     return Change(before, after, verdict, drift, (low, ratio, high))
 
 
-def _changes(a: Side, before: Race, b: Side, after: Race, threshold: float) -> Iterator[Change]:
+def _changes(
+    a: Side, before: SeriesRows, b: Side, after: SeriesRows, threshold: float
+) -> Iterator[Change]:
     timed = [
         {name for name, row in race.items() if row["status"] == "ok"} for race in (before, after)
     ]
@@ -161,8 +166,9 @@ def _changes(a: Side, before: Race, b: Side, after: Race, threshold: float) -> I
             yield Change(None, after[name], "added")
 
 
-def compare(a: Side, b: Side, threshold: float) -> list[Change]:
-    """Peers and floors that have not changed show each race's drift, and are not judged."""
+def compare_runs(a: Side, b: Side, threshold: float) -> list[Change]:
+    """The change in each series. Peers and floors whose code is unchanged measure each race's
+    drift, and are not judged."""
     pairs = _pairs(a, b)
     matched = set(pairs.values())
     races = [(a.races[pairs[key]] if key in pairs else {}, race) for key, race in b.races.items()]

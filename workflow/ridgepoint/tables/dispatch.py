@@ -2,14 +2,16 @@
 
 import json
 from collections.abc import Iterator, Mapping
+from pathlib import PurePath
 from typing import Any
 
 import pandas as pd
 
-from ridgepoint.plan.catalog import load_operation, shipped_operations
-from ridgepoint.plan.dispatch import Entry, Ranked, Table
-from ridgepoint.plan.operation import Variant
-from ridgepoint.plan.parameters import FLAGS
+from ridgepoint.catalog.loading import load_operation, shipped_operations
+from ridgepoint.files import locate
+from ridgepoint.spec.parameters import FLAGS
+from ridgepoint.spec.variant import Variant
+from ridgepoint.store.dispatch import DispatchTable, Entry, Ranked, table_name
 from ridgepoint.tables.rank import Row, in_order_of_choice, timed
 
 MODES = ("serial", "chained")
@@ -17,28 +19,25 @@ MODES = ("serial", "chained")
 
 def _ranked(row: Row, variant: Variant) -> Ranked:
     params = json.loads(row["params"])
-    own = {name: params[name] for name in (*variant.parameters, FLAGS) if name in params}
-    own |= {n: v for n, v in variant.decided(row["decision"]).items() if own.get(n) == "auto"}
+    kept = {name: params[name] for name in (*variant.parameters, FLAGS) if name in params}
+    kept |= {n: v for n, v in json.loads(row["decided"]).items() if kept.get(n) == "auto"}
     saved: list[str] = [] if pd.isna(row["algorithms"]) else row["algorithms"].split(",")
-    return Ranked(variant.name, own, row["mode"], round(row["time_us"], 3), tuple(saved))
+    return Ranked(variant.name, kept, row["mode"], round(row["time_us"], 3), tuple(saved))
 
 
-def _ranking(race: pd.DataFrame) -> Iterator[Ranked]:
-    """The best of each kind that a call may have to choose between, down to one that any allows."""
-    variants = load_operation(race["operation"].iloc[0]).dispatchable
+def _ranking(race: pd.DataFrame, variants: Mapping[str, Variant]) -> Iterator[Ranked]:
+    """The fastest row for each combination of demands on a call, down to one that demands
+    nothing."""
     seen = set()
     for row in in_order_of_choice(race):
-        params = json.loads(row["params"])
-        # Its place in cuBLASLt's list does not name an algorithm.
-        is_unnamed = "choice" in params and pd.isna(row["algorithms"])
         demands = (
             row["mode"] == "chained",
             row["prepared"],
-            params.get("reduction") == "atomic",
+            row["atomic"],
             row["accuracy"] == "fast",
-            "choice" in params,  # The best alignment.
+            pd.notna(row["algorithms"]),  # A saved algorithm needs the best alignment.
         )
-        if not is_unnamed and demands not in seen:
+        if demands not in seen:
             seen.add(demands)
             yield _ranked(row, variants[row["variant"]])
             if not any(demands):
@@ -49,19 +48,36 @@ def _width(race: pd.DataFrame) -> tuple[int, int]:
     return race["variant"].nunique(), len(race)
 
 
-def dispatch_table(timings: pd.DataFrame, provenance: Mapping[str, Any]) -> Table:
-    """Times compare only within a race. Of several at one case, the widest counts."""
-    rows = timed(timings)
-    rows = rows[rows["mode"].isin(MODES) & rows["operation"].isin(shipped_operations())]
+def _locations(provenance: Mapping[str, Any]) -> dict[str, str]:
+    """The folder of each operation, by its name. Two operations of one name get no entries, since
+    the rows do not say which is which."""
+    folders = [
+        s
+        for s in provenance.get("sources", shipped_operations())
+        if (locate(s) / "operation.py").is_file()
+    ]
+    names = [PurePath(folder).name for folder in folders]
+    return {n: folder for n, folder in zip(names, folders, strict=True) if names.count(n) == 1}
+
+
+def dispatch_table(timings: pd.DataFrame, provenance: Mapping[str, Any]) -> DispatchTable:
+    """Times compare only within a race. If several races have the same case, the one with the
+    most variants counts."""
+    rows, locations = timed(timings), _locations(provenance)
+    rows = rows[rows["mode"].isin(MODES) & rows["operation"].isin(locations)]
     entries = []
     for _, case in rows.groupby(["operation", "shape", "options"]):
         first = case.iloc[0]
-        operation = load_operation(first["operation"])
+        operation = load_operation(locations[first["operation"]])
         races = case[case["variant"].isin(operation.dispatchable)].groupby("race", sort=False)
         race = max((its for _, its in races), key=_width, default=None)
-        if race is not None and (ranking := tuple(_ranking(race))):
+        if race is not None and (ranking := tuple(_ranking(race, operation.dispatchable))):
             shape = {name: int(first[name]) for name in operation.dimensions}
-            entries.append(Entry(operation.name, shape, json.loads(first["options"]), ranking))
+            entries.append(
+                Entry(table_name(operation), shape, json.loads(first["options"]), ranking)
+            )
     versions = {name: provenance["versions"].get(name, "") for name in ("cublas", "nvcc")}
     versions["driver"] = provenance["card"]["driver"]
-    return Table(provenance["card"]["name"], versions, tuple(provenance["commits"]), tuple(entries))
+    return DispatchTable(
+        provenance["card"]["name"], versions, tuple(provenance["commits"]), tuple(entries)
+    )

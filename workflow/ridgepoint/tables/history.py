@@ -9,8 +9,8 @@ from typing import Any
 
 from ridgepoint.errors import UserError
 from ridgepoint.files import read_json, replacing, write_json
-from ridgepoint.plan.card import CPU
-from ridgepoint.plan.store import Store, recorded_runs
+from ridgepoint.spec.card import CPU
+from ridgepoint.store.layout import Store, recorded_runs
 
 RESULTS = Path("results")
 
@@ -35,7 +35,8 @@ class KeptRun:
 
 
 def keep(store: Store, name: str, manifest: Mapping[str, Any]) -> None:
-    """The manifest comes last, so a run that has one is whole."""
+    """Copies a run's tables to `runs/`. The manifest is written last, so a run that has one is
+    complete."""
     run = KeptRun(store, name, manifest)
     for file in (path for path in store.outputs("timings") if path.suffix != ".csv"):
         with replacing(run.folder / file.name) as partial:
@@ -45,7 +46,7 @@ def keep(store: Store, name: str, manifest: Mapping[str, Any]) -> None:
 
 
 def kept_runs() -> list[KeptRun]:
-    """Of all devices, the newest first."""
+    """The kept runs of all devices, the newest first."""
     files = RESULTS.glob("*/runs/[!.]*.json")
     runs = (KeptRun(Store(file.parents[1]), file.stem, read_json(file)) for file in files)
     return sorted(runs, key=lambda run: run.finished, reverse=True)
@@ -58,7 +59,8 @@ def _recorded(card_slug: str) -> Path:
 
 
 def find_run(given: str, card_slug: str = "") -> Path:
-    """The folder of its tables. `recorded` prefers that card's recording."""
+    """The folder with a run's tables. For `recorded`, the recording of the given card is
+    preferred."""
     if given == "recorded":
         return _recorded(card_slug)
     path = Path(given)

@@ -7,8 +7,8 @@ from typing import Any, get_args
 
 import pandas as pd
 
+from ridgepoint.config.models import Mode
 from ridgepoint.measure.statistics import PRECISION
-from ridgepoint.plan.config import Mode
 
 MODES = get_args(Mode)  # In the order of reporting.
 COLD_MODES = ("serial", "chained", "activated", "flushed", "sustained")
@@ -33,8 +33,8 @@ def leaders(timings: pd.DataFrame) -> pd.DataFrame:
 
 
 def in_order_of_choice(race: pd.DataFrame) -> list[dict[Hashable, Any]]:
-    """Its timed rows, fastest first. One that was not timed afresh comes after its series' leader,
-    and one that is not clearly faster than the baseline after that."""
+    """A race's timed rows, fastest first. A row that was not timed afresh comes after the leader
+    of its series. A row that is not clearly faster than the baseline comes after the baseline."""
     rows = timed(race).sort_values("time_us").to_dict("records")
     baselines = {row["mode"]: row for row in rows if row["baseline"] is True}
     fresh = {(row["mode"], row["series"]): row for row in reversed(rows) if row["finalist"]}
@@ -59,7 +59,8 @@ def tunables(rows: pd.DataFrame) -> list[str]:
 
 @dataclass(frozen=True)
 class Standing:
-    """The best of ours, with the peers' layout or with prepared weights, against the best peer."""
+    """The best kernel of one race and mode, either with or without prepared weights, beside the
+    best peer, floor and reference."""
 
     own: Row | None
     peer: Row | None
@@ -78,7 +79,7 @@ class Standing:
 
     @property
     def speedup(self) -> float | None:
-        """Of ours over the best peer. Under 1 is a loss."""
+        """Our speed-up over the best peer. Under 1 is a loss."""
         return self.peer["time_us"] / self.own["time_us"] if self.own and self.peer else None
 
     @property
@@ -97,7 +98,8 @@ def _fastest(rows: pd.DataFrame) -> dict[Hashable, Any] | None:
 
 
 def standings(timings: pd.DataFrame) -> Iterator[Standing]:
-    """For each experiment: like for like first, then prepared weights, then the other modes."""
+    """For each experiment and mode, the standings without prepared weights, and then those with
+    them."""
     for _, experiment in leaders(timings).groupby("experiment", sort=False):
         for mode in MODES:
             for prepared in (False, True):

@@ -14,6 +14,7 @@ import pyarrow.parquet as pq
 
 from ridgepoint.errors import UserError
 from ridgepoint.files import replacing
+from ridgepoint.tables.migration import upgraded
 
 FORMAT_VERSION = 1
 FAILURES = ("wrong", "compile_error", "crashed", "timeout")
@@ -52,10 +53,12 @@ COLUMNS: dict[str, dict[str, Any]] = {
     | _columns(_WHOLE, "bytes flops")
     | _columns(_REAL, "gb_per_s tflop_per_s flops_per_byte share_of_datasheet waves")
     | _columns(_REAL, "ns_per_token joules_per_call occupancy")
-    | _columns(_BOOL, "prepared overlaps finalist baseline")
+    | _columns(_BOOL, "prepared atomic splits_k overlaps finalist baseline")
     | _columns(_WHOLE, "samples calls_per_sample copies dynamic_shared_bytes")
     | _SENSORS
-    | _columns(_TEXT, "flags roof build kernel algorithms calls_per_layer race device row_id"),
+    | _columns(
+        _TEXT, "flags decided roof build kernel algorithms calls_per_layer race device row_id"
+    ),
     "samples": _CASE
     | _columns(_TEXT, "options variant params mode stage")
     | {"round": _WHOLE, "time_us": _REAL}
@@ -70,7 +73,7 @@ COLUMNS: dict[str, dict[str, Any]] = {
 
 
 def _write_csv(table: pa.Table, path: Path) -> None:
-    """An apostrophe keeps a spreadsheet from taking text for a formula."""
+    """Puts an apostrophe before any text that a spreadsheet would take for a formula."""
     columns = (
         pc.replace_substring_regex(column, r"^(\s*[-+=@]|[\t\r])", r"'\1")
         if column.type == _TEXT
@@ -88,8 +91,8 @@ def write_table(
     provenance: Mapping[str, Any],
     dimensions: Sequence[str] = (),
 ) -> None:
-    """The file's name picks the columns. One for each dimension follows `shape`. It is
-    written as CSV too."""
+    """Writes Parquet and CSV. The file's name selects the columns, and one for each dimension
+    follows `shape`."""
     fields = []
     for name, kind in COLUMNS[path.stem].items():
         fields += [
@@ -115,7 +118,7 @@ def read_table(path: Path) -> tuple[pd.DataFrame, dict[str, Any]]:
         raise UserError(
             f"{path} has format version {version}; this release reads {FORMAT_VERSION}."
         )
-    for name, kind in COLUMNS.get(path.stem, {}).items():
-        if name not in table.column_names:
-            table = table.append_column(name, pa.nulls(len(table), kind))
-    return table.to_pandas(), json.loads(metadata[b"provenance"])
+    missing = [name for name in COLUMNS.get(path.stem, ()) if name not in table.column_names]
+    for name in missing:
+        table = table.append_column(name, pa.nulls(len(table), COLUMNS[path.stem][name]))
+    return upgraded(table.to_pandas(), json.loads(metadata[b"provenance"]), missing)

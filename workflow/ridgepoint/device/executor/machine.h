@@ -53,7 +53,7 @@ struct Meeting {
   unsigned generation = 0;
 };
 
-// Lanes run at most one meeting apart, so two sets of values are enough.
+// Lanes are at most one exchange apart, so two sets of values are enough.
 struct WarpMeeting : Meeting {
   Lanes lanes[2];
 };
@@ -105,7 +105,7 @@ struct Thread {
 
 struct Cluster {
   std::vector<Block*> blocks;  // Null once a block has ended.
-  int missing_threads;         // At its barrier, which can be used once.
+  int missing_threads;         // Yet to arrive at the cluster barrier, which can be used once.
 };
 
 struct Block {

@@ -30,7 +30,7 @@ void access(const void* address, size_t bytes, bool is_write);
 void block_barrier(int id, int threads);
 void pass_block_barrier(int id, int threads);
 
-// The lanes in `mask` meet, and each gets to see what all of them brought.
+// The lanes in `mask` wait for each other, and each gets the values of all.
 constexpr int kLaneBytes = 32;
 using Lanes = uint8_t[32][kLaneBytes];
 const Lanes& exchange(unsigned mask, const void* value, size_t bytes);

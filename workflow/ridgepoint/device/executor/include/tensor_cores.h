@@ -1,4 +1,4 @@
-// What the twins of mma and wgmma ask of the executor.
+// What the emulations of mma and wgmma ask of the executor.
 #pragma once
 #include <stdint.h>
 

@@ -1,4 +1,4 @@
-// Host twin of kernels/include/ptx/bulk_copy.cuh.
+// The CPU executor's emulation of kernels/include/ptx/bulk_copy.cuh.
 #pragma once
 #include <ptx/shared.cuh>
 

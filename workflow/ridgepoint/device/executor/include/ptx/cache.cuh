@@ -1,4 +1,4 @@
-// Host twin of kernels/include/ptx/cache.cuh.
+// The CPU executor's emulation of kernels/include/ptx/cache.cuh.
 #pragma once
 #include "../executor.h"
 

@@ -1,4 +1,4 @@
-// Host twin of kernels/include/ptx/dependent_launch.cuh.
+// The CPU executor's emulation of kernels/include/ptx/dependent_launch.cuh.
 #pragma once
 
 namespace ptx {

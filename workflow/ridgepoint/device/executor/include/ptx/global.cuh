@@ -1,4 +1,4 @@
-// Host twin of kernels/include/ptx/global.cuh.
+// The CPU executor's emulation of kernels/include/ptx/global.cuh.
 #pragma once
 
 namespace ptx {

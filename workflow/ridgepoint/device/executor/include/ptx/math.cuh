@@ -1,4 +1,4 @@
-// Host twin of kernels/include/ptx/math.cuh.
+// The CPU executor's emulation of kernels/include/ptx/math.cuh.
 #pragma once
 #include <math.h>
 

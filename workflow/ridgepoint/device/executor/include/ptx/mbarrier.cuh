@@ -1,4 +1,4 @@
-// Host twin of kernels/include/ptx/mbarrier.cuh.
+// The CPU executor's emulation of kernels/include/ptx/mbarrier.cuh.
 #pragma once
 #include <ptx/shared.cuh>
 

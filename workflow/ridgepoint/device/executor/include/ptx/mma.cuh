@@ -1,4 +1,4 @@
-// Host twin of kernels/include/ptx/mma.cuh.
+// The CPU executor's emulation of kernels/include/ptx/mma.cuh.
 #pragma once
 #include <format_of.h>
 

@@ -1,4 +1,4 @@
-// Host twin of kernels/include/ptx/shared.cuh.
+// The CPU executor's emulation of kernels/include/ptx/shared.cuh.
 #pragma once
 #include "../executor.h"
 

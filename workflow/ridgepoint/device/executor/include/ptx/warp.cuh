@@ -1,4 +1,4 @@
-// Host twin of kernels/include/ptx/warp.cuh.
+// The CPU executor's emulation of kernels/include/ptx/warp.cuh.
 #pragma once
 #include "../executor.h"
 

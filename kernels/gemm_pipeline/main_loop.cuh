@@ -1,0 +1,174 @@
+// The main loop: a warpgroup multiplies its slabs of each stage as it arrives.
+//
+// An operation's MainLoop is a struct with
+//
+//   a constructor from the kernel's arguments, the Consumer and its first Segment, which runs after
+//     the wait for the previous kernel;
+//   kOverlapsStores, which says whether run() calls store.overlap(): see store.cuh;
+//   run(me, segment, acc, store), which sets `acc` to the segment's partial sums.
+#pragma once
+#include <gemm_pipeline/consumer.cuh>
+#include <gemm_pipeline/swizzle.cuh>
+#include <ptx/wgmma.cuh>
+#include <type_traits>
+
+namespace gemm_pipeline {
+
+// Issues a warpgroup's wgmmas for one stage after another. The tensor cores idle between two
+// wgmmas, so the next stage is found, and its barriers are tested, while one is running.
+template <typename T, typename W, typename X>
+struct StageReader {
+  Ring& ring;
+  uint32_t first_rows, first_columns, stride;  // Descriptor addresses of stage 0, and their step.
+  uint32_t rows, columns;
+  bool is_full = false;
+
+  __device__ StageReader(Ring& ring, Stages stages, int warp)
+      : ring(ring),
+        first_rows(descriptor_address((T::kTransposed ? stages.w : stages.x) +
+                                      T::first_row(warp / 4 * 4, 0) * kSwizzleBytes)),
+        first_columns(descriptor_address(T::kTransposed ? stages.x : stages.w)),
+        stride(static_cast<uint32_t>(stages.bytes) / 16),
+        rows(first_rows + ring.stage * stride),
+        columns(first_columns + ring.stage * stride) {}
+
+  __device__ void wait() const {
+    ring.wait_until_full(kActivations);
+    ring.wait_until_full(kWeights);
+  }
+
+  // Calls multiply(step) for each step. As long as the stages arrive in time, a step has one
+  // branch. Warps can disagree on that, yet must run the same wgmma instructions, so `multiply` is
+  // called from one place.
+  template <typename Multiply>
+  __device__ void for_each_step(int step, int end, Multiply multiply) {
+#pragma unroll 1
+    while (step < end) {
+      wait();
+#pragma unroll 1
+      do {
+        multiply(step);
+      } while ((++step < end) & is_full);
+    }
+  }
+
+  // Issues the wgmmas for one slab of the stage, as one commit group.
+  __device__ void start(int slab, bool accumulate, float (&acc)[T::kSlabAccumulators]) const {
+    using Order = std::conditional_t<T::kTransposed, Formats<W, X>, Formats<X, W>>;
+    const uint32_t slab_rows = rows + slab * kSlabRows * kSwizzleBytes / 16;
+    ptx::wgmma_fence();
+#pragma unroll
+    for (int slice = 0; slice < kSwizzleBytes / 32; ++slice) {
+      ptx::wgmma(Order{}, acc, swizzled_descriptor(slab_rows) + 2 * slice,
+                 swizzled_descriptor(columns) + 2 * slice, accumulate || slice > 0);
+    }
+    ptx::wgmma_commit();
+  }
+
+  // Moves to the next stage, and returns the one that it leaves.
+  __device__ int advance() {
+    const int left = ring.stage;
+    ring.advance();
+    rows = first_rows + ring.stage * stride, columns = first_columns + ring.stage * stride;
+    is_full = ring.is_full();
+    return left;
+  }
+};
+
+template <int Count>
+__device__ inline void clear(float (&acc)[Count]) {
+#pragma unroll
+  for (float& value : acc) value = 0;
+}
+
+template <int Count, int PartialCount, typename Scale>
+__device__ inline void add_scaled(float (&acc)[Count], int slab, const Scale& scale,
+                                  const float (&partial)[PartialCount]) {
+#pragma unroll
+  for (int i = 0; i < PartialCount; ++i) {
+    acc[slab * PartialCount + i] += scale(slab * PartialCount + i) * partial[i];
+  }
+}
+
+// Adds `steps` stages of FP8 to `acc`. The tensor cores keep about 14 bits of an FP8 sum, so each
+// stage starts from zero and is then promoted: added to `acc` in true FP32. Once a stage is full,
+// scales_of(step) reads its scales, and returns a function from an accumulator's index to its
+// scale.
+template <typename T, typename W, typename X, typename Scales>
+__device__ inline void promote_stages(Ring& ring, Stages stages, int warp, int steps,
+                                      Scales scales_of, float (&acc)[T::kAccumulators]) {
+  StageReader<T, W, X> reader(ring, stages, warp);
+  reader.for_each_step(0, steps, [&](int step) {
+    float partial[T::kSlabAccumulators];
+    reader.start(0, false, partial);
+    // The fence keeps the scales' loads behind the wgmma. With two slabs it measured faster
+    // without.
+    if (T::kSlabs == 1) ptx::scheduling_fence();
+    const auto scale = scales_of(step);
+#pragma unroll
+    for (int slab = 1; slab < T::kSlabs; ++slab) {
+      ptx::wgmma_wait(partial);
+      add_scaled(acc, slab - 1, scale, partial);
+      reader.start(slab, false, partial);
+    }
+    const int stage = reader.advance();
+    // A tile that straddles two scale blocks has many scales, which must be ready before the wait.
+    if (128 % T::kColumns) ptx::scheduling_fence();
+    ptx::wgmma_wait(partial);
+    ring.release(stage);
+    add_scaled(acc, T::kSlabs - 1, scale, partial);
+  });
+}
+
+// The main loop for 16-bit operands. The sums stay in the wgmma accumulators, and the next stage is
+// issued before the last has finished, which takes a ring of two stages or more.
+template <typename T, typename Element>
+struct AccumulatingLoop {
+  static_assert(T::kSlabs == 1, "a wgmma takes a whole array of registers");
+  static constexpr bool kOverlapsStores = true;
+
+  template <typename Arguments>
+  __device__ AccumulatingLoop(const Arguments&, const Consumer<T>&, Segment) {}
+
+  template <typename Store>
+  __device__ void run(Consumer<T>& me, Segment segment, float (&acc)[T::kAccumulators],
+                      Store& store) const {
+    StageReader<T, Element, Element> reader(me.ring, me.stages(), me.warp);
+    int before = 0;
+    const auto multiply = [&](int step) {
+      reader.start(0, step > 0, acc);
+      const int stage = reader.advance();
+      ptx::wgmma_wait_for_all_but_newest();
+      me.ring.release(before, step > 0);
+      before = stage;
+    };
+    // These steps are unrolled, since any further instruction would slow the loop itself.
+#pragma unroll
+    for (int step = 0; step < Store::kOverlappedSteps; ++step) {
+      if (step == 0 || step < segment.steps) reader.wait(), multiply(step);
+      store.overlap(me, segment, step);
+    }
+    reader.for_each_step(Store::kOverlappedSteps, segment.steps, multiply);
+    ptx::wgmma_wait(acc);
+    me.ring.release(before);
+  }
+};
+
+// The main loop for FP8 operands whose scales do not change along K.
+template <typename T, typename W, typename X>
+struct PromotingLoop {
+  static constexpr bool kOverlapsStores = false;
+
+  template <typename Arguments>
+  __device__ PromotingLoop(const Arguments&, const Consumer<T>&, Segment) {}
+
+  template <typename Store>
+  __device__ void run(Consumer<T>& me, Segment segment, float (&acc)[T::kAccumulators],
+                      Store&) const {
+    const auto ones = [](int) { return [](int) { return 1.0f; }; };
+    clear(acc);
+    promote_stages<T, W, X>(me.ring, me.stages(), me.warp, segment.steps, ones, acc);
+  }
+};
+
+}  // namespace gemm_pipeline

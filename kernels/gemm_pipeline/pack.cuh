@@ -1,0 +1,31 @@
+// Repacks weights beforehand, so that each stage is one contiguous bulk copy.
+#pragma once
+#include <gemm_pipeline/swizzle.cuh>
+
+namespace gemm_pipeline {
+
+// Writes one stage for each block of the launch. The layout is [tile][step][row][128 bytes],
+// swizzled and padded with zeros. vector_at(row, byte) reads 16 bytes of the original weights.
+template <typename Read>
+__device__ inline void pack_stage(uint4* packed, int n, int row_bytes, int tile_n, Read vector_at) {
+  constexpr int kVectors = kSwizzleBytes / 16;
+  const int steps = (row_bytes + kSwizzleBytes - 1) / kSwizzleBytes;
+  uint4* const stage = packed + static_cast<int64_t>(blockIdx.x) * tile_n * kVectors;
+  for (int i = threadIdx.x; i < tile_n * kVectors; i += blockDim.x) {
+    const int row = i / kVectors, vector = i % kVectors;
+    const int64_t w_row = blockIdx.x / steps * tile_n + row;
+    const int byte = blockIdx.x % steps * kSwizzleBytes + 16 * vector;
+    stage[row * kVectors + swizzled_vector(row, vector)] =
+        w_row < n && byte < row_bytes ? vector_at(w_row, byte) : uint4{};
+  }
+}
+
+// The same, from row-major weights.
+__device__ inline void pack_row_major(const uint8_t* w, uint4* packed, int n, int row_bytes,
+                                      int tile_n) {
+  pack_stage(packed, n, row_bytes, tile_n, [&](int64_t row, int byte) {
+    return *reinterpret_cast<const uint4*>(w + row * row_bytes + byte);
+  });
+}
+
+}  // namespace gemm_pipeline

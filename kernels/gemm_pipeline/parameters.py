@@ -1,0 +1,37 @@
+"""The tunables of a kernel on the GEMM pipeline. docs/gemm_pipeline.md describes them."""
+
+from ridgepoint.spec.parameters import Parameter
+
+from .heuristic import CLUSTERS
+from .instances import LOW_TILES_M, LOW_TILES_N, Family
+
+LAYOUTS = ("row_major", "packed")
+PACKING = {"weights": "packed"}
+
+
+def _auto(*choices: int | str, minimum: int | None = None) -> Parameter:
+    return Parameter("auto", ("auto", *choices), minimum)
+
+
+def parameters(family: Family, fewest_stages: int) -> dict[str, Parameter]:
+    heights, widths = zip(*family.tall_tiles, strict=True)
+    return {
+        "weights": Parameter("row_major", LAYOUTS),
+        "tile_m": _auto(*sorted({*LOW_TILES_M, *heights})),
+        "tile_n": _auto(*sorted({*LOW_TILES_N, *widths})),
+        "stages": _auto(minimum=fewest_stages),
+        "in_flight": _auto(minimum=1),
+        "schedule": _auto("data_parallel", "split_k", "stream_k"),
+        "splits": _auto(minimum=1),
+        "stream_waves": _auto(minimum=0),
+        "exchange": _auto("cluster", "workspace"),
+        "reduction": Parameter("deterministic", ("deterministic", "atomic")),
+        "counters": Parameter("self_resetting", ("self_resetting", "memset")),
+        "cluster": _auto(*CLUSTERS),
+        "group_m": Parameter(8, minimum=1),
+        "blocks": _auto(minimum=1),
+        "l2_promotion": Parameter(256, (128, 256)),
+        "cache_hint": _auto("none", "evict_first"),
+        "head_start": Parameter(2, minimum=0),
+        "release_steps": Parameter(4, minimum=0),
+    }

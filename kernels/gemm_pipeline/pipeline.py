@@ -1,0 +1,225 @@
+"""The launch of a kernel on the GEMM pipeline: its shared memory, its workspace and its
+arguments."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+from ridgepoint.spec.arguments import Pointer, Struct, TensorMap
+from ridgepoint.spec.buffers import Buffer, Role
+from ridgepoint.spec.card import Card
+from ridgepoint.spec.case import Params
+from ridgepoint.spec.launch import Decision, Launch, Memset, Program, ceil_div
+
+from .instances import SLAB_ROWS, Family, block_threads, kernel_name
+from .structs import HeadStart, KernelConfig, Reduction, SharedLayout, divisor
+from .tiling import STEP_BYTES, Tiling
+
+STAGING_PITCH = 144  # kStagingPitch
+FEWEST_STAGES, MOST_STAGES = 3, 32  # Where `stages` is auto.
+# Memory's latency is covered when BUSY_BLOCKS blocks each have this many bytes in flight.
+BYTES_IN_FLIGHT, BUSY_BLOCKS = 72 << 10, 112
+FEWEST_IN_FLIGHT = {"packed": 3, "row_major": 4}
+X_LEAD = 2  # x may be this many stages ahead of the weights in flight.
+PACKED = "w_packed"
+
+# The operation's extra shared memory, for so many stages.
+ExtraBytes = Callable[[Tiling, int], int]
+
+
+@dataclass(frozen=True)
+class Pipeline:
+    """A tiling with the depth of its ring, and the other tunables."""
+
+    tiling: Tiling
+    stages: int
+    extra_bytes: int
+    params: Params
+
+    @property
+    def decision(self) -> Decision:
+        tiling = self.tiling
+        return Decision(
+            label=f"{tiling}, {self.stages} stages",
+            params=tiling.params | {"stages": self.stages},
+            waves=tiling.tiles / tiling.wave,
+            splits_k=tiling.pieces > 0,
+        )
+
+    @cached_property
+    def layout(self) -> SharedLayout:
+        tiling, warps = self.tiling, self.tiling.consumer_warps
+        x_offset = (16 * warps if tiling.transposed else tiling.tile_n) * STEP_BYTES
+        stage_bytes = x_offset + tiling.tile_m * STEP_BYTES
+        extra_offset = self.stages * stage_bytes
+        staging_offset = extra_offset + self.extra_bytes
+        inbox_offset = staging_offset + warps // 4 * min(tiling.tile_m, SLAB_ROWS) * STAGING_PITCH
+        storing_warps = tiling.tile_n // 16 if tiling.transposed else warps
+        inboxes = ceil_div(storing_warps, tiling.splits) * (tiling.splits - 1)
+        inbox_bytes = inboxes * tiling.warp_accumulator_bytes if tiling.in_cluster else 0
+        return SharedLayout(
+            x_offset=x_offset,
+            stage_bytes=stage_bytes,
+            extra_offset=extra_offset,
+            staging_offset=staging_offset,
+            inbox_offset=inbox_offset,
+            barriers_offset=inbox_offset + inbox_bytes,
+        )
+
+    @property
+    def shared_bytes(self) -> int:
+        """The barriers come last: three for each stage, and one for each warp's inbox."""
+        return self.layout.barriers_offset + 8 * (3 * self.stages + self.tiling.consumer_warps)
+
+    @property
+    def _atomic(self) -> bool:
+        return bool(self.params["reduction"] == "atomic")
+
+    @property
+    def packed(self) -> tuple[Buffer, ...]:
+        """The buffer for packed weights, if they are used. One block of pack_stage fills each
+        entry of its first dimension."""
+        tiling, gemm = self.tiling, self.tiling.gemm
+        shape = (tiling.grid[1] * tiling.share[1] * gemm.steps, tiling.tile_n, gemm.tile_k)
+        buffer = Buffer(PACKED, shape, gemm.dtype, Role.CONSTANT)
+        return (buffer,) if self.params["weights"] == "packed" else ()
+
+    def packing(self, name: str) -> tuple[Launch, ...]:
+        """The launch of a pack_weights kernel that takes row-major weights, their rows and the
+        bytes of each row."""
+        gemm = self.tiling.gemm
+        sizes = (gemm.n, gemm.k * gemm.item_bytes, self.tiling.tile_n)
+        return tuple(
+            Launch("pack_weights", b.shape[:1], (128,), (Pointer(name), Pointer(b.name), *sizes))
+            for b in self.packed
+        )
+
+    @property
+    def workspace(self) -> tuple[Buffer, ...]:
+        """The partial sums and the arrival counters, if split tiles are reduced in global
+        memory."""
+        tiling, atomic = self.tiling, self._atomic
+        if tiling.in_cluster or not tiling.pieces:
+            return ()
+        warps = tiling.sharing_blocks * tiling.consumer_warps
+        slots = (
+            tiling.split_tiles + (0 if atomic else tiling.pieces),
+            warps,
+            tiling.warp_accumulator_bytes // 4,
+        )
+        counters_role = Role.SCRATCH if self.params["counters"] == "memset" else Role.STATE
+        return (
+            Buffer("partials", slots, "fp32", Role.STATE if atomic else Role.SCRATCH),
+            Buffer("counters", (tiling.split_tiles, warps, 4), "u8", counters_role),
+        )
+
+    @property
+    def _memset(self) -> bool:
+        return bool(self.workspace) and self.params["counters"] == "memset"
+
+    @property
+    def _in_flight(self) -> int:
+        if self.params["in_flight"] != "auto":
+            return min(self.stages, int(self.params["in_flight"]))
+        tiling = self.tiling
+        if not tiling.transposed or tiling.grid[0] > 1:
+            return self.stages
+        blocks = min(BUSY_BLOCKS, tiling.workers * tiling.sharing_blocks)
+        enough = ceil_div(BYTES_IN_FLIGHT * BUSY_BLOCKS, blocks * tiling.loaded_bytes)
+        return min(self.stages, max(enough, FEWEST_IN_FLIGHT[self.params["weights"]]))
+
+    @property
+    def _evicts_first(self) -> bool:
+        hint, read_once = self.params["cache_hint"], self.tiling.grid[0] == 1
+        return bool(hint == "evict_first" or (hint == "auto" and read_once))
+
+    def weights_map(self, name: str) -> TensorMap:
+        box = (self.tiling.tile_n // self.tiling.share[0], self.tiling.gemm.tile_k)
+        return TensorMap(name, box, l2_promotion_bytes=self.params["l2_promotion"])
+
+    def x_map(self, name: str) -> TensorMap:
+        return TensorMap(
+            name, (self.tiling.tile_rows // self.tiling.share[1], self.tiling.gemm.tile_k)
+        )
+
+    def _config(self) -> KernelConfig:
+        tiling, params, in_flight = self.tiling, self.params, self._in_flight
+        in_workspace = Reduction.ATOMIC if self._atomic else Reduction.IN_SLOTS
+        return KernelConfig(
+            packed=Pointer(PACKED) if self.packed else None,
+            partials=Pointer("partials") if self.workspace else None,
+            counters=Pointer("counters") if self.workspace else None,
+            schedule=tiling.schedule(params["group_m"]),
+            weight_steps=tiling.gemm.steps,
+            tile_rows=tiling.tile_rows,
+            tile_n=tiling.tile_n,
+            consumer_warps=tiling.consumer_warps,
+            stages=self.stages,
+            weights_lead=in_flight,
+            x_lead=min(self.stages, in_flight + X_LEAD),
+            evict_first=self._evicts_first,
+            release_steps=params["release_steps"],
+            log_share_m=tiling.share[0].bit_length() - 1,
+            log_share_n=tiling.share[1].bit_length() - 1,
+            reduction=Reduction.IN_CLUSTER if tiling.in_cluster else in_workspace,
+            resets_counters=not self._memset,
+            layout=self.layout,
+        )
+
+    def _head_start(self) -> HeadStart:
+        """A head start takes the block's index for its piece, and reads along one row of tiles, so
+        it makes no copies in any other schedule."""
+        tiling = self.tiling
+        length, share = tiling.piece_length
+        a_piece_each = tiling.sharing_blocks == 1 and tiling.pieces >= tiling.workers
+        one_row = tiling.grid[0] == tiling.share[0] == 1 and tiling.steps == tiling.gemm.steps
+        copies = min(self.params["head_start"], self._in_flight, length // share)
+        return HeadStart(
+            packed=Pointer(PACKED) if self.packed else None,
+            copies=copies if one_row and (tiling.pieces == 0 or a_piece_each) else 0,
+            tile_n=tiling.tile_n,
+            stage_bytes=self.layout.stage_bytes,
+            barriers_offset=self.layout.barriers_offset,
+            evict_first=self._evicts_first,
+            piece_steps=length,
+            piece_share=divisor(share),
+            steps=divisor(tiling.steps),
+        )
+
+    def program(self, family: Family, arguments: Struct, maps: Struct) -> Program:
+        """The program without its `prepare` step, which the caller adds for packed weights."""
+        tiling = self.tiling
+        launch = Launch(
+            kernel_name(family.name, tiling.tile_m, tiling.tile_n),
+            (tiling.workers * tiling.sharing_blocks,),
+            (block_threads(tiling.consumer_warps, tiling.transposed),),
+            (self._head_start(), self._config(), arguments, maps),
+            self.shared_bytes,
+            chainable=not self._memset,
+            cluster=tiling.splits if tiling.in_cluster else tiling.sharing_blocks,
+        )
+        return Program(
+            (Memset("counters"), launch) if self._memset else (launch,),
+            self.workspace + self.packed,
+            atomic=self._atomic,
+            decision=self.decision,
+        )
+
+
+def first_that_fits(
+    ranked: list[Tiling], params: Params, card: Card, extra_bytes: ExtraBytes = lambda *_: 0
+) -> Pipeline:
+    """The first tiling that fits in shared memory. If `stages` is auto, it gets as many stages
+    as fit."""
+
+    def ring(tiling: Tiling, stages: int) -> Pipeline:
+        return Pipeline(tiling, stages, extra_bytes(tiling, stages), params)
+
+    def fits(pipeline: Pipeline) -> bool:
+        return pipeline.shared_bytes <= card.shared_bytes_per_block
+
+    auto = params["stages"] == "auto"
+    least, most = (FEWEST_STAGES, MOST_STAGES) if auto else (params["stages"],) * 2
+    tiling = next((tiling for tiling in ranked if fits(ring(tiling, least))), ranked[0])
+    deepest_first = (ring(tiling, stages) for stages in range(most, least, -1))
+    return next(filter(fits, deepest_first), ring(tiling, least))

@@ -1,0 +1,151 @@
+// The two threads that fill the ring through TMA: one with the weights, and one with x. In a
+// chained launch the first does not wait for the previous kernel, so memory stays busy while that
+// drains.
+#pragma once
+#include <gemm_pipeline/config.cuh>
+#include <gemm_pipeline/operands.cuh>
+#include <gemm_pipeline/ring.cuh>
+#include <ptx/bulk_copy.cuh>
+#include <ptx/cache.cuh>
+#include <ptx/dependent_launch.cuh>
+#include <ptx/warp.cuh>
+#include <type_traits>
+
+namespace gemm_pipeline {
+
+// Compiles `run` once for true and once for false, so that its loops hold no such branch. A
+// producer is a single thread, so each of its instructions adds to the time of a step.
+template <typename Run>
+__device__ inline void specialise(bool value, Run run) {
+  value ? run(std::true_type{}) : run(std::false_type{});
+}
+
+// Issues a block's first loads of weights at once, where x is one tile high. Working out a segment
+// and setting up the whole ring takes a few hundred instructions, during which memory would idle.
+struct HeadStart {
+  const uint8_t* packed;  // Or null.
+  // The number of stages to load. Zero where the schedule allows no head start.
+  int copies;
+  int tile_n, stage_bytes, barriers_offset, evict_first;
+  int piece_steps;
+  Divisor piece_share, steps;
+
+  template <typename Element>
+  __device__ void run(const ptx::TensorMap& map) const {
+    const int at = piece_share.divide(blockIdx.x * piece_steps), bytes = tile_n * kSwizzleBytes;
+    const uint64_t policy = ptx::l2_policy(evict_first);
+    Ring ring{reinterpret_cast<uint64_t*>(ptx::dynamic_shared() + barriers_offset)};
+#pragma unroll 1
+    for (; ring.stage < copies; ++ring.stage) {
+      uint8_t* const to = ptx::dynamic_shared() + ring.stage * stage_bytes;
+      uint64_t* const full = ring.full(kWeights);
+      ptx::mbarrier_init(full, 1);
+      ptx::fence_mbarrier_init();
+      ptx::mbarrier_arrive_expecting(full, bytes);
+      const int step = at + ring.stage, tile = steps.divide(step);
+      if (packed) {
+        ptx::load_bulk(to, packed + static_cast<int64_t>(step) * bytes, bytes, full, policy);
+      } else {
+        const int column = (step - tile * steps.value) * kStepElements<Element>;
+        ptx::load_box(to, map, column, tile * tile_n, full, policy);
+      }
+    }
+  }
+
+  // TMA serves its requests in order, and no stage can be used before its x has arrived. So the
+  // further weights wait a moment, which the head start covers, and x's first loads get ahead of
+  // them.
+  __device__ void let_x_in() const { ptx::pause(2 * copies * tile_n); }
+};
+
+// A producer's whole warp calls this. It finds its first segment while the consumers set up the
+// ring, and waits for them in sync(). One lane then calls fill(segment, place) for each segment.
+template <typename Sync, typename Fill>
+__device__ inline void produce(const KernelConfig& config, Sync sync, Fill fill) {
+  Segment segment = config.schedule.first_segment(config.worker());
+  Coord place = config.coord_of(segment.tile);
+  sync();
+  if (!ptx::elect_one()) return;
+#pragma unroll 1
+  while (true) {
+    fill(segment, place);
+    if (segment.is_last) return;
+    segment = config.schedule.after(segment);
+    place = config.coord_of(segment.tile);
+  }
+}
+
+// Loads the weights. Blocks that need the same rows each multicast a slice of them to all.
+template <typename Operands, typename Sync>
+__device__ inline void produce_weights(const Operands& operands, const KernelConfig& config,
+                                       Ring ring, int done, Sync sync) {
+  const uint64_t policy = ptx::l2_policy(config.evict_first);
+  const Coord me = config.within_worker();
+  const int bytes = config.tile_n * kSwizzleBytes, slice_bytes = bytes >> config.log_share_m;
+  const uint16_t ranks = (1 | 1 << (1 << config.log_share_n)) << me.n;
+  uint8_t* const slice = ptx::dynamic_shared() + me.m * slice_bytes;
+
+  Feed<kWeights> feed(ring, config.weights_lead, done);
+  produce(config, sync, [&](Segment segment, Coord place) {
+    const int row =
+        operands.weights_top(place.m) + place.n * config.tile_n + me.m * (config.tile_n >> 1);
+    const int64_t start =
+        static_cast<int64_t>(place.n) * config.weight_steps * bytes + me.m * slice_bytes;
+    const int skipped = min(done, segment.steps), first = segment.first_step + skipped;
+    const int end = segment.first_step + segment.steps;
+    const int packed_end = config.packed ? max(first, min(end, config.weight_steps)) : first;
+    done -= skipped;
+    specialise(config.log_share_m > 0, [&](auto shares) {
+      feed.fill(first, packed_end, bytes, [&](int step, int stage, uint64_t* full) {
+        uint8_t* const to = slice + stage * config.layout.stage_bytes;
+        const uint8_t* const from = config.packed + start + static_cast<int64_t>(step) * bytes;
+        shares.value ? ptx::multicast_bulk(to, from, slice_bytes, full, policy, ranks)
+                     : ptx::load_bulk(to, from, bytes, full, policy);
+      });
+      feed.fill(packed_end, end, bytes, [&](int step, int stage, uint64_t* full) {
+        uint8_t* const to = slice + stage * config.layout.stage_bytes;
+        const TmaSource from = operands.weights_at(step, config);
+        shares.value ? ptx::multicast_box(to, from.map, from.column, row, full, policy, ranks)
+                     : ptx::load_box(to, from.map, from.column, row, full, policy);
+      });
+    });
+    if (segment.is_last && ring.sharing_blocks > 1) feed.drain();
+  });
+}
+
+// Loads x, and the operation's extra bytes. Blocks that need the same rows each multicast a slice.
+template <typename Operands, typename Sync>
+__device__ inline void produce_x(const Operands& operands, const KernelConfig& config, Ring ring,
+                                 Sync sync) {
+  const int bytes = config.tile_rows * kSwizzleBytes + operands.extra_bytes();
+  const uint64_t policy = ptx::l2_policy(/*evict_first=*/false);
+  const Coord me = config.within_worker();
+  const int slice_row = me.n * (config.tile_rows >> config.log_share_n),
+            sharers = 1 << config.log_share_n;
+  const uint16_t ranks = ((1 << sharers) - 1) << (me.m * sharers);
+  uint8_t* const slice = ptx::dynamic_shared() + config.layout.x_offset + slice_row * kSwizzleBytes;
+
+  Feed<kActivations> feed(ring, config.x_lead, 0);
+  const auto sync_and_wait = [&] {
+    sync();
+    ptx::wait_for_previous_kernel();  // x is the previous kernel's output.
+  };
+  produce(config, sync_and_wait, [&](Segment segment, Coord place) {
+    const int row = place.m * config.tile_rows, end = segment.first_step + segment.steps;
+    const int release_step =
+        segment.is_last ? max(segment.first_step, end - 1 - config.release_steps) : end;
+    specialise(sharers > 1, [&](auto shares) {
+      feed.fill(segment.first_step, end, bytes, [&](int step, int stage, uint64_t* full) {
+        uint8_t* const to = slice + stage * config.layout.stage_bytes;
+        const TmaSource from = operands.x_at(step, config);
+        shares.value
+            ? ptx::multicast_box(to, from.map, from.column, row + slice_row, full, policy, ranks)
+            : ptx::load_box(to, from.map, from.column, row, full, policy);
+        operands.load_extra(config, stage, row, step, full);
+        if (step == release_step) ptx::release_next_kernel();
+      });
+    });
+  });
+}
+
+}  // namespace gemm_pipeline

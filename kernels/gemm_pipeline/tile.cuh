@@ -1,0 +1,45 @@
+// The tile: how a block's part of the output lies in the accumulators of its consumer warps.
+//
+// One wgmma multiplies a slab of 64 rows by a second operand of variable width. In a low tile (up
+// to 64 rows of x) the weights are the slabs and x is the second operand, so that a small M wastes
+// no tensor core work, and the accumulators hold the tile transposed. In a tall tile x gives the
+// slabs, and the second operand is `Width` weight rows.
+#pragma once
+
+namespace gemm_pipeline {
+
+constexpr int kWarpgroupThreads = 128;
+constexpr int kSlabRows = 64;
+
+struct Coord {
+  int m, n;
+};
+
+template <int TileM, int Width>
+struct Tile {
+  static constexpr int kM = TileM;
+  static constexpr bool kTransposed = TileM <= kSlabRows;
+  static constexpr int kSlabs = kTransposed ? 1 : TileM / (2 * kSlabRows);  // For each warpgroup.
+  static constexpr int kColumns = kTransposed ? TileM : Width;
+  static constexpr int kSlabAccumulators = kColumns / 2;  // For each thread.
+  static constexpr int kAccumulators = kSlabs * kSlabAccumulators;
+  static_assert(kColumns % 16 == 0, "one matrix store covers 16 columns");
+
+  // The first of the 16 rows that a warp has in one of its slabs.
+  __device__ static int first_row(int warp, int slab) {
+    return (warp / 4 * kSlabs + slab) * kSlabRows + warp % 4 * 16;
+  }
+
+  __device__ static Coord at(int row, int column) {
+    return kTransposed ? Coord{column, row} : Coord{row, column};
+  }
+
+  // The position within the tile of this thread's accumulator `i`.
+  __device__ static Coord position_of(int warp, int i) {
+    const int lane = threadIdx.x % 32, j = i % kSlabAccumulators;
+    return at(first_row(warp, i / kSlabAccumulators) + lane / 4 + j / 2 % 2 * 8,
+              j / 4 * 8 + lane % 4 * 2 + j % 2);
+  }
+};
+
+}  // namespace gemm_pipeline

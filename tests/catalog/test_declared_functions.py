@@ -1,0 +1,174 @@
+"""Python functions as peers."""
+
+import pytest
+
+from ridgepoint.errors import UserError
+from ridgepoint.measure import timing
+from ridgepoint.runner import job
+from support.scale import outcomes, scale
+from support.stand_in import race_rows
+
+ON_THE_HOST = """
+import os
+import numpy as np
+from helper import TWO
+
+def writes(x, y, factor):
+    np.multiply(x, factor, out=y)
+
+def returns(x, M, unused=None):
+    assert len(x) == M
+    return TWO * x
+
+def dodges(x, y):
+    if "STAND_IN_REPLAYS" not in os.environ:  # As work on another stream, which no graph holds.
+        y[:] = 2 * x
+
+def scribbles(x, y):
+    x *= 2
+    y[:] = x
+
+def absent(x):
+    import no_such_module
+
+def raises(x, y):
+    return 1 / 0
+
+def forgets(x):
+    pass
+
+def lazy(x):
+    return np.asfortranarray(2 * x)
+
+def misnames(x, out):
+    pass
+
+KEPT = {}
+def dodges_and_returns(x):
+    if "STAND_IN_REPLAYS" not in os.environ:
+        KEPT[x.ctypes.data] = 2 * x
+    return KEPT[x.ctypes.data]
+"""
+IN_PYTORCH = """
+import torch
+
+def writes(x, y):
+    torch.mul(x, 2, out=y)
+
+def returns(x):
+    return (x + 0) * 2
+
+ELSEWHERE = torch.cuda.Stream() if torch.cuda.is_available() else None
+
+def dodges(x, y):
+    with torch.cuda.stream(ELSEWHERE):
+        torch.mul(x, 2, out=y)
+"""
+
+
+@pytest.fixture
+def host(write):
+    write("peers.py", ON_THE_HOST)
+    write("helper.py", "TWO = 2")
+
+    def host(*names, **keys):
+        keys = {"arrays": "plain", "on_cpu": True} | keys
+        return scale(write, callables={n: {"function": f"peers.py:{n}"} | keys for n in names})
+
+    return host
+
+
+def test_a_function_is_checked_like_any_candidate(cpu, host):
+    assert outcomes(cpu.rows_of(host("returns", "scribbles", "absent"))) == {
+        "returns": "ok: ",
+        "scribbles": "wrong: changed its input x",
+        "absent": "skipped: needs the module no_such_module, which is not installed",
+    }
+    rows = cpu.rows_of(host("writes", parameters={"factor": [2, 3, 4]}, where="factor < 4"))
+    assert [(row["kind"], row["status"]) for row in rows] == [("peer", "ok"), ("peer", "wrong")]
+    assert outcomes(cpu.rows_of(host("raises", on_cpu=False))) == {
+        "raises": "skipped: a function needs a GPU"
+    }
+
+
+@pytest.mark.parametrize(
+    ("name", "message"),
+    [
+        ("raises", r"peers\.py:25: ZeroDivisionError"),
+        ("forgets", r"must return y, or take it as an argument"),
+        ("lazy", r"should be \(4, 10\) of fp32, contiguous"),
+        ("misnames", r"unknown argument 'out'"),
+        ("retruns", r"unknown function 'retruns'. Did you mean 'returns'"),
+    ],
+)
+def test_a_broken_function_says_why(cpu, host, name, message):
+    """In a run, the worker turns this into the candidate's row."""
+    with pytest.raises(UserError, match=message):
+        cpu.rows_of(host(name))
+
+
+def test_an_edit_to_what_it_imports_measures_it_again(cpu, host, write):
+    planned = host("returns")
+    (check,) = cpu.plan(planned).experiments[0].checks
+    job._require_same_python(check)
+    write("helper.py", "TWO = 3")
+    assert check.key not in cpu.plan(planned).checks
+    with pytest.raises(UserError, match="returns was edited while the run was under way"):
+        job._require_same_python(check)
+
+
+@pytest.mark.parametrize("dodger", ["dodges", "dodges_and_returns"])
+def test_returned_results_are_checked_after_timing_and_dodged_work_is_caught(
+    cpu, host, monkeypatch, dodger
+):
+    monkeypatch.setattr(timing, "SAMPLE_US", 200)
+    monkeypatch.setattr(timing, "MOST_COPIES", 3)
+    names = ("returns", dodger)
+    *timed, dodged = race_rows(cpu, host(*names), names, ["serial", "chained"])
+    assert [(row["variant"], row["reason"], row["copies"]) for row in timed] == [
+        ("returns", "", 3)
+    ] * 2
+    assert dodged["status"] == "wrong" and "time_us" not in dodged
+    assert "only the work on the stream that it is given" in dodged["reason"]
+
+
+def test_pytorch_functions_get_tensors(lab, write):
+    pytest.importorskip("torch")
+    write("peers.py", IN_PYTORCH)
+    callables = {n: {"function": f"peers.py:{n}", "on_cpu": True} for n in ("writes", "returns")}
+    assert set(outcomes(lab.rows_of(scale(write, callables=callables))).values()) == {"ok: "}
+
+
+IN_TRITON = """
+import triton, triton.language as tl
+
+@triton.jit
+def twice(x, y, count, BLOCK: tl.constexpr):
+    i = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    tl.store(y + i, 2 * tl.load(x + i, mask=i < count), mask=i < count)
+
+def in_triton(x, y, num_warps):
+    twice[(triton.cdiv(x.numel(), 256),)](x, y, x.numel(), BLOCK=256, num_warps=num_warps)
+"""
+
+
+@pytest.mark.gpu
+def test_a_triton_kernel_is_swept(gpu, write):
+    pytest.importorskip("triton")
+    write("peers.py", IN_TRITON)
+    peer = {"function": "peers.py:in_triton", "parameters": {"num_warps": [4, 8]}}
+    rows = gpu.rows_of(scale(write, callables={"in_triton": peer}))
+    assert [(row["status"], row["reason"]) for row in rows] == [("ok", "")] * 2
+
+
+@pytest.mark.gpu
+def test_on_the_card_only_the_function_on_another_stream_fails(project, write):
+    pytest.importorskip("torch")
+    callables = {name: f"../peers.py:{name}" for name in ("writes", "returns", "dodges")}
+    write("peers.py", IN_PYTORCH)
+    planned = scale(write, callables=callables, shapes="1024x4096") | {"operation": "../scale"}
+    project.configure(planned, budget_s=1)
+    project.snakemake(succeeds=False)
+    found = outcomes(project.table("timings").query("kind == 'peer'").to_dict("records"))
+    assert found["writes"] == found["returns"] == "ok: "
+    assert found["dodges"].startswith("wrong: wrong in the timed graph")

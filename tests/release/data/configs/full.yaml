@@ -1,0 +1,166 @@
+# snakemake --cores 16 --configfile examples/full.yaml
+# The default experiments, and every scaling and schedule of the FP8 GEMM against all peers.
+# Install the optional peers first: see docs/gemm_fp8.md and docs/cross_entropy.md.
+experiments:
+  - name: skinny_fp8
+    operation: gemm_fp8
+    shapes: &decode {M: [16, 32, 64], N: 14336, K: 4096}
+    peers: [cublaslt, cutlass]
+    modes: [serial, chained, activated]
+
+  - name: skinny_fp8_cold # The same, with nothing left in L2.
+    operation: gemm_fp8
+    shapes: *decode
+    l2_multiple: 64
+    peers: cublaslt
+    variants:
+      floor_bulk: {stages: [2, 3, 4], cache_hint: &hints [none, evict_first]}
+      floor_vector: {block_size: 1024, cache_hint: *hints}
+      tma_wgmma: {weights: &layouts [row_major, packed], in_flight: [4, 5, 8], tile_n: [112, 128], cache_hint: *hints}
+
+  - name: block_scaled
+    operation: gemm_fp8
+    options: {scaling: block}
+    shapes:
+      - *decode
+      - &down {M: [16, 64], N: 4096, K: 14336}
+      - &qkv {M: 16, N: 6144, K: 4096}
+      - &square {M: 64, N: 4096, K: 4096}
+    peers: &peers [cublaslt, deepgemm, cutlass]
+    variants: &low
+      floor_vector: {block_size: 1024}
+      floor_bulk: {stages: [2, 3, 6]}
+      tma_wgmma:
+        - {weights: *layouts, in_flight: [auto, 3, 6]}
+        - {weights: *layouts, schedule: data_parallel, cluster: [1x1, 1x2], tile_n: [32, 64, 112, 128]}
+        - {weights: *layouts, splits: 2, exchange: cluster, tile_n: [64, 96, 128]}
+        - {weights: *layouts, splits: 2, exchange: cluster, tile_n: 64, in_flight: 6, head_start: 3, stages: [auto, 6, 7]}
+        - {weights: *layouts, splits: 3, exchange: cluster, tile_n: [112, 128], in_flight: [auto, 3]}
+        - {weights: *layouts, schedule: stream_k, tile_n: 128, cluster: 1x1}
+
+  - name: block_scaled_tall
+    operation: gemm_fp8
+    options: {scaling: block}
+    shapes: &tall_shapes
+      - {M: 128, N: 1024, K: 16384}
+      - {M: 512, N: 4608, K: 8192}
+      - {M: 4096, N: 4096, K: 4096}
+    peers: *peers
+    modes: serial
+    variants: &tall
+      floor_vector: {block_size: 1024}
+      floor_bulk: {stages: 3}
+      tma_wgmma:
+        - {weights: *layouts}
+        - {schedule: data_parallel, tile_m: 128, tile_n: [128, 144, 192], cluster: [1x1, 1x2, 2x1]}
+        - {weights: *layouts, schedule: data_parallel, tile_m: 256, cluster: [1x2, 2x1]}
+        - {schedule: stream_k, tile_m: 128, tile_n: 128}
+        - {weights: *layouts, splits: [5, 6, 8], tile_m: 128, tile_n: [64, 96], exchange: cluster}
+
+  - {name: tensor_scaled, operation: gemm_fp8, shapes: [*down, *qkv, *square], peers: *peers, variants: *low}
+
+  - {name: tensor_scaled_tall, operation: gemm_fp8, shapes: *tall_shapes, peers: *peers, modes: serial, variants: *tall}
+
+  - name: transformer
+    operation: gemm
+    shapes:
+      transformer: {batch: 8, sequence: 512, heads: 16, head_size: 64}
+    modes: serial
+    variants: [tma_wgmma]
+
+  - {name: old_ids, operation: gemm, shapes: 4096x1024x1024, modes: serial, variants: [tma_wgmma], peers: [cublas, cublas_old_ids], compare: id}
+
+  - name: searched
+    operation: gemm
+    shapes: &large 4096x4096x1024
+    modes: serial
+    variants: [tma_wgmma]
+    peers: [cublas, cublaslt, cublaslt_search]
+
+  - name: sustained
+    operation: gemm
+    shapes: *large
+    modes: sustained
+    variants:
+      floor_vector: {block_size: 1024}
+      floor_bulk: {stages: 3}
+      tma_wgmma: {stages: auto}
+    peers: [cublas, cublaslt]
+
+  - name: cross_entropy_backward
+    operation: cross_entropy_backward
+    shapes: {B: 8, T: 1024, V: 50257}
+    modes: serial # A call takes milliseconds, so overlap gains nothing.
+
+  - name: cross_entropy
+    operation: cross_entropy
+    shapes: {B: 8, T: 1024, V: [50257, 50304, 128256]}
+    options: {dtype: bf16}
+    modes: serial
+
+  - name: lora_fp32
+    operation: lora
+    shapes: {M: 128, N: 64, K: 256, R: 32}
+    options: {dtype: fp32, layout: nn}
+    modes: serial
+
+  - name: lora_decode
+    operation: lora
+    shapes:
+      - {M: [16, 64], N: 4096, K: 4096, R: 16}
+      - {M: 16, N: 14336, K: 4096, R: 16}
+    modes: serial
+    variants: # One with no map takes its default sweep.
+      naive: {block_m: 16, block_n: 16}
+      separate:
+      fused_fma: {tile_m: auto}
+      fused_wgmma:
+
+  - name: lora_rank_64
+    operation: lora
+    shapes: {M: 64, N: 4096, K: 4096, R: 64}
+    modes: serial
+    variants: [fused_wgmma]
+
+  - name: lora_large
+    operation: lora
+    shapes: {M: 4096, N: 4096, K: 4096, R: 16}
+    modes: serial
+    variants:
+      fused_wgmma:
+        - {weights: [row_major, packed]}
+        - {tile_m: 128, tile_n: [128, 256], schedule: data_parallel, cluster: [1x1, 1x2, 2x1]}
+
+  - name: memset
+    operation: gemm_fp8
+    options: {scaling: block}
+    shapes: {M: 64, N: 4096, K: 14336}
+    peers: cublaslt
+    compare: counters
+    variants:
+      tma_wgmma: {schedule: stream_k, tile_m: 64, tile_n: 128, counters: [self_resetting, memset]}
+
+  - name: split_factor
+    operation: gemm_fp8
+    options: {scaling: block}
+    shapes: {M: 64, N: 2048, K: 16384}
+    peers: cublaslt
+    modes: serial
+    compare: [exchange, reduction]
+    variants:
+      tma_wgmma:
+        tile_m: 64
+        tile_n: 128
+        cluster: 1x1
+        schedule: split_k
+        splits: [1, 2, 3, 4, 6, 8, 12, 16]
+        exchange: [cluster, workspace]
+        reduction: [deterministic, atomic]
+
+  - name: fp8_output
+    operation: gemm_fp8
+    options: {w_dtype: e5m2, out_dtype: e4m3}
+    shapes: {M: 64, N: 14336, K: 4096}
+    peers: cublaslt
+    variants:
+      tma_wgmma: {weights: *layouts, stages: [auto, 4], tile_n: [auto, 128]}

@@ -1,0 +1,47 @@
+"""Holds what we assume of Snakemake's internals against the installed Snakemake."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+from ridgepoint.files import python_path
+from ridgepoint.runner.resume import clear_after_dead_runs
+from ridgepoint.runner.snakemake_internals import incomplete_files, is_locked
+from ridgepoint.store.layout import Store
+
+KILLED = """
+import os
+rule a:
+    output: "results/cpu/it's ours", "theirs"
+    params: pid=os.getpid()
+    shell: "touch {output:q}; kill -9 {params.pid}"
+"""
+PLAIN = 'rule a:\n    output: "a"\n    shell: "touch a"\n'
+HIDING = "from ridgepoint.runner.snakemake_internals import hide_reasons\nhide_reasons()\n"
+
+
+def snakemake(*arguments):
+    command = [sys.executable, "-m", "snakemake", "--cores", "1", *arguments]
+    variables = os.environ | {"PYTHONPATH": python_path()}
+    done = subprocess.run(command, env=variables, capture_output=True, text=True, timeout=120)
+    return done.stdout + done.stderr
+
+
+def test_what_a_killed_run_leaves_is_seen_and_only_ours_is_cleared(write):
+    write("Snakefile", KILLED)
+    assert not is_locked()
+    snakemake()
+    assert is_locked()
+    assert set(incomplete_files()) == {Path("results/cpu/it's ours"), Path("theirs")}
+    clear_after_dead_runs(Store(Path("results/cpu")))
+    assert not is_locked() and list(incomplete_files()) == [Path("theirs")]
+    assert Path("results/cpu/it's ours").exists()
+
+
+def test_reasons_can_be_hidden(write):
+    write("Snakefile", PLAIN)
+    assert "reason:" in snakemake("--dry-run").lower()
+    write("Snakefile", HIDING + PLAIN)
+    said = snakemake("--dry-run")
+    assert "rule a:" in said and "reason:" not in said.lower()

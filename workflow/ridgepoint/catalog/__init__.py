@@ -1,0 +1,1 @@
+"""Finds and loads operations, and gives each its floors and its declared variants."""

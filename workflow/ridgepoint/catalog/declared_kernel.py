@@ -1,0 +1,212 @@
+"""Turns a declared kernel into a variant, or into a reference on the device."""
+
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from functools import partial
+from pathlib import PurePath
+from typing import Any
+
+from ridgepoint.files import locate, shown_path, users_file
+from ridgepoint.spec.arguments import Argument, Pointer
+from ridgepoint.spec.buffers import Buffer, Role
+from ridgepoint.spec.card import Card
+from ridgepoint.spec.case import Case, Params
+from ridgepoint.spec.declarations import Kernel, KernelLaunch
+from ridgepoint.spec.expression import (
+    evaluate,
+    evaluate_all,
+    evaluate_sizes,
+    require_known,
+    require_met,
+    whole,
+)
+from ridgepoint.spec.launch import Launch, Memset, Program
+from ridgepoint.spec.mistakes import ConfigMistake, at, unknown
+from ridgepoint.spec.operation import Operation
+from ridgepoint.spec.parameters import (
+    FLAGS,
+    checked_flags,
+    declared_parameters,
+    with_template_values,
+)
+from ridgepoint.spec.reference import REFERENCE_PARTS, DeviceReference
+from ridgepoint.spec.variant import Variant
+
+_CXX_NAME = re.compile(r"([A-Za-z_][\w:]*(<[\w:<>,*+/() -]*>)?)?", re.ASCII)
+
+
+def _argument(value: Any) -> Argument:
+    if isinstance(value, tuple | list):
+        return tuple(map(_argument, value))
+    if isinstance(value, str):
+        raise ValueError(f"the word {value!r} cannot be a kernel's argument")
+    if isinstance(value, int) and not -(2**31) <= value < 2**31:
+        raise ValueError(f"the argument {value} does not fit an int; pass it as int64(...)")
+    argument: Argument = value
+    return argument
+
+
+def _extent(text: str | None, values: Params) -> tuple[int, ...]:
+    sizes = evaluate_sizes(str(text), values)
+    if not 1 <= len(sizes) <= 3:
+        raise ValueError(f"{text!r} should be one to three sizes")
+    return sizes
+
+
+def _launch(declared: KernelLaunch, values: Params) -> Launch:
+    return Launch(
+        with_template_values(declared.kernel, values),
+        _extent(declared.grid, values),
+        _extent(declared.block, values),
+        tuple(map(_argument, evaluate_all(str(declared.arguments), values))),
+        whole(evaluate(declared.shared_bytes, values), 0),
+        declared.chainable,
+        whole(evaluate(declared.cluster, values)),
+    )
+
+
+def _program(
+    kernel: Kernel,
+    like: Variant | None,
+    operation: Operation,
+    case: Case,
+    params: Params,
+    card: Card,
+) -> Program:
+    values = {**case.shape, **case.options, **params, "multiprocessors": card.multiprocessors}
+    require_met(kernel.requires, values)
+    workspace = tuple(
+        Buffer(name, evaluate_sizes(w.shape, values), w.dtype, Role(w.role))
+        for name, w in kernel.workspace.items()
+    )
+    values |= {b.name: Pointer(b.name) for b in (*operation.buffers(case), *workspace)}
+    first = like.program(case, params, card) if like else Program((_launch(kernel, values),))
+    name = with_template_values(kernel.kernel, values)
+    steps = (replace(s, kernel=name) if name and isinstance(s, Launch) else s for s in first.steps)
+    return replace(
+        first,
+        steps=(*map(Memset, kernel.zero), *steps, *(_launch(k, values) for k in kernel.then)),
+        buffers=(*first.buffers, *workspace),
+        accuracy=kernel.accuracy,
+    )
+
+
+def _check_launch(launch: KernelLaunch, known: Iterable[str], dimensions: Iterable[str]) -> None:
+    for key in ("grid", "block", "arguments", "shared_bytes", "cluster"):
+        with at(key):
+            if (text := getattr(launch, key)) is None:
+                raise ValueError("is missing; give grid, block and arguments, or `like`")
+            require_known(text, known)
+    _check_name(launch.kernel, dimensions)
+
+
+def _check_name(name: str, dimensions: Iterable[str]) -> None:
+    if not _CXX_NAME.fullmatch(name):
+        raise ConfigMistake(("kernel",), f"found {name!r}, which should be a name like gemm<tile>")
+    if with_template_values(name, dict.fromkeys(dimensions, 1)) != name:
+        raise ConfigMistake(("kernel",), "a build serves all shapes, so pass sizes as arguments")
+
+
+def _check(kernel: Kernel, operation: Operation, case: Case, tunables: Iterable[str]) -> None:
+    numbers = [*case.shape, *case.options, *tunables, "multiprocessors"]
+    operands = {operand.name: operand for operand in operation.buffers(case)}
+    known = [*numbers, *operands, *kernel.workspace]
+    if twice := [name for name in known if known.count(name) > 1]:
+        raise ValueError(f"{twice[0]!r} names two things; rename the parameter or workspace")
+    if kernel.like is None:
+        _check_launch(kernel, known, case.shape)
+    else:
+        _check_name(kernel.kernel, case.shape)
+        for key in sorted(KernelLaunch.model_fields.keys() & kernel.model_fields_set - {"kernel"}):
+            raise ConfigMistake((key,), f"comes from {kernel.like}, so leave out this or `like`")
+    for index, launch in enumerate(kernel.then):
+        with at("then", index):
+            _check_launch(launch, known, case.shape)
+    with at("requires"):
+        require_known(kernel.requires or "1", numbers)
+    for name, workspace in kernel.workspace.items():
+        with at("workspace", name, "shape"):
+            require_known(workspace.shape, numbers)
+    writable = [*(n for n, o in operands.items() if o.role is Role.OUTPUT), *kernel.workspace]
+    for name in kernel.zero:
+        if name not in writable:
+            raise ConfigMistake(("zero",), unknown("output or workspace", name, writable))
+
+
+def _existing(path: str, folder: str, kind: str) -> str:
+    name = users_file(path, folder)
+    if not (locate(name).is_dir() if kind == "folder" else locate(name).is_file()):
+        raise ValueError(f"there is no {kind} {shown_path(locate(name))}")
+    unusable = ":" if kind == "folder" else '"'
+    if unusable in str(locate(name)):
+        raise ValueError(f"the compiler cannot take a path with {unusable} in it")
+    return name
+
+
+def kernel_variant(
+    name: str, kernel: Kernel, operation: Operation, case: Case, folder: str
+) -> Variant:
+    """`case` may have any shape, but must have the options in use. Paths are relative to
+    `folder`."""
+    ours = {variant.name: variant for variant in operation.variants if variant.kind == "own"}
+    if kernel.like is not None and kernel.like not in ours:
+        raise ConfigMistake(("like",), unknown("variant", kernel.like, ours))
+    like = ours[kernel.like] if kernel.like else None
+    program = partial(_program, kernel, like, operation)
+    base = like or Variant(name, None, program)
+
+    with at("source"):
+        source = _existing(kernel.source, folder, "file")
+    with at("includes"):
+        includes = [_existing(path, folder, "folder") for path in kernel.includes]
+    if like and like.source:
+        includes += [like.source.removesuffix(PurePath(like.source).name), *like.includes]
+    with at(FLAGS):
+        flags = [checked_flags(value) for value in kernel.nvcc_flags]
+    with at("parameters"):
+        # Naming a parameter of `like` only changes its sweep.
+        added = {n: v for n, v in kernel.parameters.items() if n not in base.parameters}
+        parameters = {**base.parameters, **declared_parameters(added)}
+    with at("macros"):
+        parameters |= declared_parameters(kernel.macros, as_macros=True)
+    _check(kernel, operation, case, parameters)
+    with at("where"):
+        require_known(kernel.where or "1", [*case.shape, *case.options, *parameters])
+
+    swept: Mapping[str, Any] = {**kernel.parameters, **kernel.macros, FLAGS: flags}
+    templates = (launch.kernel for launch in (kernel, *kernel.then) if "<" in launch.kernel)
+    return replace(
+        base,
+        name=name,
+        source=source,
+        program=program,
+        parameters=parameters,
+        sweep=tuple({**axes, **swept} for axes in base.sweep),
+        condition=kernel.where or base.condition,
+        flags=flags[0],
+        includes=tuple(includes),
+        templates=(*(() if kernel.kernel else base.templates), *templates),
+        declared=True,
+    )
+
+
+def device_reference(
+    kernel: Kernel, operation: Operation, case: Case, folder: str
+) -> DeviceReference:
+    """Makes a reference from a declared kernel. Its expressions can also use `first_row`, `rows`,
+    and `<output>_value` and `<output>_magnitude` for each output."""
+    for key in sorted(kernel.model_fields_set - {"source", *KernelLaunch.model_fields}):
+        raise ConfigMistake((key,), "has no meaning for a reference")
+    with at("source"):
+        source = _existing(kernel.source, folder, "file")
+    buffers = operation.buffers(case)
+    names = [buffer.name for buffer in buffers]
+    names += [f"{b.name}_{part}" for b in buffers if b.is_result for part in REFERENCE_PARTS]
+    _check_launch(kernel, [*case.shape, *case.options, "first_row", "rows", *names], case.shape)
+
+    def launch(case: Case, rows: range) -> Launch:
+        values = {"first_row": rows.start, "rows": len(rows), **case.shape, **case.options}
+        return _launch(kernel, values | {name: Pointer(name) for name in names})
+
+    return DeviceReference(source, launch)

@@ -1,0 +1,178 @@
+"""The floor of any operation: kernels that move its bytes and compute nothing."""
+
+from collections.abc import Callable, Iterable
+
+from ridgepoint.errors import require
+from ridgepoint.spec.arguments import I64, Pointer, Struct
+from ridgepoint.spec.buffers import Buffer, Role
+from ridgepoint.spec.card import Card
+from ridgepoint.spec.case import Case, Params
+from ridgepoint.spec.launch import Launch, Program, ceil_div, round_up
+from ridgepoint.spec.operation import Operation
+from ridgepoint.spec.parameters import Parameter
+from ridgepoint.spec.variant import Variant
+
+Operands = Callable[[Case], tuple[Buffer, ...]]
+
+SPANS = 4  # kSpans in harness/spans.cuh.
+SINK = Buffer("sink", (1,), "fp32", Role.SCRATCH)
+CACHE_HINT = Parameter("evict_first", ("none", "evict_first"))
+
+
+def floor_source(variant: str) -> str:
+    return f"harness/{variant}.cu"
+
+
+class Span(Struct):
+    start: Pointer | None
+    bytes: I64
+
+
+class Traffic(Struct):
+    constants: tuple[Span, ...]
+    inputs: tuple[Span, ...]
+    outputs: tuple[Span, ...]
+    sink: Pointer
+
+
+class Stream(Struct):
+    bytes: I64
+    block_bytes: I64
+    step_bytes: I64
+    chunks: int
+    chunk_bytes: int
+    stages: int
+    evict_first: int
+
+
+def _span(buffer: Buffer) -> Span:
+    return Span(start=Pointer(buffer.name), bytes=buffer.nbytes)
+
+
+def _of_role(operands: Iterable[Buffer], role: Role) -> list[Buffer]:
+    return sorted((o for o in operands if o.role is role), key=lambda o: -o.nbytes)
+
+
+def _traffic(operands: tuple[Buffer, ...]) -> Traffic:
+    def spans(role: Role) -> tuple[Span, ...]:
+        chosen = _of_role(operands, role)
+        require(len(chosen) <= SPANS, f"the floor moves at most {SPANS} operands of each role")
+        return (*map(_span, chosen), *[Span(start=None, bytes=0)] * (SPANS - len(chosen)))
+
+    return Traffic(
+        constants=spans(Role.CONSTANT),
+        inputs=spans(Role.INPUT),
+        outputs=spans(Role.OUTPUT),
+        sink=Pointer(SINK.name),
+    )
+
+
+def vector_floor(operands: Operands) -> Variant:
+    def program(case: Case, params: Params, card: Card) -> Program:
+        require(params["block_size"] >= 16, "needs 16 or more threads a block")
+        launch = Launch(
+            "floor_vector",
+            (card.multiprocessors * params["blocks_per_sm"],),
+            (params["block_size"],),
+            (_traffic(operands(case)), params["cache_hint"] == "evict_first"),
+            chainable=True,
+        )
+        return Program((launch,), (SINK,))
+
+    parameters = {
+        "block_size": Parameter(512, minimum=1),
+        "blocks_per_sm": Parameter(2, minimum=1),
+        "cache_hint": CACHE_HINT,
+    }
+    sweep = ({"block_size": [512, 1024], "blocks_per_sm": [1, 2]},)
+    return Variant(
+        "floor_vector", floor_source("floor_vector"), program, parameters, sweep, "floor"
+    )
+
+
+def bulk_floor(operands: Operands) -> Variant:
+    def program(case: Case, params: Params, card: Card) -> Program:
+        constants = _of_role(operands(case), Role.CONSTANT)
+        require(bool(constants), "the operation has no weights to stream")
+        total, blocks = constants[0].nbytes // 16 * 16, card.multiprocessors
+        # Every block takes the same number of chunks, so the chunks shrink to fit.
+        chunks = max(1, ceil_div(total, blocks * params["chunk_kib"] * 1024))
+        chunk = round_up(ceil_div(total, blocks * chunks), 128)
+        if params["order"] == "interleaved":
+            block_bytes, step_bytes = chunk, chunk * blocks
+        else:
+            block_bytes, step_bytes = chunk * chunks, chunk
+        stream = Stream(
+            bytes=total,
+            block_bytes=block_bytes,
+            step_bytes=step_bytes,
+            chunks=chunks,
+            chunk_bytes=chunk,
+            stages=params["stages"],
+            evict_first=params["cache_hint"] == "evict_first",
+        )
+        launch = Launch(
+            "floor_bulk",
+            (blocks,),
+            (32 + 128,),
+            (_traffic(operands(case)), stream),
+            shared_bytes=params["stages"] * (chunk + 8),
+            chainable=True,
+        )
+        return Program((launch,), (SINK,))
+
+    parameters = {
+        "chunk_kib": Parameter(32, minimum=1),
+        "stages": Parameter(4, minimum=1),
+        "order": Parameter("interleaved", ("interleaved", "blocked")),
+        "cache_hint": CACHE_HINT,
+    }
+    sweep = ({"chunk_kib": [16, 32], "stages": [2, 3, 4, 6]},)
+    source = floor_source("floor_bulk")
+    return Variant("floor_bulk", source, program, parameters, sweep, "floor", min_capability=90)
+
+
+def update_floor(operands: Operands) -> Variant:
+    def program(case: Case, params: Params, card: Card) -> Program:
+        given = operands(case)
+        updated, *others = _of_role(given, Role.IN_OUT)
+        require(not others, "the floor updates one operand in place")
+        require(params["block_size"] >= 16, "needs 16 or more threads a block")
+        partner = next((o for o in _of_role(given, Role.INPUT) if o.nbytes == updated.nbytes), None)
+        arguments = (
+            _traffic(tuple(operand for operand in given if operand is not partner)),
+            _span(updated),
+            Pointer(partner.name) if partner else None,
+            params["cache_hint"] == "evict_first",
+            0,
+        )
+        blocks = ceil_div(updated.nbytes, 16 * params["pieces"] * params["block_size"])
+        kernel = f"floor_update_{params['pieces']}"
+        launch = Launch(kernel, (blocks,), (params["block_size"],), arguments, chainable=True)
+        return Program((launch,), (SINK,))
+
+    parameters = {
+        "block_size": Parameter(256, minimum=1),
+        "pieces": Parameter(1, (1, 2, 4)),
+        "cache_hint": Parameter("none", CACHE_HINT.choices),
+    }
+    sweep = (
+        {"block_size": [128, 256, 512], "pieces": [1, 2, 4]},
+        {"pieces": [1, 2], "cache_hint": "evict_first"},
+    )
+    return Variant(
+        "floor_update", floor_source("floor_update"), program, parameters, sweep, "floor"
+    )
+
+
+def all_variants(operation: Operation, seed: int = 0) -> dict[str, Variant]:
+    """The operation's variants and its floors, which move the bytes of a run with this seed."""
+    known: dict[str, tuple[Buffer, ...]] = {}
+
+    def moved(case: Case) -> tuple[Buffer, ...]:
+        if repr(case) not in known:  # Working it out can mean making the inputs.
+            known[repr(case)] = operation.work(case, seed).buffers
+        return known[repr(case)]
+
+    kinds = (update_floor,) if operation.in_place else (vector_floor, bulk_floor)
+    return {variant.name: variant for variant in (*operation.variants, *(k(moved) for k in kinds))}

@@ -1,0 +1,3 @@
+from ridgepoint.cli import main
+
+main()

@@ -1,0 +1,25 @@
+"""`ridgepoint run`: starts Snakemake."""
+
+import os
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from ridgepoint import snakefile
+from ridgepoint.config.layers import read_layer
+
+
+def run(
+    context: typer.Context,
+    configfile: Annotated[list[Path] | None, typer.Option(help="As for snakemake.")] = None,
+) -> None:
+    """Run the pipeline: `snakemake --cores 1`, and any further arguments."""
+    for file in configfile or ():
+        read_layer(file)  # Snakemake would name no line for a syntax error.
+    command = [sys.executable, "-m", "snakemake"]
+    if configfile:
+        command += ["--configfile", *map(str, configfile)]
+    command += ["--snakefile", "Snakefile" if Path("Snakefile").exists() else snakefile()]
+    os.execv(sys.executable, [*command, "--cores", "1", *context.args])

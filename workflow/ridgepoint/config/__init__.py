@@ -1,0 +1,1 @@
+"""Turns config files and shape files into a validated config."""

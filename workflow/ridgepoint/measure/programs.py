@@ -1,0 +1,111 @@
+"""Turns the planned candidates of a job into programs for one case on one device."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+from ridgepoint.build.symbols import with_symbols
+from ridgepoint.catalog.floors import all_variants
+from ridgepoint.catalog.loading import operation_of
+from ridgepoint.errors import Unsupported
+from ridgepoint.files import read_json
+from ridgepoint.measure.bench import Bench
+from ridgepoint.measure.library import library_choices, saved_algorithms
+from ridgepoint.measure.worker import Progress, Row
+from ridgepoint.plan.space import canonical
+from ridgepoint.spec.case import Case
+from ridgepoint.spec.launch import Launch, Program, require_fit
+from ridgepoint.store.jobs import Candidate, Check
+from ridgepoint.store.layout import Store
+
+
+@dataclass(frozen=True)
+class Runnable:
+    """A candidate with its program for one case. `row` holds the columns that identify it."""
+
+    candidate: Candidate
+    program: Program
+    row: Row
+
+
+def identity(case: Case, candidate: Candidate) -> Row:
+    return {
+        "id": f"{case}/{candidate.key}",
+        "candidate": candidate.key,
+        "shape": case.shape,
+        "options": case.options,
+        "variant": candidate.variant,
+        "kind": candidate.kind,
+        "series": candidate.series,
+        "params": candidate.params,
+        "build": candidate.build,
+    }
+
+
+def skipped(row: Row, reason: Any) -> Row:
+    return row | {"status": "skipped", "reason": str(reason)}
+
+
+def runnable_candidates(
+    job: Check,
+    case: Case,
+    bench: Bench,
+    store: Store,
+    progress: Progress,
+    checked: Sequence[Row] = (),
+) -> Iterator[Runnable]:
+    """The candidates that have no result yet and can start. Those that cannot start get their rows
+    here.
+
+    A race passes the rows of its check as `checked`, to reuse the algorithms that a search found
+    there.
+    """
+    variants = all_variants(operation_of(job), job.setting.seed)
+    results = cache(lambda build: read_json(store.build(build)))
+    searched: dict[str, list[str]] = {}
+    with_algorithms = (row for row in checked if row.get("algorithms"))
+    for row in sorted(with_algorithms, key=lambda row: row["params"]["choice"]):
+        searched.setdefault(row["candidate"], []).append(row["algorithms"])
+    for candidate in job.candidates:
+        row = identity(case, candidate)
+        if row["id"] in progress.settled:
+            continue
+        if candidate.skipped:
+            progress.settle(skipped(row, candidate.skipped))
+            continue
+        built: Row = results(candidate.build) if candidate.build else {"status": "ok"}
+        if built["status"] != "ok":
+            progress.settle(row | {"status": built["status"], "reason": built["reason"]})
+            continue
+        try:
+            with progress.blaming(row):
+                card, variant = bench.device.card, variants[candidate.variant]
+                program = variant.program(case, candidate.params, card)
+                if "names" in built:
+                    program = with_symbols(program, built["names"], variant.declared)
+                require_fit(program, card)
+                choices = library_choices(
+                    program, bench, candidate.build, searched.get(candidate.key)
+                )
+        except Unsupported as reason:
+            progress.settle(skipped(row, reason))
+            continue
+        for chosen, extra in choices:
+            its_row = row | {
+                "id": row["id"] + (f"/{extra['choice']}" if extra else ""),
+                "params": candidate.params | extra,
+                "prepared": bool(chosen.prepare),
+                "atomic": chosen.atomic,
+                "decision": chosen.decision.label,
+                "decided": canonical(dict(chosen.decision.params)),
+                "waves": chosen.decision.waves,
+                "splits_k": chosen.decision.splits_k,
+                "accuracy": chosen.accuracy,
+                "algorithms": saved_algorithms(chosen),
+                "dynamic_shared_bytes": max(
+                    (s.shared_bytes for s in chosen.steps if isinstance(s, Launch)), default=None
+                ),
+            }
+            if its_row["id"] not in progress.settled:
+                yield Runnable(candidate, chosen, its_row)

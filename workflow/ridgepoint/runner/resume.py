@@ -1,0 +1,88 @@
+"""Lets a run carry on after one that was killed, and keeps an earlier run's tables out of sight."""
+
+import fcntl
+import os
+import shutil
+import subprocess
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from ridgepoint.errors import UserError
+from ridgepoint.runner import snakemake_internals
+from ridgepoint.store.layout import Store
+
+ALIVE = Path(".snakemake", "ridgepoint.alive")
+
+
+def remove(path: Path) -> None:
+    if path.is_dir():
+        shutil.rmtree(path)
+    path.unlink(missing_ok=True)
+
+
+def _open_alive_file() -> int:
+    """Every live run holds a shared flock on this file, which the system releases however the
+    run ends."""
+    ALIVE.parent.mkdir(exist_ok=True)
+    return os.open(ALIVE, os.O_RDWR | os.O_CREAT, 0o666)
+
+
+@contextmanager
+def without_live_runs() -> Iterator[None]:
+    with os.fdopen(_open_alive_file()) as mark:
+        try:
+            fcntl.flock(mark, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise UserError("A run is under way in this folder. Try again after it.") from None
+        yield
+
+
+def _snakemake(*arguments: str | Path) -> None:
+    """Runs one of Snakemake's utilities in the working folder, with an empty workflow.
+
+    The exit status is ignored: --cleanup-metadata fails for a file that has no finished record,
+    although it clears the mark. If anything is left, the run itself says so.
+    """
+    command = [sys.executable, "-m", "snakemake", "--snakefile", os.devnull, *arguments]
+    subprocess.run(command, capture_output=True)
+
+
+def clear_after_dead_runs(store: Store, unlocks: bool = True) -> None:
+    """If no run is alive, clears what a killed one left: partial files, Snakemake's locks, and
+    its marks on our incomplete outputs. Those outputs are whole, since they are written by
+    rename. Then marks this run as alive."""
+    held = _open_alive_file()  # Never closed.
+    try:
+        fcntl.flock(held, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        pass
+    except OSError:
+        return  # This file system has no locks, so a dead run cannot be told from a live one.
+    else:
+        for path in list(store.root.rglob(".partial-*")):
+            remove(path)
+        if unlocks and snakemake_internals.is_locked():
+            _snakemake("--unlock")
+        ours = [p for p in snakemake_internals.incomplete_files() if p.is_relative_to(store.root)]
+        if ours:
+            _snakemake("--cleanup-metadata", *ours)
+    fcntl.flock(held, fcntl.LOCK_SH)
+
+
+def set_aside_outdated(store: Store, run_key: str) -> None:
+    """Moves another run's tables and plots to `outdated/`, until this run has made its own."""
+    for stage in ("builds", "checks", "timings", "plots"):
+        if store.stamp(stage, run_key).exists():
+            continue
+        store.clear_stamps(stage, "passed")
+        for path in filter(Path.exists, store.outputs(stage)):
+            store.outdated.mkdir(exist_ok=True)
+            remove(store.outdated / path.name)
+            path.rename(store.outdated / path.name)
+
+
+def drop_outdated(store: Store) -> None:
+    """Deletes `outdated/`, once this run has all its tables and plots. The measurements stay."""
+    remove(store.outdated)

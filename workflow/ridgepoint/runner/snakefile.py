@@ -1,0 +1,55 @@
+"""How the Snakefile gets its study: as the main workflow, as a module, or inside a cluster job."""
+
+import os
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from snakemake.exceptions import WorkflowError
+
+from ridgepoint.build import pycuda_setup
+from ridgepoint.errors import UserError
+from ridgepoint.runner.resume import set_aside_outdated
+from ridgepoint.runner.study import Study, open_study
+from ridgepoint.spec.fields import as_list
+from ridgepoint.store.jobs import Run
+from ridgepoint.store.keys import key_of
+from ridgepoint.store.layout import Store
+
+
+def start(study: Study) -> None:
+    """Runs before the first job. It builds PyCUDA here, since a cluster's nodes may be unable to
+    download it."""
+    set_aside_outdated(study.store, study.run.key)
+    try:
+        pycuda_setup.set_up()
+    except UserError as error:
+        raise WorkflowError(str(error)) from None
+
+
+def _planned(workflow: Any, config: Mapping[str, Any]) -> Study:
+    if workflow.modifier.is_main_snakefile():
+        return open_study(workflow.config_settings.configfiles, workflow.config_settings.config)
+    keys = dict(config)
+    study = open_study(map(Path, as_list(keys.pop("configfile", []))), keys, is_module=True)
+    if not workflow.output_settings.dryrun:  # A module's `onstart` is never called.
+        start(study)
+    return study
+
+
+def study_for(workflow: Any, config: Mapping[str, Any]) -> Study:
+    """Plans the run. A cluster job loads the plan that was made for it instead: it reads the
+    Snakefile again on a node that may have another GPU or none, and perhaps after an edit."""
+    owner = "" if workflow.modifier.is_main_snakefile() else repr(config)
+    variable = f"RIDGEPOINT_PLAN_{key_of(owner)}"
+    if not workflow.is_main_process and variable in os.environ:
+        root, _, key = os.environ[variable].rpartition("/")
+        return Study(Store(Path(root)).load(Run, key), Store(Path(root)))
+    try:
+        study = _planned(workflow, config)
+    except UserError as error:
+        raise WorkflowError(str(error)) from None
+    os.environ[variable] = f"{study.store.root}/{study.run.key}"
+    print(study.outlook(), file=sys.stderr)
+    return study

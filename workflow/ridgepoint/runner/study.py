@@ -1,0 +1,131 @@
+"""What the Snakefile needs: the planned run, the paths of its results, and how to start a job."""
+
+import shlex
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from ridgepoint.build import toolchain
+from ridgepoint.config.layers import Layer, explain, read_layer
+from ridgepoint.config.models import validate
+from ridgepoint.device.probe import FoundDevice
+from ridgepoint.errors import UserError, from_the_system
+from ridgepoint.files import module_command, project_root, python_path
+from ridgepoint.plan.planner import plan_run
+from ridgepoint.runner.cards import as_argument, cards_for
+from ridgepoint.runner.resume import clear_after_dead_runs
+from ridgepoint.spec.mistakes import ConfigMistake
+from ridgepoint.store.jobs import Check, Run
+from ridgepoint.store.layout import Store
+
+
+@dataclass(frozen=True)
+class Command:
+    """A shell command as a rule's parameter. If it were a string, Snakemake would rerun the job
+    whenever it changed."""
+
+    line: str
+
+    def __str__(self) -> str:
+        return self.line
+
+
+@dataclass(frozen=True)
+class Study:
+    """A planned run. `cards` is empty in a cluster job, which must find its GPU itself."""
+
+    run: Run
+    store: Store
+    cards: Sequence[FoundDevice] = ()
+
+    def command(self, verb: str, *arguments: str, module: str = "runner.job") -> Command:
+        words = module_command(module, verb, self.store.root, *arguments)
+        return Command(f"PYTHONPATH={shlex.quote(python_path())} {shlex.join(words)}")
+
+    def on_a_card(self, verb: str, *arguments: str) -> Command:
+        """The command of a job that needs a GPU. Its options are in no key, so changing them
+        reruns nothing."""
+        options = (f"--timeout-s={self.timeout_s}", f"--cards={self.cards_argument}")
+        return self.command(verb, *options, *arguments)
+
+    @property
+    def timeout_s(self) -> float:
+        return float(self.run.config["timeout_s"])
+
+    @property
+    def cards_argument(self) -> str:
+        return as_argument(self.cards, self.run.config["device"])
+
+    def outputs(self, stage: str) -> list[Path]:
+        return [*self.store.outputs(stage), self.stamp(stage)]
+
+    def stamp(self, stage: str) -> Path:
+        return self.store.stamp(stage, self.run.key)
+
+    def binaries(self, builds: Iterable[str]) -> list[Path]:
+        executor = self.run.setting.executor
+        return [
+            *map(self.store.build, builds),
+            *([self.store.build(executor, "so")] if executor else []),
+        ]
+
+    def measured(self, stage: str, keys: Iterable[str]) -> list[Path]:
+        return [self.store.measured(stage, key) for key in keys]
+
+    def title(self, check: Check) -> str:
+        return f"{check.operation_name} at {'its edge shapes' if check.edge else check.cases[0]}"
+
+    def outlook(self) -> str:
+        """How much of the run is still to do."""
+        stages = {
+            "builds": [self.store.build(build.name) for build in self.run.builds],
+            "checks": self.measured("checks", self.run.checks),
+            "races": self.measured("races", self.run.races),
+        }
+        counts = (
+            f"{sum(not path.exists() for path in paths):,} of {len(paths):,} {stage}"
+            for stage, paths in stages.items()
+        )
+        checks = [check for experiment in self.run.experiments for check in experiment.checks]
+        candidates = sum(len(check.candidates) for check in checks)
+        without = (
+            f" Races that a GPU would run: {len(checks):,}." if self.run.setting.card.is_cpu else ""
+        )
+        return f"To do: {', '.join(counts)}. Candidates over all shapes: {candidates:,}.{without}"
+
+
+def _layers(files: Iterable[Path], overrides: Mapping[str, Any], is_module: bool) -> list[Layer]:
+    """The default config, the given files and the overrides. For a module the default is the
+    project's, since config.yaml belongs to the other workflow."""
+    default = Path("config.yaml")
+    if is_module or not default.exists():
+        default = project_root() / default
+    layers = [read_layer(Path(file)) for file in (default, *files)]
+    if empty := [layer.origin for layer in layers[1:] if not layer.content]:
+        raise UserError(f"{empty[0]}: is empty, so the run would be that of {default}")
+    return [*layers, Layer("the module's config" if is_module else "--config", overrides)]
+
+
+def open_study(
+    config_files: Iterable[Path], overrides: Mapping[str, Any], is_module: bool = False
+) -> Study:
+    """Plans a run. It reads the config files itself, since Snakemake's reader is YAML 1.1 and
+    keeps no line numbers."""
+    layers = _layers(config_files, overrides, is_module)
+    try:
+        config = validate(layers)
+        found = (cards := cards_for(config))[0]
+        versions = toolchain.versions()
+        if found.cublas:
+            versions["cublas"] = found.cublas
+        run = plan_run(config, found.card, versions)
+    except ConfigMistake as mistake:
+        raise explain(mistake, layers) from None
+    store = Store(Path("results", found.card.slug))
+    try:
+        clear_after_dead_runs(store, unlocks=not is_module)
+        store.describe(run)
+    except OSError as error:
+        raise from_the_system(error) from None
+    return Study(run, store, cards)

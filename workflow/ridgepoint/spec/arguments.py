@@ -1,0 +1,62 @@
+"""The arguments of a kernel, as plain data. device/arguments.py turns them into bytes.
+
+A Python `int` is a C `int`, a `float` a C `float`, None a null pointer, and a tuple an unnamed
+struct or an array. Pointers and tensor maps name buffers, whose addresses are filled in later.
+"""
+
+import ctypes
+from dataclasses import dataclass
+from typing import Annotated, dataclass_transform
+
+# Types for the fields of a Struct, beside `int` and `float`.
+I64 = Annotated[int, ctypes.c_int64]
+U32 = Annotated[int, ctypes.c_uint32]
+U64 = Annotated[int, ctypes.c_uint64]
+F64 = Annotated[float, ctypes.c_double]
+
+
+@dataclass(frozen=True)
+class Pointer:
+    buffer: str
+
+
+@dataclass(frozen=True)
+class Int64:
+    value: int
+
+
+@dataclass(frozen=True)
+class Float64:
+    value: float
+
+
+@dataclass(frozen=True)
+class TensorMap:
+    """A TMA descriptor for a two-dimensional buffer, which is read in boxes of (rows, columns)."""
+
+    buffer: str
+    box: tuple[int, int]
+    swizzle_bytes: int = 128
+    l2_promotion_bytes: int = 128
+
+
+@dataclass_transform(kw_only_default=True, frozen_default=True)
+class Struct:
+    """The base of a C struct's mirror. Declare the fields in the C order, and fill them by name."""
+
+    def __init_subclass__(cls) -> None:
+        dataclass(frozen=True, kw_only=True)(cls)
+
+
+Argument = (
+    int | float | Int64 | Float64 | Pointer | TensorMap | Struct | tuple["Argument", ...] | None
+)
+
+
+def buffers_named(argument: Argument) -> set[str]:
+    """The names of the buffers that an argument points to."""
+    if isinstance(argument, Struct):
+        argument = tuple(vars(argument).values())
+    if isinstance(argument, tuple):
+        return set().union(*map(buffers_named, argument))
+    return {argument.buffer} if isinstance(argument, Pointer | TensorMap) else set()

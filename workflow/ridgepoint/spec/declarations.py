@@ -1,0 +1,96 @@
+"""How a kernel or a Python function is declared, in a config or in an operation."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, BeforeValidator
+
+from ridgepoint.spec.expression import parse
+from ridgepoint.spec.fields import Model, Names, Text, Values, as_list, one_or_many
+
+
+def _joined(value: Any) -> Any:
+    """Joins a list into one expression. That also repairs `[ceil_div(N, 64), M]`, which YAML
+    splits at every comma."""
+
+    def text(part: Any) -> str:
+        is_struct = isinstance(part, list | tuple)
+        return f"({', '.join(map(text, part))},)" if is_struct else str(part)
+
+    if value is None or isinstance(value, str):
+        return value
+    return ", ".join(map(text, as_list(value))) or "()"
+
+
+def _parsed(text: str) -> str:
+    parse(text)
+    return text
+
+
+Expression = Annotated[
+    str, AfterValidator(_parsed), BeforeValidator(_joined, str | float | list[Any])
+]
+Dtype = Literal["e4m3", "e5m2", "bf16", "fp16", "fp32", "fp64", "u8", "i32", "i64"]
+
+
+class Workspace(Model):
+    shape: Expression
+    dtype: Dtype = "fp32"
+    role: Literal["scratch", "state"] = "scratch"
+    """Scratch starts poisoned. State starts zero, and must be zero again after every call."""
+
+
+class KernelLaunch(Model):
+    kernel: str = ""
+    """Its C++ name, with any template arguments. Not needed where the file has only one."""
+    grid: Expression | None = None
+    block: Expression | None = None
+    arguments: Expression | None = None
+    shared_bytes: Expression = "0"
+    """Of dynamic shared memory."""
+    cluster: Expression = "1"
+    chainable: bool = False
+    """It waits for the kernel before it, and so may be launched early."""
+
+
+class Kernel(KernelLaunch):
+    source: Text
+    """The .cu file."""
+    like: str | None = None
+    """A variant whose launches and parameters it takes, instead of grid, block and arguments."""
+    then: Annotated[list[KernelLaunch], one_or_many(KernelLaunch)] = []
+    """Further launches of the same call."""
+    parameters: dict[str, Values] = {}
+    """What is swept, for use in expressions and template arguments."""
+    macros: dict[str, Values] = {}
+    """Parameters that the source also gets as macros."""
+    where: Expression | None = None
+    """Parameters that do not meet this are left out."""
+    requires: Expression | None = None
+    """Shapes that do not meet this are skipped."""
+    workspace: dict[str, Workspace] = {}
+    zero: Names = []
+    """Outputs and workspaces that each call zeroes first, as part of its time."""
+    includes: Names = []
+    """Folders to search for headers."""
+    nvcc_flags: Values = [""]
+    accuracy: Literal["standard", "fast"] = "standard"
+
+
+class Function(Model):
+    function: Text
+    """FILE.py:NAME."""
+    arrays: Literal["torch", "plain"] = "torch"
+    parameters: dict[str, Values] = {}
+    where: Expression | None = None
+    requires: Expression | None = None
+    on_cpu: bool = False
+    """It also takes arrays in host memory, and so can be checked with no GPU."""
+    accuracy: Literal["standard", "fast"] = "standard"
+
+
+def _function_alone(value: Any) -> Any:
+    return {"function": value} if isinstance(value, str) else value
+
+
+Kernels = dict[str, Kernel]
+Callables = dict[str, Annotated[Function, BeforeValidator(_function_alone, Function | str)]]

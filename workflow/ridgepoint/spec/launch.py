@@ -1,0 +1,197 @@
+"""One call of a variant, as plain data that the GPU and the CPU executor can both run."""
+
+import math
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field, replace
+
+from ridgepoint.errors import require
+from ridgepoint.spec.arguments import Argument, buffers_named
+from ridgepoint.spec.buffers import Buffer
+from ridgepoint.spec.card import Card
+from ridgepoint.spec.case import Params
+
+MAX_THREADS = 1024
+MAX_GRID = (2**31 - 1, 65535, 65535)
+
+
+@dataclass(frozen=True)
+class Launch:
+    """One kernel launch. `chainable` promises that the kernel runs griddepcontrol.wait before it
+    touches anything but constants, so that it may use programmatic dependent launch."""
+
+    kernel: str
+    grid: tuple[int, ...]
+    block: tuple[int, ...]
+    arguments: tuple[Argument, ...]
+    shared_bytes: int = 0
+    chainable: bool = False
+    cluster: int = 1  # The blocks in a cluster, along x.
+
+
+@dataclass(frozen=True)
+class Memset:
+    """Zeroes a buffer."""
+
+    buffer: str
+
+
+@dataclass(frozen=True)
+class Columns:
+    """Some columns of a two-dimensional buffer."""
+
+    buffer: str
+    first: int
+    count: int
+
+
+@dataclass(frozen=True)
+class Matmul:
+    """y = alpha x wᵀ + addend through cuBLASLt.
+
+    It runs the algorithm saved in `algorithm`, or else number `choice` of the heuristic's list.
+    With `search_s`, the algorithms come from a search of that many seconds instead of that list.
+    `layout` says which of x and w are stored transposed. The matrices of a `batch` lie below one
+    another.
+    """
+
+    x: str | Columns
+    w: str
+    y: str
+    workspace: str
+    x_scale: str | None = None
+    w_scale: str | None = None
+    y_scale: str | None = None
+    scaling: str = "tensor"  # Or row, or block.
+    fast_accumulation: bool = False
+    choice: int = 0
+    layout: str = "nt"
+    alpha: float = 1.0
+    addend: str | Columns | None = None
+    beside: bool = False  # It runs on a second stream, beside the step after it.
+    batch: int = 1
+    algorithm: str = ""  # Its 64 bytes in hexadecimal, which hold for one version of cuBLAS.
+    search_s: float = 0
+
+
+@dataclass(frozen=True)
+class GemmEx:
+    """y = x w through cublasGemmEx, with a cublasGemmAlgo_t. The other fields are as in Matmul."""
+
+    x: str
+    w: str
+    y: str
+    workspace: str
+    algorithm: int
+    layout: str = "nt"
+    batch: int = 1
+
+
+@dataclass(frozen=True)
+class Binding:
+    """What a Foreign step gets to work with.
+
+    `library` is the path of its variant's build, if it has one. `copy(to, source, nbytes)` is
+    ordered on `stream`.
+    """
+
+    buffers: Mapping[str, Buffer]
+    addresses: Mapping[str, int]
+    stream: int
+    chained: bool
+    library: str | None
+    on_card: bool
+    copy: Callable[[int, int, int], None]
+
+
+@dataclass(frozen=True)
+class Foreign:
+    """A step that launches its own kernels, such as a PyTorch function.
+
+    `bind` returns a function that enqueues one call. If that function leaves its results in memory
+    that it allocated, it also has a method `deliver`, which copies them to the outputs.
+    """
+
+    bind: Callable[[Binding], Callable[[], None]]
+
+
+Step = Launch | Memset | Matmul | GemmEx | Foreign
+
+
+@dataclass(frozen=True)
+class Decision:
+    """What a variant chose for one case.
+
+    `label` is for people to read. `params` holds the values that repeat the choice for parameters
+    that were `auto`. `waves` is how many times the tiles fill the card, and `splits_k` says whether
+    several blocks share a tile along K.
+    """
+
+    label: str = ""
+    params: Params = field(default_factory=dict, hash=False)
+    waves: float | None = None
+    splits_k: bool = False
+
+
+@dataclass(frozen=True)
+class Program:
+    """`steps` are one call. `prepare` runs once, untimed, and fills the constants in `buffers`.
+
+    `accuracy` selects the error bound that the program claims to meet. An `atomic` program adds
+    with atomics, so that the last bits of its result can differ from call to call.
+    """
+
+    steps: tuple[Step, ...]
+    buffers: tuple[Buffer, ...] = ()
+    prepare: tuple[Launch, ...] = ()
+    accuracy: str = "standard"
+    atomic: bool = False
+    decision: Decision = Decision()
+
+    @property
+    def prepared_from(self) -> set[str]:
+        """The operands that `prepare` reads, and which must therefore never change."""
+        named = {name for launch in self.prepare for name in buffers_named(launch.arguments)}
+        return named - {buffer.name for buffer in self.buffers}
+
+
+def matmuls(program: Program) -> list[Matmul]:
+    return [step for step in program.steps if isinstance(step, Matmul)]
+
+
+def with_matmuls(program: Program, chosen: Iterable[Matmul]) -> Program:
+    left = iter(chosen)
+    steps = (next(left) if isinstance(step, Matmul) else step for step in program.steps)
+    return replace(program, steps=tuple(steps))
+
+
+def ceil_div(total: int, part: int) -> int:
+    return -(-total // part)
+
+
+def round_up(total: int, multiple: int) -> int:
+    return ceil_div(total, multiple) * multiple
+
+
+def three_dimensions(sizes: tuple[int, ...]) -> tuple[int, ...]:
+    return (*sizes, 1, 1)[:3]
+
+
+def require_fit(program: Program, card: Card) -> None:
+    """Raises Unsupported if a launch exceeds the card's limits."""
+    for launch in (*program.prepare, *program.steps):
+        if not isinstance(launch, Launch):
+            continue
+        threads = math.prod(launch.block)
+        require(
+            threads <= MAX_THREADS,
+            f"needs {threads} threads a block; the card allows {MAX_THREADS}",
+        )
+        require(
+            launch.shared_bytes <= card.shared_bytes_per_block,
+            f"needs {launch.shared_bytes} bytes of shared memory a block; "
+            f"the card allows {card.shared_bytes_per_block}",
+        )
+        require(
+            all(size <= limit for size, limit in zip(launch.grid, MAX_GRID, strict=False)),
+            f"needs a grid of {launch.grid}; the card allows {MAX_GRID}",
+        )

@@ -1,0 +1,245 @@
+"""The one contract for operations, the project's and the user's alike. docs/your_kernels.md has
+every field.
+
+A field that takes a function calls it with the values that its arguments name: any dimension, any
+option, `case`, and whatever that field's description adds.
+"""
+
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, TypeAdapter
+
+from ridgepoint.errors import UserError
+from ridgepoint.spec.buffers import REAL, Buffer, Role, Trial
+from ridgepoint.spec.by_name import argument_names, call_by_name, names_of
+from ridgepoint.spec.case import Arrays, Case, Value
+from ridgepoint.spec.declarations import Callables, Expression, Kernel, Kernels
+from ridgepoint.spec.expression import evaluate, whole
+from ridgepoint.spec.fields import (
+    NOT_EMPTY,
+    UNVALIDATED,
+    Model,
+    Size,
+    Values,
+    or_function,
+    put_into_words,
+)
+from ridgepoint.spec.mistakes import in_one_line
+from ridgepoint.spec.operand import Array, Tolerance, checked_inputs
+from ridgepoint.spec.parameters import Parameter, declared_parameters
+from ridgepoint.spec.presets import Preset
+from ridgepoint.spec.reference import DeviceReference, Expected, run_reference
+from ridgepoint.spec.variant import Variant
+
+Formula = Callable[..., Any]
+
+_ODD_SIZES = (3, 37, 53, 5, 7)
+
+
+def _as_parameters(options: Any) -> dict[str, Parameter]:
+    """A default, or a list of choices that starts with it, stands for a Parameter."""
+    with put_into_words():
+        given = TypeAdapter(dict[str, Values]).validate_python(options)
+    return {
+        name: values[0]
+        if isinstance(values[0], Parameter)
+        else declared_parameters({name: values})[name]
+        for name, values in given.items()
+    }
+
+
+def _by_trial(inputs: Any) -> dict[Trial, Formula]:
+    given = inputs if isinstance(inputs, Mapping) else {REAL: inputs} if inputs else {}
+    if not all(map(callable, given.values())):
+        raise ValueError("should be a function, or a map from the names of trials to functions")
+    return {t if isinstance(t, Trial) else Trial(str(t)): make for t, make in given.items()}
+
+
+@dataclass(frozen=True)
+class Work:
+    """The useful work of one call. Each of `buffers` has the size that a call must move of it."""
+
+    buffers: tuple[Buffer, ...]
+    flops: int
+
+    @property
+    def nbytes(self) -> int:
+        """An operand crosses the memory bus once, or twice if it is updated in place."""
+        return sum(b.nbytes * (2 if b.role is Role.IN_OUT else 1) for b in self.buffers)
+
+
+class Operation(Model):
+    """What to compute, how to check it, and the variants that compute it."""
+
+    dimensions: Annotated[list[str], NOT_EMPTY]
+    default_sizes: dict[str, Size] = {}
+    """Of the last dimensions, which a shape may then leave out."""
+    options: Annotated[dict[str, Parameter], UNVALIDATED, BeforeValidator(_as_parameters)] = {}
+    presets: Annotated[Mapping[str, Preset], UNVALIDATED] = {}
+    edge_shapes: Annotated[list[tuple[Size, ...]], BeforeValidator(lambda given: given or [])] = []
+
+    operands: Annotated[dict[str, Array] | Formula, or_function(dict[str, Array])]
+    """A function returns such a map, or the Buffers themselves."""
+    inputs: Annotated[dict[Trial, Formula], UNVALIDATED, BeforeValidator(_by_trial)] = {}
+    """Functions that also take `rng`, and return the values of some inputs. The first is timed."""
+
+    flops: Annotated[str | Formula, or_function(Expression)]
+    """A function may also take the arrays that `inputs` gives."""
+    bytes_read: Formula | None = None
+    """Returns the useful bytes of the inputs that a call reads only in part. It may also take the
+    arrays that `inputs` gives."""
+    roof: Annotated[str | Formula, or_function(Literal["fp32", "fp16", "fp8"])] = "fp32"
+    tokens: Annotated[str | Formula, or_function(Expression)] | None = None
+
+    reference: Formula
+    """Also takes any input as an FP64 or integer array; or `inputs` as stored, with `rows`."""
+    by_rows: list[str] = []
+    device_reference: Annotated[Kernel | DeviceReference | None, UNVALIDATED] = None
+    tolerance: Annotated[float | Formula, or_function(Tolerance)] = 1e-5
+    """A share of an element's magnitude. A function may also take the candidate's `accuracy`."""
+
+    kernels: Kernels = {}
+    callables: Callables = {}
+    variants: Annotated[tuple[Variant, ...], UNVALIDATED] = ()
+    """Variants whose launches a Python function works out. Loading adds those declared above."""
+    baseline: str = ""
+    """The peer that a user of the library gets without choosing."""
+    untuned: list[str] = []
+    """Where the dispatch table has no entry, a call takes the first of these that can run."""
+
+    # Set when the operation is loaded.
+    _location: str = ""
+    _folder: Path = Path()
+
+    def loaded_from(self, location: str, folder: Path) -> "Operation":
+        """A copy that knows its place, and has its default edge shapes."""
+        count = len(self.dimensions)
+        edge_shapes = self.edge_shapes or [(1,) * count, (_ODD_SIZES * count)[:count]]
+        loaded = self.model_copy(update={"edge_shapes": edge_shapes})
+        loaded._location, loaded._folder = location, folder
+        return loaded
+
+    def with_variants(self, variants: Iterable[Variant]) -> "Operation":
+        return self.model_copy(update={"variants": tuple(variants)})
+
+    @property
+    def name(self) -> str:
+        return self._folder.name
+
+    @property
+    def location(self) -> str:
+        """Its folder, as `files.locate` takes it."""
+        return self._location
+
+    @contextmanager
+    def _naming_the_line(self, case: Case) -> Iterator[None]:
+        """Turns an error in one of the operation's functions into a message with its line."""
+        try:
+            yield
+        except (MemoryError, UserError):
+            raise
+        except Exception as error:
+            said = in_one_line(error, self._folder / "operation.py")
+            raise UserError(f"{said} (at {case})") from error
+
+    def _value_of(self, field: Any, case: Case, /, **more: Any) -> Any:
+        if not callable(field):
+            return field
+        with self._naming_the_line(case):
+            return call_by_name(field, more | names_of(case))
+
+    def _count(self, field: str | Formula, case: Case, /, **more: Any) -> int:
+        if callable(field):
+            return whole(math.ceil(self._value_of(field, case, **more)))
+        return whole(math.ceil(evaluate(field, case.shape | case.options)))
+
+    def case(self, *sizes: int, **options: Value) -> Case:
+        defaults = {name: option.default for name, option in self.options.items()}
+        return Case(dict(zip(self.dimensions, sizes, strict=True)), defaults | options)
+
+    def buffers(self, case: Case) -> tuple[Buffer, ...]:
+        found = self._value_of(self.operands, case)
+        if isinstance(found, Mapping):
+            return tuple(array.buffer(name, case) for name, array in found.items())
+        return tuple(found)
+
+    @property
+    def in_place(self) -> bool:
+        return any(b.role is Role.IN_OUT for b in self.buffers(self.case(*self.edge_shapes[0])))
+
+    @property
+    def timed_trial(self) -> Trial:
+        return next(iter(self.inputs), REAL)
+
+    def trials(self, case: Case) -> list[Trial]:
+        """The timed trial, and then every other that `inputs` or an operand names."""
+        of_operands = (trial for buffer in self.buffers(case) for trial in buffer.trials)
+        return list(dict.fromkeys((self.timed_trial, *self.inputs, *of_operands)))
+
+    def given_inputs(self, case: Case, trial: Trial, seed: Sequence[int]) -> Arrays:
+        """The arrays that `inputs` gives for a trial. Without a function for that trial, the timed
+        trial's serves, for the operands that have no distribution for it."""
+        import numpy as np
+
+        if not self.inputs:
+            return {}
+        make = self.inputs.get(trial, self.inputs[self.timed_trial])
+        given = self._value_of(make, case, rng=np.random.default_rng(seed))
+        buffers = {b.name: b for b in self.buffers(case) if b.role is not Role.OUTPUT}
+        with self._naming_the_line(case):
+            arrays = checked_inputs(given, buffers)
+        has_function = trial in self.inputs
+        return {n: a for n, a in arrays.items() if has_function or trial not in buffers[n].trials}
+
+    def timed_inputs(self, case: Case, seed: int) -> Arrays:
+        return self.given_inputs(case, self.timed_trial, [seed])
+
+    def work_depends_on_inputs(self, case: Case) -> bool:
+        formulas = (f for f in (self.flops, self.bytes_read) if callable(f))
+        return any(name not in names_of(case) for f in formulas for name in argument_names(f))
+
+    def work(self, case: Case, seed: int = 0) -> Work:
+        """Of a call on the inputs that a run with this seed times."""
+        given = self.timed_inputs(case, seed) if self.work_depends_on_inputs(case) else {}
+        buffers = {buffer.name: buffer for buffer in self.buffers(case)}
+        read = self._value_of(self.bytes_read, case, **given) or {}
+        with self._naming_the_line(case):
+            for name, nbytes in read.items():
+                if name not in buffers or not buffers[name].read_only:
+                    raise ValueError(f"bytes_read names {name!r}, which is no input or constant")
+                if whole(float(nbytes), 0) > buffers[name].nbytes:
+                    raise ValueError(f"bytes_read gives more than all of {name}")
+                buffers[name] = replace(buffers[name], shape=(int(nbytes),), dtype="u8")
+        moved = tuple(buffer for buffer in buffers.values() if buffer.nbytes)
+        return Work(moved, self._count(self.flops, case, **given))
+
+    def useful_bytes(self, case: Case) -> int:
+        return self.work(case).nbytes
+
+    def roof_name(self, case: Case) -> str:
+        return str(self._value_of(self.roof, case))
+
+    def token_count(self, case: Case) -> int | None:
+        return None if self.tokens is None else self._count(self.tokens, case)
+
+    def expected(self, case: Case, inputs: Arrays, rows: range) -> Expected:
+        outputs = [buffer for buffer in self.buffers(case) if buffer.is_result]
+        with self._naming_the_line(case):
+            return run_reference(self.reference, self.by_rows, outputs, case, inputs, rows)
+
+    def tolerance_of(self, output: Buffer, case: Case, accuracy: str) -> float:
+        """The error allowed beyond half an ulp, as a share of an element's magnitude."""
+        if output.tolerance is not None:
+            return output.tolerance
+        return float(self._value_of(self.tolerance, case, accuracy=accuracy))
+
+    @property
+    def dispatchable(self) -> dict[str, Variant]:
+        """The variants that a dispatch table may name."""
+        contenders = (v for v in self.variants if v.kind in ("own", "peer"))
+        return {v.name: v for v in contenders if v.dispatchable and not v.package}

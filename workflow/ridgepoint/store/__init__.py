@@ -1,0 +1,1 @@
+"""Jobs, their content keys, their paths under `results/` and their provenance."""

@@ -1,0 +1,198 @@
+"""The jobs of a run. Each holds all that affects its result, and is named by the hash of that."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import PurePath
+from typing import Any
+
+from ridgepoint.config.models import Mode
+from ridgepoint.spec.card import Card, slug
+from ridgepoint.spec.case import Case, Value
+from ridgepoint.spec.variant import Kind
+from ridgepoint.store.keys import key_of
+
+
+def plain(content: Any) -> Any:
+    """Converts dataclasses, recursively, to the types that JSON has."""
+    if isinstance(content, Keyed):
+        return content.as_plain
+    if hasattr(content, "__dataclass_fields__"):
+        return _fields(content)
+    if isinstance(content, dict):
+        return {name: plain(value) for name, value in content.items()}
+    if isinstance(content, list | tuple):
+        return [plain(value) for value in content]
+    return content
+
+
+def _fields(content: Any) -> dict[str, Any]:
+    return {name: plain(getattr(content, name)) for name in content.__dataclass_fields__}
+
+
+@dataclass(frozen=True)
+class Keyed:
+    """A job, or part of one, whose key is the hash of its fields."""
+
+    @cached_property
+    def as_plain(self) -> dict[str, Any]:
+        """Cached, because one candidate is part of many jobs."""
+        return _fields(self)
+
+    @cached_property
+    def key(self) -> str:
+        return key_of(plain(self))
+
+
+@dataclass(frozen=True)
+class Headers:
+    package: str
+    version: str
+    folder: str
+
+
+@dataclass(frozen=True)
+class Build(Keyed):
+    """One compilation of one source.
+
+    With an `executor`, the source is also compiled for the CPU executor. With `headers`, it is a
+    peer, and becomes a shared library. `templates` and `instances` are as in Variant.
+    """
+
+    source: str
+    source_key: str
+    defines: dict[str, Value]
+    flags: str
+    arch: str
+    nvcc: str
+    code_key: str
+    executor: str
+    headers: Headers | None
+    includes: tuple[str, ...] = ()
+    templates: tuple[str, ...] = ()
+    instances: tuple[str, ...] = ()
+
+    @cached_property
+    def name(self) -> str:
+        """The name starts with that of the source file, so that a reader can find its SASS."""
+        return f"{slug(PurePath(self.source).stem)[:60] or 'kernel'}-{self.key}"
+
+
+@dataclass(frozen=True)
+class Candidate(Keyed):
+    """A variant with values for its parameters. `build` is None for a library, and for a
+    candidate that is `skipped`."""
+
+    variant: str
+    kind: Kind
+    params: dict[str, Value]
+    series: str
+    build: str | None
+    skipped: str = ""
+    version: str = ""  # The version of an optional peer, or the key of a function's code.
+
+
+@dataclass(frozen=True)
+class Setting:
+    """What all measurements of a run share. `tools` names the builds of the harness kernels, and
+    `executor` the build of the CPU executor, if the run uses it."""
+
+    card: Card
+    seed: int
+    label: str
+    versions: dict[str, str]
+    code_key: str
+    tools: dict[str, str]
+    executor: str
+
+
+@dataclass(frozen=True)
+class Check(Keyed):
+    """Checks candidates at one configured shape, or at all of an operation's edge shapes.
+
+    `kernels` and `callables` are as its experiment declares them.
+    """
+
+    operation: str
+    operation_key: str
+    cases: tuple[Case, ...]
+    edge: bool
+    candidates: tuple[Candidate, ...]
+    reference_build: str | None
+    setting: Setting
+    kernels: dict[str, dict[str, Any]] = field(default_factory=dict)
+    callables: dict[str, dict[str, Any]] = field(default_factory=dict)
+
+    @property
+    def operation_name(self) -> str:
+        return PurePath(self.operation).name
+
+    @cached_property
+    def by_key(self) -> dict[str, Candidate]:
+        return {candidate.key: candidate for candidate in self.candidates}
+
+    @property
+    def builds(self) -> list[str]:
+        names = [*self.setting.tools.values(), self.reference_build]
+        names += [candidate.build for candidate in self.candidates]
+        return sorted({name for name in names if name})
+
+
+@dataclass(frozen=True)
+class Race(Keyed):
+    """Times the candidates that passed `check` and the edge check with the key `edge_check`."""
+
+    check: Check
+    edge_check: str
+    modes: tuple[Mode, ...]
+    l2_multiple: int
+    budget_s: float
+    drops_losers: bool = False
+
+
+@dataclass(frozen=True)
+class Roofs(Keyed):
+    builds: dict[str, str]
+    setting: Setting
+
+
+@dataclass(frozen=True)
+class ExperimentJobs:
+    """The jobs of one experiment, for one set of options. `races` is empty on the CPU.
+
+    `case_names` holds, for each check's key, the names that a preset gives to its case, each with
+    its number of calls in a layer.
+    """
+
+    name: str
+    edge_check: Check
+    checks: tuple[Check, ...]
+    races: tuple[Race, ...]
+    case_names: dict[str, dict[str, int]] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Run(Keyed):
+    """All jobs of a run. `sources` holds the key of each kernel source and each operation's
+    Python."""
+
+    config: dict[str, Any]
+    setting: Setting
+    builds: tuple[Build, ...]
+    experiments: tuple[ExperimentJobs, ...]
+    roofs: Roofs | None
+    output_code_key: str
+    recorded_key: str
+    sources: dict[str, str]
+
+    @property
+    def checks(self) -> dict[str, Check]:
+        return {c.key: c for e in self.experiments for c in (e.edge_check, *e.checks)}
+
+    @property
+    def races(self) -> dict[str, Race]:
+        return {race.key: race for experiment in self.experiments for race in experiment.races}
+
+
+def row_id(experiment: str, case: Case, candidate: Candidate) -> str:
+    """The id of a row of the tables. It stays the same while the row's kernel is edited."""
+    return key_of(experiment, case.shape, case.options, candidate.variant, candidate.params)[:10]

@@ -1,0 +1,45 @@
+"""Brings a table of the first release up to today's columns and source paths, as it is read."""
+
+import json
+import re
+from collections.abc import Collection
+from typing import Any
+
+import pandas as pd
+
+from ridgepoint.plan.space import canonical
+
+_MOVED_FOLDERS = {"common": "harness"}
+# The first release stored a GEMM's decision only as this label.
+_GEMM_LABEL = re.compile(
+    r"tile (?P<tile_m>\d+)x(?P<tile_n>\d+)(, cluster (?P<cluster>\w+))?"
+    r"(, split_k (?P<splits>\d+) in (?P<exchange>\w+)|, (?P<schedule>stream_k) of \d+ tiles)?"
+    r", (?P<stages>\d+) stages"
+)
+
+
+def _decided(label: Any) -> dict[str, Any]:
+    if not (found := _GEMM_LABEL.match(str(label))):
+        return {}
+    given = {name: int(v) if v.isdecimal() else v for name, v in found.groupdict().items() if v}
+    return {"cluster": "1x1", "schedule": "split_k" if found["splits"] else "data_parallel"} | given
+
+
+def _source_today(source: str) -> str:
+    folder, slash, rest = source.partition("/")
+    return _MOVED_FOLDERS.get(folder, folder) + slash + rest
+
+
+def upgraded(
+    rows: pd.DataFrame, provenance: dict[str, Any], missing: Collection[str]
+) -> tuple[pd.DataFrame, dict[str, Any]]:
+    """`missing` names the columns that the file lacks."""
+    if "decided" in missing:
+        decided = [_decided(label) for label in rows["decision"]]
+        rows["decided"] = [canonical(each) for each in decided]
+        rows["splits_k"] = [each.get("schedule") in ("split_k", "stream_k") for each in decided]
+        reductions = (json.loads(params).get("reduction") for params in rows["params"])
+        rows["atomic"] = [reduction == "atomic" for reduction in reductions]
+    if "sources" in provenance:
+        provenance["sources"] = {_source_today(s): key for s, key in provenance["sources"].items()}
+    return rows, provenance
