@@ -50,7 +50,7 @@ def assertions(value, c_type):
 def test_each_struct_mirrors_its_header_by_name(cpu, name, variant):
     operation = load_operation(name)
     case, chosen = (
-        operation.case(*[16] * len(operation.dimensions)),
+        operation.case(*[128] * len(operation.dimensions)),
         all_variants(operation)[variant],
     )
     launch = chosen.program(case, chosen.defaults, cpu.card).steps[-1]

@@ -92,9 +92,8 @@ def _succeeds(study: Study, row: str, ncu: bool, sanitize: bool) -> bool:
 
     with claimed(check.setting, study.cards_argument) as found:
         watched = (check, study.store, [str(found.index), f"--choice={choice}"], study.timeout_s)
-        results = [
-            profilers.sanitize(row, tool, *watched) for tool in profilers.SANITIZERS * sanitize
-        ]
+        tools = profilers.SANITIZERS if sanitize else ()
+        results = [profilers.sanitize(row, tool, *watched) for tool in tools]
         if ncu:
             results.append(profilers.profile(*watched, study.store.root / "profiles" / wanted))
     return all(results)
