@@ -67,6 +67,7 @@ VARIANT = Variant(
             "tile_m": 128,
             "tile_n": [128, 256],
             "cluster": ["1x1", "1x2", "2x1"],
+            "group_m": [8, 4, 1],  # With a short K, the order of the writes decides the time.
         },
     ),
     series=("weights",),

@@ -29,13 +29,15 @@ template <typename T, typename Element>
 struct DeferredStore {
   static constexpr int kOverlappedSteps = kStrips<T>;
   Output<Element> y;
-  OutputTile<Element> tile;  // Until overlap() has written all strips, that of the waiting tile.
+  OutputTile<Element> tile{};  // Until overlap() has written all strips, that of the waiting tile.
   uint32_t rounded[T::kAccumulators / 2];
 
   __device__ void start(const Consumer<T>&, Segment) {}
 
   __device__ void overlap(const Consumer<T>& me, Segment segment, int strip) {
-    store_strip<T>([&](int i) { return rounded[i]; }, strip, me.warp, me.staging(), tile);
+    if (tile.size.m > 0) {  // No tile is waiting during the first.
+      store_strip<T>([&](int i) { return rounded[i]; }, strip, me.warp, me.staging(), tile);
+    }
     if (strip == kOverlappedSteps - 1) tile = me.tile_of(segment, y);
   }
 

@@ -75,8 +75,8 @@ def test_the_real_tools_see_a_stray_read_that_the_checks_cannot(project, planned
     shutil.copy("mine.cu", project.root)
     project.configure(planned | {"operation": "../scale"})
     project.snakemake("check")
+    row = project.table("checks").query("variant == 'twice' and not edge")["row_id"].item()
     said = project.snakemake("sanitize", "--config", "only=test/strays", succeeds=False)
     assert "memcheck: Invalid __global__ read" in said and "racecheck: clean" in said
-    row = project.table("checks").query("variant == 'twice' and not edge")["row_id"].item()
     assert "serial: " in project.ridgepoint("rerun", row)
     assert "Duration" in project.ridgepoint("rerun", row, "--ncu")
