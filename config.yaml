@@ -14,6 +14,7 @@ experiments:
     options: {scaling: tensor}
     peers: [cublaslt]
     modes: [serial, chained] # Also: warm, flushed.
+    cache: resident # x and y are in L2, as in a model. The default is `cold`.
     # With no `variants`, all of them run, each with its default sweep. To choose:
     # variants:
     #   naive: {block_size: [128, 256], nvcc_flags: ["", --use_fast_math]}
@@ -55,6 +56,7 @@ experiments:
       - {M: [16, 64], N: 4096, K: 4096, R: 16}
       - {M: 16, N: 14336, K: 4096, R: 16}
     modes: serial
+    cache: resident
     variants: # One with no map takes its default sweep.
       naive: {block_m: 16, block_n: 16}
       separate:
@@ -65,6 +67,7 @@ experiments:
     operation: lora
     shapes: {M: 64, N: 4096, K: 4096, R: 64}
     modes: serial
+    cache: resident
     variants: [fused_wgmma]
 
   # LoRA in training, where the other variants would take seconds.

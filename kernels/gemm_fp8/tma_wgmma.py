@@ -51,7 +51,7 @@ VARIANT = Variant(
         {"weights": LAYOUTS, "stages": ["auto", 3, 4, 6], "tile_n": ["auto", 112, 128]},
         {"weights": LAYOUTS, "in_flight": [3, 6, 32], "tile_n": [112, 128]},
         {"weights": LAYOUTS, "cluster": ["1x1", "1x2"], "tile_n": 128},
-        {"weights": LAYOUTS, "cache_hint": "none"},
+        {"weights": LAYOUTS, "cache_hint": "none", "stages": ["auto", 4], "tile_n": ["auto", 128]},
         {"weights": LAYOUTS, "head_start": [0, 4], "stages": ["auto", 4], "tile_n": 128},
         {"l2_promotion": 128},
     ),

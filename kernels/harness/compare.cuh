@@ -8,7 +8,7 @@
 #include <formats.cuh>
 
 struct Bound {
-  double relative, least, share;
+  double relative, least, share, overflow;
   int exact;  // The reference is rounded to the output's type, and no error is allowed.
 };
 
@@ -18,6 +18,7 @@ struct Findings {
   unsigned long long worst;  // The error over its bound as a float, above the element's index.
   unsigned long long bad;
   unsigned long long reach[4];  // The extent of the bad elements: ~top, bottom, ~left, right.
+  unsigned long long least_tolerance;  // A double: the least share under which none would be bad.
 };
 
 template <typename To, typename From>
@@ -35,20 +36,29 @@ __device__ inline void compare(const Element* output, const double* value, const
   const int64_t threads = static_cast<int64_t>(gridDim.x) * blockDim.x;
   for (int64_t i = blockIdx.x * blockDim.x + threadIdx.x; i < count; i += threads) {
     const double found = static_cast<float>(output[i]);
-    double expected = value[i], allowed = 0;
+    double expected = value[i], rounding = 0, allowed = 0;
     if (bound.exact) {
       expected = static_cast<float>(static_cast<Element>(static_cast<float>(expected)));
     } else {
-      allowed = fmax(bound.relative * fabs(expected), bound.least) + bound.share * magnitude[i];
+      rounding = fmax(bound.relative * fabs(expected), bound.least);
+      allowed = rounding + bound.share * magnitude[i];
     }
     if (found == expected) continue;
-    double error = fabs(found - expected), ratio = error / allowed;
+    double error = fabs(found - expected);
+    // An infinity, or e4m3's largest value, stands for any value that overflows to it.
+    if (fabs(found) == (sizeof(Element) == 1 ? 448 : INFINITY)) {
+      error = fmin(error, fmax(bound.overflow - (found < 0 ? -expected : expected), 0.0));
+      if (error == 0) continue;
+    }
+    double ratio = error / allowed;
     if (isnan(error)) error = INFINITY;
     if (isnan(ratio)) ratio = INFINITY;
     mine.largest_error = max(mine.largest_error, bits_of<Bits>(error));
     mine.worst = max(mine.worst, Bits{bits_of<uint32_t>(static_cast<float>(ratio))} << 32 | i);
     if (ratio <= 1) continue;
     ++mine.bad;
+    const double share = isinf(ratio) ? INFINITY : (error - rounding) / magnitude[i];
+    mine.least_tolerance = max(mine.least_tolerance, bits_of<Bits>(share));
     const Bits row = i / columns, column = i % columns, reach[] = {~row, row, ~column, column};
     for (int side = 0; side < 4; ++side) mine.reach[side] = max(mine.reach[side], reach[side]);
   }
@@ -56,6 +66,7 @@ __device__ inline void compare(const Element* output, const double* value, const
   if (mine.worst > all->worst) atomicMax(&all->worst, mine.worst);
   if (mine.bad == 0) return;
   atomicAdd(&all->bad, mine.bad);
+  atomicMax(&all->least_tolerance, mine.least_tolerance);
   for (int side = 0; side < 4; ++side) atomicMax(all->reach + side, mine.reach[side]);
 }
 

@@ -140,6 +140,7 @@ VARIANT = Variant(
     PARAMETERS,
     (
         {"weights": LAYOUTS, "stages": ["auto", 4]},
+        {"weights": LAYOUTS, "cache_hint": "none"},
         {"schedule": "data_parallel", "cluster": ["1x1", "1x2"], "tile_n": ["auto", 32, 112]},
         {"weights": LAYOUTS, "splits": [2, 3, 4], "exchange": "cluster", "tile_n": [64, 112, 128]},
     ),

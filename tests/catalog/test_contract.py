@@ -11,7 +11,7 @@ from ridgepoint import api, calls
 from ridgepoint.catalog.floors import all_variants
 from ridgepoint.catalog.loading import load_operation, shipped_operations
 from ridgepoint.errors import UserError
-from ridgepoint.measure import judge, timing
+from ridgepoint.measure import judge, rotation, timing
 from ridgepoint.store.jobs import Race, plain
 from ridgepoint.tables.aggregate import timing_rows
 from ridgepoint.tables.dispatch import dispatch_table
@@ -171,14 +171,14 @@ def test_a_users_winner_is_dispatched_and_called(cpu, write, tmp_path, monkeypat
     (tmp_path / "ridgepoint").mkdir()
     (tmp_path / "ridgepoint" / "cpu").symlink_to(cpu.store.root)
     monkeypatch.setattr(timing, "SAMPLE_US", 100)
-    monkeypatch.setattr(timing, "MOST_COPIES", 2)
+    monkeypatch.setattr(rotation, "MOST_COPIES", 2)
     narrow = f'"narrow": {TWICE}, where="N < 8")'
     declare(write, f'kernels={{{narrow}, "twice": {TWICE}, parameters={{"spare": [3, 4]}})}}')
     planned = PLANNED | {"variants": {"twice": {"spare": 4}}}
     run, rows = cpu.plan(planned), race_rows(cpu, planned, ["twice"], ["serial"])
     (jobs,) = run.experiments
     timings = pd.DataFrame(timing_rows(jobs, Race(jobs.checks[0], "", ("serial",), 3, 0), rows, {}))
-    provenance = {"card": plain(cpu.card), "versions": {}, "commits": [], "sources": run.sources}
+    provenance = {"card": plain(cpu.card), "versions": {}, "commits": [], "sources": ["./mine"]}
     write("table.json", json.dumps(plain(dispatch_table(timings, provenance))))
 
     context = calls.open_context("cpu", table="table.json")

@@ -3,7 +3,7 @@
 import pytest
 
 from ridgepoint.errors import UserError
-from ridgepoint.measure import timing
+from ridgepoint.measure import rotation, timing
 from ridgepoint.runner import job
 from support.scale import outcomes, scale
 from support.stand_in import race_rows
@@ -122,7 +122,7 @@ def test_returned_results_are_checked_after_timing_and_dodged_work_is_caught(
     cpu, host, monkeypatch, dodger
 ):
     monkeypatch.setattr(timing, "SAMPLE_US", 200)
-    monkeypatch.setattr(timing, "MOST_COPIES", 3)
+    monkeypatch.setattr(rotation, "MOST_COPIES", 3)
     names = ("returns", dodger)
     *timed, dodged = race_rows(cpu, host(*names), names, ["serial", "chained"])
     assert [(row["variant"], row["reason"], row["copies"]) for row in timed] == [

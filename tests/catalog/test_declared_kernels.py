@@ -70,7 +70,7 @@ def test_scratch_that_is_not_zeroed_is_noticed(cpu, mine):
 @pytest.mark.parametrize("header", [f"{MINE['includes']}/shape.h", "more/deep/scale.h"])
 def test_an_edit_to_their_header_is_a_new_build(cpu, mine, write, header):
     planned = mine()
-    before = {build.name for build in cpu.plan(planned).builds}
+    before = {cpu.compiled(build.name) for build in cpu.plan(planned).builds}
     write(header, "")
     assert {b.source for b in cpu.plan(planned).builds if b.name not in before} == {
         f"./{MINE['source']}"

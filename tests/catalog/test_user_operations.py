@@ -9,7 +9,7 @@ from ridgepoint.cli.starter import write_starter
 from ridgepoint.config.layers import plain_value, read_layer
 from ridgepoint.errors import UserError
 from ridgepoint.files import project_root
-from ridgepoint.measure import judge, timing
+from ridgepoint.measure import judge, rotation, timing
 from ridgepoint.report.render import draw_plots
 from ridgepoint.report.source import read_measurements
 from ridgepoint.store.jobs import Race
@@ -105,7 +105,7 @@ def test_a_mistake_names_their_file(cpu, write, old, new, message):
 
 def test_the_starter_is_raced_and_drawn(cpu, write, tmp_path, monkeypatch):
     monkeypatch.setattr(timing, "SAMPLE_US", 200)
-    monkeypatch.setattr(timing, "MOST_COPIES", 2)
+    monkeypatch.setattr(rotation, "MOST_COPIES", 2)
     planned = started(tmp_path / "it's $(a)") | {"shapes": "2x40"}
     assert set(outcomes(cpu.rows_of(planned, edge=True)).values()) == {"ok: "}
 

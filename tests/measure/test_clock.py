@@ -1,14 +1,18 @@
 """The timer, held against things whose answer is known. None of these is a speed target."""
 
 import time
-from contextlib import closing
+from contextlib import ExitStack, closing
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
 from ridgepoint.catalog.floors import all_variants
 from ridgepoint.device.base import View, numpy_type
-from ridgepoint.measure.timing import Timer, copies_needed
+from ridgepoint.measure.bench import Bench
+from ridgepoint.measure.rotation import rotation_for
+from ridgepoint.measure.timing import Timer
+from ridgepoint.spec.arguments import Int64, Pointer
 from ridgepoint.spec.buffers import EXACT, Buffer, Role
 from ridgepoint.spec.launch import Launch, Program
 from ridgepoint.tables.rank import clearly_faster
@@ -40,8 +44,7 @@ def timer(gpu):
 
 @pytest.fixture(scope="module")
 def bench(gpu):
-    copies = copies_needed(GEMM.useful_bytes(CASE), gpu.card.l2_bytes)
-    with closing(gpu.bench(GEMM.operands(CASE), copies)) as bench:
+    with closing(gpu.bench(GEMM.operands(CASE), 3)) as bench:
         bench.draw(0)
         yield bench
 
@@ -97,15 +100,76 @@ def test_serial_calls_never_overlap_even_where_the_launch_asks_to(gpu, timer, be
     assert not timer.timing({}, "serial", bench, *gpu.program("cublaslt", CASE)).graph.overlaps
 
 
-def test_more_copies_change_no_time(gpu, timer, bench):
-    """If any weights survived a lap in L2, a longer lap would be slower. x and y fit either way."""
-    with closing(gpu.bench(GEMM.operands(CASE), 4 * bench.copies)) as longer:
-        longer.draw(0)
-        program = gpu.program("tma_wgmma", CASE)
-        a, b = times(
-            timer, *(timer.timing({}, "serial", each, *program) for each in (bench, longer))
+def rotating(gpu, stack, case, cache, times_the_copies=1):
+    """A bench and its rotation. The further copies lengthen the lap, as `l2_multiple` does."""
+    rotation = rotation_for(GEMM.work(case), GEMM.buffers(case), cache, gpu.card.l2_bytes, 3)
+    more = (times_the_copies - 1) * rotation.copies
+    rotation = replace(rotation, lap=rotation.lap + more, copies=rotation.copies + more)
+    tools = gpu.setting.tools["operands"]
+    bench = Bench(gpu.device, tools, GEMM.buffers(case), rotation.copies, single=rotation.single)
+    stack.enter_context(closing(bench)).draw(0)
+    return bench, rotation
+
+
+@pytest.mark.parametrize("m", [16, 64])
+@pytest.mark.parametrize("cache", ["cold", "resident"])
+def test_four_times_the_copies_move_no_ratio(gpu, timer, cache, m):
+    case = gemm_case(m, 14336, 4096)
+    programs = [
+        gpu.program(variant, case, cache_hint=hint)
+        for variant in ("tma_wgmma", "floor_bulk")
+        for hint in ("none", "evict_first")
+    ] + [gpu.program("cublaslt", case)]
+    with ExitStack() as stack:
+        benches = [rotating(gpu, stack, case, cache, factor) for factor in (1, 4)]
+        entries = [timer.timing({}, "serial", b, *p, r) for b, r in benches for p in programs]
+        few, many = np.reshape([found["time_us"] for found in times(timer, *entries)], (2, -1))
+    assert (many / few).max() / (many / few).min() < 1.01, (few, many)
+
+
+KEEPS_SOME = """
+#include <stdint.h>
+extern "C" __global__ void keeps_some(const uint4* w, int64_t count, int64_t kept, unsigned* y) {
+  uint64_t keep, drop;
+  asm("createpolicy.fractional.L2::evict_last.b64 %0;" : "=l"(keep));
+  asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(drop));
+  unsigned mix = 0;
+#pragma unroll 4
+  for (int64_t i = blockIdx.x * blockDim.x + threadIdx.x; i < count; i += gridDim.x * blockDim.x) {
+    uint4 v;
+    asm("ld.global.L2::cache_hint.v4.u32 {%0,%1,%2,%3}, [%4], %5;"
+        : "=r"(v.x), "=r"(v.y), "=r"(v.z), "=r"(v.w) : "l"(w + i), "l"(i < kept ? keep : drop));
+    mix ^= v.x ^ v.y ^ v.z ^ v.w;
+  }
+  if (mix == 0x12345678) *y = mix;
+}
+"""
+
+
+def test_no_hint_keeps_weights_in_l2(gpu, timer):
+    """Three copies do let a kernel keep a tenth of each, which shows that this test can tell."""
+    count, build = 14336 * 4096 // 16, gpu.build_text(KEEPS_SOME)
+    programs = [
+        Program(
+            (
+                Launch(
+                    "keeps_some",
+                    (264,),
+                    (1024,),
+                    (Pointer("w"), Int64(count), Int64(kept), Pointer("y")),
+                ),
+            )
         )
-    assert a["time_us"] == pytest.approx(b["time_us"], rel=0.02)
+        for kept in (0, count // 10)
+    ]
+    with ExitStack() as stack:
+        bench, rotation = rotating(gpu, stack, CASE, "resident")
+        ways = (rotation, replace(rotation, copies=3))
+        entries = [
+            timer.timing({}, "serial", bench, p, build, way) for way in ways for p in programs
+        ]
+        plain, keeping, plain_of_3, keeping_of_3 = (t["time_us"] for t in times(timer, *entries))
+    assert keeping > 0.99 * plain and keeping_of_3 < 0.98 * plain_of_3
 
 
 def run_chain(gpu, chained, build=None, **params):

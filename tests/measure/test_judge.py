@@ -62,7 +62,7 @@ def judge(cpu, request, reference_build, monkeypatch):
 def verdict(cpu, judge, *outputs, accuracy="standard"):
     for copy, y in enumerate(outputs):
         cpu.upload(judge.bench.operands["y"].view(copy), y.astype(numpy_type("bf16")))
-    return judge.verdict(CANDIDATE, Program((), accuracy=accuracy), len(outputs))
+    return judge.verdict(CANDIDATE, Program((), accuracy=accuracy), range(len(outputs)))
 
 
 def test_a_right_result_passes_and_each_copy_has_its_own(cpu, judge):
@@ -100,7 +100,8 @@ def test_the_pattern_of_the_bad_elements_is_named(cpu, judge, index, words):
 
 def test_a_nan_in_the_reference_or_its_bound_fails_too():
     one, nan = np.ones(1), np.full(1, np.nan)
-    assert compare("y", one, nan, one).bad == compare("y", 2 * one, one, nan).bad == 1
+    y = Buffer("y", (1,), "fp32", Role.OUTPUT)
+    assert compare(y, one, nan, one, None).bad == compare(y, 2 * one, one, nan, None).bad == 1
 
 
 @pytest.mark.parametrize(

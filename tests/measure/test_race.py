@@ -6,17 +6,19 @@ import sys
 import pytest
 
 from ridgepoint.catalog.loading import load_operation
+from ridgepoint.device.sensors import Reading
 from ridgepoint.files import write_json
-from ridgepoint.measure import race, sustained, timing
+from ridgepoint.measure import race, rotation, sustained, timing
 from ridgepoint.tables.rank import MODES
+from support import stand_in
 from support.lab import experiment, unsupervised
-from support.stand_in import race_rows
+from support.stand_in import StandIn, race_rows
 
 
 @pytest.fixture(autouse=True)
 def short_samples(monkeypatch):
     monkeypatch.setattr(timing, "SAMPLE_US", 200)
-    monkeypatch.setattr(timing, "MOST_COPIES", 4)
+    monkeypatch.setattr(rotation, "MOST_COPIES", 4)
     monkeypatch.setattr(race, "TUNING_BUDGET_S", 0)
     for name, seconds in {"FIRST_WARM_UP_S": 0, "MEASURED_S": 0, "WINDOW_S": 1e-6}.items():
         monkeypatch.setattr(sustained, name, seconds)
@@ -38,7 +40,7 @@ def test_every_timed_call_of_an_operation_in_place_gets_fresh_operands(cpu):
 
 
 def test_without_spare_copies_that_check_does_fail(cpu, monkeypatch):
-    monkeypatch.setattr(race, "spare_copies", lambda nbytes: 0)
+    monkeypatch.setattr(race, "rotation_for", lambda *_: rotation.Rotation(3, 4, 3))
     (row,) = in_place(cpu, ["serial"])
     assert row["reason"].startswith("after timing")
 
@@ -48,11 +50,14 @@ def test_a_peer_of_several_calls_gets_the_best_algorithm_for_each(cpu, options):
     planned = experiment((3, 21, 40, 5), load_operation("lora"), options=options)
     peers = [f"cublaslt_{name}" for name in ("side_stream", "concatenated", "merged")]
     rows = race_rows(cpu, planned, peers, ["serial"])
-    assert [(row["params"]["choice"], row["time_us"], row["reason"]) for row in rows] == [
-        *((0, 115, ""), ("2,1,0", 106, "")),
-        *((0, 109, ""), ("1,0", 105, "")),
-        *((0, 106, ""), (1, 102, "")),
+    assert [(row["params"]["choice"], row["time_us"]) for row in rows] == [
+        *((0, 115), ("2,1,0", 106)),
+        *((0, 109), ("1,0", 105)),
+        *((0, 106), (1, 102)),
     ]
+    # With this alpha there is no exact trial, and bf16's bound alone is over a per cent.
+    weak = "the check would pass an error of 1% in most elements as y"
+    assert {row["reason"] for row in rows} == {weak if "alpha" in options else ""}
 
 
 def test_a_race_times_what_its_check_found_in_a_search_and_sustains_only_leaders(cpu):
@@ -90,3 +95,35 @@ def test_another_process_on_the_card_is_flagged(gpu):
         rows = on_the_card(gpu, variants=variants)
         other.communicate(b"\n")
     assert {"shared_card" in row["flags"] for row in rows} == {True}
+
+
+@pytest.mark.parametrize(("cache", "distinct"), [("cold", {"x", "w", "y"}), ("resident", {"w"})])
+def test_no_call_of_a_sample_shares_an_operand_that_is_to_be_cold(
+    cpu, monkeypatch, cache, distinct
+):
+    seen, bind = [], StandIn.bind
+
+    def watching(device, step, build, views, chained):
+        if "w" in views and "naive" in (build or ""):
+            seen.append({name: views[name].address for name in "xwy"})
+        return bind(device, step, build, views, chained)
+
+    monkeypatch.setattr(StandIn, "bind", watching)
+    planned = experiment((3, 32, 64), variants={"naive": {"block_size": 32}})
+    (row,) = race_rows(cpu, planned, ["naive"], ["serial"], cache)
+    calls = seen[-row["copies"] :]
+    assert (row["reason"], row["calls_per_sample"], len(calls)) == ("", 3, 3 + 3)
+    counts = {name: len({call[name] for call in calls}) for name in "xwy"}
+    assert counts == {name: 6 if name in distinct else 1 for name in "xwy"}
+
+
+def test_a_resident_operand_in_place_is_fresh_for_each_call(cpu):
+    planned = experiment((1, 2, 40), load_operation("cross_entropy"), variants=["three_passes"])
+    (row,) = race_rows(cpu, planned, ["three_passes"], ["serial"], "resident")
+    assert (row["reason"], row["calls_per_sample"], row["copies"]) == ("", 3, 4)
+
+
+def test_only_a_sustained_time_has_a_power(cpu, monkeypatch):
+    monkeypatch.setattr(stand_in, "Reading", lambda *_: Reading(1000, 2000, 650, ""))
+    rows = in_place(cpu, ["serial", "sustained"])
+    assert {row["mode"]: row["power_w"] for row in rows} == {"serial": None, "sustained": 650}

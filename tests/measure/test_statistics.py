@@ -8,7 +8,7 @@ from ridgepoint.measure.statistics import estimate
     ("count", "low", "high"), [(6, 1, 6), (9, 2, 8), (31, 10, 22), (100, 40, 61)]
 )
 def test_the_interval_has_the_tabulated_ranks(count, low, high):
-    found = estimate(list(range(count, 0, -1)))
+    found = estimate([1 + i // 2 if i % 2 else count - i // 2 for i in range(count)])  # No drift.
     assert (found.low, found.median, found.high) == (low, (count + 1) / 2, high)
 
 
@@ -21,3 +21,11 @@ def test_precision_needs_enough_samples_and_a_narrow_interval():
     assert not estimate([100.0] * 5).precise
     assert estimate([100.0] * 8 + [500.0]).precise
     assert not estimate([100.0] * 7 + [100.6] * 2).precise
+
+
+@pytest.mark.parametrize(("correlation", "count"), [(0.38, 31), (0.38, 100), (0.8, 100)])
+def test_the_interval_holds_the_median_of_samples_that_drift(correlation, count):
+    samples = np.random.default_rng(0).normal(size=(1000, count + 20))
+    for i in range(1, count + 20):
+        samples[:, i] += correlation * samples[:, i - 1]
+    assert np.mean([e.low <= 0 <= e.high for e in map(estimate, samples[:, 20:].tolist())]) > 0.92

@@ -41,7 +41,7 @@ def columns(monkeypatch, card, *watts):
     monkeypatch.setattr(sustained, "time", SimpleNamespace(monotonic=lambda: card.now))
     entries = list(map(card.entry, watts))
     sustained.sustain(entries, card, unsupervised(), 0)
-    return [race.timing_columns(entry, False) for entry in entries]
+    return [race.timing_columns(entry) for entry in entries]
 
 
 def test_time_and_energy_are_those_of_the_settled_card(monkeypatch):

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 from ridgepoint.device.sensors import Reading
 from ridgepoint.measure import race
-from ridgepoint.measure.timing import Timer, Timing, copies_needed
+from ridgepoint.measure.timing import Timer, Timing
 from support.lab import unsupervised
 
 
@@ -44,7 +44,7 @@ def test_rounds_are_shuffled_and_all_stay_until_the_noisiest_is_precise(cpu):
 def test_a_spent_budget_and_throttling_are_flagged(cpu):
     wild = entry("wild", itertools.cycle([10, 20, 30]))
     sample(cpu, [wild], budget_s=0, throttle="power_cap")
-    columns = race.timing_columns(wild, too_few_copies=True)
+    columns = race.timing_columns(wild, ["too_few_copies"])
     assert columns["flags"] == "imprecise,throttled,too_few_copies"
     assert (columns["samples"], columns["power_w"]) == (3, None)
 
@@ -52,7 +52,7 @@ def test_a_spent_budget_and_throttling_are_flagged(cpu):
 def test_another_process_on_the_card_is_flagged_even_if_it_leaves_again(cpu):
     steady = entry("steady", itertools.repeat(10))
     sample(cpu, [steady], shared=True)
-    assert race.timing_columns(steady, False)["flags"] == "shared_card"
+    assert race.timing_columns(steady)["flags"] == "shared_card"
 
 
 def test_a_search_drops_clear_losers_but_no_series_and_nobody_for_one_bad_sample(cpu):
@@ -61,7 +61,7 @@ def test_a_search_drops_clear_losers_but_no_series_and_nobody_for_one_bad_sample
     entries.append(entry("peer", itertools.repeat(30), series="peer"))
     sample(cpu, entries, drop=True)
     assert [e.row["id"] for e in entries if e.estimate("sweep").count < 9] == ["13"]
-    assert race.timing_columns(entries[2], False)["flags"] == "dropped"
+    assert race.timing_columns(entries[2])["flags"] == "dropped"
     assert entries[2] not in race.finalists(entries)
 
 
@@ -80,11 +80,4 @@ def test_leaders_of_each_series_are_reported_from_fresh_samples(cpu):
     chosen = race.finalists([lucky, *others, peer])
     assert [e.row["id"] for e in chosen] == ["lucky", "10", "peer"]
     sample(cpu, chosen, "final")
-    assert race.timing_columns(lucky, False)["time_us"] == 11
-
-
-def test_copies_cover_several_times_l2():
-    assert copies_needed(59_000_000, 50 << 20) == 3
-    assert copies_needed(59_000_000, 50 << 20, 64) == 57
-    assert copies_needed(1, 50 << 20) == 1024
-    assert copies_needed(10**10, 50 << 20) == 1
+    assert race.timing_columns(lucky)["time_us"] == 11

@@ -8,7 +8,7 @@ from support.tasks import careless, task
 
 
 def test_each_failure_is_a_row_and_the_rest_go_on():
-    result, rows = supervise(partial(task, ["raises", "fine", "segfaults", "hangs", "fine"]), 1)
+    result, rows, _ = supervise(partial(task, ["raises", "fine", "segfaults", "hangs", "fine"]), 1)
     assert result == "finished"
     assert [(row["status"], row["reason"]) for row in rows] == [
         ("crashed", "division by zero"),

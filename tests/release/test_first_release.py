@@ -16,11 +16,12 @@ from ridgepoint import calls
 from ridgepoint.cli import make_app
 from ridgepoint.config.layers import plain_value, read_layer
 from ridgepoint.config.models import validate
+from ridgepoint.measure.statistics import METHOD_VERSION
 from ridgepoint.plan.planner import plan_run
 from ridgepoint.spec.card import Card
 from ridgepoint.store.dispatch import read_dispatch_table
 from ridgepoint.tables.dispatch import dispatch_table
-from ridgepoint.tables.schema import read_table
+from ridgepoint.tables.schema import read_table, write_table
 from support.driver import pose_as_cupy, run_with_driver, skip_the_check_of_argument_sizes
 from support.scale import outcomes
 
@@ -142,3 +143,45 @@ def test_its_program_runs(cpu, tmp_path, monkeypatch, capsys):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     runpy.run_path(str(DATA / "user" / "program.py"))
     assert capsys.readouterr().out == (DATA / "program.out").read_text()
+
+
+@pytest.mark.parametrize(
+    ("file", "content", "said"),
+    [
+        ("config.yaml", "", "config.yaml is damaged"),
+        ("timings.parquet", "checks.parquet", "timings.parquet holds some other table"),
+        ("timings.parquet", "config.yaml", "timings.parquet cannot be read as a table"),
+    ],
+)
+def test_a_damaged_run_is_no_regression(stored, file, content, said):
+    Path("tables", file).write_bytes((content and Path("tables", content).read_bytes()) or b"")
+    result = CliRunner().invoke(make_app(), ["compare", "first", "tables"])
+    assert result.exit_code == 2 and said in result.output
+
+
+@pytest.mark.parametrize("names", [["", "first"], ["first", ""]])
+def test_an_empty_name_is_no_run(stored, names):
+    result = CliRunner().invoke(make_app(), ["compare", *names])
+    assert result.exit_code == 2 and "name is empty" in result.output
+
+
+def test_a_run_whose_manifest_is_damaged_is_named_and_still_found(stored):
+    for manifest in DEVICE.glob("runs/*.json"):
+        manifest.write_text("")
+    assert (
+        ridgepoint("compare", "first", "second", "--threshold", "10").count("json is damaged") >= 2
+    )
+    (DEVICE / ".stamps" / "current").write_text("")
+    result = CliRunner().invoke(make_app(), ["clear", "--yes"])
+    assert "current is damaged" in str(result.exception)
+
+
+def test_its_method_is_known_to_differ(stored):
+    timings, provenance = read_table(Path("tables/timings.parquet"))
+    shutil.copytree("tables", "today")
+    rows = (
+        timings.assign(cache="cold").astype(object).where(timings.notna(), None).to_dict("records")
+    )
+    write_table(Path("today/timings.parquet"), rows, provenance | {"method": METHOD_VERSION})
+    result = CliRunner().invoke(make_app(), ["compare", "tables", "today"])
+    assert result.exit_code == 2 and "versions of the timing method (1 and 2)" in result.output

@@ -6,6 +6,7 @@ import os
 import re
 import shutil
 import subprocess
+from types import SimpleNamespace
 
 import pandas as pd
 import pytest
@@ -55,7 +56,9 @@ def test_the_page_sorts_and_filters_offline_and_names_stay_text(tmp_path):
     store = Store(project_root() / RECORDING)
     run = read_measurements(store.root)
     run.timings.replace({"experiment": {"skinny_fp8": NAME}}, inplace=True)
-    (tmp_path / "page.html").write_text(page(store, run, store.plots) + USER)
+    (tmp_path / "page.html").write_text(
+        page(SimpleNamespace(experiments=()), store, run, store.plots) + USER
+    )
     options = ["--headless", "--disable-gpu", "--no-first-run", "--disable-background-networking"]
     options += [
         "--disable-component-update",

@@ -73,8 +73,7 @@ def test_a_new_compiler_changes_everything(project, new):
     ("file", "expected"),
     [
         ("kernels/gemm_fp8/naive.cu", ALL_SLOW | {"naive.cu"}),
-        ("kernels/include/ptx/wgmma.cuh", ALL_FAST | {"tma_wgmma.cu"}),
-        ("kernels/gemm_fp8/ladder.py", ALL_SLOW | ALL_FAST),
+        ("kernels/gemm_fp8/operation.py", ALL_SLOW | ALL_FAST),
         ("workflow/ridgepoint/measure/timing.py", ALL_SLOW | ALL_FAST | {"roofs"}),
         ("workflow/ridgepoint/report/style.py", set()),
     ],

@@ -74,7 +74,7 @@ class Lab:
 
     def plan(self, *experiments, **keys):
         config = validate([Layer("test", {"experiments": list(experiments), **keys})])
-        run = plan_run(config, self.card, toolchain.versions())
+        run = plan_run(config, self.card, toolchain.versions(), self.store)
         self.store.describe(run)
         return run
 

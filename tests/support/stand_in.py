@@ -105,7 +105,7 @@ def _with_small_workspaces(variant):
     return replace(variant, program=program) if variant.kind in LIBRARY_KINDS else variant
 
 
-def race_rows(lab, planned, variants, modes):
+def race_rows(lab, planned, variants, modes, cache="cold"):
     """Checks and races the first candidate of each of these variants, libraries included."""
     (check,) = lab.plan(planned).experiments[0].checks
     operation = operation_of(check)
@@ -126,5 +126,5 @@ def race_rows(lab, planned, variants, modes):
     lighter = operation.with_variants(map(_with_small_workspaces, operation.variants))
     with patch("ridgepoint.measure.programs.operation_of", lambda check: lighter):
         write_json(lab.store.measured("checks", check.key), {"rows": lab.check(check, device)})
-        race = Race(check, check.key, tuple(modes), l2_multiple=3, budget_s=0)
+        race = Race(check, check.key, tuple(modes), l2_multiple=3, budget_s=0, cache=cache)
         return run_race(race, device, lab.store, progress) + list(progress.settled.values())

@@ -21,13 +21,13 @@ def find_devices(device):
 
 
 def open_device(setting, store, index):
-    from ridgepoint.measure import roofs, timing
+    from ridgepoint.measure import roofs, rotation, timing
     from support.stand_in import StandIn
 
     assert index in [found.index for found in find_devices("auto") if found.uuid]
     alone = os.open(f"in-use-{index}", os.O_CREAT)
     fcntl.flock(alone, fcntl.LOCK_EX | fcntl.LOCK_NB)  # A second job on this card fails.
-    timing.SAMPLE_US, timing.MOST_COPIES, roofs.BUDGET_S = 50, 2, 0
+    timing.SAMPLE_US, rotation.MOST_COPIES, roofs.BUDGET_S = 50, 2, 0
     roofs.ROOFS = {"launch": roofs.ROOFS["launch"]}
     lab = SimpleNamespace(card=CPU, store=store, setting=setting, cpu=lambda seed: None)
     return StandIn(lab)

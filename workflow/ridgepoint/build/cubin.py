@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from ridgepoint.build import pycuda_setup, toolchain
-from ridgepoint.build.source import first_error, search_path, source_options, source_text
+from ridgepoint.build.source import compiler_environment, first_error, source_options, source_text
 from ridgepoint.build.symbols import cxx_names
 from ridgepoint.files import replacing, write_text
 from ridgepoint.store.jobs import Build
@@ -42,14 +42,16 @@ def parse_resources(report: str) -> dict[str, dict[str, int]]:
 
 @contextmanager
 def _compile_environment(build: Build) -> Iterator[None]:
-    """Sets the include path and the temporary folder for this process, and restores both.
+    """Sets the environment and the temporary folder for this process, and restores both.
 
     PyCUDA takes no environment, and leaves its temporary folder behind when a compile fails.
     """
     environment, temporary_folder = os.environ.copy(), tempfile.tempdir
     with tempfile.TemporaryDirectory() as work:
         tempfile.tempdir = work
-        os.environ.update(search_path(build))
+        planned = compiler_environment(build)
+        os.environ.clear()
+        os.environ.update(planned)
         try:
             yield
         finally:

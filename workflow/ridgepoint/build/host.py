@@ -4,16 +4,16 @@ import os
 import re
 import subprocess
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import partial
 from pathlib import Path
 
 from ridgepoint.build import toolchain
-from ridgepoint.build.source import first_error, search_path, source_options, source_text
+from ridgepoint.build.dependencies import Dependencies
+from ridgepoint.build.source import compiler_environment, first_error, source_text
 from ridgepoint.errors import UserError
 from ridgepoint.files import PACKAGE, kernels_root, replacing
 from ridgepoint.store.jobs import Build
-from ridgepoint.store.keys import source_files
 from ridgepoint.store.layout import Store
 
 EXECUTOR = PACKAGE / "device" / "executor"
@@ -36,12 +36,17 @@ _CARD_ONLY = {
 
 
 def _compile(
-    source: str, options: list[str], library: Path, *link_options: str, **variables: str
+    source: str,
+    options: list[str],
+    library: Path,
+    *link_options: str,
+    environment: Mapping[str, str] = os.environ,
 ) -> str:
     """Returns the compiler's first error, or an empty string.
 
     Linking is a step of its own, or g++ would add its sanitizers' libraries.
     """
+    # The toolkit's headers come last, so that the executor's cuda_runtime.h hides the real one.
     headers = toolchain.cuda_headers()
     command = [
         "g++",
@@ -52,17 +57,14 @@ def _compile(
         "-fno-strict-aliasing",
         "-fno-gnu-unique",  # Or two builds would share a template's static shared memory.
         "-U_FORTIFY_SOURCE",  # Its longjmp refuses to change stacks.
-        f"-I{EXECUTOR / 'include'}",  # First, so that <ptx/...> finds the emulations.
         *options,
-        f"-I{headers}",
-        f"-I{headers / 'cccl'}",
+        f"-idirafter{headers}",
+        f"-idirafter{headers / 'cccl'}",
         "-x",
         "c++",
         "-",
     ]
-    run = partial(
-        subprocess.run, text=True, capture_output=True, check=True, env=os.environ | variables
-    )
+    run = partial(subprocess.run, text=True, capture_output=True, check=True, env=environment)
     try:
         with tempfile.NamedTemporaryFile(suffix=".o") as compiled, replacing(library) as linked:
             run([*command, "-o", compiled.name], input=source)
@@ -75,13 +77,15 @@ def _compile(
 
 def compile_executor(library: Path) -> None:
     source = "".join(f"#include <{file.name}>\n" for file in sorted(EXECUTOR.glob("*.cpp")))
-    if error := _compile(source, ["-std=c++17", f"-I{EXECUTOR}"], library):
+    if error := _compile(
+        source, ["-std=c++17", f"-I{EXECUTOR}", f"-I{EXECUTOR / 'include'}"], library
+    ):
         raise UserError(f"g++ cannot compile the CPU executor: {error}")
 
 
-def _card_only_feature(build: Build) -> str:
+def _card_only_feature(sources: Iterable[Path]) -> str:
     """Names a feature that g++ might accept, but that would not behave as on the GPU."""
-    for file in source_files(build.source, build.includes):
+    for file in sources:
         is_emulated = (EXECUTOR / "include" / "ptx" / file.name).exists()
         if is_emulated and file.parent == kernels_root() / "include" / "ptx":
             continue
@@ -92,13 +96,19 @@ def _card_only_feature(build: Build) -> str:
     return ""
 
 
-def compile_for_cpu(build: Build, names: Mapping[str, str], store: Store) -> str:
+def compile_for_cpu(
+    build: Build, read: Dependencies, names: Mapping[str, str], store: Store
+) -> str:
     """Returns why the executor cannot run this build, or an empty string."""
     entries = "".join(f"EXECUTOR_ENTRY({symbol}, {name})\n" for symbol, name in names.items())
-    source = f"#include <cuda_on_cpu.h>\n{source_text(build)}{entries}{_TOUCH_SHARED}"
-    macros = re.findall(r"(?:^| )(?:-D ?|--define-macro[ =])(\S+)", build.flags)
-    options = [*source_options(build), *(f"-D{macro}" for macro in macros), _INSTRUMENT]
-    lack = _card_only_feature(build) or _compile(
-        source, options, store.build(build.name, "so"), _WRAP, **search_path(build)
+    source = f"{source_text(build)}{entries}{_TOUCH_SHARED}"
+    # A user's include path may hold a toolkit, whose runtime must not be read here.
+    first = ["-include", str(EXECUTOR / "include" / "cuda_on_cpu.h"), "-D__CUDA_RUNTIME_H__"]
+    lack = _card_only_feature(read.sources) or _compile(
+        source,
+        ["-std=c++17", *first, *read.options, _INSTRUMENT],
+        store.build(build.name, "so"),
+        _WRAP,
+        environment=compiler_environment(build, EXECUTOR / "include"),
     )
     return lack and f"the CPU executor cannot run it: {lack}"

@@ -6,13 +6,15 @@ import typer
 
 from ridgepoint.build import host
 from ridgepoint.build.cubin import compile_cubin
+from ridgepoint.build.dependencies import dependencies
 from ridgepoint.build.library import compile_library
 from ridgepoint.errors import as_sentences
 from ridgepoint.files import write_json
 from ridgepoint.store.jobs import Build
-from ridgepoint.store.keys import require_unedited, source_key
+from ridgepoint.store.keys import key_of, require_unedited, source_key
 from ridgepoint.store.layout import Store
 from ridgepoint.store.provenance import made_now
+from ridgepoint.store.reads import file_state, state_of
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
 
@@ -21,20 +23,25 @@ app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
 def compile_build(root: Path, name: str) -> None:
     store = Store(root)
     build = store.load(Build, name)
-    result = (
-        compile_library(build, build.headers, store)
-        if build.headers
-        else compile_cubin(build, store)
-    )
+    for file in store.files_of_build(name):  # Those of a damaged result.
+        store.build(name).with_name(file).unlink()
+    read = dependencies(build)
+    texts_key = key_of(sorted(filter(None, map(file_state, read.sources))))
+    result = compile_library(build, store) if build.headers else compile_cubin(build, store)
     if build.executor and result["status"] == "ok":
-        result["cpu_lacks"] = host.compile_for_cpu(build, result["names"], store)
-    require_unedited(build.source, build.source_key, source_key(build.source, build.includes))
+        result["cpu_lacks"] = host.compile_for_cpu(build, read, result["names"], store)
+    require_unedited(build.source, build.source_key, source_key(build.source))
+    for file, state in read.reads.items():
+        require_unedited(file, state, state_of(file))
+    result |= {"reads": read.reads, "files": store.files_of_build(name), "texts_key": texts_key}
     write_json(store.build(name), result | made_now())
 
 
 @app.command()
 def compile_executor(root: Path, name: str) -> None:
-    host.compile_executor(Store(root).build(name, "so"))
+    store = Store(root)
+    host.compile_executor(store.build(name, "so"))
+    write_json(store.build(name), {"reads": {}, "files": store.files_of_build(name)} | made_now())
 
 
 if __name__ == "__main__":

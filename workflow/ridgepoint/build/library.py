@@ -1,20 +1,18 @@
 """Compiles a peer that is a header library into a shared library. PyCUDA only makes cubins."""
 
-import os
 import subprocess
 import time
-from importlib import metadata
 from typing import Any
 
 from ridgepoint.build import toolchain
 from ridgepoint.build.cubin import parse_resources
-from ridgepoint.build.source import first_error, search_path, source_options
+from ridgepoint.build.source import compiler_environment, first_error, source_options
 from ridgepoint.files import kernels_root, replacing
-from ridgepoint.store.jobs import Build, Headers
+from ridgepoint.store.jobs import Build
 from ridgepoint.store.layout import Store
 
 
-def compile_library(build: Build, headers: Headers, store: Store) -> dict[str, Any]:
+def compile_library(build: Build, store: Store) -> dict[str, Any]:
     start = time.monotonic()
     command = [
         str(toolchain.nvcc()[0]),
@@ -25,7 +23,6 @@ def compile_library(build: Build, headers: Headers, store: Store) -> dict[str, A
         "-Xptxas",
         "-v",
         f"-gencode=arch={build.arch.replace('sm_', 'compute_')},code={build.arch}",
-        f"-I{metadata.distribution(headers.package).locate_file(headers.folder)}",
         f"-L{toolchain.cuda_headers().parent / 'lib'}",  # nvcc from the wheels looks in lib64.
         *source_options(build),
         *build.flags.split(),
@@ -38,7 +35,7 @@ def compile_library(build: Build, headers: Headers, store: Store) -> dict[str, A
                 [*command, partial],
                 stderr=subprocess.STDOUT,
                 text=True,
-                env=os.environ | search_path(build),
+                env=compiler_environment(build),
             )
     except subprocess.CalledProcessError as error:
         print(error.output)

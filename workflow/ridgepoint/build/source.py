@@ -2,11 +2,12 @@
 
 import os
 import re
+from importlib import metadata
 from pathlib import Path
 
 from ridgepoint.errors import UserError
 from ridgepoint.files import kernels_root, locate
-from ridgepoint.store.jobs import Build
+from ridgepoint.store.jobs import COMPILER_VARIABLES, Build
 
 _NOT_THE_SOURCES_FAULT = re.compile(
     r"No space left on device|Disk quota exceeded|File too large|died due to signal"
@@ -34,11 +35,27 @@ def source_options(build: Build) -> list[str]:
     return ["-std=c++17", *(f"-D{name}={value}" for name, value in values.items())]
 
 
-def search_path(build: Build) -> dict[str, str]:
-    """The include path, as an environment variable, because nvcc would pass an -I through a
-    shell."""
-    folders = (kernels_root() / "include", kernels_root(), *map(locate, build.includes))
-    return {"CPATH": os.pathsep.join(filter(None, (*map(str, folders), os.environ.get("CPATH"))))}
+def compiler_environment(build: Build, emulations: Path | None = None) -> dict[str, str]:
+    """The compiler's environment. It holds the include path, because nvcc would pass an -I through
+    a shell. A user's source finds the user's headers before ours, and ours finds ours first.
+    `emulations` hides some of our headers."""
+    inherited = {name: v for name, v in os.environ.items() if name not in COMPILER_VARIABLES}
+    environment = inherited | build.environment
+
+    def folders(variable: str) -> list[Path]:
+        listed = environment.get(variable, "").split(os.pathsep)
+        return [Path(folder).absolute() for folder in listed if folder]
+
+    theirs = [locate(name) for name in build.includes if name.startswith("./")]
+    ours = [locate(name) for name in build.includes if not name.startswith("./")]
+    ours = [*filter(None, [emulations]), kernels_root() / "include", kernels_root(), *ours]
+    if package := build.headers:
+        theirs.append(Path(str(metadata.distribution(package.package).locate_file(package.folder))))
+    # CPATH is searched after -I, and CPLUS_INCLUDE_PATH after -isystem.
+    first, last = [*theirs, *folders("CPATH")], folders("CPLUS_INCLUDE_PATH")
+    first, last = (first, last + ours) if build.source.startswith("./") else (ours + first, last)
+    paths = {"CPATH": first, "CPLUS_INCLUDE_PATH": last}
+    return environment | {name: os.pathsep.join(map(str, path)) for name, path in paths.items()}
 
 
 def first_error(output: str) -> str:

@@ -15,10 +15,10 @@ from ridgepoint.device.probe import FoundDevice, find_here
 from ridgepoint.plan.builds import Builds
 from ridgepoint.spec.card import CPU
 from ridgepoint.store.layout import Store
+from ridgepoint.store.revisions import Revisions
 
 
-def _open(found: FoundDevice, builds: Builds, seed: int) -> Context:
-    store = Store(platformdirs.user_cache_path("ridgepoint") / found.card.slug)
+def _open(found: FoundDevice, builds: Builds, store: Store, seed: int) -> Context:
     if found.card.is_cpu:
         from ridgepoint.device.cpu import Cpu
 
@@ -44,8 +44,9 @@ def open_context(
         raise ValueError(f"seed: found {seed!r}, which should be a whole number from 0 to 2⁶³ - 1")
     with as_built_in_errors():
         found = FoundDevice(CPU) if device == "cpu" else find_here(str(device))[0]
-        builds = Builds(found.card, toolchain.versions())
+        store = Store(platformdirs.user_cache_path("ridgepoint") / found.card.slug)
+        builds = Builds(found.card, toolchain.versions(), Revisions(store))
         chosen = table_for(found.card, found.cublas, None if table is None else Path(table))
-        context = _open(found, builds, seed)
+        context = _open(found, builds, store, seed)
     context.calls = Caller(context, builds, chosen)
     return context

@@ -2,14 +2,17 @@
 
 import importlib.util
 import inspect
+import os
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import cache, partial
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 from ridgepoint.catalog.arrays import TORCH, address_of, on_stream, plain_array, torch_tensor
+from ridgepoint.catalog.mounting import mount
 from ridgepoint.errors import Unsupported, UserError
 from ridgepoint.files import locate, shown_path, users_file
 from ridgepoint.spec.buffers import Buffer, Role
@@ -22,7 +25,7 @@ from ridgepoint.spec.mistakes import at, in_one_line, unknown
 from ridgepoint.spec.operation import Operation
 from ridgepoint.spec.parameters import declared_parameters
 from ridgepoint.spec.variant import Variant
-from ridgepoint.store.keys import key_of, python_key
+from ridgepoint.store.keys import key_of, source_key
 
 
 @contextmanager
@@ -39,7 +42,9 @@ def _their_code(file: Path) -> Iterator[None]:
 def _load(file: Path, name: str) -> Callable[..., Any]:
     """Imports the function. Only a worker calls this, so planning imports neither the file nor
     its imports."""
-    module_name = f"ridgepoint_callables_{key_of(str(file))}"
+    package = f"ridgepoint_callables_{key_of(str(file.parent))}"
+    mount(package, file.parent)
+    module_name = f"{package}.function_{key_of(file.name)}"
     if module_name not in sys.modules:
         spec = importlib.util.spec_from_file_location(module_name, file)
         assert spec and spec.loader
@@ -85,19 +90,24 @@ class _Bound:
         }
         outputs = (buffer for buffer in binding.buffers.values() if buffer.role is Role.OUTPUT)
         self._returns = [buffer for buffer in outputs if buffer.name not in self._arguments]
-        self._results: Any = None
+        self._latest = SimpleNamespace(results=None)
         if self._returns:
             self()  # This allocates its results. During a capture it may only reuse memory.
 
     def __call__(self) -> None:
-        self._results = None
+        self._latest.results = None
         with _their_code(self._file), on_stream(self._binding, self._uses_torch):
-            self._results = self._function(**self._arguments)
+            self._latest.results = self._function(**self._arguments)
+
+    def share_results_with(self, other: "_Bound") -> None:
+        """Makes each call free the other's results first, so that both return the same memory."""
+        self._latest = other._latest
 
     def deliver(self) -> None:
         """Copies the returned arrays to the outputs, where they are checked. This is not timed."""
-        results = self._results if isinstance(self._results, tuple | list) else [self._results]
-        if self._returns and (len(results) != len(self._returns) or self._results is None):
+        returned = self._latest.results
+        results = returned if isinstance(returned, tuple | list) else [returned]
+        if self._returns and (len(results) != len(self._returns) or returned is None):
             names = ", ".join(buffer.name for buffer in self._returns)
             raise UserError(f"the function must return {names}, or take it as an argument")
         for buffer, result in zip(self._returns, results, strict=False):
@@ -111,7 +121,17 @@ def _program(
     values = {**case.shape, **case.options, **params}
     require_met(declared.requires, values)
     step = Foreign(partial(_Bound, file, name, declared, values))
-    return Program((step,), accuracy=declared.accuracy)
+    return Program((step,), accuracy=declared.accuracy, tolerance=declared.tolerance)
+
+
+def _files_named(pattern: str, folder: str) -> list[str]:
+    """The files that a path, a folder or a glob pattern stands for."""
+    root, given = locate(users_file(".", folder)), locate(users_file(pattern, folder))
+    matches = [given, *root.glob(os.path.relpath(given, root))] if given != root else [root]
+    files = [file for path in matches for file in (path, *path.rglob("*")) if file.is_file()]
+    if not files:
+        raise ValueError(f"no file matches {pattern!r} in {root}")
+    return [users_file(str(file)) for file in files if file.parent.name != "__pycache__"]
 
 
 def function_variant(
@@ -123,6 +143,8 @@ def function_variant(
             raise ValueError(f"found {declared.function!r}, which should be like peers.py:rmsnorm")
         if not (file := locate(users_file(path, folder))).is_file():
             raise ValueError(f"there is no file {shown_path(file)}")
+    with at("depends_on"):
+        further = [name for given in declared.depends_on for name in _files_named(given, folder)]
     with at("parameters"):
         parameters = declared_parameters(declared.parameters)
         taken = [*case.shape, *case.options, "stream", *(o.name for o in operation.buffers(case))]
@@ -141,7 +163,7 @@ def function_variant(
         package=TORCH if declared.arrays == "torch" else None,
         condition=declared.where or "",
         on_cpu=declared.on_cpu,
-        version=python_key(file),
+        version=source_key(users_file(path, folder), *further),
         declared=True,
         dispatchable=False,
     )

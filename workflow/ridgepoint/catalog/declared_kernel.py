@@ -89,6 +89,7 @@ def _program(
         steps=(*map(Memset, kernel.zero), *steps, *(_launch(k, values) for k in kernel.then)),
         buffers=(*first.buffers, *workspace),
         accuracy=kernel.accuracy,
+        tolerance=kernel.tolerance,
     )
 
 

@@ -16,6 +16,7 @@ Operands = Callable[[Case], tuple[Buffer, ...]]
 
 SPANS = 4  # kSpans in harness/spans.cuh.
 SINK = Buffer("sink", (1,), "fp32", Role.SCRATCH)
+BOTH_HINTS = ["evict_first", "none"]  # Which is faster depends on what L2 holds.
 CACHE_HINT = Parameter("evict_first", ("none", "evict_first"))
 
 
@@ -84,7 +85,7 @@ def vector_floor(operands: Operands) -> Variant:
         "blocks_per_sm": Parameter(2, minimum=1),
         "cache_hint": CACHE_HINT,
     }
-    sweep = ({"block_size": [512, 1024], "blocks_per_sm": [1, 2]},)
+    sweep = ({"block_size": [512, 1024], "blocks_per_sm": [1, 2], "cache_hint": BOTH_HINTS},)
     return Variant(
         "floor_vector", floor_source("floor_vector"), program, parameters, sweep, "floor"
     )
@@ -127,7 +128,7 @@ def bulk_floor(operands: Operands) -> Variant:
         "order": Parameter("interleaved", ("interleaved", "blocked")),
         "cache_hint": CACHE_HINT,
     }
-    sweep = ({"chunk_kib": [16, 32], "stages": [2, 3, 4, 6]},)
+    sweep = ({"chunk_kib": [16, 32], "stages": [2, 3, 4, 6], "cache_hint": BOTH_HINTS},)
     source = floor_source("floor_bulk")
     return Variant("floor_bulk", source, program, parameters, sweep, "floor", min_capability=90)
 

@@ -1,7 +1,6 @@
 """Finds and loads operations, and adds the variants that they or a config declare."""
 
 import importlib
-import sys
 from collections.abc import Mapping
 from functools import cache
 from pathlib import Path
@@ -10,6 +9,7 @@ from types import ModuleType
 from ridgepoint.catalog.declared_function import function_variant
 from ridgepoint.catalog.declared_kernel import device_reference, kernel_variant
 from ridgepoint.catalog.floors import all_variants
+from ridgepoint.catalog.mounting import mount
 from ridgepoint.catalog.validation import require_known_variants, require_valid
 from ridgepoint.errors import UserError
 from ridgepoint.files import kernels_root, locate, shown_path, users_file
@@ -23,12 +23,7 @@ from ridgepoint.store.keys import key_of
 KERNELS_PACKAGE = "ridgepoint_kernels"
 
 
-def _mount(package: str, folder: Path) -> None:
-    """Makes a folder importable as a package of this name."""
-    sys.modules.setdefault(package, ModuleType(package)).__path__ = [str(folder)]
-
-
-_mount(KERNELS_PACKAGE, kernels_root())
+mount(KERNELS_PACKAGE, kernels_root())
 
 
 def _operations_in(root: Path) -> list[str]:
@@ -75,7 +70,7 @@ def _import(folder: Path) -> ModuleType:
     """Imports `operation.py` as part of a package, so that it can import its neighbours."""
     if folder.parent == kernels_root() and folder.name.isidentifier():
         return importlib.import_module(f"{KERNELS_PACKAGE}.{folder.name}.operation")
-    _mount(package := f"{KERNELS_PACKAGE}_{key_of(str(folder))}", folder)
+    mount(package := f"{KERNELS_PACKAGE}_{key_of(str(folder))}", folder)
     return importlib.import_module(f"{package}.operation")
 
 

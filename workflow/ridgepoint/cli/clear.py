@@ -1,17 +1,18 @@
 """`ridgepoint clear`: removes old runs, and the files that only they needed."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
+from ridgepoint.errors import UserError
 from ridgepoint.files import read_json
 from ridgepoint.runner.resume import remove, without_live_runs
 from ridgepoint.store.keys import key_of
 from ridgepoint.store.layout import Store
-from ridgepoint.tables.history import RESULTS, kept_runs
+from ridgepoint.tables.history import RESULTS, KeptRun, kept_runs
 
 _KEY = re.compile(r"(?<![0-9a-f])[0-9a-f]{16}(?![0-9a-f])")
 FOLDERS = ("runs", "measured/*", "builds", "jobs", "logs")
@@ -28,21 +29,32 @@ def _keys_within(run: Mapping[str, Any]) -> Iterator[str]:
         )
 
 
-def _needed(store: Store, keep: int) -> set[str]:
+def _keys_of_the_current_run(store: Store) -> list[str]:
+    file = store.current
+    try:
+        file = store.job(key := read_json(file))
+        run = read_json(file)
+        return [key, str(run), *_keys_within(run)]
+    except FileNotFoundError:
+        return []
+    except (ValueError, KeyError, TypeError):
+        raise UserError(f"{file} is damaged. `snakemake --dry-run` writes it again.") from None
+
+
+def _needed(store: Store, runs: Sequence[KeptRun]) -> set[str]:
     """The keys of the files to keep. The run that was planned last may be unfinished, so it
-    counts whatever `keep` is."""
-    runs = [run for run in kept_runs() if run.store == store][:keep]
+    always counts."""
     names = [text for run in runs for text in (run.name, str(run.manifest))]
-    if store.current.exists() and store.job(key := read_json(store.current)).exists():
-        names += [key, *_keys_within(read_json(store.job(key)))]
+    names += _keys_of_the_current_run(store)
     return set(_KEY.findall(" ".join(names)))
 
 
 def old_files(keep: int) -> Iterator[Path]:
     """The files to delete, manifests first. Only files that are named by a key count, so nothing
     that a user put there is lost."""
+    runs = kept_runs()
     for store in (Store(jobs.parent) for jobs in sorted(RESULTS.glob("*/jobs"))):
-        needed = _needed(store, keep)
+        needed = _needed(store, [run for run in runs if run.store == store][:keep])
         for folder in FOLDERS:
             for path in sorted(store.root.glob(f"{folder}/*"), key=Path.is_dir):
                 if (keys := _KEY.findall(path.name)) and keys[-1] not in needed:

@@ -1,5 +1,6 @@
 """`ridgepoint compare`: says what got faster or slower between two runs."""
 
+import math
 from pathlib import Path
 from typing import Annotated
 
@@ -52,7 +53,14 @@ def compare(
 
     The exit status is 1 after a regression, and 2 where the runs cannot be compared.
     """
-    names = (before, after) if after else ("recorded", before)
+    names = (before, after) if after is not None else ("recorded", before)
     with as_sentences(status=2):
-        regressed = has_regressed(*names, threshold / 100, force, plot)
+        if not math.isfinite(threshold):
+            raise UserError("--threshold should be a number of per cent.")
+        try:
+            regressed = has_regressed(*names, threshold / 100, force, plot)
+        except (UserError, OSError):
+            raise
+        except Exception as error:  # A traceback's exit status would be that of a regression.
+            raise UserError(f"{' and '.join(names)} cannot be compared: {error!r}") from None
     raise typer.Exit(regressed)

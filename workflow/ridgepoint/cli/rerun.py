@@ -70,6 +70,8 @@ def _outcome(row: dict[str, Any]) -> str:
         interval = f"{row['time_low_us']:,.2f} to {row['time_high_us']:,.2f}"
         return f"{row['mode']}: {row['time_us']:,.2f} µs ({interval}) {row['flags']}".strip()
     share = row["error_over_bound"]
+    if row["reason"]:
+        return f"ok, but flagged: {row['reason']}"
     return "ok" if share is None else f"ok: its largest error is {share:.2f} of the bound"
 
 

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from ridgepoint import snakefile
-from ridgepoint.config.layers import read_layer
+from ridgepoint.config.layers import read_layers
 
 
 def run(
@@ -16,8 +16,8 @@ def run(
     configfile: Annotated[list[Path] | None, typer.Option(help="As for snakemake.")] = None,
 ) -> None:
     """Run the pipeline: `snakemake --cores 1`, and any further arguments."""
-    for file in configfile or ():
-        read_layer(file)  # Snakemake would name no line for a syntax error.
+    # Snakemake would name no line for a syntax error, and take long over a file past the limits.
+    read_layers(configfile or (), any(word.startswith("only=") for word in context.args))
     command = [sys.executable, "-m", "snakemake"]
     if configfile:
         command += ["--configfile", *map(str, configfile)]

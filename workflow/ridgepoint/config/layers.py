@@ -1,6 +1,5 @@
 """Reads config files, and keeps their line numbers so that a mistake can be pointed at."""
 
-import codecs
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -12,12 +11,12 @@ from ruamel.yaml import YAML
 from ruamel.yaml.comments import CommentedMap, CommentedSeq
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from ruamel.yaml.scalarbool import ScalarBoolean
+from yaml.reader import Reader, ReaderError
 
+from ridgepoint.config.limits import MOST_BYTES, MOST_VALUES, require_readable
 from ridgepoint.errors import UserError
 from ridgepoint.spec.mistakes import ConfigMistake
 
-MOST_BYTES = 1 << 20
-MOST_VALUES = 250_000  # With every alias counted in full.
 # YAML reads 14,336 as two values. Under `shapes` that is ambiguous, as 64,128 is, so both are
 # refused. Elsewhere such a list is common, and only a group such as 024 shows a thousands mark.
 _GROUPED = re.compile(r"(?<![\d][,])[1-9]\d{0,2}(,\d{3})+(?![\w.]|,\d)")
@@ -32,9 +31,7 @@ class Layer:
     content: Mapping[str, Any]
 
 
-def read_text(path: Path, fallback: str = "utf-8") -> str:
-    """Reads a text file in any encoding that editors and spreadsheets commonly save. `fallback`
-    is tried if it is not UTF-8."""
+def read_within_limit(path: Path) -> bytes:
     try:
         with path.open("rb") as file:
             data = file.read(MOST_BYTES + 1)
@@ -42,13 +39,17 @@ def read_text(path: Path, fallback: str = "utf-8") -> str:
         raise UserError(f"{path}: cannot be read: {error.strerror}") from None
     if len(data) > MOST_BYTES:
         raise UserError(f"{path}: is over the limit of {MOST_BYTES:,} bytes")
-    is_wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    for encoding in ("utf-16",) if is_wide else ("utf-8-sig", fallback):
-        try:
-            return re.sub(r"\r\n?", "\n", data.decode(encoding))
-        except UnicodeDecodeError as error:
-            line = data.count(b"\n", 0, error.start) + 1
-    raise UserError(f"{path}:{line}: is not UTF-8 text; save it as UTF-8")
+    return data
+
+
+def _read_text(path: Path) -> str:
+    data = read_within_limit(path)
+    try:
+        text = str(Reader(data).buffer)  # UTF-8, or UTF-16 with its mark, as YAML defines.
+    except ReaderError as error:
+        line = data.count(b"\n", 0, error.position) + 1
+        raise UserError(f"{path}:{line}: is not UTF-8 text; save it as UTF-8") from None
+    return re.sub(r"\r\n?", "\n", text.strip("\ufeff\0"))
 
 
 def _values(content: Any) -> Iterator[tuple[Any, Any, Sequence[int] | None, bool]]:
@@ -84,8 +85,18 @@ def _refuse_misreadings(path: Path, text: str, content: Any) -> None:
             raise UserError(f"{where}: a comma before {found[0]} splits the number; leave it out")
 
 
+def read_layers(paths: Sequence[Path], is_narrowed: bool = False) -> list[Layer]:
+    """Reads the files of one config. `is_narrowed` says that `only` is set elsewhere."""
+    texts = [_read_text(path) for path in paths]
+    require_readable(list(zip(paths, texts, strict=True)), is_narrowed)
+    return list(map(_parsed, paths, texts))
+
+
 def read_layer(path: Path) -> Layer:
-    text = read_text(path)
+    return read_layers([path], is_narrowed=True)[0]
+
+
+def _parsed(path: Path, text: str) -> Layer:
     try:
         content = YAML().load(text)
     except MarkedYAMLError as error:

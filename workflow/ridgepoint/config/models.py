@@ -25,7 +25,8 @@ from ridgepoint.spec.fields import (
 )
 
 Mode = Literal["serial", "chained", "activated", "warm", "flushed", "sustained"]
-LEAST_L2_MULTIPLE = 3  # Operands count as cold once a lap over their copies moves this much.
+Cache = Literal["cold", "resident"]
+LEAST_L2_MULTIPLE = 3  # Moving this many times L2 replaces all that it held.
 
 
 def _names_alone(value: Any) -> Any:
@@ -34,7 +35,7 @@ def _names_alone(value: Any) -> Any:
 
 
 # Checked in shapes.py and presets.py, which know the operation.
-Shape = dict[str, Sizes] | dict[str, dict[str, Size | bool]] | str | int
+Shape = dict[str, Sizes | str | float | bool] | dict[str, dict[str, Size | bool]] | str | int
 Product = dict[str, Values] | None
 Sweeps = dict[str, Annotated[list[Product], NOT_EMPTY, one_or_many(Product)]]
 
@@ -59,12 +60,14 @@ class Experiment(Model):
     peers: Annotated[Sweeps, BeforeValidator(_names_alone, Sweeps | Names)] | None = None
     """The operation's libraries and references: a list of names, or a map as for variants."""
     modes: Annotated[list[Mode], NOT_EMPTY, one_or_many(Mode)] = ["serial", "chained"]
+    cache: Cache = "cold"
+    """cold: no operand is in L2. resident: only constants are cold, as in a model."""
     compare: Names = []
     """Parameters whose values are ranked and drawn as separate series."""
     search: Size | None = None
     """Try at most this many candidates of each variant, and drop clear losers early."""
     l2_multiple: Annotated[Whole, Field(ge=LEAST_L2_MULTIPLE)] = LEAST_L2_MULTIPLE
-    """A lap over the copies of the operands moves this many times L2."""
+    """The untimed calls before each sample move this many times L2."""
 
 
 class DeclaredCard(Model):

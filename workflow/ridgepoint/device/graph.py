@@ -64,6 +64,8 @@ class TimedGraph:
 
     def run(self) -> float:
         """Microseconds for one timed call."""
+        # Lines that a kernel marked evict-last would outlast the sweep of L2.
+        checked(cuda.cuCtxResetPersistingL2Cache())
         self.enqueue()
         checked(cuda.cuStreamSynchronize(self._stream))
         milliseconds: float = checked(cuda.cuEventElapsedTime(*self._events))

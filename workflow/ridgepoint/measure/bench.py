@@ -1,6 +1,6 @@
 """A case's buffers on the device: copies for the calls to rotate over, with guard bands between."""
 
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -27,10 +27,12 @@ def deliver(calls: Iterable[Call]) -> None:
         getattr(call, "deliver", lambda: None)()
 
 
-def footprint(operands: Iterable[Buffer], copies: int = 1) -> int:
+def footprint(operands: Iterable[Buffer], copies: int = 1, single: Collection[str] = ()) -> int:
     """The bytes that a bench takes, without the candidates' workspaces."""
-    starts = min(2, copies)
-    return sum(o.nbytes * (copies + starts if o.role is Role.IN_OUT else copies) for o in operands)
+    of_role = {Role.IN_OUT: copies + min(2, copies)}
+    return sum(
+        o.nbytes * (1 if o.name in single else of_role.get(o.role, copies)) for o in operands
+    )
 
 
 def _as_bytes(values: NDArray[Any], dtype: str) -> NDArray[np.uint8]:
@@ -72,7 +74,8 @@ class Bench:
 
     Even copies hold one draw of the operands and odd copies another. So two references cover all
     copies, and no call can pass with the output of the call before it. The initial values of an
-    in-out operand are kept in `starts`, which no candidate sees.
+    in-out operand are kept in `starts`, which no candidate sees. The operands in `single` have
+    one copy.
     """
 
     def __init__(
@@ -82,6 +85,7 @@ class Bench:
         operands: Iterable[Buffer],
         copies: int = 1,
         guard: int = GUARD_BYTES,
+        single: Collection[str] = (),
     ) -> None:
         self.device = device
         self._guard = guard
@@ -94,7 +98,9 @@ class Bench:
         self._sums = device.allocate(8 * max(MOST_TOTALS, 2 * copies + 1))
         try:
             for operand in operands:
-                self.operands[operand.name] = self._allocate(operand, copies)
+                self.operands[operand.name] = self._allocate(
+                    operand, 1 if operand.name in single else copies
+                )
                 if operand.role is Role.IN_OUT:
                     start = replace(operand, role=Role.INPUT)
                     self.starts[operand.name] = self._allocate(start, min(2, copies))
@@ -164,8 +170,10 @@ class Bench:
             buffer = allocation.buffer
             if name in given[0]:
                 sets = [_as_bytes(arrays[name], buffer.dtype) for arrays in given]
-                for copy in range(allocation.copies):
+                for copy in range(min(2, allocation.copies)):
                     self.device.upload(allocation.view(copy).address, sets[copy % len(sets)])
+                if allocation.copies > 2:
+                    self._repeat(allocation, allocation, 2, allocation.copies - 2)()
             elif values := buffer.trials.get(trial, buffer.values):
                 # Each operand has its own sequence, so that one's size changes no other's values.
                 sequence = int(key_of(seed, name, trial.name.upper()), 16) >> 1
@@ -176,23 +184,22 @@ class Bench:
                 continue
             allocation.intact = self.fingerprints(allocation)
 
+    def _repeat(self, source: Allocation, target: Allocation, first: int, count: int) -> Call:
+        """A call that fills `count` copies, from an even `first`, with the source's first two in
+        turn."""
+        views = {
+            "to": target.from_byte(self._guard + first * target.stride),
+            "from": source.from_byte(self._guard),
+        }
+        pieces = ceil_div(source.buffer.nbytes, 16)
+        sizes = map(Int64, (pieces, source.stride))
+        return self.tool("restore", views, pieces, count, *map(Pointer, views), *sizes)
+
     def restore(self, copies: int) -> Call:
         """A call that resets the first `copies` copies of the in-out operands to their initial
         values."""
-        calls = []
-        for name, start in self.starts.items():
-            views = {
-                "to": self.operands[name].from_byte(self._guard),
-                "from": start.from_byte(self._guard),
-            }
-            pieces = ceil_div(start.buffer.nbytes, 16)
-            arguments: tuple[Argument, ...] = (
-                *map(Pointer, views),
-                Int64(pieces),
-                Int64(start.stride),
-            )
-            calls.append(self.tool("restore", views, pieces, copies, *arguments))
-        return in_turn(calls)
+        starts = self.starts.items()
+        return in_turn([self._repeat(s, self.operands[name], 0, copies) for name, s in starts])
 
     def allocations(self, program: Program, build: str | None) -> dict[str, Allocation]:
         """The operands and the program's workspaces. Candidates that ask for the same workspace,

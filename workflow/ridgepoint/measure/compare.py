@@ -2,6 +2,7 @@
 
 import ctypes
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -11,7 +12,8 @@ from numpy.typing import ArrayLike, NDArray
 from ridgepoint.device.base import View, numpy_type
 from ridgepoint.measure.bench import POISON, Bench
 from ridgepoint.spec.arguments import F64, Argument, Int64, Pointer, Struct
-from ridgepoint.spec.buffers import HALF_ULP
+from ridgepoint.spec.buffers import HALF_ULP, OVERFLOW, Buffer
+from ridgepoint.spec.fields import MOST_TOLERANCE
 
 
 @dataclass(frozen=True)
@@ -29,6 +31,8 @@ class Errors:
     worst: str = ""
     rows: range = range(0)
     columns: range = range(0)
+    least_tolerance: float = 0.0  # The least stated tolerance under which none would be.
+    is_less_precise: bool = False  # Some are out of bound, but only by rounding.
 
     def __add__(self, other: "Errors") -> "Errors":
         worse = other if other.error_over_bound > self.error_over_bound else self
@@ -39,16 +43,32 @@ class Errors:
             worse.worst,
             _covering(self.rows, other.rows),
             _covering(self.columns, other.columns),
+            max(self.least_tolerance, other.least_tolerance),
+            self.is_less_precise or other.is_less_precise,
         )
 
+    def excused(self) -> "Errors":
+        """These errors as those of a candidate that is right, but less precise."""
+        return replace(self, bad=0, rows=range(0), columns=range(0), is_less_precise=self.bad > 0)
+
+    @property
+    def advice(self) -> str:
+        """The tolerance that would pass, doubled so that it also holds for other values."""
+        if not math.isfinite(self.least_tolerance):
+            return "no tolerance would pass"
+        if self.least_tolerance > MOST_TOLERANCE:
+            return f"it would take a tolerance of {self.least_tolerance:.2g}"
+        return f"a tolerance of {min(2 * self.least_tolerance, MOST_TOLERANCE):.1e} would pass"
+
     def reason(self, shape: tuple[int, ...]) -> str:
+        said = f"{self.bad} out of bound; the worst is {self.worst}; {self.advice}"
         if self.bad < 2:
-            return f"1 out of bound; the worst is {self.worst}" if self.bad else ""
+            return said if self.bad else ""
         columns = _in_words(self.columns, math.prod(shape[1:]), "column")
         rows = _in_words(self.rows, shape[0], "row" if len(shape) > 1 else "element")
         where = " of ".join(filter(None, (columns, rows))) or "the whole output"
         fill = "fill" if self.bad == len(self.rows) * len(self.columns) else "are spread over"
-        return f"{self.bad} out of bound; the worst is {self.worst}; they {fill} {where}"
+        return f"{said}; they {fill} {where}"
 
 
 def _covering(a: range, b: range) -> range:
@@ -71,32 +91,60 @@ def _extent(flags: ArrayLike, offset: int = 0) -> range:
     return range(places[0], places[-1] + 1) if len(places) else range(0)
 
 
-def compare(
-    name: str, found: NDArray[Any], expected: NDArray[Any], bound: NDArray[Any], first_row: int = 0
-) -> Errors:
-    stored = found
-    with np.errstate(invalid="ignore", divide="ignore"):
+def half_ulp(value: NDArray[Any], dtype: str) -> NDArray[Any]:
+    relative, least = HALF_ULP[dtype]
+    rounding: NDArray[Any] = np.maximum(relative * np.abs(value), least)
+    return rounding
+
+
+def distance(found: NDArray[Any], expected: NDArray[Any], dtype: str) -> NDArray[Any]:
+    """How far each element is from its reference. An infinity, or e4m3's largest value, stands for
+    any value that overflows to it. A NaN is infinitely far."""
+    with np.errstate(invalid="ignore"):
         found = found.astype(np.float64)
-        error = np.where(found == expected, 0, np.abs(found - expected))
-        ratio = np.where(error == 0, 0, error / bound)
+        error: NDArray[Any] = np.where(found == expected, 0, np.abs(found - expected))
+        is_at_limit = np.abs(found) == (448 if dtype == "e4m3" else np.inf)
+        if is_at_limit.any():
+            shortfall = np.maximum(OVERFLOW[dtype] - np.sign(found) * expected, 0)
+            error = np.where(is_at_limit, np.minimum(error, shortfall), error)
     error[np.isnan(error)] = np.inf
-    ratio[np.isnan(ratio)] = np.inf
+    return error
+
+
+def compare(
+    output: Buffer,
+    found: NDArray[Any],
+    expected: NDArray[Any],
+    bound: NDArray[Any],
+    magnitude: Callable[[], NDArray[Any]] | None,
+    first_row: int = 0,
+) -> Errors:
+    """`magnitude` gives what a stated tolerance is a share of. An exact trial has none."""
+    error = distance(found, expected, output.dtype)
+    with np.errstate(invalid="ignore", divide="ignore"):
+        ratio = np.nan_to_num(np.where(error == 0, 0, error / bound), nan=np.inf, posinf=np.inf)
+        least_tolerance = 0.0 if ratio.max() <= 1 else math.inf
+        if least_tolerance and magnitude:
+            excess = error - half_ulp(expected, output.dtype)
+            shares = np.where((error == 0) | (excess <= 0), 0, excess / magnitude())
+            least_tolerance = float(np.nan_to_num(shares, nan=np.inf, posinf=np.inf).max())
     at = np.unravel_index(np.argmax(ratio), ratio.shape)
     index = ", ".join(str(i) for i in (at[0] + first_row, *at[1:]))
-    is_poison = set(stored[at].tobytes()) == {POISON}
-    shown = f"{found[at]:.6g}" + (
-        " (unwritten, or computed from unwritten memory)" if is_poison else ""
-    )
-    worst = f"{name}[{index}] = {shown}, expected {expected[at]:.6g} ± {bound[at]:.3g}"
+    shown = f"{float(found[at]):.8g}" if output.dtype == "fp32" else f"{float(found[at]):.6g}"
+    if set(found[at].tobytes()) == {POISON}:
+        shown += " (unwritten, or computed from unwritten memory)"
+    worst = f"{output.name}[{index}] = {shown}, expected {expected[at]:.8g} ± {bound[at]:.3g}"
     bad = (ratio > 1).reshape(len(ratio), -1)
     extents = _extent(bad.any(1), first_row), _extent(bad.any(0))
-    return Errors(float(error.max()), float(ratio[at]), int(bad.sum()), worst, *extents)
+    largest = float(error.max()), float(ratio[at])
+    return Errors(*largest, int(bad.sum()), worst, *extents, least_tolerance)
 
 
 class Bound(Struct):
     relative: F64
     least: F64
     share: F64
+    overflow: F64
     exact: int
 
 
@@ -112,6 +160,7 @@ class _Findings(ctypes.Structure):
         ("bottom", ctypes.c_int64),
         ("inverted_left", ctypes.c_int64),
         ("right", ctypes.c_int64),
+        ("least_tolerance", ctypes.c_double),
     )
 
 
@@ -126,14 +175,12 @@ class Comparison:
     share: float | None
 
     def on_host(self, value: NDArray[Any], magnitude: NDArray[Any]) -> Errors:
-        output = self.found.buffer
+        output, found = self.found.buffer, self.bench.read(self.found)
         if self.share is None:
             value = value.astype(numpy_type(output.dtype)).astype(np.float64)
-            bound = np.zeros_like(value)
-        else:
-            relative, least = HALF_ULP[output.dtype]
-            bound = np.maximum(relative * np.abs(value), least) + self.share * magnitude
-        return compare(output.name, self.bench.read(self.found), value, bound, self.first_row)
+            return compare(output, found, value, np.zeros_like(value), None, self.first_row)
+        bound = half_ulp(value, output.dtype) + self.share * magnitude
+        return compare(output, found, value, bound, lambda: magnitude, self.first_row)
 
     def on_device(self, value: View, magnitude: View) -> Errors:
         """Compares on the device. Only the row with the worst element is downloaded, to describe
@@ -141,7 +188,11 @@ class Comparison:
         output, views = self.found.buffer, {"found": self.found, "value": value, "size": magnitude}
         relative, least = HALF_ULP[output.dtype]
         bound = Bound(
-            relative=relative, least=least, share=self.share or 0, exact=self.share is None
+            relative=relative,
+            least=least,
+            share=self.share or 0,
+            overflow=OVERFLOW[output.dtype],
+            exact=self.share is None,
         )
         width = output.count // output.shape[0]
         arguments: tuple[Argument, ...] = (
@@ -159,6 +210,8 @@ class Comparison:
         of_row = replace(self, found=found, first_row=self.first_row + row)
         errors = of_row.on_host(*map(self.bench.read, expected))
         errors = replace(errors, max_abs_error=findings.largest_error, bad=findings.bad)
+        if self.share is not None:
+            errors = replace(errors, least_tolerance=findings.least_tolerance)
         if not findings.bad:
             return errors
         rows = range(self.first_row + ~findings.inverted_top, self.first_row + findings.bottom + 1)

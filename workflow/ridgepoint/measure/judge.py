@@ -2,42 +2,58 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
-
-from numpy.typing import NDArray
 
 from ridgepoint.build.symbols import with_symbols
 from ridgepoint.device.base import View
 from ridgepoint.errors import UserError
 from ridgepoint.files import read_json
 from ridgepoint.measure.bench import Bench
-from ridgepoint.measure.compare import Comparison, Errors
+from ridgepoint.measure.blind_spots import UNTOUCHED, blind_spots
+from ridgepoint.measure.compare import Comparison, Errors, half_ulp
+from ridgepoint.measure.derived import BF16
+from ridgepoint.measure.host_reference import HostReference
 from ridgepoint.spec.buffers import Buffer, Role, Trial
-from ridgepoint.spec.case import Case
-from ridgepoint.spec.launch import Program
+from ridgepoint.spec.case import Arrays, Case
+from ridgepoint.spec.launch import Program, ceil_div
 from ridgepoint.spec.operation import Operation
-from ridgepoint.spec.reference import REFERENCE_PARTS, DeviceReference
+from ridgepoint.spec.reference import REFERENCE_PARTS, DeviceReference, Parts
 from ridgepoint.store.jobs import Candidate
 from ridgepoint.store.keys import key_of
 
 CHUNK_ELEMENTS = 1 << 25  # A larger reference is computed in chunks, and again for each result.
+SAMPLE_ELEMENTS = 1 << 18  # Of each output, on which a check tests itself.
 HOST_FLOPS = 1 << 26  # Up to here, NumPy computes the reference.
+
+Reference = HostReference | Mapping[str, tuple[View, ...]]
 
 
 @dataclass(frozen=True)
 class Verdict:
+    """`reason` says why a result is wrong, and `lost_precision` by how much a right one misses the
+    operation's bound."""
+
     reason: str = ""
     max_abs_error: float | None = None
     error_over_bound: float | None = None
+    lost_precision: str = ""
 
     def row(self) -> dict[str, Any]:
-        return {"status": "wrong" if self.reason else "ok", **vars(self)}
+        return {
+            "status": "wrong" if self.reason else "ok",
+            "reason": self.reason,
+            "max_abs_error": self.max_abs_error,
+            "error_over_bound": self.error_over_bound,
+        }
 
 
 class Judge:
-    """Draws a bench's operands, and compares results with the reference for those operands."""
+    """Draws a bench's operands, and compares results with the reference for those operands.
+
+    `stress` holds all the inputs of a trial from stress.py, which only gross errors fail.
+    """
 
     def __init__(
         self,
@@ -47,22 +63,23 @@ class Judge:
         reference_build: str | None,
         seed: Any,
         trial: Trial | None = None,
+        stress: Arrays | None = None,
     ) -> None:
         self.bench, self.trial = bench, trial or operation.timed_trial
-        self.reference_seconds = 0.0
+        self.reference_seconds, self._stress = 0.0, stress
         self._operation, self._case, self._seed = operation, case, seed
         is_large = reference_build and operation.work(case).flops > HOST_FLOPS
         self._build = reference_build if is_large else None
         self._outputs = [a for a in bench.operands.values() if a.buffer.is_result]
-        self._latest: dict[int, tuple[range, Mapping[str, Any]]] = {}  # For each of the two draws.
+        self._latest: dict[int, tuple[range, Reference]] = {}  # For each of the two draws.
         self._known: dict[tuple[Any, ...], dict[str, Errors]] = {}
         self._draw()
 
     def _draw(self) -> None:
         entropy = int(key_of(self._seed, self.trial.name), 16)
         draws = range(min(2, self.bench.copies))
-        given = [self._operation.given_inputs(self._case, self.trial, [entropy, i]) for i in draws]
-        self.bench.draw(self._seed, self.trial, given)
+        given = (self._operation.given_inputs(self._case, self.trial, [entropy, i]) for i in draws)
+        self.bench.draw(self._seed, self.trial, [self._stress] if self._stress else list(given))
         self._latest.clear()
 
     def _chunks(self) -> Iterator[range]:
@@ -75,10 +92,12 @@ class Judge:
     def _as_drawn(self, draw: int) -> dict[str, View]:
         return {n: a.view(draw) for n, a in (self.bench.operands | self.bench.starts).items()}
 
-    def on_host(self, draw: int, rows: range) -> Mapping[str, tuple[NDArray[Any], NDArray[Any]]]:
+    def inputs(self, draw: int = 0) -> Arrays:
         given = self._as_drawn(draw).items()
-        inputs = {name: self.bench.read(view) for name, view in given if view.buffer.read_only}
-        return self._operation.expected(self._case, inputs, rows)
+        return {name: self.bench.read(view) for name, view in given if view.buffer.read_only}
+
+    def on_host(self, draw: int, rows: range) -> Mapping[str, Parts]:
+        return self._operation.expected(self._case, self.inputs(draw), rows)
 
     def on_device(self, draw: int, rows: range, build: str) -> Mapping[str, tuple[View, ...]]:
         assert isinstance(self._operation.device_reference, DeviceReference)
@@ -103,45 +122,123 @@ class Judge:
             o.name: tuple(views[f"{o.name}_{part}"] for part in REFERENCE_PARTS) for o in outputs
         }
 
-    def _expected(self, draw: int, rows: range) -> Mapping[str, Any]:
+    def reference(self, draw: int = 0, rows: range | None = None) -> Reference:
+        """The reference of these rows, or else of the first chunk."""
+        rows = rows or next(self._chunks())
         if draw not in self._latest or self._latest[draw][0] != rows:
-            start, build = time.perf_counter(), self._build
-            expected = self.on_device(draw, rows, build) if build else self.on_host(draw, rows)
+            start = time.perf_counter()
+            found: Reference
+            if self._build:
+                found = self.on_device(draw, rows, self._build)
+            else:
+                inputs, is_stress = self.inputs(draw), bool(self._stress)
+                found = HostReference(self._operation, self._case, inputs, rows, is_stress)
             self.reference_seconds += time.perf_counter() - start
-            self._latest[draw] = rows, expected
+            self._latest[draw] = rows, found
         return self._latest[draw][1]
 
-    def _errors(self, copy: int, accuracy: str) -> dict[str, Errors]:
+    def _compared(
+        self, found: View, first_row: int, reference: Reference, tolerance: float | None
+    ) -> Errors:
+        """The errors under a stated tolerance, or without one under the derived bound."""
+        name = found.buffer.name
+        comparison = Comparison(
+            self.bench, found, first_row, None if self.trial.exact else tolerance
+        )
+        if not isinstance(reference, HostReference):
+            return comparison.on_device(*reference[name])
+        if tolerance is None and not self.trial.exact:
+            return reference.derived[name].errors(self.bench.read(found), first_row)
+        return comparison.on_host(*reference.stated(name))
+
+    def _under_stress(
+        self, found: View, first_row: int, reference: Reference, tolerance: float, narrow: bool
+    ) -> Errors:
+        """A stated tolerance knows nothing of how ill-conditioned these inputs are, so the derived
+        bound always counts."""
+        assert isinstance(reference, HostReference)
+        derived = reference.derived[found.buffer.name]
+        bound = derived.loose(BF16 if narrow else derived.working)
+        bound += tolerance * reference.stated(found.buffer.name)[1]
+        values = self.bench.read(found).copy()
+        values[reference.undefined[found.buffer.name]] = 0
+        return derived.against(bound, values, first_row)
+
+    def _errors(self, copy: int, program: Program, narrow: bool) -> dict[str, Errors]:
         errors, seconds_so_far = defaultdict[str, Errors](Errors), self.reference_seconds
         for rows in self._chunks():
-            for name, parts in self._expected(copy % 2, rows).items():
-                found = self.bench.operands[name].view(copy)
-                share = self._operation.tolerance_of(found.buffer, self._case, accuracy)
+            for output in self._outputs:
+                found = output.view(copy)
                 found = found if len(rows) == self._outputs[0].buffer.shape[0] else found.rows(rows)
-                comparison = Comparison(
-                    self.bench, found, rows.start, None if self.trial.exact else share
-                )
-                errors[name] += (
-                    comparison.on_device(*parts) if self._build else comparison.on_host(*parts)
-                )
+                what = (found, rows.start, self.reference(copy % 2, rows))
+                usual = self._operation.tolerance_of(output.buffer, self._case, program.accuracy)
+                if self._stress:
+                    its = self._under_stress(*what, program.tolerance or usual or 0, narrow)
+                else:
+                    its = self._compared(*what, usual)
+                    if program.tolerance is not None:
+                        its_own = self._compared(*what, program.tolerance)
+                        its = its_own if its_own.bad else its.excused() if its.bad else its
+                errors[output.buffer.name] += its
         self.reference_seconds = seconds_so_far or self.reference_seconds  # One pass, not all.
         return errors
 
-    def verdict(self, candidate: Candidate, program: Program, copies: int = 1) -> Verdict:
-        """Judges the first `copies` copies. An output whose fingerprint was judged before is not
-        compared again."""
+    def blind_spots(self) -> set[tuple[str, str]]:
+        """Each output with a wrong result that would pass unflagged, as far as some of its rows
+        tell."""
+        reference, spots = self.reference(), set[tuple[str, str]]()
+        for output in (allocation.buffer for allocation in self._outputs):
+            name, derived = output.name, None
+            tolerance = self._operation.tolerance_of(output, self._case, "standard")
+            height = max(1, SAMPLE_ELEMENTS * output.shape[0] // output.count)
+            if isinstance(reference, HostReference):
+                count = len(reference.stated(name)[0])
+                rows = slice(0, count, ceil_div(count, height))
+                value, magnitude = (part[rows] for part in reference.stated(name))
+                derived = reference.derived[name] if tolerance is None else None
+            else:
+                rows = slice(min(height, reference[name][0].buffer.shape[0]))
+                value, magnitude = (
+                    self.bench.read(v.rows(range(rows.stop))) for v in reference[name]
+                )
+            bound = half_ulp(value, output.dtype)
+            if not self.trial.exact:
+                bound = derived.tight[rows] if derived else bound + (tolerance or 0) * magnitude
+            start = None
+            if name in self.bench.starts:
+                start = self.bench.read(self.bench.starts[name].view(0).rows(range(rows.stop)))[
+                    rows
+                ]
+            found = blind_spots(output, value, bound, start)
+            if UNTOUCHED in found and derived and derived.start is not None:
+                found -= {UNTOUCHED} if derived.errors(derived.start).bad else set()
+            spots |= {(name, spot) for spot in found}
+        return spots
+
+    def verdict(
+        self,
+        candidate: Candidate,
+        program: Program,
+        copies: Sequence[int] = (0,),
+        narrow: bool = False,
+    ) -> Verdict:
+        """Judges the results of the calls on these copies. An output whose fingerprint was
+        judged before is not compared again. `narrow` says that the candidate is known to be less
+        precise."""
         if damage := self.bench.damage(program, candidate.build):
             self._draw()
             return Verdict(damage)
-        prints = [self.bench.fingerprints(output)[1::2][:copies] for output in self._outputs]
+        of_outputs = [self.bench.fingerprints(output)[1::2] for output in self._outputs]
+        prints = {copy: tuple(each[copy % len(each)] for each in of_outputs) for copy in copies}
         if candidate.kind == "floor":
-            return Verdict("did not write all of its output" if any(map(any, prints)) else "")
+            is_short = any(map(any, prints.values()))
+            return Verdict("did not write all of its output" if is_short else "")
 
         total, reason = Errors(), ""
-        for copy, bits in enumerate(zip(*prints, strict=True)):
-            key = (copy % 2, program.accuracy, bits)
+        for copy, bits in prints.items():
+            key = (copy % 2, program.accuracy, program.tolerance, narrow, bits)
             if key not in self._known:
-                self._known[key] = self._errors(copy, program.accuracy)
+                self._known[key] = self._errors(copy, program, narrow)
             for name, errors in self._known[key].items():
                 total += errors
                 reason = reason or errors.reason(self.bench.operands[name].buffer.shape)
@@ -149,4 +246,8 @@ class Judge:
                 if self.trial != self._operation.timed_trial:
                     reason = f"on {self.trial.name}, {reason}"
                 break
-        return Verdict(reason, total.max_abs_error, total.error_over_bound)
+        lost = ""
+        if total.is_less_precise:
+            times = f"{total.error_over_bound:.3g} times the bound"
+            lost = f"less precise, at {times}: {total.worst}; {total.advice}"
+        return Verdict(reason, total.max_abs_error, total.error_over_bound, lost)

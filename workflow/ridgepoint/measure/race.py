@@ -15,9 +15,11 @@ from ridgepoint.files import read_json
 from ridgepoint.measure.bench import Bench, deliver, footprint
 from ridgepoint.measure.judge import Judge, Verdict
 from ridgepoint.measure.library import best_combination, saved_algorithms
+from ridgepoint.measure.notes import FAILS_ON_EXTREMES, LESS_PRECISE, with_notes
 from ridgepoint.measure.programs import Runnable, runnable_candidates, skipped
+from ridgepoint.measure.rotation import Rotation, rotation_for
 from ridgepoint.measure.sustained import sustain
-from ridgepoint.measure.timing import ROTATING_MODES, Timer, Timing, copies_needed, spare_copies
+from ridgepoint.measure.timing import ROTATING_MODES, Timer, Timing
 from ridgepoint.measure.worker import Progress, Row
 from ridgepoint.spec.case import Case
 from ridgepoint.spec.launch import Foreign, Launch, Program, matmuls
@@ -51,6 +53,17 @@ def barred(job: Race, checked: Iterable[Row], store: Store) -> Iterator[Row]:
             yield row | {"status": edge["status"], "reason": reason}
 
 
+def _notes(job: Race, checked: Iterable[Row], store: Store) -> dict[str, dict[str, str]]:
+    """What the checks noted of each candidate, at this shape, or on extreme values at any."""
+    notes = defaultdict[str, dict[str, str]](dict)
+    for row in read_json(store.measured("checks", job.edge_check))["rows"]:
+        if text := row.get("notes", {}).get(FAILS_ON_EXTREMES):
+            notes[row["candidate"]][FAILS_ON_EXTREMES] = f"at {Case(row['shape'], {})} {text}"
+    for row in checked:
+        notes[row["candidate"]] |= row.get("notes", {})
+    return notes
+
+
 def mark_very_slow(timings: Sequence[Timing]) -> None:
     leader = min((e.first_us for e in timings if e.row["kind"] != "floor"), default=SLOWEST_US)
     for timing in timings:
@@ -81,7 +94,8 @@ def _median(samples: Sequence[Row], name: str) -> float | None:
     return statistics.median(values) if values else None
 
 
-def timing_columns(timing: Timing, too_few_copies: bool) -> Row:
+def timing_columns(timing: Timing, shortfalls: Sequence[str] = ()) -> Row:
+    """`shortfalls` are the flags of its rotation."""
     stage = "final" if "final" in timing.samples else "sweep"
     time, samples = timing.estimate(stage), timing.samples[stage]
     throttles = {r for sample in samples for r in sample["throttle_reasons"].split(",") if r}
@@ -92,7 +106,7 @@ def timing_columns(timing: Timing, too_few_copies: bool) -> Row:
         "throttled": bool(throttles),
         "shared_card": timing.shared_card,
         "unsettled": timing.unsettled,
-        "too_few_copies": too_few_copies and timing.mode in ROTATING_MODES,
+        **dict.fromkeys(shortfalls, timing.mode in ROTATING_MODES),
     }
     return {
         "time_us": time.median,
@@ -119,7 +133,7 @@ def _check_again(runnable: Runnable, timing: Timing, judge: Judge, progress: Pro
         judge.bench.reset(runnable.program, runnable.candidate.build)
         timing.graph.run()
         deliver(timing.calls)
-    return judge.verdict(runnable.candidate, runnable.program, timing.copies)
+    return judge.verdict(runnable.candidate, runnable.program, timing.checkable)
 
 
 def _main_kernel(runnable: Runnable, gpu: "Gpu") -> Row:
@@ -148,7 +162,11 @@ def _without_escapes(field: Field, judge: Judge, progress: Progress) -> Field:
 
 
 def with_tuned_peers(
-    runnables: Iterable[Runnable], bench: Bench, timer: Timer, progress: Progress
+    runnables: Iterable[Runnable],
+    bench: Bench,
+    timer: Timer,
+    progress: Progress,
+    rotation: Rotation,
 ) -> Iterator[Runnable]:
     """A peer that makes several cuBLASLt calls races twice: with the heuristic's first
     algorithms, and with the best combination."""
@@ -162,7 +180,7 @@ def with_tuned_peers(
         def times(programs: list[Program], row: Row = row) -> list[float]:
             # An untimed pass over hundreds of small copies would take most of the tuning's time.
             timings = [
-                timer.timing(row, "serial", bench, p, row["build"], with_lap=False)
+                timer.timing(row, "serial", bench, p, row["build"], replace(rotation, lap=0))
                 for p in programs
             ]
             timer.sample(timings, "tuning", TUNING_ROUNDS, TUNING_BUDGET_S)
@@ -186,14 +204,21 @@ def run_race(job: Race, gpu: "Gpu", store: Store, progress: Progress) -> list[Ro
     checked = read_json(store.measured("checks", check.key))["rows"]
     for row in barred(job, checked, store):
         progress.settle(row)
-    nbytes, l2_bytes = operation.work(case, setting.seed).nbytes, gpu.card.l2_bytes
-    copies = copies_needed(nbytes, l2_bytes, job.l2_multiple)
-    spare = spare_copies(nbytes) if operation.in_place else 0
+    work, operands, l2_bytes = (
+        operation.work(case, setting.seed),
+        operation.buffers(case),
+        gpu.card.l2_bytes,
+    )
+    rotation = rotation_for(work, operands, job.cache, l2_bytes, job.l2_multiple)
     try:
         timer = Timer(gpu, setting, progress)
-        bench = Bench(gpu, setting.tools["operands"], operation.buffers(case), copies + spare)
+        bench = Bench(
+            gpu, setting.tools["operands"], operands, rotation.copies, single=rotation.single
+        )
     except OutOfMemory:
-        needed = footprint(operation.buffers(case), copies + spare) + LEAST_L2_MULTIPLE * l2_bytes
+        needed = (
+            footprint(operands, rotation.copies, rotation.single) + LEAST_L2_MULTIPLE * l2_bytes
+        )
         reason = OutOfMemory(needed, "timing this shape")
         for row in checked:
             if row["id"] not in progress.settled:
@@ -208,9 +233,13 @@ def run_race(job: Race, gpu: "Gpu", store: Store, progress: Progress) -> list[Ro
 
     field: Field = []
     for runnable in with_tuned_peers(
-        runnable_candidates(check, case, bench, store, progress, checked), bench, timer, progress
+        runnable_candidates(check, case, bench, store, progress, checked),
+        bench,
+        timer,
+        progress,
+        rotation,
     ):
-        timed: tuple[Any, ...] = (bench, runnable.program, runnable.candidate.build, spare)
+        timed: tuple[Any, ...] = (bench, runnable.program, runnable.candidate.build, rotation)
         try:
             field.append(
                 (runnable, [timer.timing(runnable.row, mode, *timed) for mode in job.modes])
@@ -234,7 +263,7 @@ def run_race(job: Race, gpu: "Gpu", store: Store, progress: Progress) -> list[Ro
     sustain(without_pause, gpu.sensors, progress, setting.seed)
 
     judge = Judge(bench, operation, case, check.reference_build, (setting.seed, "after timing"))
-    rows = []
+    rows, notes = [], _notes(job, checked, store)
     for runnable, of_modes in field:
         verdicts = [
             (timing, _check_again(runnable, timing, judge, progress)) for timing in of_modes
@@ -249,10 +278,9 @@ def run_race(job: Race, gpu: "Gpu", store: Store, progress: Progress) -> list[Ro
             if timing.mode == "sustained" and "final" not in timing.samples:
                 rows.append(skipped(row, "only the leaders of each series are run sustained"))
                 continue
-            row |= timing_columns(
-                timing, too_few_copies=copies * nbytes < job.l2_multiple * l2_bytes
-            )
+            row |= timing_columns(timing, rotation.flags)
             if operation.in_place:  # The energy of restoring the operands cannot be told apart.
                 row["joules_per_call"] = None
-            rows.append(row | verdict.row())
+            its_notes = notes[row["candidate"]] | {LESS_PRECISE: verdict.lost_precision}
+            rows.append(with_notes(row | verdict.row(), its_notes))
     return rows

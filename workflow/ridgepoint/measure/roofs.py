@@ -26,7 +26,9 @@ if TYPE_CHECKING:
 NORMAL = Distribution(Law.NORMAL, 0, 1)
 ROUNDS, BUDGET_S = 7, 1.0
 STREAM_BYTES = 2 << 30
-GEMM_SIZE = 8192
+# Samples back to back would reach the power limit, which a race of lighter kernels does not.
+REST_S = 0.03
+GEMM_WIDTH, GEMM_DEPTH, GEMM_ALGORITHMS = 4096, 8192, 4
 
 
 @dataclass(frozen=True)
@@ -47,8 +49,7 @@ def _read(job: Roofs) -> Roof:
         (floor.program(Case({}, {}), params, job.setting.card), job.builds[floor.name])
         for floor in floors
         if floor.name in job.builds
-        for tuning in parameter_sets(floor)
-        for params in (tuning, tuning | {"cache_hint": "none"})
+        for params in parameter_sets(floor)
     ]
     return Roof(operands, programs, STREAM_BYTES, "GB/s")
 
@@ -78,13 +79,16 @@ def _fp32(job: Roofs) -> Roof:
     return Roof(operands, [(Program((launch,)), job.builds["roofs"])], flops, "TFLOP/s")
 
 
-def _tensor(dtype: str, out_dtype: str) -> Roof:
-    shape = (GEMM_SIZE, GEMM_SIZE)
-    inputs = (Buffer(name, shape, dtype, Role.INPUT, NORMAL) for name in "xw")
+def _tensor(job: Roofs, dtype: str, out_dtype: str) -> Roof:
+    """A GEMM whose tiles fill whole waves, and that is short enough to be a burst."""
+    height = 32 * job.setting.card.multiprocessors
+    sizes = {"x": height, "w": GEMM_WIDTH}
+    inputs = (Buffer(n, (size, GEMM_DEPTH), dtype, Role.INPUT, NORMAL) for n, size in sizes.items())
     workspace = Buffer("workspace", (128 << 20,), "u8", Role.SCRATCH)
     step = Matmul("x", "w", "y", workspace.name, fast_accumulation=dtype == "e4m3")
-    operands = (*inputs, Buffer("y", shape, out_dtype, Role.OUTPUT))
-    return Roof(operands, [(Program((step,), (workspace,)), None)], 2 * GEMM_SIZE**3, "TFLOP/s")
+    operands = (*inputs, Buffer("y", (height, GEMM_WIDTH), out_dtype, Role.OUTPUT))
+    flops = 2 * height * GEMM_WIDTH * GEMM_DEPTH
+    return Roof(operands, [(Program((step,), (workspace,)), None)], flops, "TFLOP/s")
 
 
 def _launch(job: Roofs) -> Roof:
@@ -96,8 +100,8 @@ ROOFS: dict[str, Callable[[Roofs], Roof]] = {
     "read": _read,
     "copy": _copy,
     "fp32": _fp32,
-    "fp8": lambda _: _tensor("e4m3", "bf16"),
-    "fp16": lambda _: _tensor("fp16", "fp16"),
+    "fp8": lambda job: _tensor(job, "e4m3", "bf16"),
+    "fp16": lambda job: _tensor(job, "fp16", "fp16"),
 }
 
 
@@ -107,11 +111,12 @@ def _measure(row: Row, roof: Roof, job: Roofs, gpu: "Gpu", timer: Timer) -> Row:
         timings = [
             timer.timing(row, "serial", bench, chosen, build)
             for program, build in roof.programs
-            for chosen, _ in library_choices(program, bench)
+            for chosen, _ in library_choices(program, bench)[:GEMM_ALGORITHMS]
         ]
-        timer.sample(timings, "sweep", ROUNDS, BUDGET_S)
+        rest_s = REST_S if roof.unit == "TFLOP/s" else 0
+        timer.sample(timings, "sweep", ROUNDS, BUDGET_S, rest_s=rest_s)
         best = min(timings, key=lambda timing: timing.estimate("sweep").median)
-    columns = timing_columns(best, too_few_copies=False)
+    columns = timing_columns(best)
     per_us = roof.amount / columns["time_us"]
     value = {"GB/s": per_us / 1e3, "TFLOP/s": per_us / 1e6, "us": columns["time_us"]}[roof.unit]
     return row | columns | {"status": "ok", "reason": "", "value": value}

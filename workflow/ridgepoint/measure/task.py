@@ -6,6 +6,7 @@ driver.
 
 from typing import TYPE_CHECKING, cast
 
+from ridgepoint.measure.file_watch import FileWatch
 from ridgepoint.measure.worker import Progress, Row
 from ridgepoint.store.jobs import Check, Race, Roofs, Setting
 from ridgepoint.store.layout import Store
@@ -30,6 +31,7 @@ def open_device(setting: Setting, store: Store, index: int) -> "Context":
 def run_task(
     job: Check | Race | Roofs, store: Store, index: int, progress: Progress
 ) -> list[Row] | None:
+    FileWatch(progress.note_reads, store.root.parent).start()
     from ridgepoint.measure.check import run_check
     from ridgepoint.measure.race import run_race
 

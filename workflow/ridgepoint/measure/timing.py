@@ -12,12 +12,13 @@ from ridgepoint.catalog.floors import vector_floor
 from ridgepoint.config.models import LEAST_L2_MULTIPLE, Mode
 from ridgepoint.device.base import Call, in_turn
 from ridgepoint.measure.bench import Bench
+from ridgepoint.measure.rotation import Rotation
 from ridgepoint.measure.statistics import Estimate, estimate
 from ridgepoint.measure.worker import Progress, Row
 from ridgepoint.spec.arguments import Int64, Pointer
 from ridgepoint.spec.buffers import Buffer, Role
 from ridgepoint.spec.case import Case
-from ridgepoint.spec.launch import Launch, Memset, Program, ceil_div
+from ridgepoint.spec.launch import Launch, Memset, Program
 from ridgepoint.store.jobs import Setting
 
 if TYPE_CHECKING:
@@ -25,21 +26,10 @@ if TYPE_CHECKING:
     from ridgepoint.device.graph import TimedGraph
 
 ROTATING_MODES = ("serial", "chained", "activated", "sustained")
-MOST_COPIES = 1024
 SAMPLE_US = 1000
-FASTEST_BYTES_PER_US = 5e6  # Above any card that we know. On a faster one, samples get shorter.
 FEWEST_SAMPLES = 3
 MOST_ROUNDS = 400
 CLEAR_LOSS = 1.2
-
-
-def copies_needed(nbytes: int, l2_bytes: int, l2_multiple: int = LEAST_L2_MULTIPLE) -> int:
-    return min(MOST_COPIES, ceil_div(l2_multiple * l2_bytes, nbytes))
-
-
-def spare_copies(nbytes: int) -> int:
-    """The further copies that an in-place operation needs: one for each timed call of a sample."""
-    return min(MOST_COPIES, math.ceil(1.05 * SAMPLE_US * FASTEST_BYTES_PER_US / nbytes))
 
 
 def activation(bench: Bench) -> Program:
@@ -64,6 +54,7 @@ class Timing:
     first_us: float
     calls: Sequence[Call] = ()
     untimed_calls: int = 0
+    checkable: Sequence[int] = (0,)
     very_slow: bool = False
     dropped: bool = False
     shared_card: bool = False
@@ -109,18 +100,18 @@ class Timer:
         bench: Bench,
         program: Program,
         build: str | None,
-        spare: int = 0,
-        with_lap: bool = True,
+        rotation: Rotation | None = None,
     ) -> Timing:
         """Builds a program's graph for a mode, and adds calls until its timed part lasts SAMPLE_US.
 
-        With `spare` copies, no copy serves two calls, and the graph restores those that it uses.
-        `with_lap` puts an untimed pass over all copies first.
+        Without a `rotation`, the calls go round all copies, and the first round is not timed.
         """
-        rotates = mode in ROTATING_MODES
-        copies = bench.copies if rotates else 1
-        lap = (copies - spare) * with_lap if rotates else int(mode == "warm" and not spare)
-        most = 1 if mode == "flushed" or (spare and not rotates) else spare or math.inf
+        in_place = bool(bench.starts)
+        if mode not in ROTATING_MODES:
+            is_one_call = mode == "flushed" or in_place
+            rotation = Rotation(0, 1, 1) if is_one_call else Rotation(1, math.inf, 1)
+        rotation = rotation or Rotation(bench.copies, math.inf, bench.copies)
+        lap, most, copies = rotation.lap, rotation.timed, rotation.copies
         chained = mode in ("chained", "activated")
 
         bound: list[Call] = []
@@ -128,6 +119,8 @@ class Timer:
         @cache
         def call(copy: int, chained: bool) -> Call:
             bound.append(bare := bench.call(program, build, copy, chained))
+            if rotation.single and hasattr(bare, "share_results_with"):
+                bare.share_results_with(bound[0])
             if mode != "activated":
                 return bare
             return in_turn([bare, bench.call(activation(bench), self._activation, copy)])
@@ -141,20 +134,23 @@ class Timer:
             bench.reset(program, build)
             call(0, False)()  # A library loads its kernels now, which it may not do in a capture.
             while True:
-                used = lap + count if spare else copies
-                restore = [bench.restore(used)] if spare else []
+                used = min(lap + count, copies)
+                restore = [bench.restore(used)] if in_place else []
                 if mode == "flushed":
                     untimed = [*restore, self._flush]
-                elif mode == "warm" and spare:  # Restoring the operands is what warms them.
+                elif mode == "warm" and in_place:  # Restoring the operands is what warms them.
                     untimed = restore
                 elif mode == "sustained":  # No other candidate runs between its samples.
                     untimed = [*restore, *calls(0, lap)]
                 else:
                     untimed = [*restore, self._scrub, *calls(0, lap)]
+                if rotation.warms_in_place:
+                    untimed += restore
                 graph = self._gpu.timed_graph(untimed, calls(lap, count), chained)
                 call_us = max(graph.run(), 0.1)
                 if count == most or call_us * count >= 1.05 * SAMPLE_US:
-                    return Timing(row, mode, graph, used, call_us, bound, lap)
+                    checkable = rotation.checkable(lap + count)
+                    return Timing(row, mode, graph, used, call_us, bound, lap, checkable)
                 graph.close()
                 count = int(min(most, math.ceil(1.2 * SAMPLE_US / call_us)))
 
@@ -165,20 +161,25 @@ class Timer:
         rounds: int,
         budget_s: float,
         drop: bool = False,
+        rest_s: float = 0,
     ) -> None:
         """Runs at least `rounds` shuffled rounds, and more until every median is precise.
 
         Unless losers may `drop`, all timings stay to the end, so that drift affects them alike.
-        Once the budget is spent, FEWEST_SAMPLES are enough.
+        Once the budget is spent, FEWEST_SAMPLES are enough. The card idles for `rest_s` before each
+        sample.
         """
         deadline = time.monotonic() + budget_s
         running = list(timings)
         for number in range(1, MOST_ROUNDS + 1):
             self._order.shuffle(running)
             for timing in running:
+                time.sleep(rest_s)
                 with self._progress.blaming(timing.row):
                     time_us = timing.graph.run()
-                sample = {"round": number, "time_us": time_us, **asdict(self._gpu.sensors.read())}
+                # NVML's power is a mean over a second, in which many candidates have run.
+                reading = replace(self._gpu.sensors.read(), power_w=None)
+                sample = {"round": number, "time_us": time_us, **asdict(reading)}
                 timing.samples.setdefault(stage, []).append(sample)
             if self._gpu.sensors.card_is_shared():
                 for timing in running:

@@ -10,6 +10,7 @@ import multiprocessing
 import os
 import signal
 import sys
+import threading
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -17,8 +18,10 @@ from multiprocessing.connection import Connection
 from typing import Any
 
 from ridgepoint.errors import Unsupported, UserError
+from ridgepoint.store.reads import Reads
 
 Row = dict[str, Any]
+ASIDE = "aside"  # A row with this key takes the blame for a crash, but is no result.
 SETUP_TIMEOUT_S = 900  # For what runs between candidates: drawing operands, the reference.
 _SET_SIGNAL_ON_PARENTS_DEATH = 1
 
@@ -33,6 +36,9 @@ class Progress:
     def settle(self, row: Row) -> None:
         self.settled[row["id"]] = row
         self._send(("settle", row))
+
+    def note_reads(self, reads: Reads) -> None:
+        self._send(("read", reads))
 
     @contextmanager
     def blaming(self, row: Row) -> Iterator[None]:
@@ -55,7 +61,13 @@ def _work(task: Task, pipe: Connection, settled: dict[str, Row]) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # The supervisor handles Ctrl-C.
     try:
         sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
-        pipe.send(("done", task(Progress(pipe.send, settled))))
+        lock = threading.RLock()  # A user's threads report their reads too.
+
+        def send(message: Any) -> None:
+            with lock:
+                pipe.send(message)
+
+        send(("done", task(Progress(send, settled))))
     except Exception as error:
         with suppress(OSError):  # The job's log may be on a full disk.
             traceback.print_exc(file=sys.stdout)
@@ -65,7 +77,7 @@ def _work(task: Task, pipe: Connection, settled: dict[str, Row]) -> None:
 
 
 def _follow(
-    pipe: Connection, settled: dict[str, Row], timeout_s: float
+    pipe: Connection, settled: dict[str, Row], reads: Reads, timeout_s: float
 ) -> tuple[str, Any, Row | None]:
     """Follows a worker to its end. Returns how it ended, its last message, and the row to blame."""
     blamed = None
@@ -76,6 +88,10 @@ def _follow(
             return "died", None, blamed
         if event == "settle":
             settled[content["id"]] = content
+        elif event == "read":
+            reads.update(
+                content | reads
+            )  # If a file changes under the job, its first state counts.
         elif event in ("begin", "end"):
             blamed = content
         else:
@@ -83,17 +99,18 @@ def _follow(
     return "timeout", f"did not finish in {limit:g} s", blamed
 
 
-def supervise(task: Task, timeout_s: float) -> tuple[Any, list[Row]]:
-    """The task's result, and all settled rows. `task` must be picklable."""
+def supervise(task: Task, timeout_s: float) -> tuple[Any, list[Row], Reads]:
+    """The task's result, all settled rows, and what it read. `task` must be picklable."""
     context = multiprocessing.get_context("spawn")
     settled: dict[str, Row] = {}
+    reads: Reads = {}
     while True:
         ours, theirs = context.Pipe(duplex=False)
         worker = context.Process(target=_work, args=(task, theirs, settled))
         worker.start()
         theirs.close()
         try:
-            ending, content, blamed = _follow(ours, settled, timeout_s)
+            ending, content, blamed = _follow(ours, settled, reads, timeout_s)
             if ending == "died":
                 worker.join(10)
                 code = worker.exitcode or 0
@@ -104,7 +121,7 @@ def supervise(task: Task, timeout_s: float) -> tuple[Any, list[Row]]:
             worker.join()
             ours.close()
         if ending == "done":
-            return content, list(settled.values())
+            return content, [row for row in settled.values() if ASIDE not in row], reads
         if blamed is None or blamed["id"] in settled:
             raise UserError(f"The job failed outside any candidate: {content}")
         settled[blamed["id"]] = blamed | {"status": ending, "reason": content}

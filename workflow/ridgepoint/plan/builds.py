@@ -1,5 +1,7 @@
 """Describes the builds that a run needs."""
 
+import os
+import shutil
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cache, cached_property
@@ -11,10 +13,17 @@ from ridgepoint.spec.case import Params, Value
 from ridgepoint.spec.operation import Operation
 from ridgepoint.spec.parameters import FLAGS, include_folders, macros, with_template_values
 from ridgepoint.spec.variant import Variant
-from ridgepoint.store.jobs import Build, Headers
+from ridgepoint.store.jobs import COMPILER_VARIABLES, Build, Headers
 from ridgepoint.store.keys import code_key, key_of, source_key
+from ridgepoint.store.revisions import Revisions
 
-BUILDING_CODE = ("build/cubin.py", "build/library.py", "build/source.py", "build/symbols.py")
+BUILDING_CODE = (
+    "build/cubin.py",
+    "build/dependencies.py",
+    "build/library.py",
+    "build/source.py",
+    "build/symbols.py",
+)
 EXECUTOR_CODE = ("build/host.py", "device/executor/**/*")
 
 
@@ -24,6 +33,7 @@ class Builds:
 
     card: Card
     versions: Mapping[str, str]
+    revisions: Revisions = field(default_factory=Revisions)
     found: dict[str, Build] = field(default_factory=dict)
     # Cached, because many builds share a source.
     source_key: Callable[..., str] = field(default_factory=lambda: cache(source_key))
@@ -33,7 +43,18 @@ class Builds:
         """The name of the CPU executor's build, or an empty string on a GPU."""
         if not self.card.is_cpu:
             return ""
-        return f"executor-{key_of(code_key(*EXECUTOR_CODE), self.versions)}"
+        name = f"executor-{key_of(code_key(*EXECUTOR_CODE), self.versions)}"
+        self.revisions.require_whole_executor(name)
+        return name
+
+    @cached_property
+    def _environment(self) -> dict[str, str]:
+        return {name: os.environ[name] for name in COMPILER_VARIABLES if os.environ.get(name)}
+
+    @cached_property
+    def _nvcc(self) -> str:
+        """Two toolkits of one version can have different headers, so its place counts too."""
+        return f"{self.versions['nvcc']} {shutil.which('nvcc') or ''}"
 
     def of_source(
         self,
@@ -48,9 +69,10 @@ class Builds:
         includes += tuple(map(users_file, include_folders(flags)))
         asked = canonical([source, defines or {}, flags, includes, templates, instances])
         if asked not in self.found:
-            tools = (self.card.arch, self.versions["nvcc"], code_key(*BUILDING_CODE), self.executor)
-            text = (source, self.source_key(source, includes), defines or {}, flags)
-            self.found[asked] = Build(*text, *tools, headers, includes, templates, instances)
+            tools = (self.card.arch, self._nvcc, code_key(*BUILDING_CODE), self.executor)
+            text = (source, self.source_key(source), defines or {}, flags)
+            build = Build(*text, *tools, headers, includes, templates, instances, self._environment)
+            self.found[asked] = self.revisions.current(build)
         return self.found[asked]
 
     def of_variant(
@@ -61,7 +83,7 @@ class Builds:
         params: Params,
         instances: Iterable[str] | None = None,
     ) -> Build:
-        """Without `instances`, the build holds every kernel that the variant can choose_points."""
+        """Without `instances`, the build holds every kernel that the variant can choose."""
         assert variant.source
         defines, flags, headers = macros(variant.parameters, params), str(params[FLAGS]), None
         if variant.kind != "floor":  # A floor serves any operation, and so knows no options.

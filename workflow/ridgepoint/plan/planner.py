@@ -2,7 +2,7 @@
 
 import hashlib
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -32,7 +32,8 @@ from ridgepoint.store.jobs import (
     Setting,
 )
 from ridgepoint.store.keys import code_key, key_of, operation_key
-from ridgepoint.store.layout import recorded_runs
+from ridgepoint.store.layout import Store, recorded_runs
+from ridgepoint.store.revisions import Revisions
 
 MEASURING_CODE = ("spec/*.py", "catalog/*.py", "device/*.py", "measure/*.py")
 OUTPUT_CODE = ("tables/*.py", "report/**/*")
@@ -97,7 +98,7 @@ def _experiment_jobs(
         _as_given(experiment.kernels),
         _as_given(experiment.callables),
     )
-    checks = tuple(
+    unrevised = (
         replace(
             edge_check,
             cases=(case,),
@@ -106,6 +107,8 @@ def _experiment_jobs(
         )
         for place, case in enumerate(sweep.cases)
     )
+    checks = tuple(builds.revisions.current(check) for check in unrevised)
+    edge_check = builds.revisions.current(edge_check)
     for case in (*edge_cases, *sweep.cases):
         try:
             operation.buffers(case)
@@ -115,7 +118,10 @@ def _experiment_jobs(
             raise ConfigMistake(("operation",), f"at {case}: {error}") from None
     modes = tuple(sorted(set(experiment.modes)))
     method = (modes, experiment.l2_multiple, config.budget_s, experiment.search is not None)
-    races = () if setting.card.is_cpu else tuple(Race(c, edge_check.key, *method) for c in checks)
+    timed = () if setting.card.is_cpu else checks
+    races = tuple(
+        builds.revisions.current(Race(c, edge_check.key, *method, experiment.cache)) for c in timed
+    )
     case_names = {c.key: names for c in checks if (names := sweep.names_of(c.cases[0]))}
     return ExperimentJobs(experiment.name, edge_check, checks, races, case_names)
 
@@ -129,14 +135,14 @@ def _narrowed(sweep: Sweep, variant: str | None) -> Sweep:
     return replace(sweep, spaces=kept)
 
 
-def _sweeps(config: Config) -> dict[int, list[Sweep]]:
+def _sweeps(config: Config, say: Callable[[str], None]) -> dict[int, list[Sweep]]:
     """The sweeps of each experiment, by its index in the config, narrowed to what `only` names."""
     only_experiment, only_variant = _narrowing(config)
     sweeps = {}
     for index, experiment in enumerate(config.experiments):
         if only_experiment in (None, experiment.name):
             with at("experiments", index):
-                found = read_sweeps(experiment)
+                found = read_sweeps(experiment, say)
             sweeps[index] = [_narrowed(sweep, only_variant) for sweep in found]
     require_within_limits(sweeps)
     return sweeps
@@ -150,7 +156,8 @@ def _resolved(config: Config, sweeps: dict[int, list[Sweep]]) -> dict[str, Any]:
         if index in sweeps:
             first = sweeps[index][0]
             presets = (e for e in entry["shapes"] if names_a_preset(e, first.operation.presets))
-            entry["shapes"] = [*first.shapes, *presets]
+            shapes = (each for sweep in sweeps[index] for each in sweep.shapes)
+            entry["shapes"] = [*({**each.axes, **each.options} for each in shapes), *presets]
         entry["kernels"] = _as_given(experiment.kernels)
         entry["callables"] = _as_given(experiment.callables)
     return resolved
@@ -160,9 +167,8 @@ def _roofs(setting: Setting, builds: Builds) -> Roofs:
     sources = ["roofs", "floor_vector"]
     if setting.card.capability >= 90:
         sources.append("floor_bulk")
-    return Roofs(
-        {source: builds.of_source(f"harness/{source}.cu").name for source in sources}, setting
-    )
+    names = {source: builds.of_source(f"harness/{source}.cu").name for source in sources}
+    return builds.revisions.current(Roofs(names, setting))
 
 
 def _recorded_key(card: Card) -> str:
@@ -172,8 +178,16 @@ def _recorded_key(card: Card) -> str:
     return key_of([hashlib.sha256(table.read_bytes()).hexdigest() for table in tables])
 
 
-def plan_run(config: Config, card: Card, versions: dict[str, str]) -> Run:
-    builds = Builds(card, versions)
+def plan_run(
+    config: Config,
+    card: Card,
+    versions: dict[str, str],
+    store: Store | None = None,
+    say: Callable[[str], None] = lambda note: None,
+) -> Run:
+    """`store` has the results so far, which tell what each job depends on. `say` gets the notes
+    for the user."""
+    builds = Builds(card, versions, Revisions(store, say))
     tools = {"operands": builds.of_source("harness/operands.cu").name}
     if not card.is_cpu:
         tools["scrub"] = builds.of_source("harness/floor_vector.cu").name
@@ -181,14 +195,11 @@ def plan_run(config: Config, card: Card, versions: dict[str, str]) -> Run:
     measuring = code_key(*MEASURING_CODE)
     setting = Setting(card, config.seed, config.label, versions, measuring, tools, builds.executor)
 
-    sweeps, experiments = _sweeps(config), []
+    sweeps, experiments = _sweeps(config, say), []
     for index, its_sweeps in sweeps.items():
         with at("experiments", index):
             experiments += [_experiment_jobs(s, config, setting, builds) for s in its_sweeps]
     roofs = None if card.is_cpu else _roofs(setting, builds)
-    sources = {build.source: build.source_key for build in builds.found.values()}
-    for experiment in experiments:
-        sources[experiment.edge_check.operation] = experiment.edge_check.operation_key
     return Run(
         _resolved(config, sweeps),
         setting,
@@ -197,5 +208,4 @@ def plan_run(config: Config, card: Card, versions: dict[str, str]) -> Run:
         roofs,
         code_key(*OUTPUT_CODE),
         _recorded_key(card),
-        sources,
     )

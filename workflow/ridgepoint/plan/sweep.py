@@ -1,25 +1,24 @@
 """What an experiment sweeps: its shapes and its variants' spaces, checked but not yet expanded."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, cast
 
 from ridgepoint.catalog.floors import all_variants
 from ridgepoint.catalog.loading import find_operation, load_operation, with_declared
+from ridgepoint.config.limits import MOST_CANDIDATES, MOST_SHAPES
 from ridgepoint.config.models import Experiment
 from ridgepoint.config.presets import expand, names_a_preset
-from ridgepoint.config.shapes import Axes, read_shape
+from ridgepoint.config.shape_form import ShapeForm, Shapes
+from ridgepoint.config.shapes import read_shapes
 from ridgepoint.plan.space import Point, Product, canonical, choose_points, products_of
-from ridgepoint.spec.case import Case, Value
+from ridgepoint.spec.case import Case, Params, Value
 from ridgepoint.spec.mistakes import ConfigMistake, at, unknown
 from ridgepoint.spec.operation import Operation
 from ridgepoint.spec.parameters import FLAGS, checked_value
 from ridgepoint.spec.presets import NamedCase
 from ridgepoint.spec.variant import LIBRARY_KINDS, Variant
-
-# The limits of one run. A candidate counts once for each shape.
-MOST_SHAPES, MOST_CANDIDATES = 2_000, 100_000
 
 
 @dataclass(frozen=True)
@@ -41,9 +40,10 @@ class Sweep:
     location: str
     operation: Operation
     options: dict[str, Value]
-    shapes: list[Axes]
+    shapes: list[Shapes]
     spaces: list[tuple[Variant, list[Product]]]
     named_cases: list[NamedCase] = field(default_factory=list)
+    varying: str = ""  # Its values of the options in which the experiment's shapes differ.
 
     def _search(self, variant: Variant) -> int | None:
         """The limit on a variant's candidates. Floors and peers have none, which would weaken
@@ -56,14 +56,14 @@ class Sweep:
         of_preset = (
             {d: [n] for d, n in zip(dimensions, p.sizes, strict=True)} for p in self.named_cases
         )
-        return [
-            Product(cast("dict[str, list[Value]]", axes)) for axes in (*self.shapes, *of_preset)
-        ]
+        all_axes = (*(shapes.axes for shapes in self.shapes), *of_preset)
+        return [Product(cast("dict[str, list[Value]]", axes)) for axes in all_axes]
 
     def names_of(self, case: Case) -> dict[str, int]:
         """The names that the preset gives to this case, each with its number of calls in a
-        layer."""
-        return {p.name: p.calls for p in self.named_cases if p.sizes == tuple(case.shape.values())}
+        layer. A case that is no part of a layer is named by its options, where they vary."""
+        names = {p.name: p.calls for p in self.named_cases if p.sizes == tuple(case.shape.values())}
+        return names or ({self.varying: 0} if self.varying else {})
 
     @property
     def shape_count(self) -> int:
@@ -129,13 +129,17 @@ def _chosen(experiment: Experiment, operation: Operation) -> list[Variant]:
     return [v for name, v in variants.items() if name in chosen or v.kind == "floor"]
 
 
-def _shapes(experiment: Experiment, operation: Operation) -> tuple[list[Axes], list[NamedCase]]:
-    shapes: list[Axes] = []
+def _shapes(
+    experiment: Experiment, operation: Operation, options: Params, say: Callable[[str], None]
+) -> tuple[list[Shapes], list[NamedCase]]:
+    chosen = {name: options[name] for name in experiment.options}
+    form = ShapeForm(operation.dimensions, operation.default_sizes, operation.options, chosen)
+    shapes: list[Shapes] = []
     named_cases: list[NamedCase] = []
     for index, entry in enumerate(experiment.shapes):
         with at("shapes", index):
             if not names_a_preset(entry, operation.presets):
-                shapes += read_shape(entry, operation.dimensions, operation.default_sizes)
+                shapes += read_shapes(entry, form, say)
             elif named_cases:
                 raise ValueError("an experiment takes one preset; give this one its own")
             else:
@@ -143,8 +147,8 @@ def _shapes(experiment: Experiment, operation: Operation) -> tuple[list[Axes], l
     return shapes, named_cases
 
 
-def read_sweeps(experiment: Experiment) -> list[Sweep]:
-    """One sweep for each set of options; a preset can bring several.
+def read_sweeps(experiment: Experiment, say: Callable[[str], None]) -> list[Sweep]:
+    """One sweep for each set of options; a preset or the shapes can bring several.
 
     The path of a ConfigMistake is relative to the experiment.
     """
@@ -154,7 +158,7 @@ def read_sweeps(experiment: Experiment) -> list[Sweep]:
     options = _options(experiment, operation)
     case = operation.case(*operation.edge_shapes[0], **options)
     operation = with_declared(operation, experiment.kernels, experiment.callables, case)
-    shapes, named_cases = _shapes(experiment, operation)
+    shapes, named_cases = _shapes(experiment, operation, options, say)
     given = (experiment.variants or {}) | (experiment.peers or {})
     names, spaces = [*case.shape, *options], []
     for variant in _chosen(experiment, operation):
@@ -163,13 +167,20 @@ def read_sweeps(experiment: Experiment) -> list[Sweep]:
         space = products_of(variant, given.get(variant.name, [None]), names, (key, variant.name))
         spaces.append((variant, space))
 
-    sweeps = [Sweep(experiment, location, operation, options, shapes, spaces)] if shapes else []
+    of_shapes = [options | each.options for each in shapes]
+    varying = [name for name in options if len({each[name] for each in of_shapes}) > 1]
+    sweeps: dict[str, Sweep] = {}
+
+    def sweep_for(its_options: dict[str, Value]) -> Sweep:
+        label = " ".join(f"{name} {its_options[name]}" for name in varying)
+        new = Sweep(experiment, location, operation, its_options, [], spaces, [], label)
+        return sweeps.setdefault(canonical(its_options), new)
+
+    for each, its_options in zip(shapes, of_shapes, strict=True):
+        sweep_for(its_options).shapes.append(each)
     for named in named_cases:
-        its_options = options | dict(named.options)
-        if not any(sweep.options == its_options for sweep in sweeps):
-            sweeps.append(Sweep(experiment, location, operation, its_options, [], spaces))
-        next(sweep for sweep in sweeps if sweep.options == its_options).named_cases.append(named)
-    return sweeps
+        sweep_for(options | dict(named.options)).named_cases.append(named)
+    return list(sweeps.values())
 
 
 def require_within_limits(sweeps: Mapping[int, list[Sweep]]) -> None:

@@ -14,13 +14,14 @@ from ridgepoint.report.source import Measurements
 from ridgepoint.report.summary import (
     against_peer,
     case_name,
-    check_counts,
     failures,
     settings,
     shown,
     tuning,
 )
+from ridgepoint.report.verdicts import check_counts, flagged, unchecked
 from ridgepoint.spec.card import CPU
+from ridgepoint.store.jobs import Run
 from ridgepoint.store.layout import Store
 from ridgepoint.tables.rank import Standing, standings, tunables
 from ridgepoint.tables.schema import COLUMNS, read_table
@@ -123,10 +124,12 @@ def _provenance(found: Mapping[str, Any]) -> Cells:
     }
 
 
-def page(store: Store, measurements: Measurements | None, plots: Path) -> str:
-    _, checked_on = read_table(store.table("checks"))
+def page(run: Run, store: Store, measurements: Measurements | None, plots: Path) -> str:
+    checks, checked_on = read_table(store.table("checks"))
     content: dict[str, Any] = {
-        "checks": check_counts(store),
+        "checks": check_counts(checks, checked_on["card"]["name"]),
+        "flagged": flagged(checks),
+        "unchecked": unchecked(checks, run),
         "failures": failures(store, ("builds", "checks", "timings", "roofs")),
         "skips": _skips(store),
         "plots": _plots(plots),

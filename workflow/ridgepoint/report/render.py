@@ -47,7 +47,7 @@ def render(run: Run, store: Store) -> None:
         wanted = {e.name: e.edge_check.operation_name for e in run.experiments}
         draw_plots(measurements, folder, wanted)
         plot_cards([measurements, *other_cards(measurements)], folder)
-    text = page(store, measurements, folder)
+    text = page(run, store, measurements, folder)
     shutil.rmtree(store.plots, ignore_errors=True)
     folder.rename(store.plots)
     write_text(store.page, text)

@@ -12,6 +12,7 @@ from ridgepoint.spec.card import slug
 from ridgepoint.store.jobs import Run
 from ridgepoint.store.layout import Store, recorded_runs
 from ridgepoint.tables.schema import read_table
+from ridgepoint.tables.sources import source_keys
 
 MOST_NAMED = 6
 
@@ -41,11 +42,13 @@ def _listed(names: list[str]) -> str:
     return ", ".join(names[:MOST_NAMED]) + more
 
 
-def _gaps(run: Run, timings: pd.DataFrame, provenance: dict[str, Any]) -> tuple[str, ...]:
-    then = provenance["sources"]
-    changed = [name for name, key in run.sources.items() if then.get(name, key) != key]
+def _gaps(
+    run: Run, store: Store, timings: pd.DataFrame, provenance: dict[str, Any]
+) -> tuple[str, ...]:
+    then, now = provenance["sources"], source_keys(run, store)
+    changed = [name for name, key in now.items() if then.get(name, key) != key]
     recorded = set(timings[["operation", "shape", "options"]].itertuples(index=False, name=None))
-    missing = [name for name in run.sources if name not in then] + [
+    missing = [name for name in now if name not in then] + [
         f"{check.operation_name} {case}"
         for check in run.checks.values()
         for case in check.cases
@@ -71,7 +74,7 @@ def measurements_for(run: Run, store: Store) -> Measurements | None:
     if not (folders := recorded_runs()):
         return None
     found = read_measurements(folders[0], "Not measured here. Recorded on")
-    warnings = (*found.warnings, *_gaps(run, found.timings, found.provenance))
+    warnings = (*found.warnings, *_gaps(run, store, found.timings, found.provenance))
     return replace(found, warnings=warnings)
 
 

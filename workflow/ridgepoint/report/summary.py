@@ -61,6 +61,7 @@ def winner_rows(timings: pd.DataFrame) -> list[dict[str, str]]:
             "experiment": (winner := standing.winner)["experiment"],
             "shape": case_name(winner),
             "mode": winner["mode"],
+            "cache": shown(winner["cache"], ""),
             "winner": winner["series"],
             "µs": shown(winner["time_us"], ",.2f"),
             "mJ": shown(1000 * winner["joules_per_call"], ",.2f"),
@@ -96,12 +97,6 @@ def failures(store: Store, tables: Iterable[str]) -> list[str]:
                 where = f" at {row['shape']} (row {row['row_id']})"
             lines.setdefault((name,), f"{name}: {row['status']}{where}: {row['reason']}")
     return list(lines.values())
-
-
-def check_counts(store: Store) -> str:
-    checks, provenance = read_table(store.table("checks"))
-    counts = ", ".join(f"{n} {status}" for status, n in checks["status"].value_counts().items())
-    return f"Checks on {provenance['card']['name']}: {counts}."
 
 
 def _console() -> Console:
@@ -140,11 +135,15 @@ def print_winners(measurements: Measurements, experiments: Collection[str]) -> N
         print(line)
 
 
-def print_failures(lines: list[str]) -> None:
-    print(f"\n{len(lines)} failed:")
-    for line in lines[:MOST_FAILURES]:
-        print(f"  {line}")
+def listed(title: str, lines: Sequence[str]) -> str:
+    """The lines under their count, or an empty string if there are none."""
+    shown_lines = list(lines[:MOST_FAILURES])
     if len(lines) > MOST_FAILURES:
-        print(f"  and {len(lines) - MOST_FAILURES} more; the tables have them all.")
+        shown_lines.append(f"and {len(lines) - MOST_FAILURES} more; the tables have them all.")
+    return "\n  ".join((f"\n{len(lines)} {title}:", *shown_lines)) + "\n" if lines else ""
+
+
+def print_failures(lines: list[str]) -> None:
+    print(listed("failed", lines), end="")
     if any(" (row " in line for line in lines):
         print("`ridgepoint rerun ROW`, with this run's --configfile if any, runs one by itself.")

@@ -1,10 +1,12 @@
 """Which cards a run is planned for, and which of them a job takes."""
 
+import fcntl
 import itertools
+import os
 import tempfile
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from ridgepoint.config.models import Config
@@ -50,11 +52,20 @@ def _verified(setting: Setting, device: str) -> list[FoundDevice]:
     return usable
 
 
+def _open_lock(found: FoundDevice) -> int:
+    """Opens a card's lock file, which another account may own. Reading is enough for a flock, and
+    Linux refuses O_CREAT on another's file in the temporary folder."""
+    path = Path(tempfile.gettempdir(), f"ridgepoint-{found.uuid}.lock")
+    with suppress(FileExistsError):
+        made = os.open(path, os.O_CREAT | os.O_EXCL)
+        os.fchmod(made, 0o666)
+        os.close(made)
+    return os.open(path, os.O_RDONLY | os.O_NOFOLLOW)
+
+
 @contextmanager
 def claimed(setting: Setting, cards: str) -> Iterator[FoundDevice]:
     """Waits for a GPU that no other job on this machine holds, of any checkout, and holds it."""
-    from filelock import FileLock, Timeout
-
     if setting.card.is_cpu:
         yield FoundDevice(setting.card)
         return
@@ -64,14 +75,11 @@ def claimed(setting: Setting, cards: str) -> Iterator[FoundDevice]:
     else:
         offered = _verified(setting, cards)
     for found in itertools.cycle(offered):
-        lock = FileLock(Path(tempfile.gettempdir(), f"ridgepoint-{found.uuid}.lock"), mode=0o666)
-        try:
-            lock.acquire(blocking=False)
-        except Timeout:
-            time.sleep(0.1 / len(offered))
-            continue
-        try:
+        with os.fdopen(_open_lock(found)) as lock:
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                time.sleep(0.1 / len(offered))
+                continue
             yield found
-        finally:
-            lock.release()
-        return
+            return

@@ -18,6 +18,7 @@ from ridgepoint.store.jobs import Check, Race, Roofs, Run, plain
 from ridgepoint.store.keys import operation_key, require_unedited
 from ridgepoint.store.layout import Store
 from ridgepoint.store.provenance import made_now
+from ridgepoint.store.reads import MODULE, Reads, state_of
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
 
@@ -43,6 +44,23 @@ def _require_same_python(check: Check) -> None:
             )
 
 
+def _all_reads(job: Check | Race | Roofs, of_workers: Reads, store: Store) -> Reads:
+    """What the job's workers and its builds read. The versions of installed packages count only
+    where a Python function takes part."""
+    check = job.check if isinstance(job, Race) else job
+    if isinstance(check, Roofs):
+        builds, has_functions = [*check.builds.values(), *check.setting.tools.values()], False
+    else:
+        builds = check.builds
+        has_functions = any(c.version and not (c.build or c.skipped) for c in check.candidates)
+    reads = {name: state for name, state in of_workers.items() if not name.startswith(MODULE)}
+    if has_functions:
+        reads |= {name: state_of(name) for name in of_workers if name.startswith(MODULE)}
+    for build in builds:
+        reads |= read_json(store.build(build))["reads"]
+    return reads
+
+
 @app.command()
 def measure(root: Path, stage: str, key: str, timeout_s: Seconds, cards: Cards) -> None:
     from ridgepoint.measure.task import run_task
@@ -52,10 +70,12 @@ def measure(root: Path, stage: str, key: str, timeout_s: Seconds, cards: Cards) 
     kinds: dict[str, type[Check | Race | Roofs]] = {"checks": Check, "races": Race, "roofs": Roofs}
     job = store.load(kinds[stage], key)
     with claimed(job.check.setting if isinstance(job, Race) else job.setting, cards) as found:
-        returned, settled = supervise(partial(run_task, job, store, found.index), timeout_s)
+        task = partial(run_task, job, store, found.index)
+        returned, settled, reads = supervise(task, timeout_s)
     if not isinstance(job, Roofs):
         _require_same_python(job.check if isinstance(job, Race) else job)
     result = {"rows": (returned or []) + settled, "card": plain(found.card), "gpu": found.uuid}
+    result |= {"reads": _all_reads(job, reads, store), "files": {}}
     write_json(store.measured(stage, key), result | made_now())
 
 
@@ -79,8 +99,8 @@ def aggregate(root: Path, table: str, key: str) -> None:
 
     store = Store(root)
     store.clear_stamps(table, "plots", "passed")
-    getattr(tables, f"write_{table}")(store.load(Run, key), store)
-    write_text(store.stamp(table, key), "")
+    kept = getattr(tables, f"write_{table}")(store.load(Run, key), store)
+    store.write_stamp(table, key, *kept or ())
 
 
 @app.command()
@@ -89,29 +109,36 @@ def plot(root: Path, key: str) -> None:
 
     store = Store(root)
     render(store.load(Run, key), store)
-    write_text(store.stamp("plots", key), "")
+    store.write_stamp("plots", key)
     drop_outdated(store)
 
 
 @app.command()
 def summarise(root: Path, key: str, target: str) -> None:
-    """Prints the summary. If anything failed, it exits with 1 and leaves no stamp."""
-    from ridgepoint.report import summary
+    """Prints the summary. If anything failed, it exits with 1 and leaves no stamp. The
+    stamp keeps its remarks, for a run that has nothing to do."""
+    from ridgepoint.report import summary, verdicts
     from ridgepoint.report.source import measurements_for
+    from ridgepoint.tables.schema import read_table
 
     store = Store(root)
     run = store.load(Run, key)
     if target == "all" and (measurements := measurements_for(run, store)):
         summary.print_winners(measurements, {experiment.name for experiment in run.experiments})
+    remarks = ""
     if target != "compile":
-        print(summary.check_counts(store))
+        checks, provenance = read_table(store.table("checks"))
+        print(verdicts.check_counts(checks, provenance["card"]["name"]))
+        remarks = summary.listed("flagged", verdicts.flagged(checks))
+        remarks += summary.listed("not checked", verdicts.unchecked(checks, run))
     print(f"Tables: {root}/*.parquet and *.csv. SASS: {root}/builds/.")
     if target == "all":
         print(f"Plots: {root}/plots/, and all on one page in {root}/report.html.")
+    print(remarks, end="")
     if lines := summary.failures(store, TARGET_TABLES[target]):
         summary.print_failures(lines)
         raise typer.Exit(1)
-    write_text(store.stamp(f"passed-{target}", key), "")
+    write_text(store.stamp(f"passed-{target}", key), remarks)
 
 
 @app.command()

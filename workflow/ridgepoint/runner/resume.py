@@ -5,12 +5,13 @@ import os
 import shutil
 import subprocess
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from ridgepoint.errors import UserError
 from ridgepoint.runner import snakemake_internals
+from ridgepoint.store.jobs import Build, Check, Race, Roofs, Run
 from ridgepoint.store.layout import Store
 
 ALIVE = Path(".snakemake", "ridgepoint.alive")
@@ -69,6 +70,20 @@ def clear_after_dead_runs(store: Store, unlocks: bool = True) -> None:
         if ours:
             _snakemake("--cleanup-metadata", *ours)
     fcntl.flock(held, fcntl.LOCK_SH)
+
+
+def forget_damaged_outputs(store: Store, run: Run, say: Callable[[str], None]) -> None:
+    """Clears the stamps of the tables and plots that are damaged, or that lack one of their
+    results, so that Snakemake makes them again."""
+    stages = {Build: "builds", Check: "checks", Race: "timings", Roofs: "timings"}
+    lacking = {stages[type(job)] for job in run.jobs if not store.result(job).exists()}
+    for stage in ("builds", "checks", "timings", "plots"):
+        if not store.stamp(stage, run.key).exists():
+            continue
+        for path in (damaged := store.damaged_outputs(stage, run.key)):
+            say(f"{path} is damaged or missing. It is made again.")
+        if damaged or stage in lacking:
+            store.clear_stamps(stage, "passed")
 
 
 def set_aside_outdated(store: Store, run_key: str) -> None:

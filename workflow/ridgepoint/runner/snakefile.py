@@ -51,5 +51,5 @@ def study_for(workflow: Any, config: Mapping[str, Any]) -> Study:
     except UserError as error:
         raise WorkflowError(str(error)) from None
     os.environ[variable] = f"{study.store.root}/{study.run.key}"
-    print(study.outlook(), file=sys.stderr)
+    print(study.outlook() + study.remarks(), file=sys.stderr)
     return study

@@ -1,20 +1,22 @@
 """What the Snakefile needs: the planned run, the paths of its results, and how to start a job."""
 
 import shlex
+import sys
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
 from ridgepoint.build import toolchain
-from ridgepoint.config.layers import Layer, explain, read_layer
+from ridgepoint.config.layers import Layer, explain, read_layers
 from ridgepoint.config.models import validate
 from ridgepoint.device.probe import FoundDevice
 from ridgepoint.errors import UserError, from_the_system
 from ridgepoint.files import module_command, project_root, python_path
 from ridgepoint.plan.planner import plan_run
 from ridgepoint.runner.cards import as_argument, cards_for
-from ridgepoint.runner.resume import clear_after_dead_runs
+from ridgepoint.runner.resume import clear_after_dead_runs, forget_damaged_outputs
 from ridgepoint.spec.mistakes import ConfigMistake
 from ridgepoint.store.jobs import Check, Run
 from ridgepoint.store.layout import Store
@@ -76,6 +78,11 @@ class Study:
     def title(self, check: Check) -> str:
         return f"{check.operation_name} at {'its edge shapes' if check.edge else check.cases[0]}"
 
+    def remarks(self) -> str:
+        """What the summary said of these same results, since it will not run again."""
+        stamps = filter(Path.exists, (self.stamp("passed-all"), self.stamp("passed-check")))
+        return next((stamp.read_text(encoding="utf-8", errors="replace") for stamp in stamps), "")
+
     def outlook(self) -> str:
         """How much of the run is still to do."""
         stages = {
@@ -101,7 +108,7 @@ def _layers(files: Iterable[Path], overrides: Mapping[str, Any], is_module: bool
     default = Path("config.yaml")
     if is_module or not default.exists():
         default = project_root() / default
-    layers = [read_layer(Path(file)) for file in (default, *files)]
+    layers = read_layers([default, *map(Path, files)], "only" in overrides)
     if empty := [layer.origin for layer in layers[1:] if not layer.content]:
         raise UserError(f"{empty[0]}: is empty, so the run would be that of {default}")
     return [*layers, Layer("the module's config" if is_module else "--config", overrides)]
@@ -119,13 +126,14 @@ def open_study(
         versions = toolchain.versions()
         if found.cublas:
             versions["cublas"] = found.cublas
-        run = plan_run(config, found.card, versions)
-    except ConfigMistake as mistake:
-        raise explain(mistake, layers) from None
-    store = Store(Path("results", found.card.slug))
-    try:
+        store = Store(Path("results", found.card.slug))
+        say = cache(partial(print, file=sys.stderr))  # Each note is said once.
+        run = plan_run(config, found.card, versions, store, say)
         clear_after_dead_runs(store, unlocks=not is_module)
         store.describe(run)
+        forget_damaged_outputs(store, run, say)
+    except ConfigMistake as mistake:
+        raise explain(mistake, layers) from None
     except OSError as error:
         raise from_the_system(error) from None
     return Study(run, store, cards)

@@ -37,6 +37,14 @@ HALF_ULP = {
     "fp32": (2.0**-24, 2.0**-150),
 }
 
+# The least value that each output type cannot hold.
+OVERFLOW = {
+    "e4m3": 464.0,
+    "bf16": 2.0**128 - 2.0**119,
+    "fp16": 65520.0,
+    "fp32": 2.0**128 - 2.0**103,
+}
+
 
 class Role(Enum):
     INPUT = "input"

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, BeforeValidator
 
 from ridgepoint.spec.expression import parse
-from ridgepoint.spec.fields import Model, Names, Text, Values, as_list, one_or_many
+from ridgepoint.spec.fields import Model, Names, Text, Tolerance, Values, as_list, one_or_many
 
 
 def _joined(value: Any) -> Any:
@@ -74,6 +74,8 @@ class Kernel(KernelLaunch):
     """Folders to search for headers."""
     nvcc_flags: Values = [""]
     accuracy: Literal["standard", "fast"] = "standard"
+    tolerance: Tolerance | None = None
+    """Replaces the operation's for this candidate, which is flagged if it needs it."""
 
 
 class Function(Model):
@@ -83,9 +85,13 @@ class Function(Model):
     parameters: dict[str, Values] = {}
     where: Expression | None = None
     requires: Expression | None = None
+    depends_on: Names = []
+    """Further files, folders or patterns whose change measures it again."""
     on_cpu: bool = False
     """It also takes arrays in host memory, and so can be checked with no GPU."""
     accuracy: Literal["standard", "fast"] = "standard"
+    tolerance: Tolerance | None = None
+    """Replaces the operation's for this candidate, which is flagged if it needs it."""
 
 
 def _function_alone(value: Any) -> Any:

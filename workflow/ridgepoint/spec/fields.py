@@ -36,6 +36,8 @@ Whole = Annotated[int, BeforeValidator(_no_bool, json_schema_input_type=int | st
 Size = Annotated[int, Field(gt=0, lt=2**31), BeforeValidator(_no_bool, int | str)]
 Sizes = Annotated[list[Size], NOT_EMPTY, one_or_many(Size)]
 Seconds = Annotated[float, Field(gt=0, le=86400), BeforeValidator(_no_bool, float | str)]
+MOST_TOLERANCE = 0.1
+Tolerance = Annotated[float, Field(ge=0, le=MOST_TOLERANCE), BeforeValidator(_no_bool, float | str)]
 Text = Annotated[str, NOT_EMPTY, BeforeValidator(lambda value: value, str | float)]
 Names = Annotated[list[str], one_or_many(str)]
 Values = Annotated[list[Any], NOT_EMPTY, one_or_many(bool | float | str | None)]

@@ -137,7 +137,8 @@ class Program:
     """`steps` are one call. `prepare` runs once, untimed, and fills the constants in `buffers`.
 
     `accuracy` selects the error bound that the program claims to meet. An `atomic` program adds
-    with atomics, so that the last bits of its result can differ from call to call.
+    with atomics, so that the last bits of its result can differ from call to call. A `tolerance`
+    replaces the operation's.
     """
 
     steps: tuple[Step, ...]
@@ -146,6 +147,7 @@ class Program:
     accuracy: str = "standard"
     atomic: bool = False
     decision: Decision = Decision()
+    tolerance: float | None = None
 
     @property
     def prepared_from(self) -> set[str]:

@@ -3,17 +3,16 @@
 from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, Literal, cast
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator
 
 from ridgepoint.spec.buffers import HALF_ULP, ITEM_BITS, Buffer, Distribution, Law, Role, Trial
 from ridgepoint.spec.case import Arrays, Case, Params
 from ridgepoint.spec.declarations import Expression
 from ridgepoint.spec.expression import evaluate, evaluate_sizes, require_known, whole
-from ridgepoint.spec.fields import Model
+from ridgepoint.spec.fields import Model, Tolerance
 from ridgepoint.spec.mistakes import ConfigMistake, at, unknown
 from ridgepoint.spec.parameters import Parameter
 
-Tolerance = Annotated[float, Field(ge=0, le=0.1)]
 NamedTrial = Annotated[Trial | str, AfterValidator(lambda t: Trial(t) if isinstance(t, str) else t)]
 
 _INTEGERS = ("u4", "i32", "i64")

@@ -25,19 +25,28 @@ from ridgepoint.spec.fields import (
     UNVALIDATED,
     Model,
     Size,
+    Tolerance,
     Values,
     or_function,
     put_into_words,
 )
 from ridgepoint.spec.mistakes import in_one_line
-from ridgepoint.spec.operand import Array, Tolerance, checked_inputs
+from ridgepoint.spec.operand import Array, checked_inputs
 from ridgepoint.spec.parameters import Parameter, declared_parameters
 from ridgepoint.spec.presets import Preset
-from ridgepoint.spec.reference import DeviceReference, Expected, run_reference
+from ridgepoint.spec.reference import (
+    Change,
+    DeviceReference,
+    Expected,
+    magnitude_of,
+    require_numbers,
+    run_reference,
+)
 from ridgepoint.spec.variant import Variant
 
 Formula = Callable[..., Any]
 
+USUAL_TOLERANCE = 1e-5  # Of a magnitude that a reference gives.
 _ODD_SIZES = (3, 37, 53, 5, 7)
 
 
@@ -100,8 +109,9 @@ class Operation(Model):
     """Also takes any input as an FP64 or integer array; or `inputs` as stored, with `rows`."""
     by_rows: list[str] = []
     device_reference: Annotated[Kernel | DeviceReference | None, UNVALIDATED] = None
-    tolerance: Annotated[float | Formula, or_function(Tolerance)] = 1e-5
-    """A share of an element's magnitude. A function may also take the candidate's `accuracy`."""
+    tolerance: Annotated[float | Formula, or_function(Tolerance)] | None = None
+    """A share of an element's magnitude. A function may also take the candidate's `accuracy`.
+    Without it, each element's bound is derived from the reference."""
 
     kernels: Kernels = {}
     callables: Callables = {}
@@ -135,6 +145,10 @@ class Operation(Model):
     def location(self) -> str:
         """Its folder, as `files.locate` takes it."""
         return self._location
+
+    @property
+    def is_users(self) -> bool:
+        return self._location.startswith("./")
 
     @contextmanager
     def _naming_the_line(self, case: Case) -> Iterator[None]:
@@ -227,15 +241,33 @@ class Operation(Model):
     def token_count(self, case: Case) -> int | None:
         return None if self.tokens is None else self._count(self.tokens, case)
 
-    def expected(self, case: Case, inputs: Arrays, rows: range) -> Expected:
+    def results(
+        self, case: Case, inputs: Arrays, rows: range, change: Change | None = None
+    ) -> Expected:
+        """What the reference returns, NaN included."""
         outputs = [buffer for buffer in self.buffers(case) if buffer.is_result]
         with self._naming_the_line(case):
-            return run_reference(self.reference, self.by_rows, outputs, case, inputs, rows)
+            return run_reference(self.reference, self.by_rows, outputs, case, inputs, rows, change)
 
-    def tolerance_of(self, output: Buffer, case: Case, accuracy: str) -> float:
-        """The error allowed beyond half an ulp, as a share of an element's magnitude."""
+    def valid_results(self, case: Case, inputs: Arrays, rows: range) -> Expected:
+        results = self.results(case, inputs, rows)
+        with self._naming_the_line(case):
+            for name, parts in results.items():
+                require_numbers(name, parts)
+        return results
+
+    def expected(self, case: Case, inputs: Arrays, rows: range) -> Expected:
+        """The value and the magnitude of each output."""
+        results = self.valid_results(case, inputs, rows)
+        return {name: (parts[0], magnitude_of(parts)) for name, parts in results.items()}
+
+    def tolerance_of(self, output: Buffer, case: Case, accuracy: str) -> float | None:
+        """The error allowed beyond half an ulp, as a share of an element's magnitude. None stands
+        for a derived bound, which a reference on the device cannot give."""
         if output.tolerance is not None:
             return output.tolerance
+        if self.tolerance is None:
+            return USUAL_TOLERANCE if self.device_reference else None
         return float(self._value_of(self.tolerance, case, accuracy=accuracy))
 
     @property

@@ -92,8 +92,12 @@ def checked_flags(value: Any) -> str:
 
 
 def include_folders(flags: str) -> list[str]:
-    found = re.findall(r"(?:^| )(?:-I ?|--include-path[ =])(\S+)", flags)
-    return [folder for listed in found for folder in listed.split(",")]
+    """The folders that the flags search. nvcc runs elsewhere, and would not find relative ones."""
+    found = re.findall(
+        r"(?:^| )(?:-I ?|(?:--include-path|-isystem|--system-include)[ =])(\S+)", flags
+    )
+    folders = [folder for listed in found for folder in listed.split(",")]
+    return [*folders, "."] if re.search(r"-include[ =][^/]", flags) else folders
 
 
 def _parameter(values: list[Any], macro: str) -> Parameter:

@@ -12,8 +12,13 @@ from ridgepoint.spec.launch import Launch
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
+_HUGE = 1e6  # Times the smallest elements, and times one.
 REFERENCE_PARTS = ("value", "magnitude")
-Expected = dict[str, tuple["NDArray[Any]", "NDArray[Any]"]]
+Parts = tuple[
+    "NDArray[Any]", ...
+]  # An output's value, and its magnitude if the reference gives it.
+Expected = dict[str, Parts]
+Change = Callable[[str, "NDArray[Any]"], "NDArray[Any]"]
 
 
 @dataclass(frozen=True)
@@ -25,19 +30,34 @@ class DeviceReference:
     launch: Callable[[Case, range], Launch]
 
 
-def _value_and_magnitude(result: Any, shape: tuple[int, ...], name: str) -> tuple[Any, Any]:
-    """The default magnitude of an element is its size plus the mean size in its row."""
+def _as_parts(result: Any, shape: tuple[int, ...], name: str) -> Parts:
     import numpy as np
 
     parts = [np.asarray(p, np.float64) for p in (result if isinstance(result, tuple) else [result])]
     if len(parts) > 2 or any(part.shape != shape for part in parts):
         raise ValueError(f"the reference gives {name} as {parts[0].shape}; its shape is {shape}")
+    return tuple(parts)
+
+
+def require_numbers(name: str, parts: Parts) -> None:
+    import numpy as np
+
     if np.isnan(parts[0]).any() or not (np.isfinite(parts[-1]) | np.isinf(parts[0])).all():
         raise ValueError(f"the reference gives NaN in {name}, or a magnitude that is not finite")
-    if len(parts) == 2:
-        return parts[0], np.abs(parts[1])
-    size = np.abs(np.nan_to_num(parts[0], posinf=0, neginf=0))
-    return parts[0], size + size.mean(tuple(range(1, size.ndim)) or None, keepdims=True)
+
+
+def magnitude_of(parts: Parts) -> "NDArray[Any]":
+    """What a stated tolerance is a share of. Unless the reference gives it, that is an element's
+    size plus the mean size in its row, without the huge values that fill masked elements."""
+    import numpy as np
+
+    size: NDArray[Any] = np.abs(np.nan_to_num(parts[-1], posinf=0, neginf=0))
+    if len(parts) == 1:
+        sample = size.reshape(-1)[:: size.size // 4096 | 1]
+        small = np.quantile(sample[sample > 0], 0.01) if sample.any() else 0
+        ordinary = np.where(size < _HUGE * max(1, small), size, 0)
+        size += ordinary.mean(tuple(range(1, size.ndim)) or None, keepdims=True)
+    return size
 
 
 def run_reference(
@@ -47,17 +67,25 @@ def run_reference(
     case: Case,
     inputs: Arrays,
     rows: range,
+    change: Change | None = None,
 ) -> Expected:
-    """The FP64 value and the magnitude of each element in these rows of each output.
+    """These rows of each output in FP64. `change` is first applied to each floating-point input.
 
     The function computes only these rows if it has `by_rows` inputs, or asks for `rows` itself.
     Otherwise it computes everything, and the rows are cut from that.
     """
     names, cut = argument_names(reference), slice(rows.start, rows.stop)
+
+    def prepared(name: str, array: "NDArray[Any]") -> "NDArray[Any]":
+        if array.dtype.kind in "iu":
+            return array.copy()
+        return change(name, array.astype("float64")) if change else array.astype("float64")
+
     offered = {"inputs": inputs, "rows": rows} | names_of(case)
+    if change and "inputs" in names:
+        offered["inputs"] = {name: prepared(name, array) for name, array in inputs.items()}
     for name in inputs.keys() & names:
-        part = inputs[name][cut] if name in by_rows else inputs[name]
-        offered[name] = part.copy() if part.dtype.kind == "i" else part.astype("float64")
+        offered[name] = prepared(name, inputs[name][cut] if name in by_rows else inputs[name])
     gives_rows = bool(by_rows) or ("rows" in names and offered["rows"] is rows)
 
     results = call_by_name(reference, offered)
@@ -67,7 +95,7 @@ def run_reference(
     expected = {}
     for output in outputs:
         shape = (len(rows), *output.shape[1:]) if gives_rows else output.shape
-        value, magnitude = _value_and_magnitude(results[output.name], shape, output.name)
+        parts = _as_parts(results[output.name], shape, output.name)
         needs_cut = not gives_rows and len(rows) < outputs[0].shape[0]
-        expected[output.name] = (value[cut], magnitude[cut]) if needs_cut else (value, magnitude)
+        expected[output.name] = tuple(part[cut] for part in parts) if needs_cut else parts
     return expected

@@ -72,4 +72,4 @@ def read_dispatch_table(path: Path) -> DispatchTable:
 
 def table_name(operation: Operation) -> str:
     """A user's operation is `./name` wherever its folder lies, so it never passes for ours."""
-    return f"./{operation.name}" if operation.location.startswith("./") else operation.name
+    return f"./{operation.name}" if operation.is_users else operation.name

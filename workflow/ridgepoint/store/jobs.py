@@ -5,11 +5,25 @@ from functools import cached_property
 from pathlib import PurePath
 from typing import Any
 
-from ridgepoint.config.models import Mode
+from ridgepoint.config.models import Cache, Mode
 from ridgepoint.spec.card import Card, slug
 from ridgepoint.spec.case import Case, Value
 from ridgepoint.spec.variant import Kind
 from ridgepoint.store.keys import key_of
+
+# The variables that change what nvcc or its preprocessor does.
+COMPILER_VARIABLES = (
+    "CPATH",
+    "CPLUS_INCLUDE_PATH",
+    "CUDAFE_FLAGS",
+    "CUDA_HOME",
+    "INCLUDES",
+    "NVCC_APPEND_FLAGS",
+    "NVCC_CCBIN",
+    "NVCC_PREPEND_FLAGS",
+    "PTXAS_FLAGS",
+    "SYSTEM_INCLUDES",
+)
 
 
 def plain(content: Any) -> Any:
@@ -44,6 +58,13 @@ class Keyed:
 
 
 @dataclass(frozen=True)
+class Revisable(Keyed):
+    """A job with a result. `revises` is explained in revisions.py."""
+
+    revises: tuple[str, ...] = field(default=(), kw_only=True)
+
+
+@dataclass(frozen=True)
 class Headers:
     package: str
     version: str
@@ -51,11 +72,12 @@ class Headers:
 
 
 @dataclass(frozen=True)
-class Build(Keyed):
+class Build(Revisable):
     """One compilation of one source.
 
     With an `executor`, the source is also compiled for the CPU executor. With `headers`, it is a
     peer, and becomes a shared library. `templates` and `instances` are as in Variant.
+    `environment` holds the variables that reach nvcc.
     """
 
     source: str
@@ -70,6 +92,7 @@ class Build(Keyed):
     includes: tuple[str, ...] = ()
     templates: tuple[str, ...] = ()
     instances: tuple[str, ...] = ()
+    environment: dict[str, str] = field(default_factory=dict)
 
     @cached_property
     def name(self) -> str:
@@ -106,7 +129,7 @@ class Setting:
 
 
 @dataclass(frozen=True)
-class Check(Keyed):
+class Check(Revisable):
     """Checks candidates at one configured shape, or at all of an operation's edge shapes.
 
     `kernels` and `callables` are as its experiment declares them.
@@ -138,7 +161,7 @@ class Check(Keyed):
 
 
 @dataclass(frozen=True)
-class Race(Keyed):
+class Race(Revisable):
     """Times the candidates that passed `check` and the edge check with the key `edge_check`."""
 
     check: Check
@@ -147,10 +170,11 @@ class Race(Keyed):
     l2_multiple: int
     budget_s: float
     drops_losers: bool = False
+    cache: Cache = "cold"
 
 
 @dataclass(frozen=True)
-class Roofs(Keyed):
+class Roofs(Revisable):
     builds: dict[str, str]
     setting: Setting
 
@@ -172,8 +196,7 @@ class ExperimentJobs:
 
 @dataclass(frozen=True)
 class Run(Keyed):
-    """All jobs of a run. `sources` holds the key of each kernel source and each operation's
-    Python."""
+    """All jobs of a run."""
 
     config: dict[str, Any]
     setting: Setting
@@ -182,7 +205,6 @@ class Run(Keyed):
     roofs: Roofs | None
     output_code_key: str
     recorded_key: str
-    sources: dict[str, str]
 
     @property
     def checks(self) -> dict[str, Check]:
@@ -191,6 +213,11 @@ class Run(Keyed):
     @property
     def races(self) -> dict[str, Race]:
         return {race.key: race for experiment in self.experiments for race in experiment.races}
+
+    @property
+    def jobs(self) -> list[Build | Check | Race | Roofs]:
+        roofs = [self.roofs] if self.roofs else []
+        return [*self.builds, *self.checks.values(), *self.races.values(), *roofs]
 
 
 def row_id(experiment: str, case: Case, candidate: Candidate) -> str:

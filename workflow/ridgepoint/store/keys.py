@@ -2,82 +2,26 @@
 
 import hashlib
 import json
-import os
-import re
-from collections.abc import Iterable, Mapping
 from functools import cache
-from importlib import metadata
 from pathlib import Path
 from typing import Any
 
 from ridgepoint.errors import UserError
-from ridgepoint.files import PACKAGE, kernels_root, locate
-
-_INCLUDE = re.compile(rb'^\s*#\s*include\s*[<"]([^>"]+)[>"]', re.MULTILINE)
-_IMPORT = re.compile(r"^\s*(?:from|import) (\.*)(\w[\w.]*)", re.MULTILINE)
+from ridgepoint.files import PACKAGE, locate
+from ridgepoint.store.reads import file_state
 
 
 def key_of(*parts: Any) -> str:
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:16]
 
 
-def _files_key(files: Iterable[Path], root: Path) -> str:
-    """Hashes the files' contents and names. Names are relative to `root` for files within it,
-    and to the working folder for others."""
-
-    def name(file: Path) -> str:
-        return os.path.relpath(file, root if file.is_relative_to(root) else Path.cwd())
-
-    return key_of({name(file): hashlib.sha256(file.read_bytes()).hexdigest() for file in files})
-
-
-def source_files(source: str, includes: Iterable[str] = ()) -> list[Path]:
-    """A kernel's file and every header that it includes, except those of the toolkit."""
-    found = [locate(source)]
-    folders = [kernels_root() / "include", kernels_root(), *map(locate, includes)]
-    for file in found:
-        for name in _INCLUDE.findall(file.read_bytes()):
-            places = (folder / os.fsdecode(name) for folder in (file.parent, *folders))
-            header = next((Path(os.path.normpath(p)) for p in places if p.is_file()), None)
-            if header and header not in found:
-                found.append(header)
-    return found
-
-
-def source_key(source: str, includes: tuple[str, ...] = ()) -> str:
-    return _files_key(source_files(source, includes), kernels_root())
-
-
-def _python_files(files: Iterable[Path]) -> tuple[list[Path], set[str]]:
-    """These files and the local files that they import; and the names of all other imported
-    modules."""
-    found, others = list(files), set()
-    for file in found:
-        for dots, module in _IMPORT.findall(file.read_text(encoding="utf-8", errors="replace")):
-            folder = file.parents[max(len(dots), 1) - 1]
-            if not (other := folder / f"{module.replace('.', '/')}.py").is_file():
-                others |= set() if dots else {module.partition(".")[0]}
-            elif other not in found:
-                found.append(other)
-    return found, others
+def source_key(*names: str) -> str:
+    """The key of these files alone. What they include or import is in a result's `reads`."""
+    return key_of({name: file_state(locate(name)) for name in names})
 
 
 def operation_key(name: str) -> str:
-    """The key of an operation's Python files, and of the local modules that they import."""
-    return _files_key(_python_files(sorted(locate(name).glob("*.py")))[0], kernels_root())
-
-
-@cache
-def _distributions() -> Mapping[str, list[str]]:
-    return metadata.packages_distributions()
-
-
-def python_key(file: Path) -> str:
-    """The key of a user's module, followed by the versions of the packages that it imports."""
-    files, modules = _python_files([file])
-    packages = {name for module in modules for name in _distributions().get(module, ())}
-    versions = [f"{name} {metadata.version(name)}" for name in sorted(packages)]
-    return ", ".join([_files_key(files, kernels_root()), *versions])
+    return source_key(f"{name}/operation.py")
 
 
 @cache
@@ -90,9 +34,9 @@ def code_key(*patterns: str) -> str:
         if not matched:
             raise FileNotFoundError(f"No file in {PACKAGE} matches {pattern}")
         files += matched
-    return _files_key(files, PACKAGE)
+    return key_of({str(file.relative_to(PACKAGE)): file_state(file) for file in files})
 
 
-def require_unedited(name: str, planned_key: str, key_now: str) -> None:
+def require_unedited(name: str, planned_key: str | None, key_now: str | None) -> None:
     if planned_key != key_now:
         raise UserError(f"{name} was edited while the run was under way. Run it again.")

@@ -3,16 +3,25 @@
 Every job has a description in `jobs/`, written while planning, and a result named by its key.
 """
 
+import json
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from pydantic import TypeAdapter
 
-from ridgepoint.files import project_root, read_json, write_json
-from ridgepoint.store.jobs import Keyed, Run, plain
+from ridgepoint.files import project_root, read_json, write_json, write_text
+from ridgepoint.store.jobs import Build, Check, Keyed, Race, Roofs, Run, plain
+from ridgepoint.store.reads import Reads, file_state
 
 Job = TypeVar("Job", bound=Keyed)
+
+
+def _write_if_different(path: Path, content: Any) -> None:
+    """Writes a file that is missing or damaged, and leaves the time of a right one alone."""
+    text = json.dumps(content)
+    if not path.exists() or path.read_bytes() != text.encode():
+        write_text(path, text)
 
 
 @dataclass(frozen=True)
@@ -28,6 +37,16 @@ class Store:
     def measured(self, stage: str, key: str) -> Path:
         """`stage` is checks, races or roofs."""
         return self.root / "measured" / stage / f"{key}.json"
+
+    def result(self, job: Build | Check | Race | Roofs) -> Path:
+        if isinstance(job, Build):
+            return self.build(job.name)
+        return self.measured({Check: "checks", Race: "races", Roofs: "roofs"}[type(job)], job.key)
+
+    def files_of_build(self, name: str) -> Reads:
+        """The state of each file that a build has beside its result."""
+        paths = (self.build(name, suffix) for suffix in ("cubin", "sass", "so"))
+        return {path.name: state for path in paths if (state := file_state(path))}
 
     def manifest(self, run: str) -> Path:
         return self.root / "runs" / f"{run}.json"
@@ -74,14 +93,30 @@ class Store:
         one that is asked for by name is rebuilt for a new run."""
         return self.root / ".stamps" / "current"
 
+    def _written_by(self, stage: str) -> Reads:
+        files = (file for path in self.outputs(stage) for file in (path, *path.glob("*")))
+        return {str(file.relative_to(self.root)): file_state(file) for file in files}
+
+    def write_stamp(self, stage: str, key: str, *more: Path) -> None:
+        """Stamps a stage's outputs, and any `more` files that it wrote, with their states."""
+        others = {str(file.relative_to(self.root)): file_state(file) for file in more}
+        write_json(self.stamp(stage, key), self._written_by(stage) | others)
+
+    def damaged_outputs(self, stage: str, key: str) -> list[Path]:
+        """The files that differ from what the stage's stamp says of them."""
+        try:
+            states = dict(read_json(self.stamp(stage, key)))
+        except (ValueError, TypeError):
+            return [self.stamp(stage, key)]
+        return [self.root / n for n, state in states.items() if file_state(self.root / n) != state]
+
     def clear_stamps(self, *stages: str) -> None:
         for stage in stages:
             for stamp in self.stamp(stage, "").parent.glob(f"{stage}-*"):
                 stamp.unlink()
 
     def describe_job(self, name: str, job: Keyed) -> None:
-        if not self.job(name).exists():
-            write_json(self.job(name), plain(job))
+        _write_if_different(self.job(name), plain(job))
 
     def describe(self, run: Run) -> None:
         """Writes the description of each of the run's jobs, and makes the run the current one."""
@@ -91,8 +126,7 @@ class Store:
             jobs[run.roofs.key] = run.roofs
         for name, job in jobs.items():
             self.describe_job(name, job)
-        if not self.current.exists() or read_json(self.current) != run.key:
-            write_json(self.current, run.key)
+        _write_if_different(self.current, run.key)
 
     def load(self, kind: type[Job], name: str) -> Job:
         return TypeAdapter(kind).validate_json(self.job(name).read_bytes())

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 from ruamel.yaml import YAML
@@ -10,6 +11,7 @@ from ridgepoint.catalog.loading import load_operation
 from ridgepoint.files import read_json, replacing, write_text
 from ridgepoint.measure.statistics import METHOD_VERSION
 from ridgepoint.plan.space import canonical
+from ridgepoint.spec.buffers import Role
 from ridgepoint.spec.case import Case
 from ridgepoint.store.jobs import Check, ExperimentJobs, Race, Run, plain, row_id
 from ridgepoint.store.keys import key_of
@@ -19,6 +21,7 @@ from ridgepoint.tables.dispatch import dispatch_table
 from ridgepoint.tables.history import keep
 from ridgepoint.tables.rank import COLD_MODES, clearly_faster
 from ridgepoint.tables.schema import FORMAT_VERSION, read_table, write_table
+from ridgepoint.tables.sources import peer_versions, source_keys
 
 Row = dict[str, Any]
 
@@ -27,16 +30,15 @@ def _dimensions(run: Run) -> list[str]:
     return list({name: 0 for check in run.checks.values() for name in check.cases[0].shape})
 
 
-def _provenance(run: Run, results: list[Row]) -> Row:
+def _provenance(run: Run, store: Store, results: list[Row]) -> Row:
     """The commits and dates are those of the jobs that measured, which may be older than this
     run."""
-    candidates = (candidate for check in run.checks.values() for candidate in check.candidates)
     return {
         "card": next((r["card"] for r in results if "card" in r), plain(run.setting.card)),
         "gpus": sorted({result["gpu"] for result in results if result.get("gpu")}),
         "method": METHOD_VERSION,
-        "versions": {c.variant: c.version for c in candidates if c.version} | run.setting.versions,
-        "sources": run.sources,
+        "versions": peer_versions(run, store) | run.setting.versions,
+        "sources": source_keys(run, store),
         "measuring_code": run.setting.code_key,
         "seed": run.setting.seed,
         "label": run.setting.label,
@@ -52,7 +54,8 @@ def _flat(row: Row, experiment: ExperimentJobs, check: Check) -> Row:
         "row_id": row_id(experiment.name, case, check.by_key[row["candidate"]]) + choice,
         "experiment": experiment.name,
         "operation": check.operation_name,
-        **({"problem": ", ".join(names), "calls_per_layer": json.dumps(names)} if names else {}),
+        "problem": ", ".join(names) if names else None,
+        "calls_per_layer": json.dumps(names) if names and any(names.values()) else None,
         "shape": str(case),
         **row["shape"],
         "options": canonical(row["options"]),
@@ -75,7 +78,7 @@ def write_builds(run: Run, store: Store) -> None:
             "sass": str(sass) if (store.root / sass).exists() else None,
         }
         rows += [row | {"kernel": k, **used} for k, used in result["kernels"].items()] or [row]
-    write_table(store.table("builds"), rows, _provenance(run, results))
+    write_table(store.table("builds"), rows, _provenance(run, store, results))
 
 
 def write_checks(run: Run, store: Store) -> None:
@@ -86,7 +89,7 @@ def write_checks(run: Run, store: Store) -> None:
         for check in (*experiment.checks, experiment.edge_check)
         for row in results[check.key]["rows"]
     ]
-    provenance = _provenance(run, list(results.values()))
+    provenance = _provenance(run, store, list(results.values()))
     write_table(store.table("checks"), rows, provenance, _dimensions(run))
 
 
@@ -95,8 +98,9 @@ def _rates(row: Row, race: Race, roofs: dict[str, float], floor: Row | None) -> 
     gb_per_s, tflop_per_s = row["bytes"] / row["time_us"] / 1e3, row["flops"] / row["time_us"] / 1e6
     is_floor, is_cold = row["kind"] == "floor", row["mode"] in COLD_MODES
     memory_roof = max((roofs[name] for name in ("read", "copy") if name in roofs), default=None)
+    from_memory = row["cold_bytes"] / row["time_us"] / 1e3
     flags = {
-        "above_roof": (is_cold and memory_roof is not None and gb_per_s > memory_roof)
+        "above_roof": (is_cold and memory_roof is not None and from_memory > memory_roof)
         or (not is_floor and tflop_per_s > roofs.get(row["roof"], tflop_per_s)),
         "beats_floor": is_cold
         and not is_floor
@@ -120,6 +124,8 @@ def timing_rows(
     useful = operation.work(case, race.check.setting.seed)
     nbytes, flops = useful.nbytes, useful.flops
     work: Row = {"bytes": nbytes, "flops": flops, "flops_per_byte": flops / nbytes}
+    constants = sum(b.nbytes for b in useful.buffers if b.role is Role.CONSTANT)
+    work["cold_bytes"] = nbytes if race.cache == "cold" else constants
     work["tokens"] = operation.token_count(case)
     for mode in race.modes:
         # A candidate that was not timed has one row, which stands for every mode.
@@ -128,7 +134,12 @@ def timing_rows(
         floor = min(floors, key=lambda row: row["time_us"], default=None)
         for row in of_mode:
             row = _flat(row, experiment, race.check) | work
-            row |= {"mode": mode, "race": race.key, "roof": operation.roof_name(case)}
+            row |= {
+                "mode": mode,
+                "cache": race.cache,
+                "race": race.key,
+                "roof": operation.roof_name(case),
+            }
             row["baseline"] = row["variant"] == operation.baseline
             yield _rates(row, race, roofs, floor) if row["status"] == "ok" else row
 
@@ -138,9 +149,9 @@ def write_dispatch_table(store: Store) -> None:
     write_text(store.dispatch_table, json.dumps(plain(table), indent=1) + "\n")
 
 
-def write_timings(run: Run, store: Store) -> None:
+def write_timings(run: Run, store: Store) -> list[Path]:
     """Also writes the samples, the roofs and the dispatch table, and keeps the run. On the CPU
-    the tables have no rows."""
+    the tables have no rows. Returns the files of the kept run."""
     results = {key: read_json(store.measured("races", key)) for key in run.races}
     roofs, card = [], run.setting.card.name
     if run.roofs:
@@ -155,7 +166,7 @@ def write_timings(run: Run, store: Store) -> None:
         for row in timing_rows(experiment, race, results[race.key]["rows"], limits)
     ]
     samples = (row | sample for row in timings for sample in row.get("raw", ()))
-    provenance = _provenance(run, list(results.values()))
+    provenance = _provenance(run, store, list(results.values()))
     write_table(store.table("timings"), timings, provenance, _dimensions(run))
     write_table(store.table("samples"), samples, provenance, _dimensions(run))
     write_table(store.table("roofs"), roofs, provenance)
@@ -178,5 +189,6 @@ def write_timings(run: Run, store: Store) -> None:
         "races": races,
         "checks": checks,
         "builds": [build.name for build in run.builds],
+        "revises": [key for job in run.jobs for key in job.revises],
     }
-    keep(store, key_of(manifest, results), manifest)
+    return keep(store, key_of(manifest, results), manifest)

@@ -71,8 +71,11 @@ def read_side(folder: Path) -> Side:
         key = tuple(row[name] for name in ("experiment", *CASE))
         races.setdefault(key, {}).setdefault(row["series"], row)
     config = folder / "config.yaml"
-    experiments = read_layer(config).content["experiments"] if config.exists() else []
-    l2_multiples = {e["name"]: e.get("l2_multiple", LEAST_L2_MULTIPLE) for e in experiments}
+    try:
+        experiments = read_layer(config).content["experiments"] if config.exists() else []
+        l2_multiples = {e["name"]: e.get("l2_multiple", LEAST_L2_MULTIPLE) for e in experiments}
+    except (KeyError, TypeError):
+        raise UserError(f"{config} is damaged: it lists no experiments.") from None
     return Side(folder, provenance, l2_multiples, races)
 
 
@@ -92,6 +95,9 @@ def objections(a: Side, b: Side) -> list[str]:
         "versions of the timing method": [side.provenance.get("method", 1) for side in (a, b)],
     }
     for key_b, key_a in _pairs(a, b).items():
+        caches = [next(iter(race.values()))["cache"] for race in (a.races[key_a], b.races[key_b])]
+        if not any(map(pd.isna, caches)):  # The first method had neither state.
+            differences[f"cache states in {key_b[0]}"] = caches
         differences[f"values of l2_multiple in {key_b[0]}"] = [
             side.l2_multiples.get(str(key[0]), LEAST_L2_MULTIPLE)
             for side, key in ((a, key_a), (b, key_b))
@@ -107,13 +113,21 @@ def _version(row: Row, side: Side) -> Any:
     return versions.get(row["variant"], versions.get("cublas"))
 
 
-def _drift(ratios: list[float]) -> tuple[float, float]:
-    """The median of the ratios and their spread. One peer that flips between two times moves
-    neither."""
+def _width(before: Row, after: Row) -> float:
+    """The half width of the interval of a ratio of two times, as a logarithm."""
+    return math.hypot(
+        *(math.log(r["time_high_us"] / r["time_low_us"]) / 2 for r in (before, after))
+    )
+
+
+def _drift(ratios: list[float], widths: list[float]) -> tuple[float, float]:
+    """The median of the ratios, and how far off it may be: their spread, or what their own
+    intervals leave open. One peer that flips between two times moves neither."""
     if not ratios:
         return 1, 1 + UNSEEN
     middle = statistics.median(logs := list(map(math.log, ratios)))
-    return math.exp(middle), math.exp(statistics.median(abs(log - middle) for log in logs))
+    spread = statistics.median(abs(log - middle) for log in logs)
+    return math.exp(middle), math.exp(max(spread, statistics.median(widths) / len(widths) ** 0.5))
 
 
 def _least_change(a: Side, b: Side) -> float:
@@ -154,7 +168,7 @@ def _changes(
         for name in timed[0] & timed[1]
         if after[name]["kind"] != "own" and _version(before[name], a) == _version(after[name], b)
     }
-    drift = _drift(list(anchors.values()))
+    drift = _drift(list(anchors.values()), [_width(before[n], after[n]) for n in anchors])
     for name, row in (before | after).items():
         if name in anchors or row["kind"] == "floor":
             continue

@@ -9,6 +9,7 @@ import pandas as pd
 
 from ridgepoint.catalog.loading import load_operation, shipped_operations
 from ridgepoint.files import locate
+from ridgepoint.measure.notes import FAILS_ON_EXTREMES, LESS_PRECISE
 from ridgepoint.spec.parameters import FLAGS
 from ridgepoint.spec.variant import Variant
 from ridgepoint.store.dispatch import DispatchTable, Entry, Ranked, table_name
@@ -29,7 +30,7 @@ def _ranking(race: pd.DataFrame, variants: Mapping[str, Variant]) -> Iterator[Ra
     """The fastest row for each combination of demands on a call, down to one that demands
     nothing."""
     seen = set()
-    for row in in_order_of_choice(race):
+    for row in in_order_of_choice(_sound(race)):
         demands = (
             row["mode"] == "chained",
             row["prepared"],
@@ -44,8 +45,14 @@ def _ranking(race: pd.DataFrame, variants: Mapping[str, Variant]) -> Iterator[Ra
                 return
 
 
-def _width(race: pd.DataFrame) -> tuple[int, int]:
-    return race["variant"].nunique(), len(race)
+def _preference(race: pd.DataFrame) -> tuple[bool, int, int]:
+    return bool((race["cache"] == "resident").any()), race["variant"].nunique(), len(race)
+
+
+def _sound(race: pd.DataFrame) -> pd.DataFrame:
+    """The rows without those that a check has flagged, unless that leaves none."""
+    is_flagged = race["flags"].str.contains(f"{LESS_PRECISE}|{FAILS_ON_EXTREMES}", na=False)
+    return race if is_flagged.all() else race[~is_flagged]
 
 
 def _locations(provenance: Mapping[str, Any]) -> dict[str, str]:
@@ -61,8 +68,8 @@ def _locations(provenance: Mapping[str, Any]) -> dict[str, str]:
 
 
 def dispatch_table(timings: pd.DataFrame, provenance: Mapping[str, Any]) -> DispatchTable:
-    """Times compare only within a race. If several races have the same case, the one with the
-    most variants counts."""
+    """Times compare only within a race. If several races have the same case, a resident one
+    counts, since a model's activations are in L2; and then the one with the most variants."""
     rows, locations = timed(timings), _locations(provenance)
     rows = rows[rows["mode"].isin(MODES) & rows["operation"].isin(locations)]
     entries = []
@@ -70,7 +77,7 @@ def dispatch_table(timings: pd.DataFrame, provenance: Mapping[str, Any]) -> Disp
         first = case.iloc[0]
         operation = load_operation(locations[first["operation"]])
         races = case[case["variant"].isin(operation.dispatchable)].groupby("race", sort=False)
-        race = max((its for _, its in races), key=_width, default=None)
+        race = max((its for _, its in races), key=_preference, default=None)
         if race is not None and (ranking := tuple(_ranking(race, operation.dispatchable))):
             shape = {name: int(first[name]) for name in operation.dimensions}
             entries.append(

@@ -43,10 +43,10 @@ COLUMNS: dict[str, dict[str, Any]] = {
     | _STATUS
     | _ERROR
     | {"reference_seconds": _REAL}
-    | _columns(_TEXT, "build device row_id"),
+    | _columns(_TEXT, "flags build device row_id"),
     "timings": _CASE
     | _CANDIDATE
-    | {"mode": _TEXT}
+    | _columns(_TEXT, "mode cache")
     | _STATUS
     | _TIME
     | _ERROR
@@ -60,7 +60,7 @@ COLUMNS: dict[str, dict[str, Any]] = {
         _TEXT, "flags decided roof build kernel algorithms calls_per_layer race device row_id"
     ),
     "samples": _CASE
-    | _columns(_TEXT, "options variant params mode stage")
+    | _columns(_TEXT, "options variant params mode cache stage")
     | {"round": _WHOLE, "time_us": _REAL}
     | _SENSORS,
     "roofs": _columns(_TEXT, "roof unit")
@@ -69,6 +69,16 @@ COLUMNS: dict[str, dict[str, Any]] = {
     | _TIME
     | _SENSORS
     | _columns(_TEXT, "flags device"),
+}
+
+
+# Columns that tell the tables apart, and that every release has written.
+_TELLING = {
+    "builds": ("registers",),
+    "checks": ("edge",),
+    "timings": ("race", "time_us"),
+    "samples": ("round",),
+    "roofs": ("unit",),
 }
 
 
@@ -110,7 +120,9 @@ def read_table(path: Path) -> tuple[pd.DataFrame, dict[str, Any]]:
     """The rows and their provenance. A column that the file is too old to have is empty."""
     try:
         table = pq.read_table(path)
-    except (OSError, pa.ArrowInvalid) as error:
+    except FileNotFoundError:
+        raise UserError(f"{path} is missing, so it cannot be read as a table.") from None
+    except (OSError, pa.ArrowException) as error:
         raise UserError(f"{path} cannot be read as a table: {error}") from None
     metadata = table.schema.metadata or {}
     version = metadata.get(b"format_version", b"none").decode()
@@ -118,6 +130,8 @@ def read_table(path: Path) -> tuple[pd.DataFrame, dict[str, Any]]:
         raise UserError(
             f"{path} has format version {version}; this release reads {FORMAT_VERSION}."
         )
+    if lacking := [n for n in _TELLING.get(path.stem, ()) if n not in table.column_names]:
+        raise UserError(f"{path} holds some other table: it has no column {lacking[0]}.")
     missing = [name for name in COLUMNS.get(path.stem, ()) if name not in table.column_names]
     for name in missing:
         table = table.append_column(name, pa.nulls(len(table), COLUMNS[path.stem][name]))

@@ -1,0 +1,21 @@
+import pytest
+
+from ridgepoint.measure.rotation import rotation_for
+from support.lab import GEMM, gemm_case
+
+
+@pytest.mark.parametrize(
+    ("shape", "cache", "multiple", "expected"),
+    [
+        ((16, 14336, 4096), "cold", 3, (3, 58, ())),
+        ((16, 14336, 4096), "cold", 64, (57, 112, ())),
+        ((16, 14336, 4096), "resident", 3, (3, 58, ())),
+        ((1, 16, 16), "cold", 3, (512, 1024, ("too_few_copies",))),
+        ((4096, 4096, 4096), "resident", 3, (3, 194, ("exceeds_l2",))),
+        ((16, 100_000, 100_000), "cold", 3, (1, 1, ())),
+    ],
+)
+def test_the_lap_covers_l2_and_the_copies_a_whole_sample(shape, cache, multiple, expected):
+    case = gemm_case(*shape)
+    found = rotation_for(GEMM.work(case), GEMM.buffers(case), cache, 50 << 20, multiple)
+    assert (found.lap, found.copies, found.flags) == expected

@@ -1,0 +1,28 @@
+"""Damaged and missing files under results/ are made again or named."""
+
+from support.scale import KERNEL, LAUNCH, OPERATION
+
+
+def test_a_run_repairs_its_files_and_names_what_it_never_checked(project, cpu):
+    project.borrow_builds(cpu)
+    project.append("scale/operation.py", OPERATION)
+    project.append("mine.cu", KERNEL)
+    kernels = {"mine": LAUNCH, "picky": LAUNCH | {"requires": "N > 99"}}
+    project.configure(
+        {"name": "a", "operation": "./scale", "shapes": "4x10", "kernels": kernels}, device="cpu"
+    )
+    said, folder = project.snakemake("check"), project.results()
+    assert "without floors: 2 ok, 2 skipped." in said
+    assert "1 not checked:\n  a/picky: needs N > 99" in said
+    assert "a/picky: needs N > 99" in project.snakemake("--dry-run", "check")
+    before = project.table("checks").drop(columns="reference_seconds")
+
+    (library,) = folder.glob("builds/mine-*.so")
+    library.unlink()
+    result = next(folder.glob("measured/checks/*"))
+    for file in (folder / ".stamps/current", result, *folder.glob("jobs/*")):
+        file.write_text("")
+    (table := folder / "checks.parquet").write_bytes(table.read_bytes()[:100])
+    said = project.snakemake("check")
+    assert all(name in said for name in (library.stem, result.name, "checks.parquet is damaged"))
+    assert project.table("checks").drop(columns="reference_seconds").equals(before)

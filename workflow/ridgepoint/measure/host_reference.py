@@ -1,0 +1,75 @@
+"""An operation's reference as NumPy computes it, for some rows of one draw of the operands."""
+
+from functools import cache, cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ridgepoint.measure.derived import WORKING_PRECISION, DerivedBound
+from ridgepoint.measure.sensitivity import Probe, Sensitivity, Values
+from ridgepoint.spec.buffers import Role
+from ridgepoint.spec.case import Arrays, Case
+from ridgepoint.spec.operation import Operation
+from ridgepoint.spec.reference import Change, Parts, magnitude_of
+
+
+def real_inputs(operation: Operation, inputs: Arrays) -> Arrays:
+    """The inputs that hold real numbers. Whole numbers from an `inputs` function are masks or
+    indices, whatever their type."""
+    floats = {name: array for name, array in inputs.items() if array.dtype.kind not in "iu"}
+    if not operation.inputs:
+        return floats
+    return {n: a for n, a in floats.items() if (np.round(a.astype(np.float32)) != a).any()}
+
+
+class HostReference:
+    """With `may_be_undefined`, an element that is not finite becomes zero, and is marked in
+    `undefined`."""
+
+    def __init__(
+        self, operation: Operation, case: Case, inputs: Arrays, rows: range, may_be_undefined: bool
+    ) -> None:
+        self._operation, self._case, self._inputs, self._rows = operation, case, inputs, rows
+        self._magnitudes: dict[str, NDArray[Any]] = {}
+        with np.errstate(all="ignore"):
+            compute = operation.results if may_be_undefined else operation.valid_results
+            self._parts = compute(case, inputs, rows)
+        self.undefined: dict[str, NDArray[np.bool_]] = {}
+        for name, (value, *rest) in self._parts.items() if may_be_undefined else ():
+            self.undefined[name] = ~np.isfinite(value)
+            self._parts[name] = (np.where(self.undefined[name], 0, value), *rest)
+
+    def stated(self, name: str) -> Parts:
+        """An output's value, and the magnitude that a stated tolerance is a share of."""
+        if name not in self._magnitudes:
+            self._magnitudes[name] = magnitude_of(self._parts[name])
+        return self._parts[name][0], self._magnitudes[name]
+
+    def _values(self, change: Change) -> Values:
+        results = self._operation.results(self._case, self._inputs, self._rows, change)
+        return {name: parts[0] for name, parts in results.items()}
+
+    @cached_property
+    def derived(self) -> dict[str, DerivedBound]:
+        values = {name: parts[0] for name, parts in self._parts.items()}
+        probe = Probe(self._values, real_inputs(self._operation, self._inputs), values)
+        contributions = cache(lambda: list(probe.contributions()))
+        buffers = {buffer.name: buffer for buffer in self._operation.buffers(self._case)}
+        working = max(WORKING_PRECISION.get(buffer.dtype, 0) for buffer in buffers.values())
+
+        def bound(name: str, sensitivity: Sensitivity) -> DerivedBound:
+            start = self._inputs[name] if buffers[name].role is Role.IN_OUT else None
+            if start is not None and start.shape != values[name].shape:
+                start = start[self._rows.start : self._rows.stop]
+            parts = self._parts[name]
+            return DerivedBound(
+                buffers[name],
+                parts,
+                sensitivity,
+                working,
+                start,
+                lambda: (each[name] for each in contributions()),
+            )
+
+        return {name: bound(name, found) for name, found in probe.sensitivities().items()}

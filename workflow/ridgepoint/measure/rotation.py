@@ -1,0 +1,65 @@
+"""Which copy of the operands each call of a sample gets, and so what it finds in L2.
+
+A kernel's cache hints decide what stays in L2, so no number of copies makes a second visit cold
+for all kernels. Each call of a sample therefore has a copy to itself, and L2 is swept before it.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from ridgepoint.config.models import Cache
+from ridgepoint.spec.buffers import Buffer, Role
+from ridgepoint.spec.launch import ceil_div
+from ridgepoint.spec.operation import Work
+
+MOST_COPIES = 512  # For the lap, and again for the timed calls.
+SAMPLE_BYTES = 3_200_000_000  # What an H100 reads in a millisecond.
+MOST_BYTES = 8 << 30  # Of the timed calls' copies, where a call reads only part of its operands.
+DWARFS_L2 = 100  # Of operands this many times L2, under 1% can stay there.
+
+
+@dataclass(frozen=True)
+class Rotation:
+    """A sample is `lap` untimed calls, and then up to `timed` calls. Call i has copy i of
+    `copies`, except that the operands in `single` have only one.
+
+    With `warms_in_place`, in-out operands are restored just before the timed calls, which leaves
+    them in L2. `flags` say where the state falls short of what was asked.
+    """
+
+    lap: int
+    timed: float
+    copies: int
+    single: frozenset[str] = frozenset()
+    warms_in_place: bool = False
+    flags: tuple[str, ...] = ()
+
+    def checkable(self, calls: int) -> Sequence[int]:
+        """The copies whose results can be checked after that many calls. An operand with one copy
+        holds only the last call's."""
+        return [(calls - 1) % self.copies] if self.single else range(min(calls, self.copies))
+
+
+def rotation_for(
+    work: Work, operands: Sequence[Buffer], cache: Cache, l2_bytes: int, l2_multiple: int
+) -> Rotation:
+    is_resident = cache == "resident"
+    single = frozenset(
+        o.name for o in operands if is_resident and o.role in (Role.INPUT, Role.OUTPUT)
+    )
+    in_place = sum(o.nbytes for o in operands if o.role is Role.IN_OUT)
+    fits = sum(b.nbytes for b in work.buffers if b.role is not Role.CONSTANT) <= l2_bytes / 2
+    lap = ceil_div(l2_multiple * l2_bytes, work.nbytes)
+    shortfalls = {"too_few_copies": lap > MOST_COPIES, "exceeds_l2": is_resident and not fits}
+    flags, lap = tuple(flag for flag in shortfalls if shortfalls[flag]), min(lap, MOST_COPIES)
+
+    moved = Work(tuple(b for b in work.buffers if b.name not in single), 0).nbytes
+    if not moved or (moved >= DWARFS_L2 * l2_bytes and not in_place):
+        return Rotation(lap, math.inf, 1, single, flags=flags)
+    stored = sum(o.nbytes for o in operands if o.name not in single)
+    timed = min(MOST_COPIES, ceil_div(SAMPLE_BYTES, moved), ceil_div(MOST_BYTES, stored))
+    if in_place and is_resident and fits:
+        timed = min(timed, ceil_div(l2_bytes // 4, in_place))
+        return Rotation(1, timed, 1 + timed, single, warms_in_place=True)
+    return Rotation(lap, timed, lap + timed, single, flags=flags)

@@ -1,0 +1,116 @@
+"""How far each element of a reference moves when its inputs are rounded, found by trying it."""
+
+import math
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ridgepoint.errors import UserError
+from ridgepoint.spec.reference import Change
+
+Values = Mapping[str, NDArray[Any]]
+
+NUDGE = 2.0**-22  # Small enough to be linear, and to cross only thresholds that FP32 could cross.
+PROBES = 3
+SPARSE_SHARE = 1 / 256
+LONG_SUM = 8
+SAMPLE = 4096  # The elements from which a quantile is taken.
+
+
+@dataclass(frozen=True)
+class Sensitivity:
+    """Of one output.
+
+    `scale` is an element's size or, if that is larger, its movement for each unit of relative noise
+    in the inputs. For a sum, that is the root of the sum of its squared terms.
+    `typical` is the size of an ordinary intermediate, whose rounding shows even in a tiny result,
+    such as 1 + tanh(-5). It is never above the inputs' sizes, so a huge mask does not raise it.
+    `terms` is the number of inputs that an element depends on.
+    """
+
+    scale: NDArray[Any]
+    typical: NDArray[Any]
+    terms: float
+
+
+def _quantile(sizes: NDArray[Any], share: float) -> float:
+    """Of the sizes that are finite and not zero."""
+    sample = np.abs(sizes.reshape(-1)[:: sizes.size // SAMPLE | 1].astype(np.float64))
+    sample = sample[np.isfinite(sample) & (sample > 0)]
+    return float(np.quantile(sample, share)) if sample.size else 0.0
+
+
+def _by_row(sizes: NDArray[Any], share: float) -> NDArray[Any]:
+    """A quantile of each row, or of the whole where rows are too short to tell."""
+    if sizes.shape[-1] < 32:
+        return np.array(_quantile(sizes, share))
+    return np.quantile(sizes[..., :: sizes.shape[-1] // 64 | 1], share, axis=-1, keepdims=True)
+
+
+class Probe:
+    """`evaluate` runs the reference with a change to its inputs. `inputs` are those that may be
+    changed, and `values` the results with no change."""
+
+    def __init__(
+        self, evaluate: Callable[[Change], Values], inputs: Values, values: Values
+    ) -> None:
+        self._evaluate, self._inputs, self._values = evaluate, inputs, values
+        self._rng = np.random.default_rng(0)
+
+    def _moves(self, factor: Callable[[str, NDArray[Any]], Any]) -> Values:
+        """The change in each output for each unit of NUDGE, where each input grows by `factor`."""
+
+        def change(name: str, array: NDArray[Any]) -> NDArray[Any]:
+            if name in self._inputs:
+                array += np.nan_to_num(array, posinf=0, neginf=0) * (NUDGE * factor(name, array))
+            return array
+
+        moved = self._values
+        with np.errstate(all="ignore"):
+            with suppress(UserError):  # A reference may refuse inputs that leave its domain.
+                moved = self._evaluate(change)
+            moves = {name: (moved[name] - value) / NUDGE for name, value in self._values.items()}
+        return {name: np.where(np.isfinite(move), move, 0) for name, move in moves.items()}
+
+    def _uniform(self, array: NDArray[Any]) -> NDArray[Any]:
+        return self._rng.random(array.shape, np.float32)
+
+    def _terms(self, moves: NDArray[Any]) -> float:
+        """Counts an element's inputs from how many elements moved when few inputs did. Three more
+        are counted, so that a small output errs on the high side."""
+        moved = (np.count_nonzero(moves) + 3) / moves.size
+        arrays = self._inputs.values()
+        most = max(1, sum(a.size for a in arrays) / moves.size, *(max(a.shape) for a in arrays))
+        if moved > 0.95:
+            return most
+        return max(1, min(most, math.log(1 - moved) / math.log(1 - SPARSE_SHARE)))
+
+    def sensitivities(self) -> dict[str, Sensitivity]:
+        squares = {name: np.zeros_like(value) for name, value in self._values.items()}
+        with np.errstate(over="ignore"):
+            for _ in range(PROBES):
+                noise = self._moves(lambda _, array: (self._uniform(array) - 0.5) * math.sqrt(12))
+                for name, move in noise.items():
+                    squares[name] += np.minimum(move**2, 1e300)
+        sparse = self._moves(lambda _, array: self._uniform(array) < SPARSE_SHARE)
+        sizes = sorted(filter(None, (_quantile(array, 0.5) for array in self._inputs.values())))
+        input_size = max((size for size in sizes if size <= 1024 * sizes[0]), default=0)
+
+        found = {}
+        for name, value in self._values.items():
+            spread, terms = np.sqrt(squares.pop(name) / PROBES), self._terms(sparse[name])
+            scale = np.maximum(spread, np.abs(np.nan_to_num(value, posinf=0, neginf=0)))
+            if terms >= LONG_SUM:  # So few probes can all be small by chance, but not 256 times.
+                usual = _by_row(spread, 0.5)
+                scale = np.where(usual <= 256 * scale, np.maximum(scale, usual), scale)
+            found[name] = Sensitivity(scale, np.minimum(_by_row(scale, 0.75), input_size), terms)
+        return found
+
+    def contributions(self) -> Iterator[Values]:
+        """For each input, what it contributes to each output."""
+        for wanted in self._inputs:
+            yield self._moves(lambda name, _, wanted=wanted: name == wanted)  # type: ignore[misc]

@@ -1,0 +1,54 @@
+"""What a run's checks came to: their counts, what was flagged, and what was never checked."""
+
+from collections import Counter
+
+import pandas as pd
+
+from ridgepoint.catalog.loading import operation_of
+from ridgepoint.measure.notes import SEPARATOR, WEAK_CHECK
+from ridgepoint.store.jobs import Run
+
+
+def check_counts(checks: pd.DataFrame, card: str) -> str:
+    """Floors compute nothing, so they are not counted."""
+    statuses = checks.loc[checks["kind"] != "floor", "status"]
+    counts = {"ok": 0} | dict(Counter(statuses).most_common())
+    return f"Checks on {card}, without floors: {', '.join(f'{n} {s}' for s, n in counts.items())}."
+
+
+def flagged(checks: pd.DataFrame) -> list[str]:
+    """A line for each candidate and set of flags, from a configured shape if it has them there.
+    A weak check is the same for all candidates, and has one line."""
+    lines: dict[tuple[str, ...], str] = {}
+    rows = checks[checks["flags"].fillna("") != ""].sort_values("edge", kind="stable")
+    for row in rows.to_dict("records"):
+        name, flags = (
+            f"{row['experiment']}/{row['variant']} {row['params']}",
+            row["flags"].split(","),
+        )
+        notes = dict(zip(flags, row["reason"].split(SEPARATOR, len(flags) - 1), strict=True))
+        for flag, text in notes.items():
+            subject = row["experiment"] if flag == WEAK_CHECK else name
+            where = row["shape"] if flag == WEAK_CHECK else f"{row['shape']} (row {row['row_id']})"
+            lines.setdefault((subject, flag), f"{subject}: {flag} at {where}: {text}")
+    return list(lines.values())
+
+
+def unchecked(checks: pd.DataFrame, run: Run) -> list[str]:
+    """A line for each of the user's kernels and functions that was skipped at every shape, and for
+    each experiment in which all candidates were."""
+    lines = []
+    declared = {
+        jobs.name: {v.name for v in operation_of(jobs.edge_check).variants if v.declared}
+        for jobs in run.experiments
+    }
+    for name, theirs in declared.items():
+        rows = checks[(checks["experiment"] == name) & (checks["kind"] != "floor")]
+        is_empty = (rows["status"] == "skipped").all()
+        for variant, its in rows.groupby("variant", sort=False):
+            if (is_empty or variant in theirs) and (its["status"] == "skipped").all():
+                reasons = its.sort_values("edge", ascending=False)["reason"].unique()[:2]
+                lines.append(f"{name}/{variant}: {'; and '.join(reasons)}")
+        if rows.empty:
+            lines.append(f"{name}: it has no kernel or function, only floors")
+    return lines

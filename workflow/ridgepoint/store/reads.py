@@ -1,0 +1,68 @@
+"""What a job read, and whether that is still the same.
+
+A job's key holds only what planning knows: a source, but not its headers. So each result also has
+`reads`, which maps a name to the state in which the job found it. The names are
+
+    a file, as `files.locate` names it, whose state is its hash, or None where it was missing;
+    `module:NAME`, whose state is the version of the package that provides it, or None.
+"""
+
+import hashlib
+import os
+import sys
+from collections.abc import Mapping
+from functools import cache
+from importlib import metadata
+from itertools import islice
+from pathlib import Path
+
+from ridgepoint.files import kernels_root
+
+Reads = dict[str, str | None]
+
+MODULE = "module:"
+LARGEST_HASHED = 64 << 20  # A larger file is known by its size and its time.
+
+
+def file_state(path: Path) -> str | None:
+    try:
+        if not path.is_file():
+            return None
+        if (status := path.stat()).st_size > LARGEST_HASHED:
+            return f"{status.st_size} bytes at {status.st_mtime_ns}"
+        return hashlib.sha256(path.read_bytes()).hexdigest()[:20]
+    except OSError:
+        return None
+
+
+@cache
+def _distributions() -> Mapping[str, list[str]]:
+    return metadata.packages_distributions()
+
+
+def state_of(name: str) -> str | None:
+    if name.startswith(MODULE):
+        packages = sorted(set(_distributions().get(name.removeprefix(MODULE), ())))
+        # Only some of a run's processes have the working folder on their path.
+        path = [folder for folder in sys.path if Path(folder).absolute() != Path.cwd()]
+        found = (d for p in packages for d in islice(metadata.distributions(name=p, path=path), 1))
+        return ", ".join(f"{each.name} {each.version}" for each in found) or None
+    # The path is not normalised, since `..` after a symbolic link leads elsewhere.
+    return file_state((Path.cwd() if name.startswith("./") else kernels_root()) / name)
+
+
+def reads_of(path: Path) -> Reads:
+    """An absolute path with its state now.
+
+    A file beside the working folder gets both its absolute and its relative name, because a copy of
+    the project may reach it either way.
+    """
+    if path.is_relative_to(kernels_root()):
+        names = [str(path.relative_to(kernels_root()))]
+    elif path.is_relative_to(Path.cwd()):
+        names = [f"./{path.relative_to(Path.cwd())}"]
+    elif os.path.commonpath([real := os.path.realpath(path), Path.cwd()]) != os.sep:
+        names = [str(path), f"./{os.path.relpath(real)}"]
+    else:
+        names = [str(path)]
+    return dict.fromkeys(names, file_state(path))
