@@ -7,16 +7,14 @@ experiments:
     shapes: &decode {M: [16, 32, 64], N: 14336, K: 4096}
     peers: [cublaslt, cutlass]
     modes: [serial, chained, activated]
+    cache: resident
 
-  - name: skinny_fp8_cold # The same, with nothing left in L2.
+  - name: skinny_fp8_cold # The same, with nothing in L2.
     operation: gemm_fp8
     shapes: *decode
-    l2_multiple: 64
-    peers: cublaslt
-    variants:
-      floor_bulk: {stages: [2, 3, 4], cache_hint: &hints [none, evict_first]}
-      floor_vector: {block_size: 1024, cache_hint: *hints}
-      tma_wgmma: {weights: &layouts [row_major, packed], in_flight: [4, 5, 8], tile_n: [112, 128], cache_hint: *hints}
+    cache: cold
+    peers: [cublaslt, cutlass]
+    variants: [tma_wgmma]
 
   - name: block_scaled
     operation: gemm_fp8
@@ -27,11 +25,12 @@ experiments:
       - &qkv {M: 16, N: 6144, K: 4096}
       - &square {M: 64, N: 4096, K: 4096}
     peers: &peers [cublaslt, deepgemm, cutlass]
+    cache: resident
     variants: &low
-      floor_vector: {block_size: 1024}
-      floor_bulk: {stages: [2, 3, 6]}
+      floor_vector: {block_size: 1024, cache_hint: &hints [evict_first, none]}
+      floor_bulk: {stages: [2, 3, 6], cache_hint: *hints}
       tma_wgmma:
-        - {weights: *layouts, in_flight: [auto, 3, 6]}
+        - {weights: &layouts [row_major, packed], in_flight: [auto, 3, 6]}
         - {weights: *layouts, schedule: data_parallel, cluster: [1x1, 1x2], tile_n: [32, 64, 112, 128]}
         - {weights: *layouts, splits: 2, exchange: cluster, tile_n: [64, 96, 128]}
         - {weights: *layouts, splits: 2, exchange: cluster, tile_n: 64, in_flight: 6, head_start: 3, stages: [auto, 6, 7]}
@@ -48,16 +47,16 @@ experiments:
     peers: *peers
     modes: serial
     variants: &tall
-      floor_vector: {block_size: 1024}
-      floor_bulk: {stages: 3}
+      floor_vector: {block_size: 1024, cache_hint: *hints}
+      floor_bulk: {stages: 3, cache_hint: *hints}
       tma_wgmma:
-        - {weights: *layouts}
+        - {weights: *layouts, cache_hint: [auto, none]}
         - {schedule: data_parallel, tile_m: 128, tile_n: [128, 144, 192], cluster: [1x1, 1x2, 2x1]}
         - {weights: *layouts, schedule: data_parallel, tile_m: 256, cluster: [1x2, 2x1]}
         - {schedule: stream_k, tile_m: 128, tile_n: 128}
         - {weights: *layouts, splits: [5, 6, 8], tile_m: 128, tile_n: [64, 96], exchange: cluster}
 
-  - {name: tensor_scaled, operation: gemm_fp8, shapes: [*down, *qkv, *square], peers: *peers, variants: *low}
+  - {name: tensor_scaled, operation: gemm_fp8, shapes: [*down, *qkv, *square], peers: *peers, cache: resident, variants: *low}
 
   - {name: tensor_scaled_tall, operation: gemm_fp8, shapes: *tall_shapes, peers: *peers, modes: serial, variants: *tall}
 
@@ -82,8 +81,8 @@ experiments:
     shapes: *large
     modes: sustained
     variants:
-      floor_vector: {block_size: 1024}
-      floor_bulk: {stages: 3}
+      floor_vector: {block_size: 1024, cache_hint: *hints}
+      floor_bulk: {stages: 3, cache_hint: *hints}
       tma_wgmma: {stages: auto}
     peers: [cublas, cublaslt]
 
@@ -110,6 +109,7 @@ experiments:
       - {M: [16, 64], N: 4096, K: 4096, R: 16}
       - {M: 16, N: 14336, K: 4096, R: 16}
     modes: serial
+    cache: resident
     variants: # One with no map takes its default sweep.
       naive: {block_m: 16, block_n: 16}
       separate:
@@ -120,6 +120,7 @@ experiments:
     operation: lora
     shapes: {M: 64, N: 4096, K: 4096, R: 64}
     modes: serial
+    cache: resident
     variants: [fused_wgmma]
 
   - name: lora_large
@@ -136,6 +137,7 @@ experiments:
     options: {scaling: block}
     shapes: {M: 64, N: 4096, K: 14336}
     peers: cublaslt
+    cache: resident
     compare: counters
     variants:
       tma_wgmma: {schedule: stream_k, tile_m: 64, tile_n: 128, counters: [self_resetting, memset]}
@@ -146,6 +148,7 @@ experiments:
     shapes: {M: 64, N: 2048, K: 16384}
     peers: cublaslt
     modes: serial
+    cache: resident
     compare: [exchange, reduction]
     variants:
       tma_wgmma:
@@ -162,5 +165,6 @@ experiments:
     options: {w_dtype: e5m2, out_dtype: e4m3}
     shapes: {M: 64, N: 14336, K: 4096}
     peers: cublaslt
+    cache: resident
     variants:
       tma_wgmma: {weights: *layouts, stages: [auto, 4], tile_n: [auto, 128]}

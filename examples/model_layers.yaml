@@ -16,10 +16,11 @@ experiments:
       - {M: [16, 72, 224, 896], N: 7168, K: 2048} # DeepSeek-V3: an expert's down
     peers: [cublaslt, deepgemm, cutlass]
     modes: serial
+    cache: resident
     compare: schedule
     variants:
-      floor_bulk: {stages: 3}
-      floor_vector: {block_size: 1024}
+      floor_bulk: {stages: 3, cache_hint: [evict_first, none]}
+      floor_vector: {block_size: 1024, cache_hint: [evict_first, none]}
       tma_wgmma:
         - {schedule: auto}
         - {schedule: data_parallel, cluster: [1x1, 1x2, 2x1], tile_n: [auto, 128]}

@@ -10,8 +10,8 @@ experiments:
     modes: serial
     compare: schedule
     variants:
-      floor_bulk: {stages: 3}
-      floor_vector: {block_size: 1024}
+      floor_bulk: {stages: 3, cache_hint: [evict_first, none]}
+      floor_vector: {block_size: 1024, cache_hint: [evict_first, none]}
       tma_wgmma:
         - {tile_m: 128, tile_n: 128, cluster: 1x1, schedule: data_parallel}
         - {tile_m: 128, tile_n: 128, cluster: 1x1, schedule: split_k, splits: [2, 3, 4]}

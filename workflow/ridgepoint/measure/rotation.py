@@ -26,6 +26,10 @@ class Rotation:
 
     With `warms_in_place`, in-out operands are restored just before the timed calls, which leaves
     them in L2. `flags` say where the state falls short of what was asked.
+
+    A long run of cold calls fills L2 with outputs that await their write-back, which slows a kernel
+    that streams with evict-first by 3% on an H100. So that a short lap reaches the same state,
+    `dirty_bytes` are written before it: as much as the longest lap would write.
     """
 
     lap: int
@@ -34,6 +38,7 @@ class Rotation:
     single: frozenset[str] = frozenset()
     warms_in_place: bool = False
     flags: tuple[str, ...] = ()
+    dirty_bytes: int = 0
 
     def checkable(self, calls: int) -> Sequence[int]:
         """The copies whose results can be checked after that many calls. An operand with one copy
@@ -62,4 +67,5 @@ def rotation_for(
     if in_place and is_resident and fits:
         timed = min(timed, ceil_div(l2_bytes // 4, in_place))
         return Rotation(1, timed, 1 + timed, single, warms_in_place=True)
-    return Rotation(lap, timed, lap + timed, single, flags=flags)
+    written = sum(o.nbytes for o in operands if o.is_result and o.name not in single)
+    return Rotation(lap, timed, lap + timed, single, flags=flags, dirty_bytes=MOST_COPIES * written)

@@ -83,15 +83,21 @@ class Timer:
     def __init__(self, gpu: "Gpu", setting: Setting, progress: Progress) -> None:
         self._gpu, self._progress = gpu, progress
         self._order = random.Random(setting.seed)
-        # Reading leaves L2 full of clean lines. A memset would leave dirty ones, whose write-back
-        # the next kernel would pay for.
-        filler = Buffer("filler", (LEAST_L2_MULTIPLE * gpu.card.l2_bytes,), "u8", Role.CONSTANT)
-        bench = Bench(gpu, setting.tools["operands"], (filler,))
-        params = {"block_size": 512, "blocks_per_sm": 2, "cache_hint": "none"}
-        reader = vector_floor(lambda _: (filler,)).program(Case({}, {}), params, gpu.card)
-        self._scrub = bench.call(reader, setting.tools["scrub"])
+        size = (LEAST_L2_MULTIPLE * gpu.card.l2_bytes,)
+        self._filler = Buffer("filler", size, "u8", Role.CONSTANT)
+        self._written = Buffer("written", size, "u8", Role.OUTPUT)
+        self._bench = Bench(gpu, setting.tools["operands"], (self._filler, self._written))
+        self._scrub_build = setting.tools["scrub"]
         self._activation = setting.tools["activation"]
-        self._flush = bench.call(Program((Memset(filler.name),)), None)
+        self._flush = self._bench.call(Program((Memset(self._written.name),)), None)
+
+    def _sweep(self, dirty_bytes: int) -> list[Call]:
+        """Replaces all that L2 holds with clean lines, and then writes `dirty_bytes`."""
+        written = replace(self._written, shape=(min(dirty_bytes, self._written.nbytes),))
+        params = {"block_size": 512, "blocks_per_sm": 2, "cache_hint": "none"}
+        floors = (vector_floor(lambda _, b=b: (b,)) for b in (self._filler, written) if b.nbytes)  # type: ignore[misc]
+        programs = (floor.program(Case({}, {}), params, self._gpu.card) for floor in floors)
+        return [self._bench.call(program, self._scrub_build) for program in programs]
 
     def timing(
         self,
@@ -112,6 +118,7 @@ class Timer:
             rotation = Rotation(0, 1, 1) if is_one_call else Rotation(1, math.inf, 1)
         rotation = rotation or Rotation(bench.copies, math.inf, bench.copies)
         lap, most, copies = rotation.lap, rotation.timed, rotation.copies
+        sweep = self._sweep(rotation.dirty_bytes)
         chained = mode in ("chained", "activated")
 
         bound: list[Call] = []
@@ -143,7 +150,7 @@ class Timer:
                 elif mode == "sustained":  # No other candidate runs between its samples.
                     untimed = [*restore, *calls(0, lap)]
                 else:
-                    untimed = [*restore, self._scrub, *calls(0, lap)]
+                    untimed = [*restore, *sweep, *calls(0, lap)]
                 if rotation.warms_in_place:
                     untimed += restore
                 graph = self._gpu.timed_graph(untimed, calls(lap, count), chained)

@@ -15,12 +15,14 @@ import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from multiprocessing.connection import Connection
+from multiprocessing.context import ForkContext, SpawnContext
 from typing import Any
 
 from ridgepoint.errors import Unsupported, UserError
 from ridgepoint.store.reads import Reads
 
 Row = dict[str, Any]
+PROCESSES: SpawnContext | ForkContext = multiprocessing.get_context("spawn")
 ASIDE = "aside"  # A row with this key takes the blame for a crash, but is no result.
 SETUP_TIMEOUT_S = 900  # For what runs between candidates: drawing operands, the reference.
 _SET_SIGNAL_ON_PARENTS_DEATH = 1
@@ -101,12 +103,11 @@ def _follow(
 
 def supervise(task: Task, timeout_s: float) -> tuple[Any, list[Row], Reads]:
     """The task's result, all settled rows, and what it read. `task` must be picklable."""
-    context = multiprocessing.get_context("spawn")
     settled: dict[str, Row] = {}
     reads: Reads = {}
     while True:
-        ours, theirs = context.Pipe(duplex=False)
-        worker = context.Process(target=_work, args=(task, theirs, settled))
+        ours, theirs = PROCESSES.Pipe(duplex=False)
+        worker = PROCESSES.Process(target=_work, args=(task, theirs, settled))
         worker.start()
         theirs.close()
         try:

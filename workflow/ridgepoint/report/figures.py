@@ -55,6 +55,7 @@ def _overview(run: Measurements, experiment: str) -> str:
                 "operation": own["operation"],
                 "shape": own["shape"],
                 "options": _chosen_options(own),
+                "cache": shown(own["cache"], ""),
                 "ours, µs": f"{own['time_us']:,.1f}",
                 "best peer, µs": f"{peer['time_us']:,.1f} {peer['variant']}",
                 "speed-up": f"**{against_peer(standing)}**",
@@ -70,7 +71,8 @@ def _headline(run: Measurements, experiment: str) -> str:
     rows: dict[str, dict[str, str]] = {}
     for standing in standings(_of(run, experiment)):
         if (own := standing.own) and (peer := standing.peer) and own["mode"] != "activated":
-            row = rows.setdefault(own["shape"], {"MxNxK": own["shape"]})
+            cache = shown(own["cache"], "")
+            row = rows.setdefault(own["shape"] + cache, {"MxNxK": own["shape"], "cache": cache})
             row.setdefault("best peer, serial", f"{peer['time_us']:.1f} µs")
             row[_contest(standing)] = f"{own['time_us']:.1f} µs, **{against_peer(standing)}**"
     return _markdown(list(rows.values()))
@@ -81,6 +83,7 @@ def _standings(run: Measurements, experiment: str) -> str:
         [
             {
                 "shape": own["shape"],
+                "cache": shown(own["cache"], ""),
                 "contest": _contest(standing),
                 "ours, µs": shown(own["time_us"], ".2f"),
                 "ns a token": shown(own["ns_per_token"], ".1f"),

@@ -144,6 +144,9 @@ def _judged(
         spread = max(spread, 1 + UNSEEN)
     low = after["time_low_us"] / before["time_high_us"] / drift / spread
     high = after["time_high_us"] / before["time_low_us"] / drift * spread
+    if "throttled" in before["flags"] + after["flags"]:
+        # Kernels feel a lower clock unequally, so any part of the drift may apply to this one.
+        low, high = min(low, low * drift), max(high, high * drift)
     ratio = after["time_us"] / before["time_us"] / drift
     band = 1 + max(threshold, BETWEEN_PROCESSES)
     if "shared_card" in before["flags"] + after["flags"]:
