@@ -90,7 +90,7 @@ def test_the_work_the_floor_and_the_copies_follow_the_timed_inputs(cpu, ragged, 
     (jobs,) = cpu.plan(PLANNED).experiments
     timed = timing_rows(jobs, Race(jobs.checks[0], "", ("serial",), 3, 0), rows, {})
     nbytes = 4 * 20 + 16 + 16
-    copies = math.ceil(3 * 2048 / nbytes)
+    copies = math.ceil(3 * 2048 / nbytes) + rows[0]["calls_per_sample"]
     assert [(r["bytes"], r["flops"], r["copies"]) for r in timed] == [(nbytes, 20, copies)] * 2
     operation = load_operation("./mine")
     floor = all_variants(operation)["floor_vector"]

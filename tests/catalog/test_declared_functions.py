@@ -107,11 +107,11 @@ def test_a_broken_function_says_why(cpu, host, name, message):
         cpu.rows_of(host(name))
 
 
-def test_an_edit_to_what_it_imports_measures_it_again(cpu, host, write):
+def test_an_edit_to_its_file_measures_it_again(cpu, host, write):
     planned = host("returns")
     (check,) = cpu.plan(planned).experiments[0].checks
     job._require_same_python(check)
-    write("helper.py", "TWO = 3")
+    write("peers.py", "")
     assert check.key not in cpu.plan(planned).checks
     with pytest.raises(UserError, match="returns was edited while the run was under way"):
         job._require_same_python(check)
@@ -126,7 +126,7 @@ def test_returned_results_are_checked_after_timing_and_dodged_work_is_caught(
     names = ("returns", dodger)
     *timed, dodged = race_rows(cpu, host(*names), names, ["serial", "chained"])
     assert [(row["variant"], row["reason"], row["copies"]) for row in timed] == [
-        ("returns", "", 3)
+        ("returns", "", 3 + 3)
     ] * 2
     assert dodged["status"] == "wrong" and "time_us" not in dodged
     assert "only the work on the stream that it is given" in dodged["reason"]

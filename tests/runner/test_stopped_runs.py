@@ -7,6 +7,7 @@ import shutil
 import signal
 import subprocess
 import time
+from contextlib import suppress
 
 import psutil
 import pytest
@@ -127,8 +128,9 @@ def test_a_killed_compiler_is_not_taken_for_a_compile_error(project):
     run = start(project)
     wait_for(lambda: is_running(run, "--cubin"))
     for child in psutil.Process(run.pid).children(recursive=True):
-        if child.name() == "nvcc":
-            child.kill()
+        with suppress(psutil.NoSuchProcess):
+            if child.name() == "nvcc":
+                child.kill()
     assert run.wait(120) != 0
     project.snakemake("compile")
     assert set(project.table("builds")["status"]) == {"ok"}

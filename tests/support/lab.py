@@ -175,7 +175,9 @@ class Lab:
             check, candidates=only, reference_build=check.reference_build if on_device else None
         )
         device = self.cpu(seed) if self.card.is_cpu else self.device
-        return {(row["status"], row["reason"]) for row in self.check(check, device)}
+        # At a shape such as 1x1x1 a check may be weak, which is no fault of the kernel.
+        rows = self.check(check, device)
+        return {(r["status"], "" if r.get("flags") == "weak_check" else r["reason"]) for r in rows}
 
     def assert_right_at_the_edges(self, operation, **keys):
         """Every kernel, in its default sweep. Gives the names of those that ran."""

@@ -114,7 +114,7 @@ def test_a_peer_that_changed_is_judged_and_shows_no_drift(again):
     ("changes", "message"),
     [
         ({"card": {"name": "H200", "driver": ""}}, "different cards"),
-        ({"method": 2}, "timing method"),
+        ({"method": 0}, "timing method"),
     ],
 )
 def test_other_cards_and_methods_are_refused_unless_forced(again, changes, message):
@@ -128,3 +128,14 @@ def test_operands_that_stay_in_l2_differently_are_another_method(again):
     config.write_text("experiments: [{name: skinny_fp8, l2_multiple: 64}]")
     status, said = command(folder)
     assert status == 2 and "l2_multiple in skinny_fp8 (3 and 64)" in said
+
+
+@pytest.mark.parametrize(("flags", "verdict"), [("", "slower"), ("throttled", "cannot tell")])
+def test_peers_that_gain_from_a_higher_clock_make_no_regression(again, flags, verdict):
+    folder = again()
+    timings, provenance = read_table(project_root() / RECORDING / "timings.parquet")
+    timings.loc[timings["kind"] != "own", TIMES] *= 0.95
+    timings = timings.assign(flags=flags, race=timings["race"] + "again")
+    rows = timings.astype(object).where(timings.notna(), None).to_dict("records")
+    write_table(folder / "timings.parquet", rows, provenance)
+    assert {found for _, found in verdicts(folder)} == {verdict}

@@ -3,6 +3,7 @@
 import json
 
 import pandas as pd
+import pytest
 
 from ridgepoint.catalog.loading import load_operation
 from ridgepoint.files import project_root
@@ -38,6 +39,8 @@ def row(variant, time_us, params=None, **columns):
             "algorithms": None,
             "atomic": False,
             "decided": "{}",
+            "cache": "cold",
+            "flags": "",
         },
     } | columns
 
@@ -118,3 +121,14 @@ def test_the_layers_gain_counts_each_gemm_as_often_as_it_is_called(tmp_path):
     assert "1.25x" in (tmp_path / "gain-e.svg").read_text()
     timings.loc[0, "status"] = "crashed"
     assert [gain.name for gain in gains(timings)] == ["a", "b"]
+
+
+def test_a_resident_race_counts_before_a_wider_cold_one():
+    resident = row("cublas", 9, race="other", cache="resident")
+    assert ranking(row("cublas", 10), listed(5), resident) == [("cublas", 9)]
+
+
+@pytest.mark.parametrize("flag", ["less_precise", "fails_on_extremes"])
+def test_a_flagged_winner_is_called_only_where_there_is_no_other(flag):
+    assert ranking(row("cublas", 10), row("naive", 5, flags=flag)) == [("cublas", 10)]
+    assert ranking(row("naive", 5, flags=flag)) == [("naive", 5)]

@@ -12,6 +12,7 @@ from pathlib import Path
 
 from ridgepoint.build import toolchain
 from ridgepoint.build.source import compiler_environment, source_options, source_text
+from ridgepoint.errors import UserError
 from ridgepoint.files import locate
 from ridgepoint.store.jobs import Build
 from ridgepoint.store.reads import Reads, reads_of
@@ -29,11 +30,13 @@ _NVCCS_OWN = re.compile(r"__CUDA.*|__NVCC.*|CUDA_DOUBLE_MATH_FUNCTIONS|cuda_runt
 @dataclass(frozen=True)
 class Dependencies:
     """`sources` are the files that are not the toolkit's. `options` are the preprocessor's options
-    that come from the build's flags and environment."""
+    that come from the build's flags and environment. `is_complete` is false if the preprocessor
+    gave no answer."""
 
     reads: Reads
     sources: list[Path]
     options: list[str]
+    is_complete: bool
 
 
 def _in_the_toolkit(path: Path) -> bool:
@@ -76,6 +79,8 @@ def dependencies(build: Build) -> Dependencies:
     """Beside the files that were read, `reads` holds every place where a new file would be read:
     because a header is missing, or because it would hide one that was found further on."""
     done = _preprocess(build)
+    if done.returncode < 0:
+        raise UserError("The compiler was stopped. The next run tries again.")
     words = _IN_A_MAKE_RULE.findall(done.stdout.partition("kernel.cu")[2])
     named = [Path(re.sub(r"\\([ #])|\$(\$)", r"\1\2", word)) for word in words]
     found = [path for path in (locate(build.source), *named) if path.is_absolute()]
@@ -94,4 +99,4 @@ def dependencies(build: Build) -> Dependencies:
     reads: Reads = {}
     for path in (*files, *(place for place in places if not place.exists())):
         reads |= reads_of(path)
-    return Dependencies(reads, sources, list(_options(done.stderr)))
+    return Dependencies(reads, sources, list(_options(done.stderr)), bool(words))

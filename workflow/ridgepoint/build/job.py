@@ -8,7 +8,7 @@ from ridgepoint.build import host
 from ridgepoint.build.cubin import compile_cubin
 from ridgepoint.build.dependencies import dependencies
 from ridgepoint.build.library import compile_library
-from ridgepoint.errors import as_sentences
+from ridgepoint.errors import UserError, as_sentences
 from ridgepoint.files import write_json
 from ridgepoint.store.jobs import Build
 from ridgepoint.store.keys import key_of, require_unedited, source_key
@@ -28,6 +28,8 @@ def compile_build(root: Path, name: str) -> None:
     read = dependencies(build)
     texts_key = key_of(sorted(filter(None, map(file_state, read.sources))))
     result = compile_library(build, store) if build.headers else compile_cubin(build, store)
+    if result["status"] == "ok" and not read.is_complete:
+        raise UserError(f"nvcc did not say which files {build.source} includes. Run it again.")
     if build.executor and result["status"] == "ok":
         result["cpu_lacks"] = host.compile_for_cpu(build, read, result["names"], store)
     require_unedited(build.source, build.source_key, source_key(build.source))

@@ -46,6 +46,7 @@ class DerivedBound:
     parts: Parts
     sensitivity: Sensitivity
     working: float
+    is_edge: bool
     start: NDArray[Any] | None
     contributions: Callable[[], Iterable[NDArray[Any]]]
 
@@ -111,7 +112,9 @@ class DerivedBound:
             return False
         if error.size < FEWEST_FOR_STATISTICS:
             update = np.inf if self.start is None else np.abs(self.value - self.start.astype(float))
-            return bool((error <= np.maximum(update, 2 * self.tight)).all())
+            # So few elements show no pattern. At an edge shape, the configured ones will.
+            allowed = self.loose(BF16 / 2 if self.is_edge else self.working / 6)
+            return bool((error <= np.minimum(allowed, np.maximum(update, 2 * self.tight))).all())
         unit = np.maximum(self.sensitivity.scale, self.sensitivity.typical / 2) + FLUSHED
         # Only the rounding of e4m3 and of subnormals is coarse enough to hide the rest.
         rounding = half_ulp(self.value, self.output.dtype)

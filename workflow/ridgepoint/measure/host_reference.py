@@ -58,6 +58,8 @@ class HostReference:
         buffers = {buffer.name: buffer for buffer in self._operation.buffers(self._case)}
         working = max(WORKING_PRECISION.get(buffer.dtype, 0) for buffer in buffers.values())
 
+        is_edge = tuple(self._case.shape.values()) in self._operation.edge_shapes
+
         def bound(name: str, sensitivity: Sensitivity) -> DerivedBound:
             start = self._inputs[name] if buffers[name].role is Role.IN_OUT else None
             if start is not None and start.shape != values[name].shape:
@@ -68,6 +70,7 @@ class HostReference:
                 parts,
                 sensitivity,
                 working,
+                is_edge,
                 start,
                 lambda: (each[name] for each in contributions()),
             )

@@ -1,9 +1,8 @@
 """Runs a config's builds, checks and races without Snakemake, to record them in less card time.
 
-    python -m ridgepoint.runner.batch CONFIG build check race
-
-The jobs and their results are the pipeline's own, so `snakemake` then only makes the tables.
-Workers are forked from one process that has imported the libraries, and several checks share the card.
+Call it as `python -m ridgepoint.runner.batch CONFIG build check race`. The jobs and their results
+are the pipeline's own, so `snakemake` then only makes the tables. Workers are forked from one
+process that has imported the libraries, and several checks share the card.
 """
 
 import importlib
@@ -21,7 +20,7 @@ from pathlib import Path
 import typer
 
 from ridgepoint.build import job as build_job
-from ridgepoint.errors import as_sentences
+from ridgepoint.errors import UserError, as_sentences
 from ridgepoint.measure import worker
 from ridgepoint.runner import job
 from ridgepoint.runner.cards import claimed
@@ -69,6 +68,8 @@ def main(config: Path, stages: list[str]) -> None:
     with ProcessPoolExecutor(1, _FORK) as planner:
         study = planner.submit(open_study, [config], {}).result()
     run, store = study.run, study.store
+    if run.setting.card.is_cpu:
+        raise UserError("This needs a GPU. Without one, run `snakemake`.")
     if "build" in stages:
         slowest_first = sorted(run.builds, key=lambda build: build.headers is None)
         builds = (

@@ -51,8 +51,9 @@ def magnitude_of(parts: Parts) -> "NDArray[Any]":
     size plus the mean size in its row, without the huge values that fill masked elements."""
     import numpy as np
 
-    size: NDArray[Any] = np.abs(np.nan_to_num(parts[-1], posinf=0, neginf=0))
+    size: NDArray[Any] = np.abs(parts[-1])
     if len(parts) == 1:
+        size = np.nan_to_num(size, posinf=0)
         sample = size.reshape(-1)[:: size.size // 4096 | 1]
         small = np.quantile(sample[sample > 0], 0.01) if sample.any() else 0
         ordinary = np.where(size < _HUGE * max(1, small), size, 0)
