@@ -30,7 +30,8 @@ class FileWatch:
     """`note` is called with the states of files, as they are first read."""
 
     def __init__(self, note: Callable[[Reads], None], results: Path) -> None:
-        self._note, self._start = note, time.time()
+        self._note, self._start, self._cwd = note, time.time(), Path.cwd()
+        self._is_tracked = cache(self._tracks)
         self._ignored = [
             *map(Path, (*_SYSTEM, sys.prefix, sys.base_prefix)),
             PACKAGE,
@@ -46,21 +47,21 @@ class FileWatch:
         for name in list(sys.modules):
             self._on_module(name)
 
-    def _is_tracked(self, path: Path) -> bool:
-        if path.is_relative_to(kernels_root()):
+    def _tracks(self, folder: Path) -> bool:
+        if folder.is_relative_to(kernels_root()):
             return True
         ignored = (*self._ignored, *(Path(f).absolute() for f in sys.path if _holds_packages(f)))
-        if any(path.is_relative_to(f) and not Path.cwd().is_relative_to(f) for f in ignored):
+        if any(folder.is_relative_to(f) and not self._cwd.is_relative_to(f) for f in ignored):
             return False
         # Compilers keep their caches in hidden folders, and PyTorch in the temporary folder.
-        folders = path.parent.relative_to(os.path.commonpath([path.parent, Path.cwd()])).parts
-        return not any(name.startswith((".", "torchinductor")) and name != ".." for name in folders)
+        names = folder.relative_to(os.path.commonpath([folder, self._cwd])).parts
+        return not any(name.startswith((".", "torchinductor")) and name != ".." for name in names)
 
     def _on_read(self, path: Path) -> None:
         if path in self._seen:
             return
         self._seen.add(path)
-        if not self._is_tracked(path) or path.is_dir():
+        if not self._is_tracked(path.parent) or path.is_dir():
             return
         may_be_a_product = self._has_made_processes and path.suffix not in _SOURCE_SUFFIXES
         if not (may_be_a_product and path.exists() and path.stat().st_mtime >= self._start):
@@ -69,7 +70,7 @@ class FileWatch:
     def _on_open(self, path: Path, flags: int) -> None:
         if path.parent.name == "__pycache__":
             # Python trusts bytecode by its source's size and time. Refused it, it reads the source.
-            if self._is_tracked(path):
+            if self._is_tracked(path.parent):
                 raise FileNotFoundError(path)
         elif flags & os.O_ACCMODE == os.O_RDONLY:
             self._on_read(path)

@@ -14,6 +14,7 @@ from ridgepoint.spec.launch import ceil_div
 from ridgepoint.spec.operation import Work
 
 MOST_COPIES = 512  # For the lap, and again for the timed calls.
+DIRTY_CALLS = 256  # On an H100, the outputs of calls before these have been written back.
 SAMPLE_BYTES = 3_200_000_000  # What an H100 reads in a millisecond.
 MOST_BYTES = 8 << 30  # Of the timed calls' copies, where a call reads only part of its operands.
 DWARFS_L2 = 100  # Of operands this many times L2, under 1% can stay there.
@@ -29,7 +30,7 @@ class Rotation:
 
     A long run of cold calls fills L2 with outputs that await their write-back, which slows a kernel
     that streams with evict-first by 3% on an H100. So that a short lap reaches the same state,
-    `dirty_bytes` are written before it: as much as the longest lap would write.
+    `dirty_bytes` are written before it: the outputs of DIRTY_CALLS calls.
     """
 
     lap: int
@@ -68,4 +69,4 @@ def rotation_for(
         timed = min(timed, ceil_div(l2_bytes // 4, in_place))
         return Rotation(1, timed, 1 + timed, single, warms_in_place=True)
     written = sum(o.nbytes for o in operands if o.is_result and o.name not in single)
-    return Rotation(lap, timed, lap + timed, single, flags=flags, dirty_bytes=MOST_COPIES * written)
+    return Rotation(lap, timed, lap + timed, single, flags=flags, dirty_bytes=DIRTY_CALLS * written)
