@@ -104,10 +104,11 @@ def test_each_row_is_a_shape_or_is_named(write, saved, rows, left_out):
 
 
 @pytest.mark.parametrize("batch", ["batch_size", "B", "Batch Size"])
-def test_columns_give_the_batch_and_each_rows_options(plan, write, batch):
+def test_columns_give_the_batch_and_each_rows_options(plan, write, capsys, batch):
     write("s.csv", f"{batch},M,N,K,dtype\n3,8,8,8,torch.bfloat16\n5,8,8,8,half\n7,8,8,8,")
     config = "{device: cpu, experiments: {name: a, operation: gemm, shapes: s.csv, options: {%s}}}"
     run = plan(config % "")
+    assert capsys.readouterr().err == f"s.csv: read column {batch!r} as batch.\n"
     cases = [check.cases[0] for check in run.checks.values() if not check.edge]
     assert [(c.shape["batch"], c.options["dtype"]) for c in cases] == [
         (3, "bf16"),

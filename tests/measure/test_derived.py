@@ -209,21 +209,21 @@ def test_a_failure_names_a_tolerance_with_which_it_passes_flagged(cpu, write):
             X_TO_Y,
             "np.where(x > 1, -1e4, x / 8)",
             "tolerance=1e-5",
-            "an error of 1% in most elements as y",
+            "an error of 1% in most elements of y",
         ),
         (
             {"p": array(role="in_out"), "g": array()},
             "p - 1e-6 * g",
             "tolerance=1e-5",
-            "an untouched output as p",
+            "p left untouched",
         ),
         (
             {"p": array(dtype="bf16", role="in_out"), "g": array()},
             "p * (1 - 1e-6 * g)",
             "",
-            "an untouched output as p",
+            "p left untouched",
         ),
-        ({"x": array(), "y": array(dtype="fp16", role="output")}, "1e-10 * x", "", "zeros as y"),
+        ({"x": array(), "y": array(dtype="fp16", role="output")}, "1e-10 * x", "", "zeros in y"),
     ],
 )
 def test_a_check_that_cannot_tell_says_so(cpu, write, operands, reference, more, said):

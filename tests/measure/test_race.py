@@ -56,7 +56,7 @@ def test_a_peer_of_several_calls_gets_the_best_algorithm_for_each(cpu, options):
         *((0, 106), (1, 102)),
     ]
     # With this alpha there is no exact trial, and bf16's bound alone is over a per cent.
-    weak = "the check would pass an error of 1% in most elements as y"
+    weak = "the check would pass an error of 1% in most elements of y"
     assert {row["reason"] for row in rows} == {weak if "alpha" in options else ""}
 
 

@@ -139,3 +139,8 @@ def test_peers_that_gain_from_a_higher_clock_make_no_regression(again, flags, ve
     rows = timings.astype(object).where(timings.notna(), None).to_dict("records")
     write_table(folder / "timings.parquet", rows, provenance)
     assert {found for _, found in verdicts(folder)} == {verdict}
+
+
+def test_a_cold_run_is_not_compared_with_a_resident_one(again):
+    status, said = command(again("experiment == 'skinny_fp8'", cache="cold"))
+    assert status == 2 and "cache states in skinny_fp8 (resident and cold)" in said

@@ -23,8 +23,6 @@ app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
 def compile_build(root: Path, name: str) -> None:
     store = Store(root)
     build = store.load(Build, name)
-    for file in store.files_of_build(name):  # Those of a damaged result.
-        store.build(name).with_name(file).unlink()
     read = dependencies(build)
     texts_key = key_of(sorted(filter(None, map(file_state, read.sources))))
     result = compile_library(build, store) if build.headers else compile_cubin(build, store)

@@ -47,6 +47,10 @@ def column_names(header: Sequence[str], form: ShapeForm) -> list[str | None]:
     return [a or (None if b in exact else b) for a, b in zip(exact, loose, strict=True)]
 
 
+def is_synonym(cell: str, name: str | None) -> bool:
+    return name is not None and _squeezed(cell) in _SYNONYMS.get(name.lower(), ())
+
+
 def require_plain_unit(cell: str) -> None:
     if (found := _UNIT.fullmatch(cell)) and _SCALING_UNIT.search(found[2].strip().lower()):
         raise ValueError(f"the column {cell!r} may not count elements; write the sizes in full")

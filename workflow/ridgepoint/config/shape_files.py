@@ -10,7 +10,13 @@ from pathlib import Path
 
 from ridgepoint.config.layers import read_within_limit
 from ridgepoint.config.limits import MOST_SHAPES
-from ridgepoint.config.shape_cells import column_names, option_in, require_plain_unit, size_in
+from ridgepoint.config.shape_cells import (
+    column_names,
+    is_synonym,
+    option_in,
+    require_plain_unit,
+    size_in,
+)
 from ridgepoint.config.shape_form import ShapeForm, Shapes
 from ridgepoint.errors import UserError
 
@@ -203,9 +209,10 @@ def read_shape_file(path: Path, form: ShapeForm, say: Callable[[str], None]) -> 
     encodings = ["utf_8", "utf_16", "cp1252"]
     text = str(from_bytes(read_within_limit(path), cp_isolation=encodings, threshold=1e3).best())
     (table := _table(path, text, form)).read()
-    unused = zip(table.header.cells, table.names, strict=False)
-    columns = [f"column {cell!r}" for cell, name in unused if name is None]
-    if columns or table.left_out:
-        parts = filter(None, (", ".join(columns), _listed(table.left_out)))
-        say(f"{path}: left out {', '.join(parts)}.")
+    named = list(zip(table.header.cells, table.names, strict=False))
+    columns = [f"column {cell!r}" for cell, name in named if name is None]
+    left_out = ", ".join(filter(None, (*columns, _listed(table.left_out))))
+    renamed = [f"read column {cell!r} as {name}" for cell, name in named if is_synonym(cell, name)]
+    if remarks := "; ".join(filter(None, (*renamed, left_out and f"left out {left_out}"))):
+        say(f"{path}: {remarks}.")
     return list(table.shapes.values())

@@ -1,29 +1,67 @@
-"""Tests a check itself, on results that are plainly wrong."""
+"""Tests a check itself: would it pass a result that is plainly wrong, without a flag?"""
 
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ridgepoint.measure.compare import distance, half_ulp
+from ridgepoint.measure.host_reference import HostReference
+from ridgepoint.measure.judge import Judge
 from ridgepoint.spec.buffers import Buffer
+from ridgepoint.spec.launch import ceil_div
 
-ZEROS, UNTOUCHED, PER_CENT = "zeros", "an untouched output", "an error of 1% in most elements"
+SAMPLE_ELEMENTS = 1 << 18  # Of each output.
 
 
-def blind_spots(
-    output: Buffer, value: NDArray[Any], bound: NDArray[Any], start: NDArray[Any] | None
-) -> set[str]:
-    """The wrong results that this bound would pass. `start` holds an in-out operand's initial
-    values. Any other output starts as NaN, which never passes."""
-    wrong = {ZEROS: np.zeros_like(value), UNTOUCHED: start}
-    found = {
-        name
-        for name, result in wrong.items()
-        if result is not None and (distance(result, value, output.dtype) <= bound).all()
-    }
-    # No check can see a per cent in an element that its type rounds as coarsely.
-    shows_it = np.isfinite(value) & (half_ulp(value, output.dtype) < 0.005 * np.abs(value))
-    if shows_it.any() and np.mean(bound[shows_it] >= 0.01 * np.abs(value[shows_it])) > 0.5:
-        found.add(PER_CENT)
-    return found
+def _sample(judge: Judge, output: Buffer) -> tuple[slice, NDArray[Any], NDArray[Any]]:
+    """Some rows of an output, with their values and bounds."""
+    reference, tolerance, name = judge.reference(), judge.tolerance(output), output.name
+    height = max(1, SAMPLE_ELEMENTS * output.shape[0] // output.count)
+    if isinstance(reference, HostReference):
+        count = len(reference.stated(name)[0])
+        rows = slice(0, count, ceil_div(count, height))
+        value, magnitude = (part[rows] for part in reference.stated(name))
+        if tolerance is None and not judge.trial.exact:
+            return rows, value, reference.derived[name].tight[rows]
+    else:
+        rows = slice(min(height, reference[name][0].buffer.shape[0]))
+        value, magnitude = (judge.bench.read(v.rows(range(rows.stop))) for v in reference[name])
+    share = 0 if judge.trial.exact else tolerance or 0
+    return rows, value, half_ulp(value, output.dtype) + share * magnitude
+
+
+def _misses_a_lost_update(judge: Judge, name: str) -> bool:
+    """A derived bound has a stricter rule of its own for that."""
+    reference, output = judge.reference(), judge.bench.operands[name].buffer
+    if not isinstance(reference, HostReference) or judge.tolerance(output) is not None:
+        return True
+    derived = reference.derived[name]
+    return derived.start is not None and not derived.errors(derived.start).bad
+
+
+def _blind_spots(judge: Judge) -> Iterator[str]:
+    for name, allocation in judge.bench.operands.items():
+        if not (output := allocation.buffer).is_result:
+            continue
+        rows, value, bound = _sample(judge, output)
+        if (distance(np.zeros_like(value), value, output.dtype) <= bound).all():
+            yield f"zeros in {name}"
+        if name in judge.bench.starts:  # Any other output starts as NaN, which never passes.
+            start = judge.bench.read(judge.bench.starts[name].view(0).rows(range(rows.stop)))[rows]
+            is_within = (distance(start, value, output.dtype) <= bound).all()
+            if is_within and _misses_a_lost_update(judge, name):
+                yield f"{name} left untouched"
+        # No check can see a per cent in an element that its type rounds as coarsely.
+        shows_it = np.isfinite(value) & (half_ulp(value, output.dtype) < 0.005 * np.abs(value))
+        if shows_it.any() and np.mean(bound[shows_it] >= 0.01 * np.abs(value[shows_it])) > 0.5:
+            yield f"an error of 1% in most elements of {name}"
+
+
+def weakness_of(judges: Sequence[Judge]) -> str:
+    """The wrong results that every trial would pass, in words, or an empty string."""
+    spots = set(_blind_spots(judges[0]))
+    for judge in judges[1:]:
+        spots = spots and spots & set(_blind_spots(judge))
+    return f"the check would pass {', or '.join(sorted(spots))}" if spots else ""

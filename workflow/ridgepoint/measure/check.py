@@ -11,6 +11,7 @@ from ridgepoint.device.context import Context
 from ridgepoint.errors import Unsupported, UserError, require
 from ridgepoint.measure import stress
 from ridgepoint.measure.bench import Bench, deliver, footprint
+from ridgepoint.measure.blind_spots import weakness_of
 from ridgepoint.measure.judge import Judge, Verdict
 from ridgepoint.measure.notes import FAILS_ON_EXTREMES, LESS_PRECISE, WEAK_CHECK, with_notes
 from ridgepoint.measure.programs import Runnable, identity, runnable_candidates, skipped
@@ -79,15 +80,6 @@ def check_runnable(
     return with_notes(row, {LESS_PRECISE: lost, FAILS_ON_EXTREMES: failure})
 
 
-def _weakness(judges: Sequence[Judge]) -> str:
-    """The plainly wrong results that every trial would pass, in words."""
-    spots = judges[0].blind_spots()
-    for judge in judges[1:]:
-        spots = spots and spots & judge.blind_spots()
-    listed = ", or ".join(f"{spot} as {name}" for name, spot in sorted(spots))
-    return listed and f"the check would pass {listed}"
-
-
 def check_case(job: Check, case: Case, device: Context, store: Store, progress: Progress) -> None:
     operation, seed = load_operation(job.operation), job.setting.seed
     work, operands, trials = (
@@ -122,7 +114,7 @@ def check_case(job: Check, case: Case, device: Context, store: Store, progress: 
                 with suppress(UserError):  # A reference may refuse such values.
                     judge.reference()
                     stressing.append(judge)
-        weakness = cache(lambda: "" if job.edge else _weakness(judges))
+        weakness = cache(lambda: "" if job.edge else weakness_of(judges))
 
         # Each further timeout of one candidate would cost as long again, and say nothing new.
         hung = {r.get("candidate") for r in progress.settled.values() if r["status"] == "timeout"}

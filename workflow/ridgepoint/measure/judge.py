@@ -11,20 +11,18 @@ from ridgepoint.device.base import View
 from ridgepoint.errors import UserError
 from ridgepoint.files import read_json
 from ridgepoint.measure.bench import Bench
-from ridgepoint.measure.blind_spots import UNTOUCHED, blind_spots
-from ridgepoint.measure.compare import Comparison, Errors, half_ulp
+from ridgepoint.measure.compare import Comparison, Errors
 from ridgepoint.measure.derived import BF16
 from ridgepoint.measure.host_reference import HostReference
 from ridgepoint.spec.buffers import Buffer, Role, Trial
 from ridgepoint.spec.case import Arrays, Case
-from ridgepoint.spec.launch import Program, ceil_div
+from ridgepoint.spec.launch import Program
 from ridgepoint.spec.operation import Operation
 from ridgepoint.spec.reference import REFERENCE_PARTS, DeviceReference, Parts
 from ridgepoint.store.jobs import Candidate
 from ridgepoint.store.keys import key_of
 
 CHUNK_ELEMENTS = 1 << 25  # A larger reference is computed in chunks, and again for each result.
-SAMPLE_ELEMENTS = 1 << 18  # Of each output, on which a check tests itself.
 HOST_FLOPS = 1 << 26  # Up to here, NumPy computes the reference.
 
 Reference = HostReference | Mapping[str, tuple[View, ...]]
@@ -137,6 +135,9 @@ class Judge:
             self._latest[draw] = rows, found
         return self._latest[draw][1]
 
+    def tolerance(self, output: Buffer, accuracy: str = "standard") -> float | None:
+        return self._operation.tolerance_of(output, self._case, accuracy)
+
     def _compared(
         self, found: View, first_row: int, reference: Reference, tolerance: float | None
     ) -> Errors:
@@ -171,7 +172,7 @@ class Judge:
                 found = output.view(copy)
                 found = found if len(rows) == self._outputs[0].buffer.shape[0] else found.rows(rows)
                 what = (found, rows.start, self.reference(copy % 2, rows))
-                usual = self._operation.tolerance_of(output.buffer, self._case, program.accuracy)
+                usual = self.tolerance(output.buffer, program.accuracy)
                 if self._stress:
                     its = self._under_stress(*what, program.tolerance or usual or 0, narrow)
                 else:
@@ -182,38 +183,6 @@ class Judge:
                 errors[output.buffer.name] += its
         self.reference_seconds = seconds_so_far or self.reference_seconds  # One pass, not all.
         return errors
-
-    def blind_spots(self) -> set[tuple[str, str]]:
-        """Each output with a wrong result that would pass unflagged, as far as some of its rows
-        tell."""
-        reference, spots = self.reference(), set[tuple[str, str]]()
-        for output in (allocation.buffer for allocation in self._outputs):
-            name, derived = output.name, None
-            tolerance = self._operation.tolerance_of(output, self._case, "standard")
-            height = max(1, SAMPLE_ELEMENTS * output.shape[0] // output.count)
-            if isinstance(reference, HostReference):
-                count = len(reference.stated(name)[0])
-                rows = slice(0, count, ceil_div(count, height))
-                value, magnitude = (part[rows] for part in reference.stated(name))
-                derived = reference.derived[name] if tolerance is None else None
-            else:
-                rows = slice(min(height, reference[name][0].buffer.shape[0]))
-                value, magnitude = (
-                    self.bench.read(v.rows(range(rows.stop))) for v in reference[name]
-                )
-            bound = half_ulp(value, output.dtype)
-            if not self.trial.exact:
-                bound = derived.tight[rows] if derived else bound + (tolerance or 0) * magnitude
-            start = None
-            if name in self.bench.starts:
-                start = self.bench.read(self.bench.starts[name].view(0).rows(range(rows.stop)))[
-                    rows
-                ]
-            found = blind_spots(output, value, bound, start)
-            if UNTOUCHED in found and derived and derived.start is not None:
-                found -= {UNTOUCHED} if derived.errors(derived.start).bad else set()
-            spots |= {(name, spot) for spot in found}
-        return spots
 
     def verdict(
         self,

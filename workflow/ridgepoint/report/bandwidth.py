@@ -174,7 +174,8 @@ def _contest(best: pd.DataFrame, rate: Rate, notes: list[str]) -> pd.DataFrame:
 def _shared_options(best: pd.DataFrame) -> str:
     first, *others = (json.loads(text).items() for text in best["options"].unique())
     options = ", ".join(f"{k} {v}" for k, v in first if all((k, v) in each for each in others))
-    return ": ".join(filter(None, (best["operation"].iloc[0], options))) + "."
+    cache = [f"Cache: {state}." for state in best["cache"].dropna().unique()]
+    return " ".join((": ".join(filter(None, (best["operation"].iloc[0], options))) + ".", *cache))
 
 
 def _panels(best: pd.DataFrame) -> tuple[str, list[tuple[str, pd.DataFrame]]]:

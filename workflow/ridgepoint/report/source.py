@@ -7,6 +7,7 @@ from typing import Any
 
 import pandas as pd
 
+from ridgepoint.measure.statistics import METHOD_VERSION
 from ridgepoint.plan.space import canonical
 from ridgepoint.spec.card import slug
 from ridgepoint.store.jobs import Run
@@ -31,9 +32,11 @@ class Measurements:
 
 def describe(provenance: Mapping[str, Any]) -> str:
     card, versions = provenance["card"], provenance["versions"]
+    method = provenance.get("method", 1)
+    older = "" if method == METHOD_VERSION else f", timing method {method}"
     return (
         f"{card['name']}, commit {', '.join(provenance['commits'])}, {provenance['dates'][-1]} "
-        f"(driver {card['driver']}, nvcc {versions['nvcc']}, cuBLAS {versions['cublas']})"
+        f"(driver {card['driver']}, nvcc {versions['nvcc']}, cuBLAS {versions['cublas']}{older})"
     )
 
 

@@ -53,7 +53,13 @@ def _all_reads(job: Check | Race | Roofs, of_workers: Reads, store: Store) -> Re
     else:
         builds = check.builds
         has_functions = any(c.version and not (c.build or c.skipped) for c in check.candidates)
-    reads = {name: state for name, state in of_workers.items() if not name.startswith(MODULE)}
+    files = {name: state for name, state in of_workers.items() if not name.startswith(MODULE)}
+    # A file that came or went during the job is a library's cache or a temporary file.
+    reads = {
+        name: state
+        for name, state in files.items()
+        if name.endswith(".py") or (state is None) == (state_of(name) is None)
+    }
     if has_functions:
         reads |= {name: state_of(name) for name in of_workers if name.startswith(MODULE)}
     for build in builds:

@@ -55,5 +55,5 @@ class Revisions:
         return job
 
     def require_whole_executor(self, name: str) -> None:
-        if self.store and name and not self._result(self.store.build(name)):
+        if self.store and (path := self.store.build(name)).exists() and not self._result(path):
             self.store.build(name, "so").unlink(missing_ok=True)
