@@ -120,6 +120,7 @@ CASES = {
         "softmax(x)",
         {
             "softmax(x)": OK,
+            "softmax(x * 1.001)": WRONG,
             "np.exp(x) / in_turn(np.exp(x))": EXTREMES,
             "softmax(x, lambda e: in_turn(e[:, 1:]))": WRONG,
             "half(softmax(x) * 1024) / 1024": LESS,

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from ridgepoint import snakefile
-from ridgepoint.config.layers import read_layers
+from ridgepoint.config.layers import read_layer, require_within_limits
 
 
 def run(
@@ -16,8 +16,11 @@ def run(
     configfile: Annotated[list[Path] | None, typer.Option(help="As for snakemake.")] = None,
 ) -> None:
     """Run the pipeline: `snakemake --cores 1`, and any further arguments."""
-    # Snakemake would name no line for a syntax error, and take long over a file past the limits.
-    read_layers(configfile or (), any(word.startswith("only=") for word in context.args))
+    # Snakemake takes seconds to start, and would name no line for a syntax error.
+    files = [*filter(Path.exists, [Path("config.yaml")]), *(configfile or ())]
+    require_within_limits(files, any(word.startswith("only=") for word in context.args))
+    for file in configfile or ():
+        read_layer(file)
     command = [sys.executable, "-m", "snakemake"]
     if configfile:
         command += ["--configfile", *map(str, configfile)]

@@ -85,11 +85,14 @@ def _refuse_misreadings(path: Path, text: str, content: Any) -> None:
             raise UserError(f"{where}: a comma before {found[0]} splits the number; leave it out")
 
 
+def require_within_limits(paths: Sequence[Path], is_narrowed: bool) -> None:
+    require_readable([(path, _read_text(path)) for path in paths], is_narrowed)
+
+
 def read_layers(paths: Sequence[Path], is_narrowed: bool = False) -> list[Layer]:
     """Reads the files of one config. `is_narrowed` says that `only` is set elsewhere."""
-    texts = [_read_text(path) for path in paths]
-    require_readable(list(zip(paths, texts, strict=True)), is_narrowed)
-    return list(map(_parsed, paths, texts))
+    require_within_limits(paths, is_narrowed)
+    return [_parsed(path, _read_text(path)) for path in paths]
 
 
 def read_layer(path: Path) -> Layer:

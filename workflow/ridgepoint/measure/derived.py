@@ -104,7 +104,13 @@ class DerivedBound:
         parts = (each / unit for each in self.contributions())
         distinct = (part for part in parts if _fit(part, result)[1] < 0.5)
         fits = (_fit(signed / unit, shape) for shape in chain([result], distinct))
-        return any(abs(multiple) > 2 * BF16 and explained > 0.5 for multiple, explained in fits)
+        # A constant that was rounded to the working precision gives a small multiple.
+        least = min(2 * BF16, NARROW_ROUNDINGS * self.working)
+        return any(
+            (abs(multiple) > 2 * BF16 and explained > 0.5)
+            or (abs(multiple) > least and explained > 0.95)
+            for multiple, explained in fits
+        )
 
     def _is_rounding(self, found: NDArray[Any], error: NDArray[Any]) -> bool:
         """Whether errors beyond the tight bound are those of narrower intermediates."""
