@@ -102,7 +102,7 @@ class DerivedBound:
         """Whether the errors are mostly a multiple of the result, or of one input's part in it."""
         result = np.where(np.isfinite(self.value), self.value, 0) / unit
         parts = (each / unit for each in self.contributions())
-        distinct = (part for part in parts if _fit(part, result)[1] < 0.5)
+        distinct = (part for part in parts if _fit(part, result)[1] < 0.9)
         fits = (_fit(signed / unit, shape) for shape in chain([result], distinct))
         # A constant that was rounded to the working precision gives a small multiple.
         least = min(2 * BF16, NARROW_ROUNDINGS * self.working)
