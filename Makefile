@@ -14,7 +14,7 @@ setup: $(READY)
 test: $(READY)
 	$(PYTEST) -m "not slow"
 
-# The wheel in a new environment, other architectures, and a one-node SLURM.
+# The tutorial, stopped runs, the wheel in a new environment, other architectures, and a one-node SLURM.
 test-slow: $(READY)
 	$(PYTEST) -m slow
 

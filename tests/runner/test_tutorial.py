@@ -2,7 +2,11 @@
 
 import re
 
+import pytest
+
 from ridgepoint.files import project_root
+
+pytestmark = pytest.mark.slow
 
 BLOCK = re.compile(r"(?:`(\S+)`:\n\n)?```(\w+)\n(.*?)```", re.DOTALL)
 

@@ -9,6 +9,7 @@ from typer.testing import CliRunner
 from ridgepoint.cli import make_app
 from ridgepoint.files import project_root
 from ridgepoint.report.figures import RECORDING
+from ridgepoint.store.layout import newer_part
 from ridgepoint.tables.compare import compare_runs, read_side
 from ridgepoint.tables.schema import read_table, write_table
 
@@ -141,6 +142,10 @@ def test_peers_that_gain_from_a_higher_clock_make_no_regression(again, flags, ve
     assert {found for _, found in verdicts(folder)} == {verdict}
 
 
-def test_a_cold_run_is_not_compared_with_a_resident_one(again):
-    status, said = command(again("experiment == 'skinny_fp8'", cache="cold"))
+def test_a_cold_run_is_not_compared_with_a_resident_one(tmp_path):
+    whole = project_root() / RECORDING
+    timings, provenance = read_table((newer_part(whole) or whole) / "timings.parquet")
+    rows = timings.assign(cache="cold").astype(object).where(timings.notna(), None)
+    write_table(tmp_path / "timings.parquet", rows.to_dict("records"), provenance)
+    status, said = command(tmp_path)
     assert status == 2 and "cache states in skinny_fp8 (resident and cold)" in said

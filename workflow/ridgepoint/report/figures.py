@@ -7,6 +7,7 @@ followed by the experiments that the block shows, with commas between them.
 import json
 import re
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from statistics import geometric_mean
 
 import pandas as pd
@@ -14,8 +15,9 @@ import pandas as pd
 from ridgepoint.catalog.loading import load_operation
 from ridgepoint.config.models import json_schema
 from ridgepoint.files import project_root, write_text
-from ridgepoint.report.source import Measurements, read_measurements
+from ridgepoint.report.source import Measurements, describe, read_measurements
 from ridgepoint.report.summary import against_peer, against_reference, shown
+from ridgepoint.store.layout import newer_part
 from ridgepoint.tables.rank import Row, Standing, leaders, standings
 
 SCHEMA = "docs/config.schema.json"
@@ -122,6 +124,7 @@ def _series(run: Measurements, experiment: str) -> str:
         [
             {
                 "mode": row["mode"],
+                "cache": shown(row["cache"], ""),
                 "series": row["series"],
                 "µs": f"{row['time_us']:.2f}",
                 "95% interval": f"{row['time_low_us']:.2f} to {row['time_high_us']:.2f}",
@@ -185,8 +188,20 @@ BLOCKS: dict[str, Callable[[Measurements, str], str]] = {
 }
 
 
+def _published() -> Measurements:
+    """The recording, with its newer part in place of the same experiments and of its roofs."""
+    whole = read_measurements(project_root() / RECORDING)
+    if not (folder := newer_part(project_root() / RECORDING)):
+        return whole
+    newer = read_measurements(folder)
+    rest = whole.timings[~whole.timings["experiment"].isin(newer.timings["experiment"])]
+    origin = f"{newer.origin}\nFigures with no cache state are from {describe(whole.provenance)}."
+    timings = pd.concat([newer.timings, rest], ignore_index=True)
+    return replace(newer, timings=timings, origin=origin)
+
+
 def with_figures(text: str) -> str:
-    run = read_measurements(project_root() / RECORDING)
+    run = _published()
     return _BLOCK.sub(lambda m: f"{m[1]}\n{BLOCKS[m[2]](run, m[3])}\n{m[4]}", text)
 
 

@@ -16,6 +16,7 @@ from ridgepoint.tables.rank import Standing, standings, tunables
 from ridgepoint.tables.schema import FAILURES, read_table
 
 MOST_FAILURES = 20
+WIDEST_TIE = 0.02
 
 
 def shown(value: Any, form: str) -> str:
@@ -29,11 +30,11 @@ def case_name(row: Any, separator: str = ", ") -> str:
 
 
 def against_peer(standing: Standing) -> str:
-    return (
-        ""
-        if standing.speedup is None
-        else f"{standing.speedup:.2f}x" + (" (tie)" if standing.tie else "")
-    )
+    """Wide intervals can overlap where the medians are far apart, and that is no tie."""
+    if (speedup := standing.speedup) is None:
+        return ""
+    overlap = " (tie)" if abs(speedup - 1) <= WIDEST_TIE else " (imprecise)"
+    return f"{speedup:.2f}x{overlap if standing.tie else ''}"
 
 
 def against_reference(standing: Standing) -> str:

@@ -132,6 +132,11 @@ class Store:
         return TypeAdapter(kind).validate_json(self.job(name).read_bytes())
 
 
+def newer_part(recording: Path) -> Path | None:
+    """The experiments of a recording that were measured again since, as a run of their own."""
+    return folder if (folder := recording / "newer").is_dir() else None
+
+
 def recorded_runs() -> list[Path]:
     """The published runs in the working folder, or else those that ship with the project."""
     for base in (Path(), project_root()):

@@ -9,7 +9,7 @@ from ruamel.yaml import YAML
 
 from ridgepoint.catalog.loading import load_operation
 from ridgepoint.files import read_json, replacing, write_text
-from ridgepoint.measure.statistics import METHOD_VERSION
+from ridgepoint.measure.statistics import METHOD_VERSION, PRECISION
 from ridgepoint.plan.space import canonical
 from ridgepoint.spec.buffers import Role
 from ridgepoint.spec.case import Case
@@ -98,7 +98,7 @@ def _rates(row: Row, race: Race, roofs: dict[str, float], floor: Row | None) -> 
     gb_per_s, tflop_per_s = row["bytes"] / row["time_us"] / 1e3, row["flops"] / row["time_us"] / 1e6
     is_floor, is_cold = row["kind"] == "floor", row["mode"] in COLD_MODES
     memory_roof = max((roofs[name] for name in ("read", "copy") if name in roofs), default=None)
-    from_memory = row["cold_bytes"] / row["time_us"] / 1e3
+    from_memory = row["cold_bytes"] / row["time_us"] / 1e3 / (1 + PRECISION)
     flags = {
         "above_roof": (is_cold and memory_roof is not None and from_memory > memory_roof)
         or (not is_floor and tflop_per_s > roofs.get(row["roof"], tflop_per_s)),
