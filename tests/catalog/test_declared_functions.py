@@ -172,3 +172,21 @@ def test_on_the_card_only_the_function_on_another_stream_fails(project, write):
     found = outcomes(project.table("timings").query("kind == 'peer'").to_dict("records"))
     assert found["writes"] == found["returns"] == "ok: "
     assert found["dodges"].startswith("wrong: wrong in the timed graph")
+
+
+def test_functions_in_two_folders_each_get_their_own_helper(cpu, write):
+    for folder, factor in (("right", 2), ("wrong", 3), ("right_again", 2)):
+        write(f"{folder}/factors.py", f"TWO = {factor}")
+        write(
+            f"{folder}/peer.py", "def twice(x, y):\n    import factors\n    y[:] = factors.TWO * x"
+        )
+    keys = {"arrays": "plain", "on_cpu": True}
+    callables = {
+        n: {"function": f"{n}/peer.py:twice"} | keys for n in ("right", "wrong", "right_again")
+    }
+    rows = cpu.rows_of(scale(write, callables=callables))
+    assert {r["variant"]: r["status"] for r in rows} == {
+        "right": "ok",
+        "right_again": "ok",
+        "wrong": "wrong",
+    }

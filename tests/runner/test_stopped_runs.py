@@ -15,11 +15,11 @@ import pytest
 from support.project import Project
 from support.scale import KERNEL, LAUNCH, OPERATION
 
+pytestmark = pytest.mark.slow
+
 # Holds the check of the second shape, for as long as the file `hold` is there.
 PEER = """
 import os, pathlib, time
-
-pytestmark = pytest.mark.slow
 def holds(x, M):
     while M == 2 and os.path.exists("hold"):
         pathlib.Path("held").write_text(str(os.getpid()))

@@ -97,7 +97,7 @@ def test_the_compilers_environment_is_in_the_key(cpu, write, monkeypatch, variab
 @pytest.mark.parametrize(
     ("file", "text", "body"),
     [
-        ("code/helper.py", "TWO = 2", "import math, helper; two = helper.TWO"),
+        ("code/assistant.py", "TWO = 2", "import math, assistant; two = assistant.TWO"),
         ("code/pack/inner.py", "TWO = 2", "from pack import inner; two = inner.TWO"),
         ("code/near.py", "TWO = 2", "from . import near; two = near.TWO"),
         ("two.txt", "2", "two = int(open('two.txt').read())"),
@@ -117,7 +117,7 @@ def test_a_function_depends_on_what_it_imports_opens_and_compiles(cpu, write, fi
 def test_a_missing_module_a_new_version_and_a_declared_file_each_measure_again(
     cpu, write, monkeypatch, tmp_path
 ):
-    write("code/peer.py", "import bought, helper\ndef twice(x, y):\n    y[:] = 2 * x")
+    write("code/peer.py", "import bought, assistant\ndef twice(x, y):\n    y[:] = 2 * x")
     write("code/deep/a.cuh", "")
     for name, text in {
         "bought.py": "",
@@ -129,7 +129,7 @@ def test_a_missing_module_a_new_version_and_a_declared_file_each_measure_again(
     reads._distributions.cache_clear()
     planned = scale(write, callables={"mine": FUNCTION | {"depends_on": "code/**/*.cuh"}})
     assert status(cpu, planned) == "skipped"
-    write("code/helper.py", "")
+    write("code/assistant.py", "")
     assert status(cpu, planned) == "ok"
     for name, text in {
         "site/bought-1.dist-info/METADATA": "Name: bought\nVersion: 2",

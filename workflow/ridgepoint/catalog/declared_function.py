@@ -12,7 +12,7 @@ from types import SimpleNamespace
 from typing import Any
 
 from ridgepoint.catalog.arrays import TORCH, address_of, on_stream, plain_array, torch_tensor
-from ridgepoint.catalog.mounting import mount
+from ridgepoint.catalog.mounting import Neighbours, mount
 from ridgepoint.errors import Unsupported, UserError
 from ridgepoint.files import locate, shown_path, users_file
 from ridgepoint.spec.buffers import Buffer, Role
@@ -27,9 +27,12 @@ from ridgepoint.spec.parameters import declared_parameters
 from ridgepoint.spec.variant import Variant
 from ridgepoint.store.keys import key_of, source_key
 
+_NEIGHBOURS = Neighbours()
+
 
 @contextmanager
 def _their_code(file: Path) -> Iterator[None]:
+    _NEIGHBOURS.switch_to(file.parent)
     try:
         yield
     except ModuleNotFoundError as error:
@@ -48,7 +51,6 @@ def _load(file: Path, name: str) -> Callable[..., Any]:
     if module_name not in sys.modules:
         spec = importlib.util.spec_from_file_location(module_name, file)
         assert spec and spec.loader
-        sys.path.append(str(file.parent))
         sys.modules[module_name] = module = importlib.util.module_from_spec(spec)
         with _their_code(file):
             try:
