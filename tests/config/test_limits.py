@@ -11,8 +11,14 @@ MANY = "".join(f"- {{name: e{i}, operation: gemm, shapes: 1x1x1}}\n" for i in ra
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        (f"seed: 1\nexperiments:\n{MANY}", ":2: experiments: the run has 20,000, and the limit"),
-        (f"x-all: &all\n{MANY}experiments: *all", ":20002: experiments: the run has 20,000"),
+        (
+            f"seed: 1\nexperiments:\n{MANY}",
+            ":2: experiments: there are more than the limit of 2,000",
+        ),
+        (
+            f"x-all: &all\n{MANY}experiments: *all",
+            ":20002: experiments: there are more than the limit",
+        ),
         ("experiments: " + "[" * 50_000, ":1: is nested too deeply"),
         ("".join(f"{' ' * i}a:\n" for i in range(1000)), ":51: is nested too deeply"),
         ("x: " + "{a: " * 5000 + "}" * 5000, ":1: is nested too deeply"),

@@ -30,6 +30,7 @@ class _Outline:
 
 def _outline(path: Path, text: str) -> _Outline:
     outline, depth, top_level_nodes, key = _Outline(), 0, 0, ""
+    has_only = "only" in text
     anchored: dict[str, str] = {}
     try:
         for event in yaml.parse(text, yaml.CSafeLoader):
@@ -45,6 +46,8 @@ def _outline(path: Path, text: str) -> _Outline:
                     anchored[event.anchor] = key
             elif isinstance(event, yaml.NodeEvent) and depth == 2:
                 outline.items[key] += 1
+                if outline.items.get("experiments", 0) > MOST_SHAPES and not has_only:
+                    break
             depth += isinstance(event, yaml.CollectionStartEvent)
             depth -= isinstance(event, yaml.CollectionEndEvent)
             if depth > MOST_DEPTH:
@@ -61,8 +64,8 @@ def require_readable(files: Sequence[tuple[Path, str]], is_narrowed: bool) -> No
     if is_narrowed or any("only" in outline.lines for _, outline in outlines):
         return
     for path, outline in [each for each in outlines if "experiments" in each[1].lines][-1:]:
-        if (count := outline.items["experiments"]) > MOST_SHAPES:
+        if outline.items["experiments"] > MOST_SHAPES:
             raise UserError(
-                f"{path}:{outline.lines['experiments']}: experiments: the run has {count:,}, and "
-                f"the limit is {MOST_SHAPES:,} shapes. Split the run."
+                f"{path}:{outline.lines['experiments']}: experiments: there are more than the "
+                f"limit of {MOST_SHAPES:,} shapes allows. Split the run."
             )
