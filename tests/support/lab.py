@@ -195,7 +195,9 @@ class Lab:
         with closing(self.bench(operation.buffers(case))) as bench:
             judge = Judge(bench, operation, case, None, 0, trial)
             on_device = judge.on_device(0, rows, build)
-            for name, on_host in judge.on_host(0, rows).items():
+            reference = judge.reference(0, rows)
+            for name in on_device:
+                on_host = reference.stated(name)
                 assert np.any(on_host[0])
                 found = [bench.read(view) for view in on_device[name]]
                 finite = np.abs(on_host[0][np.isfinite(on_host[0])])

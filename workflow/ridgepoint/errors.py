@@ -1,7 +1,7 @@
 """The errors that are shown as a sentence, without a traceback."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 
@@ -33,3 +33,8 @@ def as_sentences(status: int = 1) -> Iterator[None]:
 def require(condition: bool, reason: str) -> None:
     if not condition:
         raise Unsupported(reason)
+
+
+def first_few(names: Sequence[str], most: int) -> str:
+    more = f" and {len(names) - most} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + more

@@ -11,7 +11,7 @@ from itertools import pairwise
 from pathlib import Path
 
 from ridgepoint.build import toolchain
-from ridgepoint.build.source import compiler_environment, source_options, source_text
+from ridgepoint.build.source import compiler_environment, gencode, source_options, source_text
 from ridgepoint.errors import UserError
 from ridgepoint.files import locate
 from ridgepoint.store.jobs import Build
@@ -49,7 +49,7 @@ def _preprocess(build: Build) -> subprocess.CompletedProcess[str]:
     command = [
         str(toolchain.nvcc()[0]),
         "-E",
-        f"-gencode=arch={build.arch.replace('sm_', 'compute_')},code={build.arch}",
+        gencode(build),
         *source_options(build),
         *build.flags.split(),
         "-Xcompiler=-M,-MG,-v",

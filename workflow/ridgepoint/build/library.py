@@ -6,7 +6,7 @@ from typing import Any
 
 from ridgepoint.build import toolchain
 from ridgepoint.build.cubin import parse_resources
-from ridgepoint.build.source import compiler_environment, first_error, source_options
+from ridgepoint.build.source import compiler_environment, first_error, gencode, source_options
 from ridgepoint.files import kernels_root, replacing
 from ridgepoint.store.jobs import Build
 from ridgepoint.store.layout import Store
@@ -22,7 +22,7 @@ def compile_library(build: Build, store: Store) -> dict[str, Any]:
         "-fPIC",
         "-Xptxas",
         "-v",
-        f"-gencode=arch={build.arch.replace('sm_', 'compute_')},code={build.arch}",
+        gencode(build),
         f"-L{toolchain.cuda_headers().parent / 'lib'}",  # nvcc from the wheels looks in lib64.
         *source_options(build),
         *build.flags.split(),

@@ -30,6 +30,10 @@ def source_text(build: Build) -> str:
     return f'#include "{path}"\n{"".join(addresses)}{defined}'
 
 
+def gencode(build: Build) -> str:
+    return f"-gencode=arch={build.arch.replace('sm_', 'compute_')},code={build.arch}"
+
+
 def source_options(build: Build) -> list[str]:
     values = {name: int(v) if isinstance(v, bool) else v for name, v in build.defines.items()}
     return ["-std=c++17", *(f"-D{name}={value}" for name, value in values.items())]

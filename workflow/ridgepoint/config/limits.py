@@ -1,7 +1,7 @@
 """The limits of a config, and a quick scan that refuses one far past them.
 
 The parser that keeps line numbers takes ten seconds for a megabyte, and longer for deep nesting.
-libyaml's events take a fiftieth of that.
+libyaml's events take a fraction of a second.
 """
 
 from collections.abc import Sequence

@@ -3,7 +3,7 @@
 import csv
 import io
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -18,7 +18,7 @@ from ridgepoint.config.shape_cells import (
     size_in,
 )
 from ridgepoint.config.shape_form import ShapeForm, Shapes
-from ridgepoint.errors import UserError
+from ridgepoint.errors import UserError, first_few
 
 _SEPARATORS = ",;\t|"
 _TOTAL = re.compile(r"\b(sub)?totals?\b", re.IGNORECASE)
@@ -197,11 +197,6 @@ def _table(path: Path, text: str, form: ShapeForm) -> _Table:
     raise UserError(f"{path}: no row names all the columns {', '.join(form.needed)}")
 
 
-def _listed(names: Sequence[str]) -> str:
-    more = f" and {len(names) - MOST_NAMED} more" if len(names) > MOST_NAMED else ""
-    return ", ".join(names[:MOST_NAMED]) + more
-
-
 def read_shape_file(path: Path, form: ShapeForm, say: Callable[[str], None]) -> list[Shapes]:
     from charset_normalizer import from_bytes
 
@@ -211,7 +206,7 @@ def read_shape_file(path: Path, form: ShapeForm, say: Callable[[str], None]) -> 
     (table := _table(path, text, form)).read()
     named = list(zip(table.header.cells, table.names, strict=False))
     columns = [f"column {cell!r}" for cell, name in named if name is None]
-    left_out = ", ".join(filter(None, (*columns, _listed(table.left_out))))
+    left_out = ", ".join(filter(None, (*columns, first_few(table.left_out, MOST_NAMED))))
     renamed = [f"read column {cell!r} as {name}" for cell, name in named if is_synonym(cell, name)]
     if remarks := "; ".join(filter(None, (*renamed, left_out and f"left out {left_out}"))):
         say(f"{path}: {remarks}.")

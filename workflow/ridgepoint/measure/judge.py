@@ -18,7 +18,7 @@ from ridgepoint.spec.buffers import Buffer, Role, Trial
 from ridgepoint.spec.case import Arrays, Case
 from ridgepoint.spec.launch import Program
 from ridgepoint.spec.operation import Operation
-from ridgepoint.spec.reference import REFERENCE_PARTS, DeviceReference, Parts
+from ridgepoint.spec.reference import REFERENCE_PARTS, DeviceReference
 from ridgepoint.store.jobs import Candidate
 from ridgepoint.store.keys import key_of
 
@@ -93,9 +93,6 @@ class Judge:
     def inputs(self, draw: int = 0) -> Arrays:
         given = self._as_drawn(draw).items()
         return {name: self.bench.read(view) for name, view in given if view.buffer.read_only}
-
-    def on_host(self, draw: int, rows: range) -> Mapping[str, Parts]:
-        return self._operation.expected(self._case, self.inputs(draw), rows)
 
     def on_device(self, draw: int, rows: range, build: str) -> Mapping[str, tuple[View, ...]]:
         assert isinstance(self._operation.device_reference, DeviceReference)

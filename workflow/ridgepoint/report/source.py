@@ -7,6 +7,7 @@ from typing import Any
 
 import pandas as pd
 
+from ridgepoint.errors import first_few
 from ridgepoint.measure.statistics import METHOD_VERSION
 from ridgepoint.plan.space import canonical
 from ridgepoint.spec.card import slug
@@ -40,11 +41,6 @@ def describe(provenance: Mapping[str, Any]) -> str:
     )
 
 
-def _listed(names: list[str]) -> str:
-    more = f" and {len(names) - MOST_NAMED} more" if len(names) > MOST_NAMED else ""
-    return ", ".join(names[:MOST_NAMED]) + more
-
-
 def _gaps(
     run: Run, store: Store, timings: pd.DataFrame, provenance: dict[str, Any]
 ) -> tuple[str, ...]:
@@ -58,7 +54,9 @@ def _gaps(
         if not check.edge and (check.operation, str(case), canonical(case.options)) not in recorded
     ]
     gaps = {"Changed since the recording": changed, "Never recorded": missing}
-    return tuple(f"{what}: {_listed(names)}." for what, names in gaps.items() if names)
+    return tuple(
+        f"{what}: {first_few(names, MOST_NAMED)}." for what, names in gaps.items() if names
+    )
 
 
 def read_measurements(folder: Path, lead: str = "Measured on") -> Measurements:
@@ -66,7 +64,8 @@ def read_measurements(folder: Path, lead: str = "Measured on") -> Measurements:
     roofs, builds = (read_table(Store(folder).table(name))[0] for name in ("roofs", "builds"))
     shared = timings[timings["flags"].str.contains("shared_card", na=False)]
     races = sorted(set(shared["experiment"] + " " + shared["shape"]))
-    warnings = (f"Another process used the card during: {_listed(races)}.",) if races else ()
+    named = first_few(races, MOST_NAMED)
+    warnings = (f"Another process used the card during: {named}.",) if races else ()
     origin = f"{lead} {describe(provenance)}."
     return Measurements(timings, roofs, builds, provenance, origin, warnings)
 

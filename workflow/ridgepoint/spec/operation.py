@@ -38,7 +38,6 @@ from ridgepoint.spec.reference import (
     Change,
     DeviceReference,
     Expected,
-    magnitude_of,
     require_numbers,
     run_reference,
 )
@@ -255,11 +254,6 @@ class Operation(Model):
             for name, parts in results.items():
                 require_numbers(name, parts)
         return results
-
-    def expected(self, case: Case, inputs: Arrays, rows: range) -> Expected:
-        """The value and the magnitude of each output."""
-        results = self.valid_results(case, inputs, rows)
-        return {name: (parts[0], magnitude_of(parts)) for name, parts in results.items()}
 
     def tolerance_of(self, output: Buffer, case: Case, accuracy: str) -> float | None:
         """The error allowed beyond half an ulp, as a share of an element's magnitude. None stands
