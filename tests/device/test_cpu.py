@@ -129,10 +129,11 @@ def test_a_fault_says_who_did_what_and_the_executor_lives_on(cpu, kernel, messag
 @pytest.mark.parametrize(
     ("body", "reason"),
     [
-        ('asm volatile("membar.gl;");', "uses inline PTX"),
-        ("\n#ifndef __CUDA_ARCH__\n*out = 1;\n#endif\n", "chosen by the compiler"),
-        ("*out = __match_any_sync(~0u, *in);", "__match_any_sync"),
-        ("extern __shared__ float mine[]; *out = *mine;", "extern __shared__"),
+        ('asm volatile("membar.gl;");', "lacks inline PTX"),
+        (
+            "*out = __activemask();",
+            r"lacks what \w+\.cu:\d+ needs: .__activemask. was not declared",
+        ),
     ],
 )
 def test_what_the_executor_lacks_is_skipped_with_the_reason(cpu, body, reason):

@@ -12,6 +12,9 @@
 #include "executor.h"
 #include "tensor_cores.h"
 
+inline uint3 threadIdx, blockIdx;
+inline dim3 blockDim, gridDim;
+
 namespace executor {
 
 constexpr uint8_t kPoison = 0xFF;  // NaN in every floating-point type.
@@ -45,7 +48,9 @@ struct Launch {
   size_t shared_bytes;
   size_t cluster, resident_blocks;
   uint64_t seed;
-  bool chained;
+  bool chained, cooperative;
+  bool extern_shared;  // The build declares it.
+  void* outcome;       // Not null for a host launcher, whose entry takes this in place of a count.
 };
 
 struct Meeting {
@@ -101,6 +106,8 @@ struct Thread {
   std::vector<Wgmma> wgmmas;
   size_t committed_wgmmas, newest_group;              // Where in `wgmmas` that group starts.
   std::map<float*, std::vector<float>> accumulators;  // Their true values, while in flight.
+  std::vector<std::function<void()>> stores;          // Through TMA.
+  size_t committed_stores;
 };
 
 struct Cluster {
@@ -116,6 +123,7 @@ struct Block {
   int alive;
   std::vector<Warp> warps;
   Meeting barriers[16];
+  int votes;
   std::map<const uint64_t*, Mbarrier> mbarriers;
   std::vector<uint8_t> static_shared;  // Kept here while another block runs.
   std::vector<uint8_t> dynamic_storage;
@@ -124,11 +132,12 @@ struct Block {
 };
 
 inline const Launch* launch;
-inline Thread* thread;
+inline Thread* thread;  // Null while host code runs.
+inline Meeting grid_meeting;
+inline int alive_in_grid;
 inline Range library, static_shared;  // The kernel's library, and its thread-local storage.
 
 __attribute__((format(printf, 1, 2))) std::string text(const char* format, ...);
-[[noreturn]] void unsupported(const char* what);
 void switch_thread();
 void maybe_switch_thread();
 void wait_until(std::function<bool()> ready, std::function<std::string()> waits_for);

@@ -18,6 +18,13 @@ bool is_shared(const void* address, size_t bytes) {
   return dynamic_range().holds(address, bytes) || static_shared.holds(address, bytes);
 }
 
+bool is_built_in(const void* address) {
+  const auto is_in = [=](const auto& index) {
+    return Range{reinterpret_cast<const uint8_t*>(&index), sizeof index}.holds(address, 1);
+  };
+  return is_in(threadIdx) || is_in(blockIdx) || is_in(blockDim) || is_in(gridDim);
+}
+
 uint64_t value_at(const void* address, size_t bytes) {
   uint64_t value = 0;
   memcpy(&value, address, std::min(bytes, sizeof value));
@@ -48,7 +55,7 @@ std::string place_of(const void* address) {
     least = distance;
     nearest = text("byte %td of %s (%zu bytes)", offset, name, range.bytes);
   };
-  consider(dynamic_range(), "dynamic shared memory");
+  if (thread) consider(dynamic_range(), "dynamic shared memory");
   consider(static_shared, "static shared memory");
   for (size_t i = 0; i < launch->region_count; ++i) {
     consider(launch->regions[i].range, launch->regions[i].name);
@@ -59,13 +66,16 @@ std::string place_of(const void* address) {
 void check_global(const void* address, size_t bytes, bool is_write) {
   const char* verb = is_write ? "writes" : "reads";
   const Region* const end = launch->regions + launch->region_count;
-  const Region* const region = std::find_if(
-      launch->regions, end, [&](const Region& r) { return r.range.holds(address, bytes); });
+  const auto holds = [&](const Region& r) { return r.range.holds(address, bytes); };
+  // Slices of one matrix's columns share a range, so a write looks for a writable one first.
+  const Region* region = std::find_if(
+      launch->regions, end, [&](const Region& r) { return holds(r) && (r.writable || !is_write); });
+  if (region == end) region = std::find_if(launch->regions, end, holds);
   if (region == end) {
     fail("%s %zu bytes out of bounds, at %s", verb, bytes, place_of(address).c_str());
   }
   if (is_write && !region->writable) fail("writes to an input, at %s", place_of(address).c_str());
-  if (!region->constant && !thread->block->previous_kernel_ended) {
+  if (thread && !region->constant && !thread->block->previous_kernel_ended) {
     fail("%s %s before waiting for the previous kernel", verb, region->name);
   }
 }
@@ -79,9 +89,17 @@ void check_shared(const void* address, size_t bytes, size_t alignment) {
   }
 }
 
+void check_from_host(const void* address, size_t bytes, bool is_write) {
+  if (bytes) check_global(address, bytes, is_write);
+}
+
 void access(const void* address, size_t bytes, bool is_write) {
+  if (!thread || is_built_in(address)) return;
   if (thread->stack.holds(address, bytes) || launch->parameters.holds(address, bytes)) return;
   if (!is_shared(address, bytes) && !library.holds(address, bytes)) {
+    if (launch->cluster > 1 && Range{extern_shared, kMostSharedBytes}.holds(address, bytes)) {
+      unsupported("extern __shared__ in a cluster; ptx::dynamic_shared() works there");
+    }
     check_global(address, bytes, is_write);
   }
   notice_spin(address, bytes);
@@ -112,6 +130,8 @@ HOOKS(8)
 HOOKS(16)
 void __tsan_read_range(void* at, size_t bytes) { executor::access(at, bytes, false); }
 void __tsan_write_range(void* at, size_t bytes) { executor::access(at, bytes, true); }
+void __tsan_vptr_update(void*, void*) {}
+uint8_t __tsan_atomic8_load(const uint8_t* at, int) { return *at; }  // Guards a static variable.
 void __tsan_init() {}
 void __tsan_func_entry(void*) {}
 void __tsan_func_exit() {}

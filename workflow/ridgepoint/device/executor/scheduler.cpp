@@ -16,6 +16,9 @@
 #include "machine.h"
 
 namespace executor {
+
+alignas(1024) uint8_t extern_shared[kMostSharedBytes];
+
 namespace {
 
 enum Outcome : int { kDone, kFailed, kUnsupported };  // As in device/cpu.py.
@@ -26,6 +29,7 @@ std::mt19937_64 dice;
 std::vector<Thread*> idle_threads;  // Fibers are reused, since making one costs system calls.
 std::vector<std::unique_ptr<Block>> blocks;
 int accesses_left;
+constexpr size_t kMostThreads = 1 << 14;  // Each takes two of the memory maps that Linux allows.
 
 [[noreturn]] void end_launch(Outcome outcome, std::string reason) {
   message = std::move(reason);
@@ -46,8 +50,9 @@ void fiber_main() {
     switch_thread();
     launch->entry(launch->arguments, launch->argument_count);
     if (!thread->wgmmas.empty()) fail("ended with a wgmma that it never waited for");
+    if (!thread->stores.empty()) fail("ended with a store that it never waited for");
     thread->ended = true;
-    thread->block->alive--;
+    thread->block->alive--, alive_in_grid--;
     thread->block->cluster->missing_threads -= !thread->arrived_in_cluster;
     thread->block->warps[thread->rank / 32].alive &= ~(1u << thread->rank % 32);
   }
@@ -81,6 +86,8 @@ void start_block(uint64_t rank, const std::shared_ptr<Cluster>& cluster) {
   block.dynamic_storage.assign(launch->shared_bytes + 1024, kPoison);
   block.dynamic_shared = block.dynamic_storage.data();
   block.dynamic_shared += -reinterpret_cast<uintptr_t>(block.dynamic_shared) % 1024;
+  if (launch->extern_shared && launch->cluster == 1) block.dynamic_shared = extern_shared;
+  alive_in_grid += block.alive;
   block.previous_kernel_ended = !launch->chained;
   for (int i = 0; i < block.alive; ++i) {
     if (idle_threads.empty()) add_idle_thread();
@@ -102,6 +109,7 @@ void retire_block(const Block& block) {
 }
 
 __attribute__((noinline)) void resume() {
+  threadIdx = unflatten(thread->rank, launch->block), blockIdx = thread->block->index;
   if (!_setjmp(scheduler_context)) _longjmp(thread->context, 1);
 }
 
@@ -109,6 +117,8 @@ __attribute__((noinline)) void resume() {
 bool run_round(Block& block, bool everyone) {
   auto* const shared = const_cast<uint8_t*>(static_shared.start);
   std::copy(block.static_shared.begin(), block.static_shared.end(), shared);
+  const size_t swapped = block.dynamic_shared == extern_shared ? launch->shared_bytes : 0;
+  std::copy_n(block.dynamic_storage.begin(), swapped, extern_shared);
   uint32_t resting = 0;
   for (size_t i = 0; i < block.warps.size() && !everyone; ++i) {
     resting |= uint32_t{dice() % block.warps[i].pace != 0} << i;
@@ -124,6 +134,7 @@ bool run_round(Block& block, bool everyone) {
     moved = true;
   }
   std::copy_n(shared, static_shared.bytes, block.static_shared.begin());
+  std::copy_n(extern_shared, swapped, block.dynamic_storage.begin());
   return moved;
 }
 
@@ -154,7 +165,14 @@ void run_grid() {
   order.resize(uint64_t{launch->grid.x} * launch->grid.y * launch->grid.z / launch->cluster);
   if (launch->grid.x % launch->cluster)
     end_launch(kFailed, "the grid is no whole number of clusters");
-  const size_t room = std::max(launch->resident_blocks, launch->cluster);
+  const dim3 size = blockDim = launch->block;
+  gridDim = launch->grid, grid_meeting = {}, alive_in_grid = 0;
+  size_t room = std::max(launch->resident_blocks, launch->cluster);
+  if (launch->cooperative) {
+    room = order.size() * launch->cluster;
+    if (room * size.x * size.y * size.z > kMostThreads)
+      unsupported("room for so large a cooperative grid");
+  }
   std::iota(order.begin(), order.end(), 0);
   std::shuffle(order.begin(), order.end(), dice);
   while (!order.empty() || !blocks.empty()) {
@@ -206,7 +224,8 @@ void fail(const char* format, ...) {
   va_start(list, format);
   const std::string what = format_list(format, list);
   va_end(list);
-  end_launch(kFailed, name_of(*thread->block) + text(" thread %d ", thread->rank) + what);
+  end_launch(kFailed,
+             thread ? name_of(*thread->block) + text(" thread %d ", thread->rank) + what : what);
 }
 
 void refuse_arguments(const size_t* parameter_bytes, size_t parameters, const Argument* arguments,
@@ -234,10 +253,25 @@ void wait_until(std::function<bool()> ready, std::function<std::string()> waits_
   switch_thread();
 }
 
-uint3 thread_index() { return unflatten(thread->rank, launch->block); }
-uint3 block_index() { return thread->block->index; }
-dim3 block_size() { return launch->block; }
-dim3 grid_size() { return launch->grid; }
+void launch_from_host(void (*entry)(const Argument*, size_t), Argument closure, dim3 grid,
+                      dim3 block, size_t shared_bytes) {
+  if (thread) unsupported("launches from a kernel");
+  const uint64_t threads = uint64_t{block.x} * block.y * block.z;
+  if (threads - 1 >= 1024 || !grid.x || grid.y - 1 >= 65535 || grid.z - 1 >= 65535 ||
+      shared_bytes > kMostSharedBytes) {
+    fail("launches a grid of (%u,%u,%u) with %zu threads and %zu bytes a block, which no card can",
+         grid.x, grid.y, grid.z, threads, shared_bytes);
+  }
+  Launch its = *launch;
+  its.entry = entry, its.arguments = static_cast<const Argument*>(closure.value);
+  its.parameters = {static_cast<const uint8_t*>(closure.value), closure.bytes};
+  its.grid = grid, its.block = block, its.shared_bytes = shared_bytes, its.cluster = 1;
+  const Launch* const outer = std::exchange(launch, &its);
+  run_grid();
+  launch = outer, thread = nullptr;
+}
+
+int thread_rank() { return thread->rank; }
 int lane_index() { return thread->rank % 32; }
 
 extern "C" int executor_run(const Launch* description, const char** reason) {
@@ -245,7 +279,13 @@ extern "C" int executor_run(const Launch* description, const char** reason) {
   dice.seed(launch->seed);
   dl_iterate_phdr(find_library, nullptr);
   const int outcome = _setjmp(launch_context);
-  if (outcome == kDone) run_grid();
+  if (outcome == kDone && launch->outcome) {
+    reinterpret_cast<void (*)(const Argument*, void*)>(launch->entry)(launch->arguments,
+                                                                      launch->outcome);
+  } else if (outcome == kDone) {
+    run_grid();
+  }
+  thread = nullptr;
   for (const auto& block : blocks) {  // After a failure, their fibers are stuck inside the kernel.
     for (Thread* t : block->threads) {
       munmap(const_cast<uint8_t*>(t->stack.start), kStackBytes);

@@ -42,6 +42,22 @@ void pass_block_barrier(int id, int threads) {
   end_if_full(meeting, threads);
 }
 
+int block_votes(bool vote) {
+  int& votes = thread->block->votes;
+  votes += vote;
+  block_barrier(0, 0);
+  const int count = votes;
+  block_barrier(0, 0);
+  votes -= vote;  // All have done this before any reads the next count, which is behind a barrier.
+  return count;
+}
+
+void grid_barrier() {
+  if (!launch->cooperative) fail("synchronises the grid, which needs `cooperative: true`");
+  meet(
+      grid_meeting, [] { return alive_in_grid; }, [] { return std::string("the grid's barrier"); });
+}
+
 const Lanes& exchange(unsigned mask, const void* value, size_t bytes) {
   if (!(mask >> lane_index() & 1)) fail("is not in its own mask %#x", mask);
   if (bytes > kLaneBytes) unsupported("a shuffle of such a large type");
@@ -58,6 +74,19 @@ const Lanes& exchange(unsigned mask, const void* value, size_t bytes) {
 
 void read_lane(unsigned mask, void* value, size_t bytes, int source) {
   memcpy(value, exchange(mask, value, bytes)[source], bytes);
+}
+
+unsigned ballot(unsigned mask, bool vote) {
+  const Lanes& lanes = exchange(mask, &vote, 1);
+  unsigned votes = 0;
+  for (int lane = 0; lane < 32; ++lane) votes |= unsigned{lanes[lane][0] == 1} << lane;
+  return votes;
+}
+
+unsigned gather(unsigned mask, const void* value, size_t bytes, void* values) {
+  const Lanes& lanes = exchange(mask, value, bytes);
+  for (int lane = 0; lane < 32; ++lane) memcpy((char*)values + lane * bytes, lanes[lane], bytes);
+  return ballot(mask, true);
 }
 
 }  // namespace executor

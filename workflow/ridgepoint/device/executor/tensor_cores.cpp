@@ -52,28 +52,37 @@ float dot(const Row& a, const Row& b) {
   return sums[0] + sums[1] + sums[2] + sums[3] + sums[4] + sums[5] + sums[6] + sums[7];
 }
 
-Row shared_row(uint64_t descriptor, Format format, int row) {
+Row shared_row(uint64_t descriptor, Format format, bool is_mn_major, int row) {
   const uint32_t mode = descriptor >> 62, swizzle_bytes = 256 >> mode;
   if (mode == 0) unsupported("wgmma on shared memory that is not swizzled");
-  const uint32_t start = (descriptor & 0x3FFF) * 16, eight_rows = (descriptor >> 32 & 0x3FFF) * 16;
-  const uint32_t address = start + row / 8 * eight_rows + row % 8 * swizzle_bytes;
+  const auto field = [=](int shift) -> uint32_t { return (descriptor >> shift & 0x3FFF) * 16; };
+  const uint32_t start = field(0), leading = field(16), eight_rows = field(32);
+  const auto in_shared = [=](uint32_t line, uint32_t byte, int bytes) {
+    const uint32_t address = start + line / 8 * eight_rows + line % 8 * swizzle_bytes + byte;
+    const uint8_t* const piece = ptx::dynamic_shared() + swizzle(address, swizzle_bytes);
+    check_shared(piece, bytes, bytes);
+    return piece;
+  };
   Row values;
-  for (int k = 0; k < kDepth; k += 16) {
-    const uint8_t* piece = ptx::dynamic_shared() + swizzle(address + k, swizzle_bytes);
-    check_shared(piece, 16, 16);
-    decode(format, piece, 16, &values[k]);
+  if (is_mn_major) {  // Each line of shared memory holds one k, of as many rows as fit the swizzle.
+    if (format <= kE5m2) fail("transposes an operand of wgmma that is not of 16 bits");
+    const uint32_t byte = 2 * row / swizzle_bytes * leading + 2 * row % swizzle_bytes;
+    for (int k = 0; k < kDepth; k += 2) decode(format, in_shared(k / 2, byte, 2), 2, &values[k]);
+  } else {
+    for (int k = 0; k < kDepth; k += 16) decode(format, in_shared(row, k, 16), 16, &values[k]);
   }
   return values;
 }
 
 void multiply(const Wgmma& wgmma, std::vector<float>& d) {
+  const Operands& operands = wgmma.operands;
   const int top = thread->rank % 128 / 32 * 16 + lane_index() / 4;
-  const Row a[2] = {shared_row(wgmma.a, wgmma.operands.a, top),
-                    shared_row(wgmma.a, wgmma.operands.a, top + 8)};
+  const Row a[2] = {shared_row(wgmma.a, operands.a, operands.a_is_mn_major, top),
+                    shared_row(wgmma.a, operands.a, operands.a_is_mn_major, top + 8)};
   for (int group = 0; group < wgmma.count / 4; ++group) {
     for (int column = 0; column < 2; ++column) {
-      const Row b =
-          shared_row(wgmma.b, wgmma.operands.b, 8 * group + lane_index() % 4 * 2 + column);
+      const Row b = shared_row(wgmma.b, operands.b, operands.b_is_mn_major,
+                               8 * group + lane_index() % 4 * 2 + column);
       for (int half = 0; half < 2; ++half) {
         float& sum = d[4 * group + 2 * half + column];
         sum = (wgmma.accumulate ? sum : 0) + dot(a[half], b);

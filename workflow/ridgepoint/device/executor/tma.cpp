@@ -74,19 +74,46 @@ void start_copy(void* destination, int bytes, size_t alignment, uint64_t* barrie
   maybe_switch_thread();
 }
 
-// In pieces of 16 bytes, which lie wholly inside the matrix or wholly outside.
-void land_box(uint8_t* shared, uint32_t address, const ptx::TensorMap& map, int column, int row) {
-  const int64_t pitch = map.columns * map.item_bytes, left = column * map.item_bytes;
-  for (int64_t y = row; y < row + map.box_rows; ++y) {
+void check_box(const ptx::TensorMap& map, ptx::Corner corner, bool has_batch, bool is_write) {
+  if (has_batch != (map.batch > 0)) fail("uses a tensor map with the wrong number of dimensions");
+  if (corner.column * map.item_bytes % 16) {
+    fail("copies a box that starts at no multiple of 16 bytes");
+  }
+  const int64_t rows = map.rows * std::max<int64_t>(1, map.batch);
+  check_global(map.start, (rows - 1) * map.pitch_bytes + map.columns * map.item_bytes, is_write);
+}
+
+int bytes_of_box(const ptx::TensorMap& map) {
+  return map.box_rows * map.box_columns * map.item_bytes;
+}
+
+// Calls visit(piece, place, bytes) for each 16 bytes of a box in shared memory. The first `bytes`
+// of them lie inside the matrix, at `place`.
+template <typename Visit>
+void for_each_piece(uint8_t* shared, uint32_t address, const ptx::TensorMap& map,
+                    ptx::Corner corner, Visit visit) {
+  const int64_t width = map.columns * map.item_bytes, left = corner.column * map.item_bytes;
+  const bool is_in_batch = corner.matrix >= 0 && corner.matrix < std::max<int64_t>(1, map.batch);
+  for (int64_t y = corner.row; y < corner.row + map.box_rows; ++y) {
     for (int64_t x = left; x < left + map.box_columns * map.item_bytes; x += 16, address += 16) {
-      uint8_t* const piece = shared + swizzle(address, map.swizzle_bytes);
-      if (y >= 0 && y < map.rows && x >= 0 && x < pitch) {
-        memcpy(piece, map.start + y * pitch + x, 16);
-      } else {
-        memset(piece, 0, 16);
-      }
+      const bool is_inside = is_in_batch && y >= 0 && y < map.rows && x >= 0 && x < width;
+      const int64_t offset = is_inside ? (corner.matrix * map.rows + y) * map.pitch_bytes + x : 0;
+      visit(shared + swizzle(address, map.swizzle_bytes), const_cast<uint8_t*>(map.start) + offset,
+            is_inside ? std::min<int64_t>(16, width - x) : 0);
     }
   }
+}
+
+void start_box(void* destination, const ptx::TensorMap& map, ptx::Corner corner, bool has_batch,
+               uint64_t* barrier, uint16_t ranks) {
+  check_box(map, corner, has_batch, false);
+  const uint32_t address = ptx::shared_address(destination);
+  start_copy(destination, bytes_of_box(map), 128, barrier, ranks, [=](uint8_t* to) {
+    for_each_piece(to - address, address, map, corner, [](auto* piece, auto* place, int bytes) {
+      memset(piece, 0, 16);
+      memcpy(piece, place, bytes);
+    });
+  });
 }
 
 }  // namespace
@@ -138,12 +165,35 @@ void multicast_bulk(void* destination, const void* source, int bytes, uint64_t* 
 
 void multicast_box(void* destination, const TensorMap& map, int column, int row, uint64_t* barrier,
                    uint64_t, uint16_t ranks) {
-  if (column * map.item_bytes % 16) fail("copies a box that starts at no multiple of 16 bytes");
-  check_global(map.start, map.rows * map.columns * map.item_bytes, false);
-  const int bytes = map.box_rows * map.box_columns * map.item_bytes;
-  const uint32_t address = shared_address(destination);
-  start_copy(destination, bytes, 128, barrier, ranks,
-             [=](uint8_t* to) { land_box(to - address, address, map, column, row); });
+  start_box(destination, map, {column, row, 0}, false, barrier, ranks);
+}
+
+void multicast_box(void* destination, const TensorMap& map, Corner corner, uint64_t* barrier,
+                   uint64_t, uint16_t ranks) {
+  start_box(destination, map, corner, true, barrier, ranks);
+}
+
+void load_box(void* destination, const TensorMap& map, Corner corner, uint64_t* barrier, uint64_t) {
+  multicast_box(destination, map, corner, barrier, 0, 1 << cluster_rank());
+}
+
+// A store reads shared memory only when it is waited for.
+void store_box(const void* source, const TensorMap& map, Corner corner) {
+  check_box(map, corner, true, true);
+  check_shared(source, bytes_of_box(map), 128);
+  thread->stores.push_back([=, address = shared_address(source)] {
+    for_each_piece(dynamic_shared(), address, map, corner,
+                   [](auto* piece, auto* place, int bytes) { memcpy(place, piece, bytes); });
+  });
+}
+
+void commit_stores() { thread->committed_stores = thread->stores.size(); }
+
+void wait_until_stores_have_read() {
+  if (thread->committed_stores != thread->stores.size()) fail("waits for an uncommitted store");
+  switch_thread();
+  for (const auto& store : thread->stores) store();
+  thread->stores.clear(), thread->committed_stores = 0;
 }
 
 void load_bulk(void* destination, const void* source, int bytes, uint64_t* barrier, uint64_t) {

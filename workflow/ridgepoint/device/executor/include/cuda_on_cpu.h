@@ -1,14 +1,20 @@
 // Included before a kernel's source when g++ compiles it: CUDA's keywords and built-in functions.
 #pragma once
+#include <limits.h>
 #include <math.h>
 #include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <vector_functions.h>
 #include <vector_types.h>
 
+#include <type_traits>
 #include <utility>
 
 #include "executor.h"
+#include "intrinsics.h"
+#include "runtime.h"
 
 // Static shared memory becomes the library's thread-local storage, which nothing else uses. That
 // gives the executor one range to poison, and to swap between blocks.
@@ -19,10 +25,15 @@
 #undef __grid_constant__
 #define __grid_constant__
 
-#define threadIdx (executor::thread_index())
-#define blockIdx (executor::block_index())
-#define blockDim (executor::block_size())
-#define gridDim (executor::grid_size())
+#undef __forceinline__
+#define __forceinline__ inline
+#undef __noinline__
+#define __noinline__
+#define __builtin_assume(condition)
+
+// The executor sets these before each thread's turn.
+extern const uint3 threadIdx, blockIdx;
+extern const dim3 blockDim, gridDim;
 constexpr int warpSize = 32;
 
 inline void __syncthreads() { executor::block_barrier(0, 0); }
@@ -31,37 +42,14 @@ inline void __threadfence() {}
 inline void __threadfence_block() {}
 inline void __trap() { executor::fail("trapped"); }
 
-template <typename T>
-T __ldg(const T* pointer) {
-  return *pointer;
-}
-template <typename A, typename B>
-auto min(A a, B b) {
-  return b < a ? b : a;
-}
-template <typename A, typename B>
-auto max(A a, B b) {
-  return a < b ? b : a;
-}
-inline unsigned __byte_perm(unsigned low, unsigned high, unsigned picks) {
-  const uint64_t bytes = uint64_t{high} << 32 | low;
-  unsigned result = 0;
-  for (int i = 0; i < 4; ++i) result |= (bytes >> 8 * (picks >> 4 * i & 7) & 0xFF) << 8 * i;
-  return result;
-}
-inline float __uint_as_float(unsigned bits) {
-  float value;
-  __builtin_memcpy(&value, &bits, sizeof value);
-  return value;
-}
-inline unsigned __float_as_uint(float value) {
-  unsigned bits;
-  __builtin_memcpy(&bits, &value, sizeof bits);
-  return bits;
-}
-#define __expf expf
-#define __logf logf
-#define rsqrtf(x) (1 / sqrtf(x))
+inline void __threadfence_system() {}
+inline void __nanosleep(unsigned) {}
+inline int __syncthreads_count(int vote) { return executor::block_votes(vote); }
+inline int __syncthreads_or(int vote) { return executor::block_votes(vote) != 0; }
+inline int __syncthreads_and(int vote) { return executor::block_votes(!vote) == 0; }
+inline unsigned __ballot_sync(unsigned mask, int vote) { return executor::ballot(mask, vote); }
+inline int __any_sync(unsigned mask, int vote) { return __ballot_sync(mask, vote) != 0; }
+inline int __all_sync(unsigned mask, int vote) { return __ballot_sync(mask, !vote) == 0; }
 
 namespace executor {
 
@@ -71,6 +59,16 @@ T shuffle(unsigned mask, T value, int width, Source source) {
   const int lane = lane_index();
   read_lane(mask, &value, sizeof(T), source(lane, lane / width * width));
   return value;
+}
+
+// Calls `visit(lane, its_value)` for each lane of the mask that has not ended.
+template <typename T, typename Visit>
+void for_each_lane(unsigned mask, T value, Visit visit) {
+  T values[32];
+  const unsigned present = gather(mask, &value, sizeof(T), values);
+  for (int lane = 0; lane < 32; ++lane) {
+    if (present >> lane & 1) visit(lane, values[lane]);
+  }
 }
 
 // Not instrumented, since an instrumented access may switch threads between the read and the write.
@@ -110,6 +108,30 @@ EXECUTOR_SHUFFLE(__shfl_up_sync, lane - by >= base ? lane - by : lane)
 EXECUTOR_SHUFFLE(__shfl_down_sync, lane + by < base + width ? lane + by : lane)
 EXECUTOR_SHUFFLE(__shfl_xor_sync, (lane ^ by) < base + width ? lane ^ by : lane)
 
+template <typename T>
+unsigned __match_any_sync(unsigned mask, T value) {
+  unsigned same = 0;
+  executor::for_each_lane(mask, value, [&](int lane, T its) {
+    same |= unsigned{memcmp(&its, &value, sizeof(T)) == 0} << lane;
+  });
+  return same;
+}
+
+#define EXECUTOR_REDUCE(NAME, RESULT)                           \
+  template <typename T>                                         \
+  T __reduce_##NAME##_sync(unsigned mask, T value) {            \
+    executor::for_each_lane(mask, value, [&](int lane, T its) { \
+      if (lane != executor::lane_index()) value = RESULT;       \
+    });                                                         \
+    return value;                                               \
+  }
+EXECUTOR_REDUCE(add, value + its)
+EXECUTOR_REDUCE(min, min(value, its))
+EXECUTOR_REDUCE(max, max(value, its))
+EXECUTOR_REDUCE(and, value& its)
+EXECUTOR_REDUCE(or, value | its)
+EXECUTOR_REDUCE(xor, value ^ its)
+
 #define EXECUTOR_ATOMIC(NAME, RESULT)                                         \
   template <typename T, typename Operand>                                     \
   T NAME(T* address, Operand operand) {                                       \
@@ -123,6 +145,8 @@ EXECUTOR_ATOMIC(atomicMin, min(old, value))
 EXECUTOR_ATOMIC(atomicMax, max(old, value))
 EXECUTOR_ATOMIC(atomicAnd, old& value)
 EXECUTOR_ATOMIC(atomicOr, old | value)
+EXECUTOR_ATOMIC(atomicXor, old ^ value)
+EXECUTOR_ATOMIC(atomicDec, old == 0 || old > value ? value : old - 1)
 EXECUTOR_ATOMIC(atomicInc, old >= value ? 0 : old + 1)
 
 template <typename T, typename Expected, typename Operand>
@@ -131,7 +155,14 @@ T atomicCAS(T* address, Expected expected, Operand value) {
                               [=](T old) -> T { return old == T(expected) ? value : old; });
 }
 
-#define EXECUTOR_ENTRY(SYMBOL, ...)                                                            \
-  extern "C" void executor_entry_##SYMBOL(const executor::Argument* arguments, size_t count) { \
-    executor::call(&__VA_ARGS__, arguments, count);                                            \
+#define atomicAdd_block atomicAdd
+#define atomicAdd_system atomicAdd
+
+#define EXECUTOR_EXPORT extern "C" __attribute__((visibility("default")))
+#define EXECUTOR_SYMBOL(NAME) \
+  EXECUTOR_EXPORT const executor::Argument executor_symbol_##NAME{&NAME, sizeof NAME};
+#define EXECUTOR_ENTRY(SYMBOL, ...)                                                 \
+  EXECUTOR_EXPORT void executor_entry_##SYMBOL(const executor::Argument* arguments, \
+                                               size_t count) {                      \
+    executor::call(&__VA_ARGS__, arguments, count);                                 \
   }

@@ -8,6 +8,7 @@ enum Format { kE4m3, kE5m2, kBf16, kFp16 };
 
 struct Operands {
   Format a, b;
+  bool a_is_mn_major = false, b_is_mn_major = false;
 };
 
 void mma(Operands, float (&d)[4], const uint32_t (&a)[4], const uint32_t (&b)[2]);

@@ -4,7 +4,7 @@
 
 namespace ptx {
 
-inline int warp_index() { return executor::thread_index().x / 32; }
+inline int warp_index() { return threadIdx.x / 32; }
 
 inline bool elect_one() {
   executor::exchange(~0u, nullptr, 0);

@@ -19,10 +19,10 @@ void wgmma_wait(float (&)[Count]) {
 }
 inline void wgmma_wait_for_all_but_newest() { executor::finish_wgmma(true); }
 
-template <typename A, typename B, int Count>
+template <bool MnMajorA = false, bool MnMajorB = false, typename A, typename B, int Count>
 void wgmma(Formats<A, B>, float (&d)[Count], uint64_t a, uint64_t b, int accumulate) {
-  executor::issue_wgmma({executor::kFormatOf<A>, executor::kFormatOf<B>}, d, Count, a, b,
-                        accumulate);
+  executor::issue_wgmma({executor::kFormatOf<A>, executor::kFormatOf<B>, MnMajorA, MnMajorB}, d,
+                        Count, a, b, accumulate);
 }
 
 }  // namespace ptx

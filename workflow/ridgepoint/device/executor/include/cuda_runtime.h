@@ -1,2 +1,0 @@
-// cuda_on_cpu.h has what a kernel needs of the real header, and clashes with the rest.
-#pragma once
