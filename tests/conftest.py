@@ -1,5 +1,6 @@
 import os
 from functools import cache
+from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -41,6 +42,10 @@ def pytest_runtest_setup(item):
 
 @pytest.fixture(scope="session")
 def folder_of_all_workers(tmp_path_factory, worker_id):
+    """CI names one, so that its two sets of tests share their builds. It must start empty: a build
+    there is not made again when a header changes."""
+    if named := os.environ.get("RIDGEPOINT_TEST_BUILDS"):
+        return Path(named)
     base = tmp_path_factory.getbasetemp()
     return base if worker_id == "master" else base.parent
 
@@ -90,3 +95,18 @@ def plan(write):
 @pytest.fixture
 def project(tmp_path):
     return Project(tmp_path / "a project")
+
+
+@pytest.fixture(scope="session")
+def cache_of_calls(tmp_path_factory, cpu):
+    """With the builds of the other tests in it."""
+    cpu.cpu(0)
+    folder = tmp_path_factory.mktemp("cache")
+    (folder / "ridgepoint").mkdir()
+    (folder / "ridgepoint" / "cpu").symlink_to(cpu.store.root)
+    return folder
+
+
+@pytest.fixture
+def own_cache(cache_of_calls, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(cache_of_calls))

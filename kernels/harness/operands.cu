@@ -26,7 +26,8 @@ enum Law : int {
   kLogNormal,
   kIndices,
   kEdgeIndices,
-  kExtremeRows
+  kExtremeRows,
+  kWholeNumbers
 };
 
 struct Draw {
@@ -59,6 +60,7 @@ __device__ inline float sample(const Draw& draw, uint64_t bits) {
 }
 
 __device__ inline int64_t index(const Draw& draw, uint64_t bits) {
+  if (draw.law == kWholeNumbers) return int64_t(draw.a) + bits % uint64_t(draw.b - draw.a + 1);
   const int64_t count = draw.a, any = (bits >> 4) % count;
   // The last of these is in range if it is cut to 32 bits.
   const int64_t edges[] = {0,  0,     count - 1,        count - 1, int64_t(draw.b), int64_t(draw.b),
@@ -100,6 +102,9 @@ __device__ inline void draw_copy(uint8_t* first_copy, const Draw& draw) {
       elements[i] = index(draw, bits);
     } else if constexpr (std::is_same_v<Element, NibblePair>) {
       elements[i].bits = index(draw, bits) % 16 | index(draw, scramble(bits)) % 16 << 4;
+    } else if constexpr (std::is_same_v<Element, double>) {
+      // The factor fills the bits that a float lacks, so that a kernel which drops them shows.
+      elements[i] = sample(draw, bits) * (1 - uniforms(scramble(bits)).x * 0x1p-24);
     } else if (draw.law == kExtremeRows) {
       elements[i] = extreme<Element>(draw, bits, scramble(origin - i / draw.columns));
     } else {
@@ -118,7 +123,13 @@ DEFINE_DRAW(e5m2, e5m2)
 DEFINE_DRAW(bf16, bf16)
 DEFINE_DRAW(fp16, fp16)
 DEFINE_DRAW(fp32, float)
+DEFINE_DRAW(fp64, double)
 DEFINE_DRAW(u4, NibblePair)
+DEFINE_DRAW(bool, uint8_t)
+DEFINE_DRAW(u8, uint8_t)
+DEFINE_DRAW(i8, int8_t)
+DEFINE_DRAW(i16, int16_t)
+DEFINE_DRAW(u32, uint32_t)
 DEFINE_DRAW(i32, int32_t)
 DEFINE_DRAW(i64, int64_t)
 

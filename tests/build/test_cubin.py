@@ -2,7 +2,8 @@ import pytest
 
 from ridgepoint.build.source import first_error
 from ridgepoint.errors import UserError
-from support.lab import gemm_case
+from ridgepoint.spec.card import Card
+from support.lab import Lab, gemm_case
 
 KERNELS = """
 extern "C" __global__ void tidy(float* out) {
@@ -41,11 +42,13 @@ def test_a_compile_error_names_its_line(cpu):
     assert '.cu(6): error: identifier "SIZE" is undefined' in result["reason"]
 
 
-def test_the_tuned_kernel_uses_tma_and_wgmma(cpu):
-    build = cpu.program("tma_wgmma", gemm_case(16, 16, 16))[1]
-    sass = cpu.sass(build)
+@pytest.mark.slow
+def test_the_tuned_kernel_uses_tma_and_wgmma(tmp_path):
+    lab = Lab(Card("A card", "sm_90a", 132, 50 << 20, 227 << 10, ""), tmp_path)
+    build = lab.program("tma_wgmma", gemm_case(16, 16, 16))[1]
+    sass = lab.sass(build)
     assert "UTMALDG" in sass and "QGMMA" in sass
-    spilling = {name for name, used in cpu.result(build)["kernels"].items() if used["stack_bytes"]}
+    spilling = {name for name, used in lab.result(build)["kernels"].items() if used["stack_bytes"]}
     assert spilling <= {"tma_wgmma_m256"}  # It spills a little, outside its main loop.
 
 

@@ -57,7 +57,8 @@ def test_each_struct_mirrors_its_header_by_name(cpu, name, variant):
     structs = [argument for argument in launch.arguments if isinstance(argument, Struct)]
     lines = [line for each in structs for line in assertions(each, type(each).__name__)]
     source = "\n".join((f"#include <{chosen.source}>", "#include <stddef.h>", *lines))
-    build = cpu.build_text(source, defines=macros(operation.options, case.options), executor="")
+    defines = macros(operation.options, case.options) | chosen.macros(chosen.defaults, case.options)
+    build = cpu.build_text(source, defines=defines, executor="")
     assert lines and cpu.result(build)["reason"] == ""
 
 

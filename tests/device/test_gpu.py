@@ -37,6 +37,12 @@ def a_job_on_a_declared_card(folder):
         assert timer.timing({}, mode, bench, program, build).first_us == 2000
     assert (seen("last_stream").value, seen("last_context").value) == (gpu.queue, 12)
 
+    assert seen("allocations").value > 0 and seen("modules").value > 0
+    gpu.forget_all()
+    assert seen("allocations").value == seen("modules").value == 0
+    lab.bench(GEMM.operands(case), 1).call(program, build)()
+    assert seen("modules").value > 0
+
 
 def test_a_job_on_a_declared_card(driver, tmp_path):
     run_with_driver(driver, a_job_on_a_declared_card, tmp_path)

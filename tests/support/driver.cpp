@@ -40,8 +40,8 @@ static CUresult give(To* to, From value) {
 
 extern "C" {
 // What tests set and read.
-int64_t captured_stream = -1, launches, last_stream, last_context, last_attributes, allocations,
-        waits, full_edges, programmatic_edges;
+int64_t captured_stream = -1, launches, last_stream, last_context, last_attributes, last_arguments,
+        allocations, modules, waits, full_edges, programmatic_edges;
 
 CUresult cuGetProcAddress(const char* name, void** function, int, cuuint64_t,
                           CUdriverProcAddressQueryResult* status) {
@@ -101,6 +101,10 @@ CUresult cuMemAlloc(CUdeviceptr* address, size_t) {
   return ++allocations, give(address, ++handles << 32);
 }
 CUresult cuMemFree(CUdeviceptr) { return --allocations, CUDA_SUCCESS; }
+CUresult cuModuleLoadData(CUmodule* module, const void*) {
+  return ++modules, give(module, ++handles);
+}
+CUresult cuModuleUnload(CUmodule) { return --modules, CUDA_SUCCESS; }
 CUresult cuFuncGetAttribute(int* value, CUfunction_attribute which, CUfunction) {
   return give(value, 1024 * (which == CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK));
 }
@@ -150,7 +154,23 @@ CUresult cuGraphInstantiateWithFlags(CUgraphExec*, CUgraph, unsigned long long) 
   for (const Edge& edge : edges) ++(edge.data.type ? programmatic_edges : full_edges);
   return CUDA_SUCCESS;
 }
-CUresult cuLaunchKernelEx(const CUlaunchConfig* config, CUfunction, void**, void**) {
+CUresult cuTensorMapEncodeTiled(CUtensorMap* map, CUtensorMapDataType, cuuint32_t rank,
+                                void* address, const cuuint64_t* sizes, const cuuint64_t*,
+                                const cuuint32_t*, const cuuint32_t*, CUtensorMapInterleave,
+                                CUtensorMapSwizzle, CUtensorMapL2promotion,
+                                CUtensorMapFloatOOBfill) {
+  memset(map, 0, sizeof *map);
+  memcpy(map->opaque + 1, sizes, rank * sizeof *sizes);
+  return give(map->opaque, address);
+}
+CUresult cuTensorMapReplaceAddress(CUtensorMap* map, void* address) {
+  return (uintptr_t)map % 64 ? CUDA_ERROR_INVALID_VALUE : give(map->opaque, address);
+}
+CUresult cuOccupancyMaxActiveClusters(int* count, CUfunction, const CUlaunchConfig* config) {
+  return give(count, 120 / config->attrs[0].value.clusterDim.x);
+}
+CUresult cuLaunchKernelEx(const CUlaunchConfig* config, CUfunction, void** arguments, void**) {
+  last_arguments = (int64_t)arguments;
   ++launches, last_stream = (int64_t)config->hStream, last_attributes = config->numAttrs;
   last_context = contexts.empty() ? 0 : (int64_t)contexts.back();
   return capture_node(config->numAttrs &&

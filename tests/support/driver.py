@@ -1,13 +1,15 @@
 """Runs a function of a test module in a process whose libcuda is driver.cpp."""
 
 import ctypes
+import math
 import os
 import re
 import subprocess
 import sys
+from contextlib import nullcontext
 from pathlib import Path
 from types import ModuleType, SimpleNamespace
-from unittest.mock import ANY
+from unittest.mock import ANY, patch
 
 import numpy as np
 
@@ -63,15 +65,18 @@ def pose_as_cupy():
         __module__ = "cupy"
 
         def __init__(self, shape, dtype, device=0):
-            self.shape, self.dtype, self.strides = shape, np.dtype(numpy_type(dtype)), None
-            self.nbytes = int(np.prod(shape)) * self.dtype.itemsize
-            self.data, self.device = (
-                SimpleNamespace(ptr=next(addresses)),
-                SimpleNamespace(id=device),
+            self.shape, self.dtype = shape, np.dtype(numpy_type(dtype))
+            self.strides = tuple(
+                math.prod(shape[i + 1 :]) * self.dtype.itemsize for i in range(len(shape))
             )
-            self.flags = SimpleNamespace(c_contiguous=True)
+            self.data = SimpleNamespace(ptr=next(addresses), device_id=device)
+            self.device, self.stream = nullcontext(), cupy.stream.ptr
 
     cupy.ndarray, cupy.stream = ndarray, SimpleNamespace(ptr=0)
-    cupy.cuda = SimpleNamespace(get_current_stream=lambda index: cupy.stream)
+    cupy.empty = lambda shape, dtype: ndarray(shape, {"uint8": "u8", "float32": "fp32"}[dtype])
+    cupy.cuda = SimpleNamespace(
+        get_current_stream=lambda index: cupy.stream,
+        ExternalStream=lambda handle: patch.object(cupy.stream, "ptr", handle),
+    )
     sys.modules["cupy"] = cupy
     return cupy

@@ -48,6 +48,12 @@ def instances(variant, **params):
     return tuple(sorted(variant.instances(variant.defaults | params)))
 
 
+def instances_for(variant, params):
+    """All tiles that it would choose from, with any opt-ins of these parameters."""
+    opt_ins = {n: params[n] for n in ("accumulation", "store", "consumers") if n in params}
+    return tuple(sorted({*instances(variant, **opt_ins), *instances(variant, **params)}))
+
+
 def experiment(shape=(16, 64, 128), operation=GEMM, **keys):
     shapes = dict(zip(operation.dimensions, shape, strict=True))
     return {"name": "test", "operation": operation.name, "shapes": shapes} | keys
@@ -81,9 +87,18 @@ class Lab:
     def compiled(self, name):
         with FileLock(self.store.root / f"{name}.lock"):  # The test processes share their builds.
             if not self.store.build(name).exists():
-                with patch.object(cubin, "disassemble", lambda path: ""):  # A second each.
+                with (
+                    patch.object(cubin, "disassemble", lambda path: ""),  # A second each.
+                    patch.object(job, "compile_cubin", self._compile_cubin),
+                ):
                     job.compile_build(self.store.root, name)
         return name
+
+    def _compile_cubin(self, build, store):
+        """The CPU runs no cubin, and the GEMMs' tiles take three times as long optimised."""
+        if self.card.is_cpu and build.instances:
+            build = replace(build, flags=f"{build.flags} --Ofast-compile=max")
+        return cubin.compile_cubin(build, store)
 
     def sass(self, build):
         return cubin.disassemble(self.store.build(build, "cubin"))
@@ -125,14 +140,13 @@ class Lab:
         assert data.nbytes == view.buffer.nbytes
         self.device.upload(view.address, data)
 
-    def program(self, variant_name, case, operation=GEMM, **params):
+    def program(self, variant_name, case, operation=GEMM, narrow=False, **params):
         """A variant's program, and its build."""
         variant = all_variants(operation)[variant_name]
         (chosen,) = parameter_sets(replace(variant, sweep=(params,)))
-        defines = macros(variant.parameters, chosen) | macros(operation.options, case.options)
-        build = variant.source and self.build(
-            variant.source, defines=defines, instances=instances(variant)
-        )
+        defines = variant.macros(chosen, case.options) | macros(operation.options, case.options)
+        tiles = instances(variant, **chosen) if narrow else instances_for(variant, chosen)
+        build = variant.source and self.build(variant.source, defines=defines, instances=tiles)
         return variant.program(case, chosen, self.card), build
 
     def check(self, check, device=None):
@@ -159,7 +173,7 @@ class Lab:
             self.store.load(Build, candidate.build),
             all_variants(operation)[candidate.variant],
         )
-        full = replace(planned, instances=instances(variant))
+        full = replace(planned, instances=instances_for(variant, candidate.params))
         self.store.describe_job(full.name, full)
         return replace(candidate, build=full.name)
 
@@ -185,7 +199,9 @@ class Lab:
         rows = self.check(planned.experiments[0].edge_check)
         assert [row for row in rows if row["status"] not in ("ok", "skipped")] == []
         assert [
-            r for r in rows if r["status"] == "skipped" and not re.search("needs|few", r["reason"])
+            r
+            for r in rows
+            if r["status"] == "skipped" and not re.search("needs|few|no weights", r["reason"])
         ] == []
         return {row["variant"] for row in rows if row["status"] == "ok"}
 
@@ -204,6 +220,21 @@ class Lab:
                 np.testing.assert_allclose(
                     found, on_host, rtol=1e-10, atol=1e-11 * np.median(finite)
                 )
+
+    def decisions(self, operation, shapes, sweep, options=None, variant="tma_wgmma"):
+        """Checks a sweep on the one build that holds only its tiles. Gives the decisions of the
+        candidates that ran, which must all be right."""
+        planned = experiment(shapes[0], operation, variants={variant: sweep}, options=options or {})
+        planned["shapes"] = ["x".join(map(str, shape)) for shape in shapes]
+        found = set()
+        for check in self.plan(planned).experiments[0].checks:
+            only = tuple(c for c in check.candidates if c.variant == variant)
+            rows = self.check(replace(check, candidates=only, reference_build=None))
+            assert [r for r in rows if r["status"] not in ("ok", "skipped")] == []
+            ran = {r["decision"] for r in rows if r["status"] == "ok"}
+            assert ran, rows
+            found |= ran
+        return found
 
     def verdict_on(self, operation, case, answer):
         """`answer` makes the outputs from the operands as drawn, which it gets in FP32."""

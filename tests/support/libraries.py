@@ -13,8 +13,15 @@ from ridgepoint.spec.buffers import TYPE_NAMES
 OUR_NAMES = {theirs: ours for ours, theirs in TYPE_NAMES.items()}
 
 
+def sliced(array, index):
+    return Typed(array.array[index], array.dtype) if isinstance(array, Typed) else array[index]
+
+
+Library = partial(SimpleNamespace, sliced=sliced)
+
+
 def of_numpy():
-    return SimpleNamespace(device="cpu", put=np.array, get=lambda array: array.astype(float))
+    return Library(device="cpu", put=np.array, get=lambda array: array.astype(float))
 
 
 def of_torch(device):
@@ -24,7 +31,7 @@ def of_torch(device):
         bits = torch.from_numpy(array.view(f"i{array.itemsize}").copy())
         return bits.view(getattr(torch, array.dtype.name)).to(device)
 
-    return SimpleNamespace(device=device, put=put, get=lambda t: t.cpu().double().numpy())
+    return Library(device=device, put=put, get=lambda t: t.cpu().double().numpy())
 
 
 def of_cupy():
@@ -40,7 +47,7 @@ def of_cupy():
             return array.array.get().view(numpy_type(array.dtype)).astype(float)
         return array.get().astype(float)
 
-    return SimpleNamespace(device=0, put=put, get=get)
+    return Library(device=0, put=put, get=get)
 
 
 LIBRARIES = {

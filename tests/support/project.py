@@ -59,7 +59,8 @@ class Project:
 
     def run(self, command, succeeds=True):
         """As in the activated environment, but on this copy of the package."""
-        path = os.pathsep.join((str(Path(sys.executable).parent), os.environ["PATH"]))
+        folders = (self.variables.get("PATH"), str(Path(sys.executable).parent), os.environ["PATH"])
+        path = os.pathsep.join(filter(None, folders))
         paths = filter(None, (*map(str, self.paths), os.environ.get("PYTHONPATH")))
         done = subprocess.run(
             command,

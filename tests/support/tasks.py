@@ -1,6 +1,7 @@
 """Tasks for a worker process, which must be able to import them."""
 
 import ctypes
+import os
 import time
 
 ACTS = {
@@ -22,3 +23,7 @@ def task(names, progress):
 
 def careless(progress):
     raise ValueError("no candidate did this")
+
+
+def process_id(progress):
+    return os.getpid()

@@ -9,6 +9,10 @@ class UserError(Exception):
     """A mistake in the config or the set-up. The message names the cause and what would work."""
 
 
+class OperationMistake(UserError):
+    """A mistake in an operation's Python. It fails only the experiments that use the operation."""
+
+
 class Unsupported(Exception):
     """A candidate cannot run on this card or shape. It becomes a `skipped` row with this reason."""
 

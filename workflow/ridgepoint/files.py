@@ -44,6 +44,15 @@ def users_file(path: str, folder: str = ".") -> str:
     return f"./{os.path.relpath(full)}"
 
 
+def operation_file(name: str) -> str:
+    """The file of the operation that jobs know by this name, which is that file or its folder."""
+    return name if name.endswith(".py") else f"{name}/operation.py"
+
+
+def operation_name(name: str) -> str:
+    return locate(name).name.removesuffix(".py")
+
+
 def shown_path(path: Path) -> str:
     return str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)
 

@@ -58,11 +58,12 @@ __device__ inline void wgmma_wait_for_all_but_newest() {
   WGMMA_NAMES_80                                                                  \
   ", %83, %84, %85, %86, %87, %88, %89, %90, %91, %92, %93, %94, %95, %96, %97, " \
   "%98"
-#define WGMMA_NAMES_128                                                                        \
-  WGMMA_NAMES_96                                                                               \
-  ", %99, %100, %101, %102, %103, %104, %105, %106, %107, %108, %109, %110, %111, %112, "      \
-  "%113, %114, %115, %116, %117, %118, %119, %120, %121, %122, %123, %124, %125, %126, %127, " \
-  "%128, %129, %130"
+#define WGMMA_NAMES_104 WGMMA_NAMES_96 ", %99, %100, %101, %102, %103, %104, %105, %106"
+#define WGMMA_NAMES_112 WGMMA_NAMES_104 ", %107, %108, %109, %110, %111, %112, %113, %114"
+#define WGMMA_NAMES_128                                                                    \
+  WGMMA_NAMES_112                                                                          \
+  ", %115, %116, %117, %118, %119, %120, %121, %122, %123, %124, %125, %126, %127, %128, " \
+  "%129, %130"
 #define WGMMA_BIND_4(i) "+f"(d[i]), "+f"(d[i + 1]), "+f"(d[i + 2]), "+f"(d[i + 3])
 #define WGMMA_BIND_8(i) WGMMA_BIND_4(i), WGMMA_BIND_4(i + 4)
 #define WGMMA_BIND_16(i) WGMMA_BIND_8(i), WGMMA_BIND_8(i + 8)
@@ -72,36 +73,45 @@ __device__ inline void wgmma_wait_for_all_but_newest() {
 #define WGMMA_BIND_72(i) WGMMA_BIND_64(i), WGMMA_BIND_8(i + 64)
 #define WGMMA_BIND_80(i) WGMMA_BIND_64(i), WGMMA_BIND_16(i + 64)
 #define WGMMA_BIND_96(i) WGMMA_BIND_64(i), WGMMA_BIND_32(i + 64)
+#define WGMMA_BIND_104(i) WGMMA_BIND_96(i), WGMMA_BIND_8(i + 96)
+#define WGMMA_BIND_112(i) WGMMA_BIND_96(i), WGMMA_BIND_16(i + 96)
 #define WGMMA_BIND_128(i) WGMMA_BIND_64(i), WGMMA_BIND_64(i + 64)
 
 // d[64xN] = a b^T over 32 bytes of k, plus d if `accumulate`; a and b are shared memory
 // descriptors. Thread t of the warpgroup holds in d[i] row 16 (t / 32) + t % 32 / 4 + 8 (i / 2 % 2)
 // and column 8 (i / 4) + 2 (t % 4) + i % 2.
-#define WGMMA_DEFINE(N, COUNT, A, B, DEPTH_AND_TYPES, TRANSPOSES)                         \
+// An operand of 16 bits may be MN-major: see gemm_pipeline/swizzle.cuh. FLAG_A and FLAG_B number
+// the two inputs that say so, which follow the accumulators.
+#define WGMMA_DEFINE(N, COUNT, FLAG_A, FLAG_B, A, B, DEPTH_AND_TYPES, TRANSPOSES)         \
+  template <bool MnMajorA = false, bool MnMajorB = false>                                 \
   __device__ inline void wgmma(Formats<A, B>, float (&d)[COUNT], uint64_t a, uint64_t b,  \
                                int accumulate) {                                          \
     asm volatile(                                                                         \
         "{ .reg .pred p; setp.ne.b32 p, %2, 0;"                                           \
         "  wgmma.mma_async.sync.aligned.m64n" #N DEPTH_AND_TYPES " {" WGMMA_NAMES_##COUNT \
-        "}, %0, %1, p, 1, 1" TRANSPOSES "; }"                                             \
+        "}, %0, %1, p, 1, 1" TRANSPOSES(FLAG_A, FLAG_B) "; }"                             \
         : "+l"(a), "+l"(b), "+r"(accumulate), WGMMA_BIND_##COUNT(0)                       \
-        :                                                                                 \
+        : "n"(int{MnMajorA}), "n"(int{MnMajorB})                                          \
         : "memory");                                                                      \
   }
-#define WGMMA_DEFINE_WIDTHS(...)     \
-  WGMMA_DEFINE(16, 8, __VA_ARGS__)   \
-  WGMMA_DEFINE(32, 16, __VA_ARGS__)  \
-  WGMMA_DEFINE(64, 32, __VA_ARGS__)  \
-  WGMMA_DEFINE(96, 48, __VA_ARGS__)  \
-  WGMMA_DEFINE(128, 64, __VA_ARGS__) \
-  WGMMA_DEFINE(144, 72, __VA_ARGS__) \
-  WGMMA_DEFINE(160, 80, __VA_ARGS__) \
-  WGMMA_DEFINE(192, 96, __VA_ARGS__) \
-  WGMMA_DEFINE(256, 128, __VA_ARGS__)
-#define WGMMA_DEFINE_FP8(A, B) WGMMA_DEFINE_WIDTHS(A, B, "k32.f32." #A "." #B, "")
+#define WGMMA_DEFINE_WIDTHS(...)                \
+  WGMMA_DEFINE(16, 8, 11, 12, __VA_ARGS__)      \
+  WGMMA_DEFINE(32, 16, 19, 20, __VA_ARGS__)     \
+  WGMMA_DEFINE(64, 32, 35, 36, __VA_ARGS__)     \
+  WGMMA_DEFINE(96, 48, 51, 52, __VA_ARGS__)     \
+  WGMMA_DEFINE(128, 64, 67, 68, __VA_ARGS__)    \
+  WGMMA_DEFINE(144, 72, 75, 76, __VA_ARGS__)    \
+  WGMMA_DEFINE(160, 80, 83, 84, __VA_ARGS__)    \
+  WGMMA_DEFINE(192, 96, 99, 100, __VA_ARGS__)   \
+  WGMMA_DEFINE(208, 104, 107, 108, __VA_ARGS__) \
+  WGMMA_DEFINE(224, 112, 115, 116, __VA_ARGS__) \
+  WGMMA_DEFINE(256, 128, 131, 132, __VA_ARGS__)
+#define WGMMA_TRANSPOSES(A, B) ", %" #A ", %" #B
+#define WGMMA_NO_TRANSPOSES(A, B)
+#define WGMMA_DEFINE_FP8(A, B) WGMMA_DEFINE_WIDTHS(A, B, "k32.f32." #A "." #B, WGMMA_NO_TRANSPOSES)
 
 FOR_EACH_FP8_PAIR(WGMMA_DEFINE_FP8)
-WGMMA_DEFINE_WIDTHS(bf16, bf16, "k16.f32.bf16.bf16", ", 0, 0")
-WGMMA_DEFINE_WIDTHS(fp16, fp16, "k16.f32.f16.f16", ", 0, 0")
+WGMMA_DEFINE_WIDTHS(bf16, bf16, "k16.f32.bf16.bf16", WGMMA_TRANSPOSES)
+WGMMA_DEFINE_WIDTHS(fp16, fp16, "k16.f32.f16.f16", WGMMA_TRANSPOSES)
 
 }  // namespace ptx

@@ -7,11 +7,13 @@ import tempfile
 import time
 import warnings
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from ridgepoint.build import pycuda_setup, toolchain
+from ridgepoint.build.signatures import kernel_signatures
 from ridgepoint.build.source import compiler_environment, first_error, source_options, source_text
 from ridgepoint.build.symbols import cxx_names
 from ridgepoint.files import replacing, write_text
@@ -91,12 +93,15 @@ def compile_cubin(build: Build, store: Store) -> dict[str, Any]:
     path = store.build(build.name, "cubin")
     with replacing(path) as partial:
         partial.write_bytes(cubin)
-    write_text(store.build(build.name, "sass"), disassemble(path))
-    kernels = parse_resources(report)
+    names = cxx_names(kernels := parse_resources(report))
+    with ThreadPoolExecutor(1) as beside:
+        sass, signatures = beside.submit(disassemble, path), kernel_signatures(build, names)
+        write_text(store.build(build.name, "sass"), sass.result())
     return {
         "status": "ok",
         "reason": "",
         "kernels": kernels,
-        "names": cxx_names(kernels),
+        "names": names,
+        "signatures": signatures,
         "compile_seconds": time.monotonic() - start,
     }

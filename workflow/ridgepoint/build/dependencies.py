@@ -11,6 +11,7 @@ from itertools import pairwise
 from pathlib import Path
 
 from ridgepoint.build import toolchain
+from ridgepoint.build.headers import is_in_a_wheel
 from ridgepoint.build.source import compiler_environment, gencode, source_options, source_text
 from ridgepoint.errors import UserError
 from ridgepoint.files import locate
@@ -29,7 +30,7 @@ _NVCCS_OWN = re.compile(r"__CUDA.*|__NVCC.*|CUDA_DOUBLE_MATH_FUNCTIONS|cuda_runt
 
 @dataclass(frozen=True)
 class Dependencies:
-    """`sources` are the files that are not the toolkit's. `options` are the preprocessor's options
+    """`sources` are the files that are not NVIDIA's. `options` are the preprocessor's options
     that come from the build's flags and environment. `is_complete` is false if the preprocessor
     gave no answer."""
 
@@ -40,7 +41,7 @@ class Dependencies:
 
 
 def _in_the_toolkit(path: Path) -> bool:
-    return path.resolve().is_relative_to(toolchain.cuda_headers())
+    return is_in_a_wheel(path) or path.resolve().is_relative_to(toolchain.cuda_headers())
 
 
 def _preprocess(build: Build) -> subprocess.CompletedProcess[str]:

@@ -25,7 +25,7 @@ def compile_build(root: Path, name: str) -> None:
     build = store.load(Build, name)
     read = dependencies(build)
     texts_key = key_of(sorted(filter(None, map(file_state, read.sources))))
-    result = compile_library(build, store) if build.headers else compile_cubin(build, store)
+    result = compile_library(build, store) if build.launchers else compile_cubin(build, store)
     if result["status"] == "ok" and not read.is_complete:
         raise UserError(f"nvcc did not say which files {build.source} includes. Run it again.")
     if build.executor and result["status"] == "ok":

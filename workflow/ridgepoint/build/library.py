@@ -1,50 +1,80 @@
-"""Compiles a peer that is a header library into a shared library. PyCUDA only makes cubins."""
+"""Compiles a source with host launchers into a shared library. PyCUDA only makes cubins."""
 
+import shutil
 import subprocess
+import tempfile
 import time
+from pathlib import Path
 from typing import Any
 
-from ridgepoint.build import toolchain
-from ridgepoint.build.cubin import parse_resources
-from ridgepoint.build.source import compiler_environment, first_error, gencode, source_options
-from ridgepoint.files import kernels_root, replacing
+from ridgepoint.build import cubin, pycuda_setup, toolchain
+from ridgepoint.build.headers import wheel_libraries
+from ridgepoint.build.signatures import PROBE, kernel_signatures, probed, probes
+from ridgepoint.build.source import (
+    compiler_environment,
+    first_error,
+    gencode,
+    source_options,
+    source_text,
+)
+from ridgepoint.build.symbols import cxx_names
+from ridgepoint.files import replacing, write_text
 from ridgepoint.store.jobs import Build
 from ridgepoint.store.layout import Store
+
+
+def _link_libraries(folder: Path) -> None:
+    """A wheel has libcublas.so.13 but no libcublas.so, which `-lcublas` looks for. Nor does nvcc
+    from the wheels find its own runtime."""
+    runtime = (toolchain.cuda_headers().parent / "lib").glob("*.a")
+    for library in (*wheel_libraries(), *runtime, pycuda_setup.STUB):
+        name = library.name.partition(".so.")[0] + ".so" if ".so." in library.name else library.name
+        if library.exists() and not (folder / name).exists():
+            (folder / name).symlink_to(library)
 
 
 def compile_library(build: Build, store: Store) -> dict[str, Any]:
     start = time.monotonic()
     command = [
         str(toolchain.nvcc()[0]),
-        "-shared",
-        "-O3",
-        "-Xcompiler",
-        "-fPIC",
-        "-Xptxas",
-        "-v",
+        *("-shared", "-O3", "-Xcompiler=-fPIC", "-Xptxas=-v", "--keep", "-L."),
+        "-Xcompiler=-fno-gnu-unique",  # Or two builds would share a template's static variables.
         gencode(build),
-        f"-L{toolchain.cuda_headers().parent / 'lib'}",  # nvcc from the wheels looks in lib64.
         *source_options(build),
+        "kernel.cu",
         *build.flags.split(),
-        str(kernels_root() / build.source),
-        "-o",
+        *("-o", "kernel.so"),
     ]
-    try:
-        with replacing(store.build(build.name, "so")) as partial:
-            report = subprocess.check_output(
-                [*command, partial],
-                stderr=subprocess.STDOUT,
-                text=True,
-                env=compiler_environment(build),
-            )
-    except subprocess.CalledProcessError as error:
-        print(error.output)
-        return {"status": "compile_error", "reason": first_error(error.output), "kernels": {}}
-    print(report)
-    seconds = time.monotonic() - start
+    run_path = ":".join(dict.fromkeys(str(library.parent) for library in wheel_libraries()))
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        _link_libraries(folder)
+        write_text(folder / "kernel.cu", source_text(build) + probes(build.launchers))
+        done = subprocess.run(
+            command,
+            cwd=folder,
+            env=compiler_environment(build) | {"LD_RUN_PATH": run_path},
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+            errors="replace",
+        )
+        print(done.stdout)
+        if done.returncode:
+            return {"status": "compile_error", "reason": first_error(done.stdout), "kernels": {}}
+        made = {"so": folder / "kernel.so", "cubin": next(folder.glob("kernel*.cubin"))}
+        for suffix, file in made.items():
+            with replacing(store.build(build.name, suffix)) as partial:
+                shutil.copy(file, partial)
+    write_text(store.build(build.name, "sass"), cubin.disassemble(store.build(build.name, "cubin")))
+    compiled = cubin.parse_resources(done.stdout)
+    kernels = {symbol: used for symbol, used in compiled.items() if PROBE not in symbol}
     return {
         "status": "ok",
         "reason": "",
-        "kernels": parse_resources(report),
-        "compile_seconds": seconds,
+        "kernels": kernels,
+        "names": cxx_names(kernels),
+        "launchers": build.launchers,
+        "signatures": kernel_signatures(build, kernels) | probed(build.launchers, compiled),
+        "compile_seconds": time.monotonic() - start,
     }

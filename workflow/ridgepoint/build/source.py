@@ -5,6 +5,7 @@ import re
 from importlib import metadata
 from pathlib import Path
 
+from ridgepoint.build.headers import advice, wheel_folders
 from ridgepoint.errors import UserError
 from ridgepoint.files import kernels_root, locate
 from ridgepoint.store.jobs import COMPILER_VARIABLES, Build
@@ -20,14 +21,18 @@ _QUOTES_THE_SOURCE = re.compile(r"^(?: .*|.*\d\)?: (?:error|warning)\b.*)", re.M
 
 def source_text(build: Build) -> str:
     """The text to compile. It instantiates templates by taking their addresses on the host,
-    which adds nothing else to the cubin."""
-    addresses = (
-        f'#line 1 "{name}"\nvoid* ridgepoint_instance_{index} = (void*)&{name};\n'
-        for index, name in enumerate(build.templates)
-    )
-    defined = "".join(f"{line}\n" for line in build.instances)
+    which adds nothing else to the cubin. A `#line` makes an error name what was declared."""
     path = locate(build.source) if build.source.startswith("./") else build.source
-    return f'#include "{path}"\n{"".join(addresses)}{defined}'
+    lines = [f'#include "{path}"']
+    for index, name in enumerate(build.templates):
+        lines += [f'#line 1 "{name}"', f"void* ridgepoint_instance_{index} = (void*)&{name};"]
+    if build.launchers:
+        lines.append(f'#include "{kernels_root()}/harness/launcher.h"')
+    for index, name in enumerate(build.launchers):
+        lines += [f'#line 1 "launcher {name}"', f"RIDGEPOINT_LAUNCHER({index}, {name})"]
+    for name in build.symbols:
+        lines += ['#line 1 "constant_memory"', f'static_assert(sizeof {name}, "");']
+    return "\n".join((*lines, *build.instances, ""))
 
 
 def gencode(build: Build) -> str:
@@ -57,7 +62,10 @@ def compiler_environment(build: Build, emulations: Path | None = None) -> dict[s
         theirs.append(Path(str(metadata.distribution(package.package).locate_file(package.folder))))
     # CPATH is searched after -I, and CPLUS_INCLUDE_PATH after -isystem.
     first, last = [*theirs, *folders("CPATH")], folders("CPLUS_INCLUDE_PATH")
-    first, last = (first, last + ours) if build.source.startswith("./") else (ours + first, last)
+    if build.source.startswith("./"):
+        last += [*ours, *wheel_folders()]
+    else:
+        first = ours + first
     paths = {"CPATH": first, "CPLUS_INCLUDE_PATH": last}
     return environment | {name: os.pathsep.join(map(str, path)) for name, path in paths.items()}
 
@@ -71,4 +79,6 @@ def first_error(output: str) -> str:
         raise UserError(f"The compiler was stopped: {found[0]}. The next run tries again.")
     lines = [line.strip() for line in output.splitlines() if line.strip()]
     line = next((line for line in lines if re.search(r"\b(error|fatal)\b", line, re.I)), lines[0])
-    return line.replace(f"{kernels_root()}/", "kernels/").replace(f"{Path.cwd()}/", "")
+    return line.replace(f"{kernels_root()}/", "kernels/").replace(f"{Path.cwd()}/", "") + advice(
+        line
+    )

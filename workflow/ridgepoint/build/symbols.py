@@ -1,4 +1,4 @@
-"""Finds a kernel's symbol from the name that it has in C++."""
+"""Finds a kernel's symbol from the name that it has in C++, and links a program to its build."""
 
 import re
 import subprocess
@@ -6,8 +6,10 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
-from ridgepoint.spec.launch import Launch, Program
+from ridgepoint.spec.buffers import Buffer
+from ridgepoint.spec.launch import HostCall, Launch, Program
 from ridgepoint.spec.mistakes import unknown
+from ridgepoint.spec.signature import doubtful_pointers, typed
 
 
 def _without_parameters(signature: str) -> str:
@@ -20,14 +22,19 @@ def _without_parameters(signature: str) -> str:
     return signature
 
 
+def demangled(symbols: Iterable[str]) -> dict[str, str]:
+    """The full signature of each symbol that is one of C++."""
+    if not (mangled := [symbol for symbol in symbols if symbol.startswith("_Z")]):
+        return {}
+    signatures = subprocess.check_output(["c++filt", *mangled], text=True).splitlines()
+    return dict(zip(mangled, signatures, strict=True))
+
+
 def cxx_names(symbols: Iterable[str]) -> dict[str, str]:
     """The C++ name of each symbol: _Z4gemmILi16EEvPf gives gemm<16>. An extern "C" kernel keeps
     its name."""
     names = {symbol: symbol for symbol in symbols}
-    if mangled := [symbol for symbol in names if symbol.startswith("_Z")]:
-        signatures = subprocess.check_output(["c++filt", *mangled], text=True).splitlines()
-        names |= dict(zip(mangled, map(_without_parameters, signatures), strict=True))
-    return names
+    return names | {symbol: _without_parameters(text) for symbol, text in demangled(names).items()}
 
 
 def _spelling(name: str) -> str:
@@ -55,13 +62,36 @@ def find_symbol(name: str, names: Mapping[str, str], or_the_only: bool) -> str:
     raise LookupError(unknown("or ambiguous kernel", name, names.values()))
 
 
-def with_symbols(program: Program, names: Mapping[str, str], or_the_only: bool) -> Program:
-    """The program, with each kernel's C++ name replaced by its symbol."""
+def linked(
+    program: Program, built: Mapping[str, Any], or_the_only: bool, operands: Iterable[Buffer] = ()
+) -> tuple[Program, str]:
+    """The program with its kernels' symbols, and with arguments of the types that they take; and a
+    description of any operand that goes to a pointer of another type. `built` is the result of its
+    build."""
+    names, doubts = built["names"], list[str]()
+    by_name = {operand.name: operand for operand in operands}
 
-    def linked(step: Any) -> Any:
-        if not isinstance(step, Launch) or step.kernel in names:
+    def link(step: Any) -> Any:
+        if isinstance(step, HostCall):
+            key = name = step.name
+            step = replace(step, number=built["launchers"].index(name))
+        elif isinstance(step, Launch):
+            key = (
+                step.kernel
+                if step.kernel in names
+                else find_symbol(step.kernel, names, or_the_only)
+            )
+            step, name = replace(step, kernel=key), names[key]
+        else:
             return step
-        return replace(step, kernel=find_symbol(step.kernel, names, or_the_only))
+        if (types := built["signatures"].get(key)) is None:
+            return step
+        step = replace(step, arguments=typed(name, step.arguments, types))
+        doubts.extend(doubtful_pointers(name, step.arguments, types, by_name))
+        return step
 
-    steps, prepare = (tuple(map(linked, part)) for part in (program.steps, program.prepare))
-    return replace(program, steps=steps, prepare=prepare)
+    steps, prepare = (tuple(map(link, part)) for part in (program.steps, program.prepare))
+    program = replace(program, steps=steps, prepare=prepare)
+    for name in sorted(by_name.keys() - program.buffers_used):
+        doubts.append(f"{name} is in neither `arguments` nor `constant_memory`")
+    return program, "; ".join(doubts)

@@ -1,16 +1,26 @@
 """Lays out a kernel's arguments with ctypes."""
 
 import ctypes
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import cache
 from typing import Any, cast, get_type_hints
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ridgepoint.device.base import View, Views
-from ridgepoint.spec.arguments import Argument, Float64, Int64, Pointer, Struct, TensorMap
-from ridgepoint.spec.launch import Launch, round_up
+from ridgepoint.device.base import View, Views, named_type
+from ridgepoint.spec.arguments import (
+    Argument,
+    Float64,
+    Int64,
+    NoMap,
+    Pointer,
+    Scalar,
+    Struct,
+    TensorMap,
+    Told,
+)
+from ridgepoint.spec.launch import HostCall, Launch, round_up
 
 EncodeMap = Callable[[TensorMap, View], bytes]
 
@@ -80,8 +90,15 @@ def c_value(argument: Argument, views: Views, encode_map: EncodeMap) -> Any:
             return _scalar(ctypes.c_int64, value)
         case Float64(value):
             return ctypes.c_double(value)
+        case Scalar(value, dtype):
+            data = np.array(value, named_type(dtype)).tobytes()
+            return (ctypes.c_char * len(data)).from_buffer_copy(data)
+        case Told():
+            raise ValueError(f"{argument.value} can only be an argument of a launcher, by itself")
         case Pointer(name):
             return ctypes.c_uint64(views[name].address)
+        case NoMap():
+            return _TensorMap()
         case TensorMap():
             view = views[argument.buffer]
             return _TensorMap.from_buffer_copy(
@@ -101,8 +118,38 @@ def c_value(argument: Argument, views: Views, encode_map: EncodeMap) -> Any:
     return _layout(layout)(**members)
 
 
+def places_in(
+    argument: Argument, c_type: Any, at: int
+) -> Iterator[tuple[Pointer | TensorMap, int]]:
+    """Each pointer and tensor map within an argument that lies `at` some address, with its own."""
+    if isinstance(argument, Pointer | TensorMap):
+        yield argument, at
+    elif isinstance(argument, Struct | tuple):
+        members = argument if isinstance(argument, tuple) else vars(argument).values()
+        fields = (field for field in c_type._fields_ if not field[0].startswith("padding "))
+        for member, (name, its_type) in zip(members, fields, strict=True):
+            if not isinstance(member, int):
+                yield from places_in(member, its_type, at + getattr(c_type, name).offset)
+
+
 def packed_arguments(launch: Launch, views: Views, encode_map: EncodeMap) -> list[bytes]:
     return [bytes(c_value(argument, views, encode_map)) for argument in launch.arguments]
+
+
+def host_arguments(
+    call: HostCall, views: Views, encode_map: EncodeMap, stream: int, chained: bool
+) -> list[bytes]:
+    told = {Told.STREAM: Scalar(stream, "uint64"), Told.CHAINED: Scalar(chained, "bool")}
+    arguments = (told[each] if isinstance(each, Told) else each for each in call.arguments)
+    return [bytes(c_value(argument, views, encode_map)) for argument in arguments]
+
+
+def with_table(arguments: list[bytes]) -> NDArray[np.uint8]:
+    """A block that starts with each argument's address and size, and holds the arguments."""
+    block, addresses = lay_out(arguments, spare=16 * len(arguments))
+    table = [n for at, data in zip(addresses, arguments, strict=True) for n in (at, len(data))]
+    block[: 8 * len(table)].view(np.uint64)[:] = table
+    return block
 
 
 def lay_out(arguments: list[bytes], spare: int = 0) -> tuple[NDArray[np.uint8], list[int]]:

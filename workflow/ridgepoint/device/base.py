@@ -8,15 +8,19 @@ import numpy as np
 
 from ridgepoint.errors import Unsupported
 from ridgepoint.spec.buffers import TYPE_NAMES, Buffer, Role
-from ridgepoint.spec.launch import Binding
+from ridgepoint.spec.launch import Binding, ToSymbol
 
 
-def numpy_type(dtype: str) -> Any:
-    if hasattr(np, name := TYPE_NAMES[dtype]):
+def named_type(name: str) -> Any:
+    if hasattr(np, name):
         return np.dtype(name)
     import ml_dtypes  # It takes a second, which many workers need not spend.
 
     return np.dtype(getattr(ml_dtypes, name))
+
+
+def numpy_type(dtype: str) -> Any:
+    return named_type(TYPE_NAMES[dtype])
 
 
 class DeviceFault(RuntimeError):
@@ -59,3 +63,10 @@ def in_turn(calls: list[Call]) -> Call:
 def binding(views: Views, **rest: Any) -> Binding:
     buffers = {name: view.buffer.as_stored for name, view in views.items()}
     return Binding(buffers, {name: view.address for name, view in views.items()}, **rest)
+
+
+def require_room(step: ToSymbol, view: View, nbytes: int) -> None:
+    if view.buffer.nbytes > nbytes:
+        raise Unsupported(
+            f"{step.symbol} holds {nbytes} bytes, and {step.buffer} has {view.buffer.nbytes}"
+        )

@@ -2,7 +2,7 @@
 
 import operator
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
@@ -13,7 +13,7 @@ from ridgepoint.device.base import Call, Views, in_turn
 from ridgepoint.device.workspace import Workspace
 from ridgepoint.errors import require
 from ridgepoint.spec.card import Card
-from ridgepoint.spec.launch import Launch, Matmul, Memset, Program, Step
+from ridgepoint.spec.launch import HostCall, Launch, Matmul, Memset, Program, Step, ToSymbol
 from ridgepoint.store.layout import Store
 
 
@@ -38,8 +38,9 @@ class Context(ABC):
         self.card, self.store = card, store
         self.seed, self.offset = seed, 0
         self.calls: Any = None  # The Caller of `ridgepoint.calls`.
+        self.kept: dict[Hashable, Any] = {}  # See Binding.
         self._stream: int | None = None
-        self._workspaces: dict[int, Workspace] = {}
+        self._workspaces: dict[Hashable, Workspace] = {}
 
     @property
     def stream(self) -> int | None:
@@ -58,7 +59,7 @@ class Context(ABC):
         finally:
             self.stream = before
 
-    def workspace(self, stream: int) -> Workspace:
+    def workspace(self, stream: Hashable) -> Workspace:
         if stream not in self._workspaces:
             self._workspaces[stream] = Workspace(self)
         return self._workspaces[stream]
@@ -73,17 +74,22 @@ class Context(ABC):
     def bind_all(
         self, steps: Iterable[Step], build: str | None, views: Views, chained: bool
     ) -> Call:
+        return in_turn(self.bind_each(steps, build, views, chained))
+
+    def bind_each(
+        self, steps: Iterable[Step], build: str | None, views: Views, chained: bool
+    ) -> list[Call]:
         calls: list[Call] = []
         beside = False
         for step in steps:
             call = self.bind(step, build, views, chained)
             calls.append(self.side_by_side(calls.pop(), call) if beside else call)
             beside = isinstance(step, Matmul) and step.beside
-        return in_turn(calls)
+        return calls
 
-    def enqueue(self, call: Call) -> None:
+    def enqueue(self, call: Callable[..., None], *arguments: Any) -> None:
         """Makes the call from any thread, whichever GPU is current in that thread."""
-        call()
+        call(*arguments)
 
     def preparing(self) -> AbstractContextManager[None]:
         """Allows allocation and binding, even while the caller is capturing a graph."""
@@ -94,14 +100,24 @@ class Context(ABC):
 
     def require_support(self, program: Program, views: Views) -> None:
         """Raises Unsupported where a library would refuse a step."""
-        require(all(isinstance(s, Launch | Memset) for s in program.steps), "a library needs a GPU")
+        ours = Launch | HostCall | Memset | ToSymbol
+        require(all(isinstance(s, ours) for s in program.steps), "a library needs a GPU")
 
     def occupancy(self, launch: Launch, build: str) -> float | None:
         """The share of a multiprocessor's threads that this kernel can hold at once."""
         return None
 
+    def resident_clusters(self, launch: Launch, build: str) -> int:
+        """How many of this launch's clusters the card holds at once."""
+        return max(1, self.card.multiprocessors // launch.cluster)
+
     def profiled(self, is_on: bool) -> AbstractContextManager[None]:
         return nullcontext()
+
+    def forget_all(self) -> None:
+        """Frees all that was allocated or bound, so that the next job starts as on a new device."""
+        self.kept.clear()
+        self._workspaces.clear()
 
     @abstractmethod
     def new_stream(self) -> int: ...

@@ -8,15 +8,33 @@ from functools import partial
 import numpy as np
 from numpy.typing import NDArray
 
-from ridgepoint.device.arguments import lay_out, packed_arguments
-from ridgepoint.device.base import Call, DeviceFault, OutOfMemory, View, Views, binding
+from ridgepoint.device.arguments import host_arguments, packed_arguments, with_table
+from ridgepoint.device.base import (
+    Call,
+    DeviceFault,
+    OutOfMemory,
+    View,
+    Views,
+    binding,
+    require_room,
+)
 from ridgepoint.device.context import Context
+from ridgepoint.device.launcher import Outcome, entry_name
 from ridgepoint.errors import Unsupported
 from ridgepoint.files import read_json
 from ridgepoint.spec.arguments import TensorMap
 from ridgepoint.spec.buffers import ITEM_BYTES, Role
 from ridgepoint.spec.card import Card
-from ridgepoint.spec.launch import Foreign, Launch, Memset, Step, round_up, three_dimensions
+from ridgepoint.spec.launch import (
+    Foreign,
+    HostCall,
+    Launch,
+    Memset,
+    Step,
+    ToSymbol,
+    round_up,
+    three_dimensions,
+)
 from ridgepoint.store.layout import Store
 
 _FAILED, _UNSUPPORTED = 1, 2
@@ -49,6 +67,9 @@ class _Launch(ctypes.Structure):
         ("resident_blocks", c_size_t),
         ("seed", c_uint64),
         ("chained", c_bool),
+        ("cooperative", c_bool),
+        ("extern_shared", c_bool),
+        ("outcome", c_void_p),
     )
 
 
@@ -61,7 +82,9 @@ class _TensorMap(ctypes.Structure):
         ("box_rows", c_int64),
         ("box_columns", c_int64),
         ("swizzle_bytes", c_int64),
-        ("unused", c_int64 * 9),
+        ("pitch_bytes", c_int64),
+        ("batch", c_int64),
+        ("unused", c_int64 * 7),
     )
 
 
@@ -69,7 +92,13 @@ def _encode_map(tensor_map: TensorMap, view: View) -> bytes:
     """Encodes a tensor map for the executor, and refuses what the driver would refuse."""
     item = ITEM_BYTES[view.buffer.dtype]
     (rows, columns), box = view.buffer.shape, tensor_map.box
-    if columns * item % 16 or box[1] * item % 16 or not all(0 < size <= 256 for size in box):
+    pitch = view.buffer.row_pitch * item
+    if (
+        view.address % 16
+        or pitch % 16
+        or box[1] * item % 16
+        or not all(0 < size <= 256 for size in box)
+    ):
         raise DeviceFault(f"{tensor_map}: rows must be multiples of 16 bytes, boxes at most 256")
     if 0 < tensor_map.swizzle_bytes < box[1] * item:
         raise DeviceFault(f"{tensor_map}: the box is wider than the swizzle")
@@ -78,12 +107,14 @@ def _encode_map(tensor_map: TensorMap, view: View) -> bytes:
     return bytes(
         _TensorMap(
             start=view.address,
-            rows=rows,
+            rows=rows // (tensor_map.batch or 1),
             columns=columns,
             item_bytes=item,
             box_rows=box[0],
             box_columns=box[1],
             swizzle_bytes=tensor_map.swizzle_bytes,
+            pitch_bytes=pitch,
+            batch=tensor_map.batch,
         )
     )
 
@@ -99,6 +130,10 @@ def _region(view: View) -> _Region:
     )
 
 
+def _copy(to: int, source: int, nbytes: int) -> None:
+    ctypes.memmove(to, source, nbytes)
+
+
 class Cpu(Context):
     """The CPU executor. Each launch draws its order of blocks and threads from `seed`."""
 
@@ -110,6 +145,10 @@ class Cpu(Context):
         self._libraries: dict[str, ctypes.CDLL] = {}
         path = store.build(executor, "so").resolve()
         self._executor = ctypes.CDLL(str(path), ctypes.RTLD_GLOBAL)
+
+    def forget_all(self) -> None:
+        super().forget_all()
+        self._memory.clear()
 
     def allocate(self, nbytes: int) -> int:
         try:
@@ -151,47 +190,60 @@ class Cpu(Context):
             view = views[step.buffer]
             return partial(self.fill, view.address, view.buffer.nbytes, 0)
         if isinstance(step, Foreign):
-            told = {"stream": 0, "chained": chained, "library": None}
-            return step.bind(binding(views, **told, on_card=False, copy=ctypes.memmove))
-        if not isinstance(step, Launch) or build is None:
+            told = {"stream": 0, "chained": chained, "kept": self.kept}
+            return step.bind(binding(views, **told, on_card=False, copy=_copy))
+        if not isinstance(step, Launch | HostCall | ToSymbol) or build is None:
             raise Unsupported("a library needs a GPU")
-        packed = packed_arguments(step, views, _encode_map)
-        block, addresses = lay_out(packed, spare=16 * len(packed))
-        table = [n for at, data in zip(addresses, packed, strict=True) for n in (at, len(data))]
-        block[: 8 * len(table)].view(np.uint64)[:] = table
+        library = self._library(build)
+        if isinstance(step, ToSymbol):
+            address, nbytes = (c_size_t * 2).in_dll(library, f"executor_symbol_{step.symbol}")
+            require_room(step, view := views[step.buffer], nbytes)
+            return partial(_copy, address, view.address, view.buffer.nbytes)
+        if isinstance(step, HostCall):
+            packed = host_arguments(step, views, _encode_map, 0, False)
+            name, symbol = step.name, entry_name(step)
+        else:
+            packed = packed_arguments(step, views, _encode_map)
+            name, symbol = step.kernel, f"executor_entry_{step.kernel}"
+        if (entry := getattr(library, symbol, None)) is None:
+            raise DeviceFault(f"the source has no kernel named {name}")
+        block = with_table(packed)
         launch = _Launch(
-            entry=self._entry(build, step.kernel),
+            entry=ctypes.cast(entry, c_void_p),
             arguments=block.ctypes.data,
             argument_count=len(packed),
             regions=(_Region * len(views))(*map(_region, views.values())),
             region_count=len(views),
             parameters=block.ctypes.data,
             parameter_bytes=block.nbytes,
-            grid=three_dimensions(step.grid),
-            block=three_dimensions(step.block),
-            shared_bytes=step.shared_bytes,
-            cluster=step.cluster,
             resident_blocks=self.card.multiprocessors,
-            chained=chained and step.chainable,
+            extern_shared=hasattr(library, "executor_uses_extern_shared"),
         )
-        return partial(self._run, step.kernel, launch, block)
+        if isinstance(step, HostCall):
+            return partial(self._run_launcher, step, launch, block)
+        launch.grid, launch.block = three_dimensions(step.grid), three_dimensions(step.block)
+        launch.shared_bytes, launch.cluster = step.shared_bytes, step.cluster
+        launch.chained, launch.cooperative = chained and step.chainable, step.cooperative
+        return partial(self._run, name, launch, block)
 
-    def _entry(self, build: str, kernel: str) -> c_void_p:
+    def _library(self, build: str) -> ctypes.CDLL:
         if build not in self._libraries:
             if lack := read_json(self.store.build(build))["cpu_lacks"]:
                 raise Unsupported(lack)
             try:
-                library = ctypes.CDLL(str(self.store.build(build, "so").resolve()))
+                library = ctypes.CDLL(str(self.store.build(build, "cpu.so").resolve()))
             except OSError as error:
                 raise Unsupported(
                     f"the CPU executor has an {str(error).split(': ', 1)[-1]}"
                 ) from None
             library.executor_touch_shared()
             self._libraries[build] = library
-        entry = getattr(self._libraries[build], f"executor_entry_{kernel}", None)
-        if entry is None:
-            raise DeviceFault(f"the source has no kernel named {kernel}")
-        return ctypes.cast(entry, c_void_p)
+        return self._libraries[build]
+
+    def _run_launcher(self, step: HostCall, launch: _Launch, block: object) -> None:
+        launch.outcome = ctypes.addressof(outcome := Outcome())
+        self._run(step.name, launch, block)
+        outcome.require_done(step)
 
     def _run(self, kernel: str, launch: _Launch, _keep_alive: object) -> None:
         launch.seed = next(self._seeds)

@@ -18,7 +18,7 @@ from nvmath.bindings import cublasLt as lt
 from ridgepoint.device import algorithms
 from ridgepoint.device.base import Call, Views
 from ridgepoint.device.matrices import TYPES, Matrix, matrix, operation
-from ridgepoint.errors import Unsupported
+from ridgepoint.errors import Unsupported, require
 from ridgepoint.spec.launch import Matmul
 
 MOST_ALGORITHMS, MOST_IDS = 32, 256
@@ -82,6 +82,10 @@ def _descriptor(step: Matmul, views: Views) -> _Descriptor:
     }
     settings[names.A_SCALE_MODE], settings[names.B_SCALE_MODE] = _SCALE_MODES[step.scaling]
     settings |= {name: views[scale].address for name, scale in scales.items() if scale}
+    if step.bias:
+        settings[names.EPILOGUE] = lt.Epilogue.BIAS
+        settings[names.BIAS_POINTER] = views[step.bias].address
+        settings[names.BIAS_DATA_TYPE] = TYPES[views[step.bias].buffer.dtype]
     return _descriptor_with(tuple(settings.items()))
 
 
@@ -111,6 +115,8 @@ class CublasLt:
     def offered(self, step: Matmul, views: Views) -> list[str]:
         """The algorithms on the heuristic's list, its first choice first."""
         matrices, workspace_bytes = _matrices(step, views), views[step.workspace].buffer.nbytes
+        for name in filter(None, (step.x_scale, step.w_scale, step.y_scale, step.bias)):
+            require(views[name].address % 16 == 0, f"needs {name} to be aligned to 16 bytes")
         starts = (views[each.buffer].address + each.offset for each in matrices)
         alignments = tuple(math.gcd(start, _BEST_ALIGNMENT) for start in starts)
         key = (replace(step, choice=0), matrices, alignments, workspace_bytes)

@@ -7,36 +7,45 @@ graphs, so every launch goes through cuda-bindings on that same context.
 import atexit
 import ctypes
 import math
-from collections.abc import Iterator, Sequence
+import weakref
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pycuda.driver as pycuda
 from numpy.typing import NDArray
 
-from ridgepoint.device.arguments import lay_out, packed_arguments
-from ridgepoint.device.base import Call, DeviceFault, OutOfMemory, View, Views, binding
+from ridgepoint.device.arguments import host_arguments, with_table
+from ridgepoint.device.base import (
+    Call,
+    DeviceFault,
+    OutOfMemory,
+    Views,
+    binding,
+    require_room,
+)
 from ridgepoint.device.context import Context
 from ridgepoint.device.driver import checked, cuda
+from ridgepoint.device.gpu_launch import BoundLaunch, encode_map, launch_config
 from ridgepoint.device.graph import TimedGraph
+from ridgepoint.device.launcher import Outcome, entry_name
 from ridgepoint.device.sensors import Sensors
 from ridgepoint.errors import require
-from ridgepoint.spec.arguments import TensorMap
-from ridgepoint.spec.buffers import ITEM_BYTES
 from ridgepoint.spec.card import Card
 from ridgepoint.spec.launch import (
     Foreign,
     GemmEx,
+    HostCall,
     Launch,
     Matmul,
     Memset,
     Program,
     Step,
+    ToSymbol,
     matmuls,
     round_up,
-    three_dimensions,
 )
 from ridgepoint.store.layout import Store
 
@@ -47,46 +56,37 @@ if TYPE_CHECKING:
 _FUNCTION = cuda.CUfunction_attribute
 
 
-def _encode_map(tensor_map: TensorMap, view: View) -> bytes:
-    item = ITEM_BYTES[view.buffer.dtype]
-    rows, columns = view.buffer.shape
-    swizzle = f"{tensor_map.swizzle_bytes}B" if tensor_map.swizzle_bytes else "NONE"
-    promotion = f"L2_{tensor_map.l2_promotion_bytes}B" if tensor_map.l2_promotion_bytes else "NONE"
-    encoded = checked(
-        cuda.cuTensorMapEncodeTiled(
-            getattr(cuda.CUtensorMapDataType, f"CU_TENSOR_MAP_DATA_TYPE_UINT{8 * item}"),
-            2,
-            view.address,
-            [cuda.cuuint64_t(columns), cuda.cuuint64_t(rows)],
-            [cuda.cuuint64_t(columns * item)],
-            [cuda.cuuint32_t(size) for size in reversed(tensor_map.box)],
-            [cuda.cuuint32_t(1), cuda.cuuint32_t(1)],
-            cuda.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE,
-            getattr(cuda.CUtensorMapSwizzle, f"CU_TENSOR_MAP_SWIZZLE_{swizzle}"),
-            getattr(cuda.CUtensorMapL2promotion, f"CU_TENSOR_MAP_L2_PROMOTION_{promotion}"),
-            cuda.CUtensorMapFloatOOBfill.CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,
-        )
-    )
-    return ctypes.string_at(encoded.getPtr(), 128)
-
-
 def _fill(address: int, nbytes: int, byte: int, stream: int) -> None:
     checked(cuda.cuMemsetD8Async(address, byte, nbytes, stream))
+
+
+def _copy(to: int, source: int, nbytes: int, stream: int) -> None:
+    checked(cuda.cuMemcpyDtoDAsync(to, source, nbytes, stream))
 
 
 def _synchronize() -> None:
     checked(cuda.cuCtxSynchronize())
 
 
-def _attributes(launch: Launch, chained: bool) -> list[Any]:
-    names = cuda.CUlaunchAttributeID
-    early, cluster = cuda.CUlaunchAttribute(), cuda.CUlaunchAttribute()
-    early.id = names.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
-    early.value.programmaticStreamSerializationAllowed = 1
-    cluster.id, size = names.CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION, cluster.value.clusterDim
-    size.x, size.y, size.z = three_dimensions((launch.cluster,))
-    wanted = ((early, chained and launch.chainable), (cluster, launch.cluster > 1))
-    return [attribute for attribute, is_wanted in wanted if is_wanted]
+@cache
+def _primary_context(index: int) -> Any:
+    """Kept for the life of the process, since PyCUDA leaves a context current as it releases it."""
+    return pycuda.Device(index).retain_primary_context()
+
+
+def _release(
+    context: Any, memory: dict[int, Any], modules: dict[str, Any], streams: list[Any]
+) -> None:
+    """Frees what a guest has made. PyCUDA can in any thread where its context is current."""
+    context.push()
+    try:
+        cuda.cuCtxSynchronize()  # An earlier fault is the caller's to meet, so nothing is checked.
+        while modules:
+            cuda.cuModuleUnload(modules.popitem()[1])
+        memory.clear()
+        streams.clear()
+    finally:
+        context.pop()
 
 
 class Gpu(Context):
@@ -105,7 +105,7 @@ class Gpu(Context):
         self.index = index
         pycuda.init()
         self._device = pycuda.Device(index)
-        self._context = self._device.retain_primary_context()
+        self._context = _primary_context(index)
         self._context_handle = self._context.handle
         if not guest:
             self._context.push()
@@ -116,6 +116,10 @@ class Gpu(Context):
         self._memory: dict[int, Any] = {}
         self._modules: dict[str, Any] = {}
         self._functions: dict[tuple[str, str], tuple[Any, int, int, list[int]]] = {}
+        self._graphs: list[TimedGraph] = []
+        if guest:
+            owned = (self._context, self._memory, self._modules, self._streams)
+            weakref.finalize(self, _release, *owned).atexit = False
 
     @cached_property
     def sensors(self) -> Sensors:
@@ -146,12 +150,12 @@ class Gpu(Context):
         finally:
             self._context.pop()
 
-    def enqueue(self, call: Call) -> None:
+    def enqueue(self, call: Callable[..., None], *arguments: Any) -> None:
         if int(cuda.cuCtxGetCurrent()[1]) == self._context_handle:
-            call()
+            call(*arguments)
         else:
             with self._current():
-                call()
+                call(*arguments)
 
     @contextmanager
     def preparing(self) -> Iterator[None]:
@@ -197,7 +201,7 @@ class Gpu(Context):
         _fill(address, nbytes, byte, self.queue)
 
     def _copy(self, to: int, source: int, nbytes: int) -> None:
-        checked(cuda.cuMemcpyDtoDAsync(to, source, nbytes, self.queue))
+        _copy(to, source, nbytes, self.queue)
 
     def upload(self, address: int, data: NDArray[np.uint8]) -> None:
         self.synchronize()
@@ -227,7 +231,23 @@ class Gpu(Context):
     def timed_graph(
         self, untimed: Sequence[Call], timed: Sequence[Call], overlap: bool
     ) -> TimedGraph:
-        return TimedGraph(cuda.CUstream(self.queue), untimed, timed, overlap)
+        self._graphs.append(TimedGraph(cuda.CUstream(self.queue), untimed, timed, overlap))
+        return self._graphs[-1]
+
+    def forget_all(self) -> None:
+        """Unloading a module also resets its `__device__` variables. New handles make cuBLAS
+        forget what it has tuned."""
+        super().forget_all()
+        self.synchronize()
+        while self._graphs:
+            self._graphs.pop().close()
+        for library in ("cublas", "cublaslt"):
+            vars(self).pop(library, None)
+        self._functions.clear()
+        while self._modules:
+            checked(cuda.cuModuleUnload(self._modules.popitem()[1]))
+        for address in list(self._memory):
+            self.free(address)
 
     @cached_property
     def _events(self) -> list[Any]:
@@ -258,33 +278,64 @@ class Gpu(Context):
         if isinstance(step, GemmEx):
             return self.cublas.bind(step, views, self.queue)
         if isinstance(step, Foreign):
-            library = build and str(self.store.build(build, "so").resolve())
-            told = {"stream": self.queue, "chained": chained, "library": library}
+            told = {"stream": self.queue, "chained": chained, "kept": self.kept}
             return step.bind(binding(views, **told, on_card=True, copy=self._copy))
         assert build is not None
+        if isinstance(step, HostCall):
+            return self._bind_launcher(step, build, views, chained)
+        if isinstance(step, ToSymbol):
+            module, view = self._module(build), views[step.buffer]
+            address, nbytes = checked(cuda.cuModuleGetGlobal(module, step.symbol.encode()))
+            require_room(step, view, nbytes)
+            return partial(_copy, int(address), view.address, view.buffer.nbytes, self.queue)
         return self._bind_launch(step, build, views, chained)
+
+    def _bind_launcher(self, step: HostCall, build: str, views: Views, chained: bool) -> Call:
+        entry = ctypes.CDLL(str(self.store.build(build, "so").resolve()))[entry_name(step)]
+        block = with_table(host_arguments(step, views, encode_map, self.queue, chained))
+        outcome = Outcome()
+
+        def call() -> None:
+            entry(ctypes.c_void_p(block.ctypes.data), ctypes.byref(outcome))
+            outcome.require_done(step)
+
+        return call
 
     def require_support(self, program: Program, views: Views) -> None:
         for step in matmuls(program):
             if not step.algorithm:
                 self.cublaslt.offered(step, views)
 
-    def occupancy(self, launch: Launch, build: str) -> float:
+    def _resident_blocks(self, launch: Launch, build: str) -> int:
+        """On one multiprocessor."""
         function, threads = self._function(build, launch.kernel)[0], math.prod(launch.block)
         blocks: int = checked(
             cuda.cuOccupancyMaxActiveBlocksPerMultiprocessor(function, threads, launch.shared_bytes)
         )
+        return blocks
+
+    def occupancy(self, launch: Launch, build: str) -> float:
         most: int = self._device.max_threads_per_multiprocessor
-        return blocks * round_up(threads, 32) / most
+        return self._resident_blocks(launch, build) * round_up(math.prod(launch.block), 32) / most
+
+    def resident_clusters(self, launch: Launch, build: str) -> int:
+        function, config = (
+            self._function(build, launch.kernel)[0],
+            launch_config(launch, self.queue, False),
+        )
+        return int(checked(cuda.cuOccupancyMaxActiveClusters(function, config)))
+
+    def _module(self, build: str) -> Any:
+        if build not in self._modules:
+            cubin = self.store.build(build, "cubin").read_bytes()
+            self._modules[build] = checked(cuda.cuModuleLoadData(cubin))
+        return self._modules[build]
 
     def _function(self, build: str, kernel: str) -> tuple[Any, int, int, list[int]]:
         """The kernel's handle, its limits on threads and dynamic shared memory, and the sizes of
         its parameters."""
-        if build not in self._modules:
-            cubin = self.store.build(build, "cubin").read_bytes()
-            self._modules[build] = checked(cuda.cuModuleLoadData(cubin))
         if (build, kernel) not in self._functions:
-            code, function = cuda.cuModuleGetFunction(self._modules[build], kernel.encode())
+            code, function = cuda.cuModuleGetFunction(self._module(build), kernel.encode())
             if code == cuda.CUresult.CUDA_ERROR_NOT_FOUND:
                 raise DeviceFault(f"the source has no kernel named {kernel}")
             checked((code,))
@@ -311,23 +362,12 @@ class Gpu(Context):
             launch.shared_bytes <= shared,
             f"can have at most {shared} bytes of dynamic shared memory",
         )
-        packed = packed_arguments(launch, views, _encode_map)
-        if (given := [len(data) for data in packed]) != sizes:
-            raise DeviceFault(f"{launch.kernel}: takes arguments of {sizes} bytes, not {given}")
-        block, addresses = lay_out(packed, spare=8 * len(packed))
-        block[: 8 * len(packed)].view(np.uint64)[:] = addresses
-
-        config = cuda.CUlaunchConfig()
-        config.gridDimX, config.gridDimY, config.gridDimZ = three_dimensions(launch.grid)
-        config.blockDimX, config.blockDimY, config.blockDimZ = three_dimensions(launch.block)
-        config.sharedMemBytes = launch.shared_bytes
-        config.hStream = cuda.CUstream(self.queue)
-        attributes = _attributes(launch, chained)
-        config.attrs, config.numAttrs = attributes, len(attributes)
-
-        parameters = block.ctypes.data if packed else 0
-
-        def call(_keep_alive: object = block) -> None:
-            checked(cuda.cuLaunchKernelEx(config, function, parameters, 0))
-
-        return call
+        if launch.cooperative:
+            most = self._resident_blocks(launch, build) * self.card.multiprocessors
+            require(math.prod(launch.grid) <= most, f"can have at most {most} blocks at once")
+        bound = BoundLaunch(function, launch, views, self.queue, chained)
+        if bound.sizes != sizes:
+            raise DeviceFault(
+                f"{launch.kernel}: takes arguments of {sizes} bytes, not {bound.sizes}"
+            )
+        return bound

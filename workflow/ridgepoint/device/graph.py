@@ -72,6 +72,8 @@ class TimedGraph:
         return 1000 * milliseconds / self.calls
 
     def close(self) -> None:
-        checked(cuda.cuGraphExecDestroy(self._executable))
-        for event in self._events:
-            checked(cuda.cuEventDestroy(event))
+        """Closing it again does nothing."""
+        if self._events:
+            checked(cuda.cuGraphExecDestroy(self._executable))
+        while self._events:
+            checked(cuda.cuEventDestroy(self._events.pop()))

@@ -39,7 +39,7 @@ def matrix(operand: str | Columns, views: Views, batch: int) -> Matrix:
     if isinstance(operand, str):
         operand = Columns(operand, 0, views[operand].buffer.shape[1])
     buffer = views[operand.buffer].buffer
-    rows, pitch = buffer.shape
+    rows, pitch = buffer.shape[0], buffer.row_pitch
     offset = operand.first * ITEM_BYTES[buffer.dtype]
     return Matrix(operand.buffer, buffer.dtype, rows // batch, operand.count, pitch, offset, batch)
 

@@ -6,6 +6,7 @@ struct or an array. Pointers and tensor maps name buffers, whose addresses are f
 
 import ctypes
 from dataclasses import dataclass
+from enum import Enum
 from typing import Annotated, dataclass_transform
 
 # Types for the fields of a Struct, beside `int` and `float`.
@@ -31,13 +32,37 @@ class Float64:
 
 
 @dataclass(frozen=True)
+class Scalar:
+    """A number of any type. `dtype` is its name in NumPy or ml_dtypes."""
+
+    value: float
+    dtype: str
+
+
+class Told(Enum):
+    """What a host launcher is told of the call, which is known only when that is bound."""
+
+    STREAM = "stream"
+    CHAINED = "chained"
+
+
+@dataclass(frozen=True)
 class TensorMap:
-    """A TMA descriptor for a two-dimensional buffer, which is read in boxes of (rows, columns)."""
+    """A TMA descriptor for a two-dimensional buffer, which is read in boxes of (rows, columns).
+
+    With a `batch`, it has a third dimension: so many matrices, which lie below one another.
+    """
 
     buffer: str
     box: tuple[int, int]
     swizzle_bytes: int = 128
     l2_promotion_bytes: int = 128
+    batch: int = 0
+
+
+@dataclass(frozen=True)
+class NoMap:
+    """Fills the place of a tensor map that the kernel does not use."""
 
 
 @dataclass_transform(kw_only_default=True, frozen_default=True)
@@ -49,7 +74,18 @@ class Struct:
 
 
 Argument = (
-    int | float | Int64 | Float64 | Pointer | TensorMap | Struct | tuple["Argument", ...] | None
+    int
+    | float
+    | Int64
+    | Float64
+    | Scalar
+    | Told
+    | Pointer
+    | TensorMap
+    | NoMap
+    | Struct
+    | tuple["Argument", ...]
+    | None
 )
 
 

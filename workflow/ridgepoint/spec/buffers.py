@@ -7,12 +7,16 @@ from enum import Enum, IntEnum
 
 ITEM_BITS = {
     "u4": 4,
+    "bool": 8,
     "u8": 8,
+    "i8": 8,
     "e4m3": 8,
     "e5m2": 8,
     "bf16": 16,
     "fp16": 16,
+    "i16": 16,
     "fp32": 32,
+    "u32": 32,
     "i32": 32,
     "fp64": 64,
     "i64": 64,
@@ -25,25 +29,40 @@ TYPE_NAMES = {  # The names that PyTorch, NumPy and ml_dtypes share.
     "fp16": "float16",
     "fp32": "float32",
     "fp64": "float64",
+    "bool": "bool",
     "u8": "uint8",
+    "i8": "int8",
+    "i16": "int16",
+    "u32": "uint32",
     "i32": "int32",
     "i64": "int64",
 }
-# Half an ulp of each output type: relative for normal numbers, and absolute for subnormal ones.
+RANGES = {  # The least and the greatest value of each type that holds whole numbers.
+    "bool": (0, 1),
+    **{f"u{bits}": (0, 2**bits - 1) for bits in (4, 8, 32)},
+    **{f"i{bits}": (-(2 ** (bits - 1)), 2 ** (bits - 1) - 1) for bits in (8, 16, 32, 64)},
+}
+# Half an ulp of each type: relative for normal numbers, and absolute for subnormal ones.
 HALF_ULP = {
     "e4m3": (2.0**-4, 2.0**-10),
+    "e5m2": (2.0**-3, 2.0**-17),
     "bf16": (2.0**-8, 2.0**-134),
     "fp16": (2.0**-11, 2.0**-25),
     "fp32": (2.0**-24, 2.0**-150),
+    "fp64": (2.0**-53, 2.0**-1074),
+    **dict.fromkeys(RANGES, (0.0, 0.0)),
 }
 
-# The least value that each output type cannot hold.
+# The least value that each floating-point type cannot hold.
 OVERFLOW = {
     "e4m3": 464.0,
+    "e5m2": 61440.0,
     "bf16": 2.0**128 - 2.0**119,
     "fp16": 65520.0,
     "fp32": 2.0**128 - 2.0**103,
+    "fp64": math.inf,
 }
+SATURATED = {"e4m3": 448.0, "e5m2": 57344.0}  # What a conversion to FP8 gives on overflow.
 
 
 class Role(Enum):
@@ -65,6 +84,7 @@ class Law(IntEnum):
     EDGE_INDICES = 6  # As INDICES, but often 0, a - 1, b or a number out of range.
     # Normal with deviation a, in rows that are shifted by ±b, or hold ±b, -inf or a huge mask.
     EXTREME_ROWS = 7
+    WHOLE_NUMBERS = 8  # From a to b, both included.
 
 
 @dataclass(frozen=True)
@@ -97,7 +117,8 @@ class Buffer:
     """A row-major array on the device.
 
     Its contents are drawn from `values`, or from the entry of `trials` for the trial at hand. An
-    output's `tolerance` replaces that of its operation.
+    output's `tolerance` replaces that of its operation. If its rows are not contiguous, `pitch` has
+    the elements from one to the next.
     """
 
     name: str
@@ -107,6 +128,11 @@ class Buffer:
     values: Distribution | None = None
     trials: Mapping[Trial, Distribution] = field(default_factory=dict, hash=False)
     tolerance: float | None = None
+    pitch: int = 0
+
+    @property
+    def row_pitch(self) -> int:
+        return self.pitch or self.shape[-1]
 
     @property
     def count(self) -> int:
@@ -114,7 +140,9 @@ class Buffer:
 
     @property
     def nbytes(self) -> int:
-        return self.count * ITEM_BITS[self.dtype] // 8
+        """From its first element to its last."""
+        gaps = self.pitch and (self.pitch - self.shape[-1]) * (math.prod(self.shape[:-1]) - 1)
+        return (self.count + gaps) * ITEM_BITS[self.dtype] // 8
 
     @property
     def as_stored(self) -> "Buffer":

@@ -29,19 +29,24 @@ def _parsed(text: str) -> str:
 Expression = Annotated[
     str, AfterValidator(_parsed), BeforeValidator(_joined, str | float | list[Any])
 ]
-Dtype = Literal["e4m3", "e5m2", "bf16", "fp16", "fp32", "fp64", "u8", "i32", "i64"]
+Dtype = Literal[
+    "e4m3", "e5m2", "bf16", "fp16", "fp32", "fp64", "bool", "u8", "i8", "i16", "u32", "i32", "i64"
+]
 
 
 class Workspace(Model):
     shape: Expression
     dtype: Dtype = "fp32"
-    role: Literal["scratch", "state"] = "scratch"
-    """Scratch starts poisoned. State starts zero, and must be zero again after every call."""
+    role: Literal["scratch", "state", "constant"] = "scratch"
+    """Scratch starts poisoned. State starts zero, and must be zero again after every call. A
+    constant is filled by `prepare`."""
 
 
 class KernelLaunch(Model):
     kernel: str = ""
     """Its C++ name, with any template arguments. Not needed where the file has only one."""
+    launcher: str = ""
+    """A C++ host function that launches the kernels itself, in place of kernel, grid and block."""
     grid: Expression | None = None
     block: Expression | None = None
     arguments: Expression | None = None
@@ -50,6 +55,8 @@ class KernelLaunch(Model):
     cluster: Expression = "1"
     chainable: bool = False
     """It waits for the kernel before it, and so may be launched early."""
+    cooperative: bool = False
+    """All its blocks run at once, so that it can synchronise the grid."""
 
 
 class Kernel(KernelLaunch):
@@ -59,6 +66,10 @@ class Kernel(KernelLaunch):
     """A variant whose launches and parameters it takes, instead of grid, block and arguments."""
     then: Annotated[list[KernelLaunch], one_or_many(KernelLaunch)] = []
     """Further launches of the same call."""
+    prepare: Annotated[list[KernelLaunch], one_or_many(KernelLaunch)] = []
+    """Untimed launches that fill the constant workspaces from the operation's constants."""
+    constant_memory: dict[str, str] = {}
+    """For each `__constant__` variable, the operand that fills it."""
     parameters: dict[str, Values] = {}
     """What is swept, for use in expressions and template arguments."""
     macros: dict[str, Values] = {}
@@ -81,6 +92,11 @@ class Kernel(KernelLaunch):
 class Function(Model):
     function: Text
     """FILE.py:NAME."""
+    kind: Literal["peer", "own"] | None = None
+    """Whether it is a rival or your own candidate. By default only a ModelNew is your own."""
+    prepare: str = ""
+    """A function in the same file. It runs untimed on the constants, and returns a dict of further
+    arguments."""
     arrays: Literal["torch", "plain"] = "torch"
     parameters: dict[str, Values] = {}
     where: Expression | None = None

@@ -1,8 +1,9 @@
 """One call of a variant, as plain data that the GPU and the CPU executor can both run."""
 
 import math
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 from ridgepoint.errors import require
 from ridgepoint.spec.arguments import Argument, buffers_named
@@ -26,6 +27,25 @@ class Launch:
     shared_bytes: int = 0
     chainable: bool = False
     cluster: int = 1  # The blocks in a cluster, along x.
+    cooperative: bool = False
+
+
+@dataclass(frozen=True)
+class HostCall:
+    """A call of a C++ host function that launches its own kernels. `number` is its place among
+    its build's launchers."""
+
+    name: str
+    arguments: tuple[Argument, ...]
+    number: int = 0
+
+
+@dataclass(frozen=True)
+class ToSymbol:
+    """Copies a buffer to a `__constant__` variable."""
+
+    symbol: str
+    buffer: str
 
 
 @dataclass(frozen=True)
@@ -71,6 +91,7 @@ class Matmul:
     batch: int = 1
     algorithm: str = ""  # Its 64 bytes in hexadecimal, which hold for one version of cuBLAS.
     search_s: float = 0
+    bias: str | None = None  # It is added to each row of y.
 
 
 @dataclass(frozen=True)
@@ -90,17 +111,17 @@ class GemmEx:
 class Binding:
     """What a Foreign step gets to work with.
 
-    `library` is the path of its variant's build, if it has one. `copy(to, source, nbytes)` is
-    ordered on `stream`.
+    `copy(to, source, nbytes)` is
+    ordered on `stream`. `kept` is for what steps prepare and may share, until the operands change.
     """
 
     buffers: Mapping[str, Buffer]
     addresses: Mapping[str, int]
     stream: int
     chained: bool
-    library: str | None
     on_card: bool
     copy: Callable[[int, int, int], None]
+    kept: dict[Hashable, Any] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -108,13 +129,15 @@ class Foreign:
     """A step that launches its own kernels, such as a PyTorch function.
 
     `bind` returns a function that enqueues one call. If that function leaves its results in memory
-    that it allocated, it also has a method `deliver`, which copies them to the outputs.
+    that it allocated, it also has a method `deliver`, which copies them to the outputs. If `bind`
+    `prepares` something from the constants' values, its function serves only while those stay.
     """
 
     bind: Callable[[Binding], Callable[[], None]]
+    prepares: bool = False
 
 
-Step = Launch | Memset | Matmul | GemmEx | Foreign
+Step = Launch | HostCall | ToSymbol | Memset | Matmul | GemmEx | Foreign
 
 
 @dataclass(frozen=True)
@@ -135,19 +158,39 @@ class Decision:
 @dataclass(frozen=True)
 class Program:
     """`steps` are one call. `prepare` runs once, untimed, and fills the constants in `buffers`.
+    `constants` are untimed too. A variable has one copy, so their operands must not rotate.
 
     `accuracy` selects the error bound that the program claims to meet. An `atomic` program adds
     with atomics, so that the last bits of its result can differ from call to call. A `tolerance`
-    replaces the operation's.
+    replaces the operation's. `read_early` names the constants that a chained call reads before the
+    previous kernel has ended; None stands for all.
     """
 
     steps: tuple[Step, ...]
     buffers: tuple[Buffer, ...] = ()
-    prepare: tuple[Launch, ...] = ()
+    prepare: tuple[Launch | HostCall, ...] = ()
     accuracy: str = "standard"
     atomic: bool = False
     decision: Decision = Decision()
     tolerance: float | None = None
+    constants: tuple[ToSymbol, ...] = ()
+    read_early: frozenset[str] | None = None
+
+    @property
+    def prepares_in_python(self) -> bool:
+        return any(isinstance(step, Foreign) and step.prepares for step in self.steps)
+
+    @property
+    def is_prepared(self) -> bool:
+        """Whether some work on the weights is left out of its time."""
+        return bool(self.prepare or self.constants or self.prepares_in_python)
+
+    @property
+    def buffers_used(self) -> set[str]:
+        """Those that its kernels and launchers are given."""
+        steps = (*self.prepare, *self.constants, *self.steps)
+        named = buffers_named(tuple(s.arguments for s in steps if isinstance(s, Launch | HostCall)))
+        return named | {step.buffer for step in steps if isinstance(step, ToSymbol)}
 
     @property
     def prepared_from(self) -> set[str]:

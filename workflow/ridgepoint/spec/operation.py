@@ -1,21 +1,21 @@
-"""The one contract for operations, the project's and the user's alike. docs/your_kernels.md has
-every field.
+"""The one contract for operations, the project's and the user's alike.
 
-A field that takes a function calls it with the values that its arguments name: any dimension, any
-option, `case`, and whatever that field's description adds.
+docs/your_operations.md has every field. A field that takes a function calls it with the values that
+its arguments name: any dimension, any option, `case`, and whatever that field's description adds.
 """
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, TypeAdapter
 
-from ridgepoint.errors import UserError
-from ridgepoint.spec.buffers import REAL, Buffer, Role, Trial
+from ridgepoint.errors import OperationMistake, Unsupported, UserError, require
+from ridgepoint.files import operation_name
+from ridgepoint.spec.buffers import RANGES, REAL, Buffer, Role, Trial
 from ridgepoint.spec.by_name import argument_names, call_by_name, names_of
 from ridgepoint.spec.case import Arrays, Case, Value
 from ridgepoint.spec.declarations import Callables, Expression, Kernel, Kernels
@@ -30,8 +30,9 @@ from ridgepoint.spec.fields import (
     or_function,
     put_into_words,
 )
+from ridgepoint.spec.input_files import read_array, read_arrays
 from ridgepoint.spec.mistakes import in_one_line
-from ridgepoint.spec.operand import Array, checked_inputs
+from ridgepoint.spec.operand import Array, checked_inputs, drawn_on_the_host, is_drawable
 from ridgepoint.spec.parameters import Parameter, declared_parameters
 from ridgepoint.spec.presets import Preset
 from ridgepoint.spec.reference import (
@@ -61,10 +62,12 @@ def _as_parameters(options: Any) -> dict[str, Parameter]:
     }
 
 
-def _by_trial(inputs: Any) -> dict[Trial, Formula]:
+def _by_trial(inputs: Any) -> dict[Trial, Formula | str | Path]:
     given = inputs if isinstance(inputs, Mapping) else {REAL: inputs} if inputs else {}
-    if not all(map(callable, given.values())):
-        raise ValueError("should be a function, or a map from the names of trials to functions")
+    if not all(callable(make) or isinstance(make, str | Path) for make in given.values()):
+        raise ValueError(
+            "should be a function or a file, or a map from the names of trials to them"
+        )
     return {t if isinstance(t, Trial) else Trial(str(t)): make for t, make in given.items()}
 
 
@@ -93,19 +96,24 @@ class Operation(Model):
 
     operands: Annotated[dict[str, Array] | Formula, or_function(dict[str, Array])]
     """A function returns such a map, or the Buffers themselves."""
-    inputs: Annotated[dict[Trial, Formula], UNVALIDATED, BeforeValidator(_by_trial)] = {}
-    """Functions that also take `rng`, and return the values of some inputs. The first is timed."""
+    inputs: Annotated[
+        dict[Trial, Formula | str | Path], UNVALIDATED, BeforeValidator(_by_trial)
+    ] = {}
+    """Functions that also take `rng`, and return the values of some inputs; or files that hold
+    them by name. The first is timed."""
 
-    flops: Annotated[str | Formula, or_function(Expression)]
-    """A function may also take the arrays that `inputs` gives."""
+    flops: Annotated[str | Formula, or_function(Expression)] = "0"
+    """A function may also take any input."""
     bytes_read: Formula | None = None
-    """Returns the useful bytes of the inputs that a call reads only in part. It may also take the
-    arrays that `inputs` gives."""
+    """Returns the useful bytes of the operands that a call moves only in part. It may also take any
+    input."""
     roof: Annotated[str | Formula, or_function(Literal["fp32", "fp16", "fp8"])] = "fp32"
     tokens: Annotated[str | Formula, or_function(Expression)] | None = None
 
-    reference: Formula
+    reference: Formula | None = None
     """Also takes any input as an FP64 or integer array; or `inputs` as stored, with `rows`."""
+    torch_reference: Formula | None = None
+    """In place of `reference`: takes tensors, and also races as the baseline."""
     by_rows: list[str] = []
     device_reference: Annotated[Kernel | DeviceReference | None, UNVALIDATED] = None
     tolerance: Annotated[float | Formula, or_function(Tolerance)] | None = None
@@ -123,14 +131,16 @@ class Operation(Model):
 
     # Set when the operation is loaded.
     _location: str = ""
-    _folder: Path = Path()
+    _file: Path = Path()
+    _has_edges: bool = True
 
-    def loaded_from(self, location: str, folder: Path) -> "Operation":
-        """A copy that knows its place, and has its default edge shapes."""
+    def loaded_from(self, location: str, file: Path, has_edges: bool = True) -> "Operation":
+        """A copy that knows its place, and has its default edge shapes. Without `has_edges`, they
+        only serve as examples, and nothing is checked at them."""
         count = len(self.dimensions)
         edge_shapes = self.edge_shapes or [(1,) * count, (_ODD_SIZES * count)[:count]]
         loaded = self.model_copy(update={"edge_shapes": edge_shapes})
-        loaded._location, loaded._folder = location, folder
+        loaded._location, loaded._file, loaded._has_edges = location, file, has_edges
         return loaded
 
     def with_variants(self, variants: Iterable[Variant]) -> "Operation":
@@ -138,11 +148,22 @@ class Operation(Model):
 
     @property
     def name(self) -> str:
-        return self._folder.name
+        return operation_name(self._location)
+
+    @property
+    def file(self) -> Path:
+        return self._file
+
+    @property
+    def has_edges(self) -> bool:
+        return self._has_edges
+
+    def is_edge(self, case: Case) -> bool:
+        return self._has_edges and tuple(case.shape.values()) in self.edge_shapes
 
     @property
     def location(self) -> str:
-        """Its folder, as `files.locate` takes it."""
+        """Its folder or file, as `files.locate` takes it."""
         return self._location
 
     @property
@@ -154,11 +175,11 @@ class Operation(Model):
         """Turns an error in one of the operation's functions into a message with its line."""
         try:
             yield
-        except (MemoryError, UserError):
+        except (MemoryError, UserError, Unsupported):
             raise
         except Exception as error:
-            said = in_one_line(error, self._folder / "operation.py")
-            raise UserError(f"{said} (at {case})") from error
+            said = in_one_line(error, self._file)
+            raise OperationMistake(f"{said} (at {case})") from error
 
     def _value_of(self, field: Any, case: Case, /, **more: Any) -> Any:
         if not callable(field):
@@ -168,8 +189,8 @@ class Operation(Model):
 
     def _count(self, field: str | Formula, case: Case, /, **more: Any) -> int:
         if callable(field):
-            return whole(math.ceil(self._value_of(field, case, **more)))
-        return whole(math.ceil(evaluate(field, case.shape | case.options)))
+            return whole(math.ceil(self._value_of(field, case, **more)), 0)
+        return whole(math.ceil(evaluate(field, case.shape | case.options)), 0)
 
     def case(self, *sizes: int, **options: Value) -> Case:
         defaults = {name: option.default for name, option in self.options.items()}
@@ -179,11 +200,10 @@ class Operation(Model):
         found = self._value_of(self.operands, case)
         if isinstance(found, Mapping):
             return tuple(array.buffer(name, case) for name, array in found.items())
-        return tuple(found)
+        return case.with_pitches(found)
 
-    @property
-    def in_place(self) -> bool:
-        return any(b.role is Role.IN_OUT for b in self.buffers(self.case(*self.edge_shapes[0])))
+    def in_place(self, case: Case) -> bool:
+        return any(buffer.role is Role.IN_OUT for buffer in self.buffers(case))
 
     @property
     def timed_trial(self) -> Trial:
@@ -194,37 +214,81 @@ class Operation(Model):
         of_operands = (trial for buffer in self.buffers(case) for trial in buffer.trials)
         return list(dict.fromkeys((self.timed_trial, *self.inputs, *of_operands)))
 
+    def from_files(self, case: Case, trial: Trial) -> Arrays:
+        """At an edge shape, an operand is drawn if no file has it in that shape."""
+        folder, values, is_edge = self._file.parent, case.shape | case.options, self.is_edge(case)
+        buffers = {b.name: b for b in self.buffers(case) if b.role is not Role.OUTPUT}
+        make = self.inputs.get(trial, self.inputs.get(self.timed_trial))
+        declared = self._value_of(self.operands, case)
+        arrays: dict[str, Any] = {}
+        may_fail = suppress(*([ValueError] if is_edge else []))
+        with self._naming_the_line(case):
+            if isinstance(make, str | Path):
+                with may_fail:
+                    found = read_arrays(str(make).format(**values), folder)
+                    if not (arrays := {name: found[name] for name in buffers if name in found}):
+                        raise ValueError(f"{make} holds none of {', '.join(buffers)}")
+            for name, array in declared.items() if isinstance(declared, Mapping) else ():
+                if name in buffers and (place := array.file_for(trial)):
+                    with may_fail:
+                        arrays[name] = read_array(place.format(**values), name, folder)
+            if is_edge and not callable(make):
+                for name in (n for n in buffers if not is_drawable(buffers[n], trial)):
+                    fits = name in arrays and arrays[name].shape == buffers[name].shape
+                    require(fits, f"no file gives {name} at this shape")
+            fitting = {
+                n: a for n, a in arrays.items() if not is_edge or a.shape == buffers[n].shape
+            }
+            return checked_inputs(fitting, buffers, "a file")
+
     def given_inputs(self, case: Case, trial: Trial, seed: Sequence[int]) -> Arrays:
-        """The arrays that `inputs` gives for a trial. Without a function for that trial, the timed
-        trial's serves, for the operands that have no distribution for it."""
+        """The arrays that files and `inputs` give for a trial. Without a function for that trial,
+        the timed trial's serves, for the operands that have no distribution for it."""
         import numpy as np
 
-        if not self.inputs:
-            return {}
-        make = self.inputs.get(trial, self.inputs[self.timed_trial])
-        given = self._value_of(make, case, rng=np.random.default_rng(seed))
+        rng = np.random.default_rng(seed)
+        make = self.inputs.get(trial, self.inputs.get(self.timed_trial))
+        given = self._value_of(make, case, rng=rng) if callable(make) else {}
         buffers = {b.name: b for b in self.buffers(case) if b.role is not Role.OUTPUT}
         with self._naming_the_line(case):
-            arrays = checked_inputs(given, buffers)
-        has_function = trial in self.inputs
-        return {n: a for n, a in arrays.items() if has_function or trial not in buffers[n].trials}
+            arrays = {
+                name: array
+                for name, array in checked_inputs(given, buffers).items()
+                if trial in self.inputs or trial not in buffers[name].trials
+            }
+            arrays = {**self.from_files(case, trial), **arrays}
+            for name in (name for name in buffers if name not in arrays):
+                if not is_drawable(buffers[name], trial):
+                    dtype = buffers[name].dtype
+                    raise ValueError(
+                        f"{name} is {dtype}, so it needs `below` or values from inputs"
+                    )
+                if trial == self.timed_trial and name in self._work_arguments:
+                    arrays[name] = drawn_on_the_host(buffers[name], rng)
+        return arrays
 
     def timed_inputs(self, case: Case, seed: int) -> Arrays:
         return self.given_inputs(case, self.timed_trial, [seed])
 
-    def work_depends_on_inputs(self, case: Case) -> bool:
+    @property
+    def _work_arguments(self) -> set[str]:
         formulas = (f for f in (self.flops, self.bytes_read) if callable(f))
-        return any(name not in names_of(case) for f in formulas for name in argument_names(f))
+        return {name for formula in formulas for name in argument_names(formula)}
+
+    def work_depends_on_inputs(self, case: Case) -> bool:
+        return not self._work_arguments <= names_of(case).keys()
 
     def work(self, case: Case, seed: int = 0) -> Work:
         """Of a call on the inputs that a run with this seed times."""
         given = self.timed_inputs(case, seed) if self.work_depends_on_inputs(case) else {}
+        # A sum of lengths in 32 bits, times a row's bytes, would wrap around.
+        given = {n: a.astype("int64") if a.dtype.kind in "iu" else a for n, a in given.items()}
         buffers = {buffer.name: buffer for buffer in self.buffers(case)}
         read = self._value_of(self.bytes_read, case, **given) or {}
         with self._naming_the_line(case):
             for name, nbytes in read.items():
-                if name not in buffers or not buffers[name].read_only:
-                    raise ValueError(f"bytes_read names {name!r}, which is no input or constant")
+                if name not in buffers:
+                    raise ValueError(f"bytes_read names {name!r}, which is no operand")
                 if whole(float(nbytes), 0) > buffers[name].nbytes:
                     raise ValueError(f"bytes_read gives more than all of {name}")
                 buffers[name] = replace(buffers[name], shape=(int(nbytes),), dtype="u8")
@@ -246,13 +310,15 @@ class Operation(Model):
         """What the reference returns, NaN included."""
         outputs = [buffer for buffer in self.buffers(case) if buffer.is_result]
         with self._naming_the_line(case):
+            assert self.reference
             return run_reference(self.reference, self.by_rows, outputs, case, inputs, rows, change)
 
     def valid_results(self, case: Case, inputs: Arrays, rows: range) -> Expected:
         results = self.results(case, inputs, rows)
         with self._naming_the_line(case):
-            for name, parts in results.items():
-                require_numbers(name, parts)
+            for buffer in self.buffers(case):
+                if buffer.is_result:
+                    require_numbers(buffer, results[buffer.name])
         return results
 
     def tolerance_of(self, output: Buffer, case: Case, accuracy: str) -> float | None:
@@ -260,6 +326,8 @@ class Operation(Model):
         for a derived bound, which a reference on the device cannot give."""
         if output.tolerance is not None:
             return output.tolerance
+        if output.dtype in RANGES:
+            return 0
         if self.tolerance is None:
             return USUAL_TOLERANCE if self.device_reference else None
         return float(self._value_of(self.tolerance, case, accuracy=accuracy))

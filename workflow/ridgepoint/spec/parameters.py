@@ -19,7 +19,7 @@ _PLAIN_WORD = re.compile(r"[\w.+:-]+", re.ASCII)
 @dataclass(frozen=True)
 class Parameter:
     """A tunable or an option. It takes one of `choices`; or a whole number from `minimum` up, if
-    that is given; or any number, if it is `real`.
+    that is given; or any number `within` its range, if it is `real`.
 
     A `compile_time` one reaches the source as a macro with its name in capitals. One with a `macro`
     reaches it under that name.
@@ -31,6 +31,7 @@ class Parameter:
     compile_time: bool = False
     real: bool = False
     macro: str = ""
+    within: tuple[float, float] | None = None
 
 
 def macros(parameters: Mapping[str, Parameter], values: Mapping[str, Value]) -> dict[str, Value]:
@@ -68,7 +69,9 @@ def checked_value(value: Any, parameter: Parameter) -> Value:
         if parameter.minimum <= number < 2**31:
             return int(number)
     elif parameter.real and is_number:
-        return float(number)
+        low, high = parameter.within or (number, number)
+        if low <= number <= high:
+            return float(number)
     for fold in (str, str.lower):
         for choice in parameter.choices:
             if fold(str(value)) == fold(str(choice)) or (is_number and number == choice):
@@ -77,7 +80,8 @@ def checked_value(value: Any, parameter: Parameter) -> Value:
     if parameter.minimum is not None:
         allowed.append(f"a whole number from {parameter.minimum} up")
     if parameter.real:
-        allowed.append("a number")
+        within = " from {:g} to {:g}".format(*parameter.within) if parameter.within else ""
+        allowed.append(f"a number{within}")
     raise ValueError(f"found {value!r}, which should be {' or '.join(allowed)}")
 
 

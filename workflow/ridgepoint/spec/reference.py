@@ -1,13 +1,15 @@
 """Runs an operation's reference, and checks the form of what it returns."""
 
+import math
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from ridgepoint.spec.buffers import Buffer
+from ridgepoint.spec.buffers import RANGES, Buffer
 from ridgepoint.spec.by_name import argument_names, call_by_name, names_of
 from ridgepoint.spec.case import Arrays, Case
 from ridgepoint.spec.launch import Launch
+from ridgepoint.spec.operand import as_array, require_whole_numbers
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -30,20 +32,29 @@ class DeviceReference:
     launch: Callable[[Case, range], Launch]
 
 
-def _as_parts(result: Any, shape: tuple[int, ...], name: str) -> Parts:
+def _as_parts(result: Any, shape: tuple[int, ...], output: Buffer) -> Parts:
+    """An i64 output stays in integers, since FP64 cannot hold them all."""
     import numpy as np
 
-    parts = [np.asarray(p, np.float64) for p in (result if isinstance(result, tuple) else [result])]
-    if len(parts) > 2 or any(part.shape != shape for part in parts):
-        raise ValueError(f"the reference gives {name} as {parts[0].shape}; its shape is {shape}")
-    return tuple(parts)
+    parts = [as_array(part) for part in (result if isinstance(result, tuple) else [result])]
+    is_scalar = math.prod(shape) == 1 and all(part.size == 1 for part in parts)
+    if len(parts) > 2 or not (is_scalar or all(part.shape == shape for part in parts)):
+        said = f"the reference gives {output.name} as {parts[0].shape}; its shape is {shape}"
+        raise ValueError(said)
+    keeps = output.dtype == "i64" and parts[0].dtype.kind in "iu"
+    return tuple(np.asarray(p, np.int64 if keeps else np.float64).reshape(shape) for p in parts)
 
 
-def require_numbers(name: str, parts: Parts) -> None:
+def require_numbers(output: Buffer, parts: Parts) -> None:
     import numpy as np
 
-    if np.isnan(parts[0]).any() or not (np.isfinite(parts[-1]) | np.isinf(parts[0])).all():
+    name = output.name
+    if np.isnan(parts[0]).any() or (
+        len(parts) > 1 and not (np.isfinite(parts[1]) | np.isinf(parts[0])).all()
+    ):
         raise ValueError(f"the reference gives NaN in {name}, or a magnitude that is not finite")
+    if output.dtype in RANGES:
+        require_whole_numbers(f"the reference gives values of {name}", parts[0], output.dtype)
 
 
 def magnitude_of(parts: Parts) -> "NDArray[Any]":
@@ -51,7 +62,7 @@ def magnitude_of(parts: Parts) -> "NDArray[Any]":
     size plus the mean size in its row, without the huge values that fill masked elements."""
     import numpy as np
 
-    size: NDArray[Any] = np.abs(parts[-1])
+    size: NDArray[Any] = np.abs(parts[-1]).astype(np.float64, copy=False)
     if len(parts) == 1:
         size = np.nan_to_num(size, posinf=0)
         sample = size.reshape(-1)[:: size.size // 4096 | 1]
@@ -78,8 +89,11 @@ def run_reference(
     names, cut = argument_names(reference), slice(rows.start, rows.stop)
 
     def prepared(name: str, array: "NDArray[Any]") -> "NDArray[Any]":
-        if array.dtype.kind in "iu":
-            return array.copy()
+        if (
+            array.dtype.kind in "biu"
+        ):  # Arithmetic on narrow or unsigned integers would wrap around.
+            is_safe = array.dtype.name in ("bool", "int32")
+            return array.copy() if is_safe else array.astype("int64")
         return change(name, array.astype("float64")) if change else array.astype("float64")
 
     offered = {"inputs": inputs, "rows": rows} | names_of(case)
@@ -96,7 +110,7 @@ def run_reference(
     expected = {}
     for output in outputs:
         shape = (len(rows), *output.shape[1:]) if gives_rows else output.shape
-        parts = _as_parts(results[output.name], shape, output.name)
+        parts = _as_parts(results[output.name], shape, output)
         needs_cut = not gives_rows and len(rows) < outputs[0].shape[0]
         expected[output.name] = tuple(part[cut] for part in parts) if needs_cut else parts
     return expected

@@ -10,7 +10,7 @@ from ridgepoint.errors import Unsupported, require
 from ridgepoint.spec.card import Card
 from ridgepoint.spec.case import Case, Params, Value
 from ridgepoint.spec.launch import Program
-from ridgepoint.spec.parameters import Parameter
+from ridgepoint.spec.parameters import Parameter, macros, with_template_values
 
 Kind = Literal["own", "peer", "floor", "reference"]
 LIBRARY_KINDS = ("peer", "reference")
@@ -20,8 +20,8 @@ LIBRARY_KINDS = ("peer", "reference")
 class Package:
     """The Python package that an optional peer needs.
 
-    If `headers` names a folder in that package, the peer's source is compiled against it into a
-    shared library, with `flags`.
+    If `headers` names a folder in that package, the peer's source is compiled against it, with
+    `flags`.
     """
 
     name: str
@@ -50,6 +50,10 @@ class Variant:
     kind: Kind = "own"
     series: tuple[str, ...] = ()
     """Parameters whose values are ranked and drawn separately, since they are no mere tuning."""
+    opt_ins: tuple[str, ...] = ()
+    """Such parameters too, but a series is named after one only where it is not at its default."""
+    compiled_options: tuple[str, ...] = ()
+    """Options that reach its source as macros, although they do not reach all variants."""
     min_capability: int = 80
     only_arch: str | None = None
     takes: Callable[[Params, Params], None] = lambda options, params: None
@@ -57,14 +61,25 @@ class Variant:
     package: Package | None = None
     on_request: bool = False
     """A peer that runs only in experiments that name it."""
+    teaches: bool = False
+    """It is a step of a ladder, and far from the card's limit."""
     dispatchable: bool = True
     """Whether the dispatch table may name it."""
     packing: Params = field(default_factory=dict)
     """The parameter values that make it repack its weights beforehand, if it can."""
+    waiting: Params = field(default_factory=dict)
+    """The parameter values that make a chained call wait before it reads its weights, if it can."""
     instances: Callable[[Params], Iterable[str]] = lambda params: ()
     """Lines of C++ that follow the source, and define the kernels that these parameters can use."""
     templates: tuple[str, ...] = ()
-    """Kernel templates to instantiate. Their arguments may name parameters and options."""
+    """Kernel templates to instantiate. Their arguments may name parameters, options and
+    dimensions."""
+    launchers: tuple[str, ...] = ()
+    """The host functions that it calls, which may be such templates too."""
+    symbols: Mapping[str, str] = field(default_factory=dict)
+    """For each `__constant__` variable, the operand that fills it."""
+    requires: str = ""
+    """An expression. Where it is false for a dimension in a template, nothing is compiled."""
     condition: str = ""
     """An expression. Candidates for which it is false are left out."""
     flags: str = ""
@@ -80,14 +95,29 @@ class Variant:
     def defaults(self) -> dict[str, Value]:
         return {name: parameter.default for name, parameter in self.parameters.items()}
 
+    def macros(self, params: Params, options: Params) -> dict[str, Value]:
+        """Its own, without those that all variants of its operation get."""
+        of_options = {name.upper(): options[name] for name in self.compiled_options}
+        return macros(self.parameters, params) | of_options
+
+    def all_instances(self, params: Params) -> set[str]:
+        """Those that these parameters can use, and all that it would choose from by itself."""
+        compiled = {n: params[n] for n, p in self.parameters.items() if p.compile_time or p.macro}
+        return {*self.instances(params), *self.instances(self.defaults | compiled)}
+
     @property
     def versions(self) -> str:
         return ", ".join(filter(None, (self.version, self.package.version if self.package else "")))
 
+    def compiled_dimensions(self, dimensions: Iterable[str]) -> list[str]:
+        """Those that are template arguments, so that each of their sizes needs a build."""
+        names = (*self.templates, *self.launchers)
+        return [d for d in dimensions if any(with_template_values(n, {d: 1}) != n for n in names)]
+
     def objection(self, card: Card, options: Params, params: Params) -> str:
         """Why the variant cannot run at any shape, or an empty string."""
         try:
-            if self.kind in LIBRARY_KINDS and card.is_cpu:
+            if card.is_cpu and (self.kind in LIBRARY_KINDS or not self.source):
                 require(self.on_cpu, f"a {'function' if self.declared else 'library'} needs a GPU")
             require(
                 self.only_arch in (None, card.arch),

@@ -1,0 +1,104 @@
+"""Gives a launch's arguments the types of the parameters that they go to.
+
+Types are spelt as c++filt spells them. An argument for a struct, an enum or any other type that is
+not listed here stays as it was written.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+from ridgepoint.errors import UserError
+from ridgepoint.spec.arguments import Argument, Float64, Int64, Pointer, Scalar, Told
+from ridgepoint.spec.buffers import ITEM_BITS, RANGES, TYPE_NAMES, Buffer
+
+_NUMBERS = {
+    "bool": "bool",
+    "char": "int8",
+    "signed char": "int8",
+    "unsigned char": "uint8",
+    "short": "int16",
+    "unsigned short": "uint16",
+    "int": "int32",
+    "unsigned int": "uint32",
+    "long": "int64",
+    "long long": "int64",
+    "unsigned long": "uint64",
+    "unsigned long long": "uint64",
+    "float": "float32",
+    "double": "float64",
+    **dict.fromkeys(("__half", "cutlass::half_t"), "float16"),
+    **dict.fromkeys(("__nv_bfloat16", "cutlass::bfloat16_t"), "bfloat16"),
+    **dict.fromkeys(("__nv_fp8_e4m3", "cutlass::float_e4m3_t"), "float8_e4m3fn"),
+    **dict.fromkeys(("__nv_fp8_e5m2", "cutlass::float_e5m2_t"), "float8_e5m2"),
+}
+_PAIRS = {"__half2": "float16", "__nv_bfloat162": "bfloat16"}
+_STREAM = "CUstream_st*"
+
+
+def _bare(cxx_type: str) -> str:
+    words = cxx_type.replace("*", " *").split()
+    kept = (word for word in words if word not in ("const", "volatile", "restrict", "__restrict"))
+    return " ".join(kept).replace(" *", "*")
+
+
+def _holds(dtype: str, value: float) -> bool:
+    if "float" in dtype:
+        return True
+    bits = 1 if dtype == "bool" else int(dtype.rpartition("int")[2])
+    least = -(2 ** (bits - 1)) if dtype.startswith("int") else 0
+    return value % 1 == 0 and least <= value < least + 2**bits
+
+
+def _converted(argument: Argument, cxx_type: str) -> Argument:
+    """Raises ValueError, with what the argument is, if the parameter cannot take it."""
+    dtype, is_pointer = _NUMBERS.get(cxx_type), cxx_type.endswith("*")
+    match argument:
+        case int(value) | float(value) | Int64(value) | Float64(value):
+            if dtype in ("uint32", "uint64") and value < 0 and _holds(dtype[1:], value):
+                return Scalar(value, dtype[1:])  # As in C, so that -1 is a mask of all ones.
+            if dtype and _holds(dtype, value):
+                return Scalar(value, dtype)
+            if is_pointer and value == 0:
+                return None
+            if dtype or is_pointer:
+                raise ValueError(f"the number {value}")
+        case Pointer(name) if cxx_type == _STREAM or dtype not in (None, "int64", "uint64"):
+            raise ValueError(f"the array {name}")
+        case Told.STREAM if cxx_type not in (_STREAM, "void*"):
+            raise ValueError("the stream")
+        case Told.CHAINED if dtype != "bool":
+            raise ValueError("chained, a bool")
+    return argument
+
+
+def typed(name: str, arguments: Sequence[Argument], types: Sequence[str]) -> tuple[Argument, ...]:
+    if len(arguments) != len(types):
+        taken = f"{len(types)} arguments ({', '.join(types)})"
+        raise UserError(f"{name} takes {taken}, but is given {len(arguments)}")
+    converted = []
+    for number, (argument, cxx_type) in enumerate(zip(arguments, types, strict=True), 1):
+        try:
+            converted.append(_converted(argument, _bare(cxx_type)))
+        except ValueError as what:
+            raise UserError(f"argument {number} is {what}, but {name} takes {cxx_type}") from None
+    return tuple(converted)
+
+
+def _may_stand_for(element: str, dtype: str) -> bool:
+    """Integers also serve as bytes, or as the bits of another type that is no integer."""
+    if "float" in element:
+        return element == TYPE_NAMES.get(dtype)
+    bits = 8 if element == "bool" else int(element.rpartition("int")[2])
+    return bits == ITEM_BITS[dtype] or dtype == "u4" or (dtype not in RANGES and bits == 8)
+
+
+def doubtful_pointers(
+    name: str, arguments: Sequence[Argument], types: Sequence[str], operands: Mapping[str, Buffer]
+) -> Iterator[str]:
+    """Describes each operand that goes to a pointer of another type. A kernel may mean that, so it
+    is said only of one that fails."""
+    for number, (argument, cxx_type) in enumerate(zip(arguments, types, strict=True), 1):
+        if not (isinstance(argument, Pointer) and argument.buffer in operands):
+            continue
+        dtype, pointee = operands[argument.buffer].dtype, _bare(cxx_type)[:-1]
+        if (element := (_NUMBERS | _PAIRS).get(pointee)) and not _may_stand_for(element, dtype):
+            yield f"argument {number}, {argument.buffer}, is {dtype}, but {name} takes {cxx_type}"
