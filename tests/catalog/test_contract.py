@@ -101,7 +101,7 @@ def test_the_work_the_floor_and_the_copies_follow_the_timed_inputs(cpu, ragged, 
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ("np.zeros(Rows)", "np.zeros(3)", r"inputs gives lengths as \(3,\); its shape is \(4,\)"),
+        ("np.zeros(Rows)", "np.zeros(3)", r"inputs gives lengths as \(3,\); its shape is \(2,\)"),
         ("np.zeros(Rows)", "np.full(Rows, 2**31)", "values of lengths that i32 cannot hold"),
         ('{"lengths": np.zeros(Rows)}', "{}", "lengths is i32, so it needs `below` or values"),
         ('{"lengths": np', '{"length": np', "unknown input 'length'. Did you mean 'lengths'"),

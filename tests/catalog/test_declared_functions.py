@@ -3,8 +3,7 @@
 import pytest
 
 from ridgepoint.errors import UserError
-from ridgepoint.measure import rotation, timing
-from ridgepoint.runner import job
+from ridgepoint.measure import rotation, task, timing
 from support.scale import outcomes, scale
 from support.stand_in import race_rows
 
@@ -110,11 +109,11 @@ def test_a_broken_function_says_why(cpu, host, name, message):
 def test_an_edit_to_its_file_measures_it_again(cpu, host, write):
     planned = host("returns")
     (check,) = cpu.plan(planned).experiments[0].checks
-    job._require_same_python(check)
+    task._require_planned_functions(check)
     write("peers.py", "")
     assert check.key not in cpu.plan(planned).checks
     with pytest.raises(UserError, match="returns was edited while the run was under way"):
-        job._require_same_python(check)
+        task._require_planned_functions(check)
 
 
 @pytest.mark.parametrize("dodger", ["dodges", "dodges_and_returns"])

@@ -68,6 +68,7 @@ def test_scratch_that_is_not_zeroed_is_noticed(cpu, mine):
 
 
 @pytest.mark.parametrize("header", [f"{MINE['includes']}/shape.h", "more/deep/scale.h"])
+@pytest.mark.slow
 def test_an_edit_to_their_header_is_a_new_build(cpu, mine, write, header):
     planned = mine()
     before = {cpu.compiled(build.name) for build in cpu.plan(planned).builds}
@@ -113,9 +114,13 @@ def test_each_broken_kernel_gets_its_reason(lab, write):
     [
         ({"kernel": "rihgt"}, "kernel 'rihgt'. Did you mean 'right'"),
         ({}, "set `kernel` to one of: .*half"),
-        ({"kernel": "right", "arguments": "x, y, int64(N)"}, r"\[8, 8, 4\] bytes, not \[8, 8, 8\]"),
+        ({"kernel": "right", "arguments": "x, y, (N, N)"}, r"\[8, 8, 4\] bytes, not \[8, 8, 8\]"),
+        ({"kernel": "right", "arguments": "x, y"}, r"takes 3 arguments \(float\*, float\*, int\)"),
+        ({"kernel": "right", "arguments": "x, N, y"}, r"argument 2 is the number 10, but right"),
+        ({"kernel": "right", "arguments": "x, y, y"}, r"argument 3 is the array y, but right"),
+        ({"kernel": "right", "arguments": "x, y, 0.5"}, r"argument 3 is the number 0.5, but"),
         ({"kernel": "right", "grid": "(M + 255) / 256"}, r"divide with // or ceil_div"),
-        ({"kernel": "right", "arguments": "x, y, N << 30"}, r"pass it as int64"),
+        ({"kernel": "right", "arguments": "x, y, N << 30"}, r"10737418240, but right takes int"),
     ],
 )
 def test_a_launch_that_cannot_work_says_why(cpu, write, changes, message):
@@ -146,7 +151,9 @@ def test_a_shape_that_does_not_fit_is_skipped_with_its_size(cpu, write, monkeypa
         ({"block": "N +"}, r"block: found 'N \+', which is not an expression"),
         ({"like": "nave"}, r"like: unknown variant 'nave'"),
         ({"like": "naive"}, r"arguments: comes from naive"),
-        ({"kernel": "gemm<K>"}, r"kernel: a build serves all shapes"),
+        ({"launcher": "go"}, r"block: is the launcher's own business"),
+        ({"constant_memory": {"c": "y"}}, r"constant_memory.c: unknown input or constant 'y'"),
+        ({"prepare": {"grid": 1, "block": 1, "arguments": "x"}}, r"prepare.arguments: x has not"),
         ({"kernel": 'a"; b'}, r"kernel: found .* should be a name"),
         ({"macros": {"A": "$(id)"}}, r"macros.A: found '\$\(id\)'"),
         ({"zero": "x"}, r"zero: unknown output or workspace 'x'"),

@@ -1,5 +1,6 @@
 """Operations in a user's folder, and the starters."""
 
+import re
 from dataclasses import replace
 
 import pytest
@@ -86,7 +87,7 @@ def test_the_checker_sees_every_chunk(cpu, write, monkeypatch, by_rows, fault):
         ("flops=", "flop=", r":4: flop: unknown key 'flop'. Did you mean 'flops'"),
         ('"output"', '"out"', r":6: role: found 'out'"),
         ('"output"', '"input"', r": operands: none has the role output"),
-        ('role="output"', 'role="output", dtype="i32"', r": operands.y.dtype: unknown output type"),
+        ('role="output"', 'role="output", dtype="i33"', r": operands.y.dtype: unknown output type"),
         ('"M * N"', '"M * K"', r": flops: unknown name 'K'"),
         ('["M", "N"]', '["M", "N", "mode"]', r": dimensions: each should start with a capital"),
         ("lambda x:", "lambda x, y:", r": reference: unknown input 'y'"),
@@ -103,10 +104,14 @@ def test_a_mistake_names_their_file(cpu, write, old, new, message):
         cpu.verdict_on(operation, operation.case(2, 5), lambda given: {"y": given["x"]})
 
 
-def test_the_starter_is_raced_and_drawn(cpu, write, tmp_path, monkeypatch):
+@pytest.mark.parametrize("has_flops", [True, False])
+def test_the_starter_is_raced_and_drawn(cpu, write, tmp_path, monkeypatch, has_flops):
     monkeypatch.setattr(timing, "SAMPLE_US", 200)
     monkeypatch.setattr(rotation, "MOST_COPIES", 2)
     planned = started(tmp_path / "it's $(a)") | {"shapes": "2x40"}
+    if not has_flops:
+        file = tmp_path / "it's $(a)/operation.py"
+        file.write_text(re.sub(r"flops=.*", 'flops="0",', file.read_text()))
     assert set(outcomes(cpu.rows_of(planned, edge=True)).values()) == {"ok: "}
 
     rows = race_rows(cpu, planned, ["block_per_row", "floor_vector"], ["serial"])
@@ -121,7 +126,9 @@ def test_the_starter_is_raced_and_drawn(cpu, write, tmp_path, monkeypatch):
         tmp_path,
         {"mine": "it's $(a)"},
     )
-    assert "block_per_row" in (tmp_path / "roofline.svg").read_text()
+    assert "block_per_row" in (tmp_path / "bandwidth-mine.svg").read_text()
+    assert (tmp_path / "roofline.svg").exists() == has_flops
+    assert not has_flops or "block_per_row" in (tmp_path / "roofline.svg").read_text()
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """Wraps buffers as NumPy arrays or PyTorch tensors, without copying."""
 
+import math
 from contextlib import AbstractContextManager, nullcontext
 from types import SimpleNamespace
 from typing import Any
@@ -10,7 +11,9 @@ from ridgepoint.spec.launch import Binding
 from ridgepoint.spec.variant import Package
 
 TORCH = Package("torch", "pip install torch==2.11.0")
-_KINDS = {"fp16": "f", "fp32": "f", "fp64": "f", "i32": "i", "i64": "i"}
+_KINDS = {"bool": "b", "fp16": "f", "fp32": "f", "fp64": "f"} | {
+    f"i{bits}": "i" for bits in (8, 16, 32, 64)
+}
 
 
 def plain_array(binding: Binding, name: str, kind: str = "") -> Any:
@@ -62,6 +65,7 @@ def address_of(result: Any, buffer: Buffer, on_card: bool) -> int:
         fits = not found.get("strides")
     else:
         raise UserError(f"returned a {type(result).__name__} as {buffer.name}, not an array")
+    shape = buffer.shape if math.prod(shape) == buffer.count == 1 else shape
     if not fits or (tuple(shape), item) != (buffer.shape, ITEM_BYTES[buffer.dtype]):
         raise UserError(
             f"returned {tuple(shape)} values of {item} bytes as {buffer.name}, which should be "

@@ -1,14 +1,14 @@
 """Turns a declared kernel into a variant, or into a reference on the device."""
 
-import re
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from functools import partial
 from pathlib import PurePath
 from typing import Any
 
+from ridgepoint.catalog.kernel_mistakes import require_valid_kernel, require_valid_launch
 from ridgepoint.files import locate, shown_path, users_file
-from ridgepoint.spec.arguments import Argument, Pointer
+from ridgepoint.spec.arguments import Argument, Pointer, Told
 from ridgepoint.spec.buffers import Buffer, Role
 from ridgepoint.spec.card import Card
 from ridgepoint.spec.case import Case, Params
@@ -21,7 +21,7 @@ from ridgepoint.spec.expression import (
     require_met,
     whole,
 )
-from ridgepoint.spec.launch import Launch, Memset, Program
+from ridgepoint.spec.launch import HostCall, Launch, Memset, Program, ToSymbol
 from ridgepoint.spec.mistakes import ConfigMistake, at, unknown
 from ridgepoint.spec.operation import Operation
 from ridgepoint.spec.parameters import (
@@ -33,15 +33,15 @@ from ridgepoint.spec.parameters import (
 from ridgepoint.spec.reference import REFERENCE_PARTS, DeviceReference
 from ridgepoint.spec.variant import Variant
 
-_CXX_NAME = re.compile(r"([A-Za-z_][\w:]*(<[\w:<>,*+/() -]*>)?)?", re.ASCII)
 
-
-def _argument(value: Any) -> Argument:
+def _argument(value: Any, is_member: bool = False) -> Argument:
+    """A struct's members have the types that they are written in. Any other number is converted
+    later, to the type that the kernel takes."""
     if isinstance(value, tuple | list):
-        return tuple(map(_argument, value))
+        return tuple(_argument(member, is_member=True) for member in value)
     if isinstance(value, str):
         raise ValueError(f"the word {value!r} cannot be a kernel's argument")
-    if isinstance(value, int) and not -(2**31) <= value < 2**31:
+    if is_member and isinstance(value, int) and not -(2**31) <= value < 2**31:
         raise ValueError(f"the argument {value} does not fit an int; pass it as int64(...)")
     argument: Argument = value
     return argument
@@ -63,6 +63,18 @@ def _launch(declared: KernelLaunch, values: Params) -> Launch:
         whole(evaluate(declared.shared_bytes, values), 0),
         declared.chainable,
         whole(evaluate(declared.cluster, values)),
+        declared.cooperative,
+    )
+
+
+def _step(declared: KernelLaunch, values: Params, usual: Iterable[str]) -> Launch | HostCall:
+    """`usual` are the names of a launcher's arguments where it declares none."""
+    if not declared.launcher:
+        return _launch(declared, values)
+    told = {each.value: each for each in Told}
+    arguments = evaluate_all(declared.arguments or ", ".join(usual), told | dict(values))
+    return HostCall(
+        with_template_values(declared.launcher, values), tuple(map(_argument, arguments))
     )
 
 
@@ -80,59 +92,25 @@ def _program(
         Buffer(name, evaluate_sizes(w.shape, values), w.dtype, Role(w.role))
         for name, w in kernel.workspace.items()
     )
-    values |= {b.name: Pointer(b.name) for b in (*operation.buffers(case), *workspace)}
-    first = like.program(case, params, card) if like else Program((_launch(kernel, values),))
+    operands = {operand.name: operand for operand in operation.buffers(case)}
+    values |= {name: Pointer(name) for name in (*operands, *kernel.workspace)}
+    sizes = (name for name in case.shape if name not in operation.default_sizes)
+    step = partial(_step, values=values, usual=[*operands, *kernel.workspace, *sizes, "stream"])
+    first = like.program(case, params, card) if like else Program((step(kernel),))
     name = with_template_values(kernel.kernel, values)
     steps = (replace(s, kernel=name) if name and isinstance(s, Launch) else s for s in first.steps)
+    copies = [ToSymbol(*pair) for pair in kernel.constant_memory.items()]
+    untimed = tuple(copy for copy in copies if operands[copy.buffer].role is Role.CONSTANT)
+    timed = (copy for copy in copies if copy not in untimed)
     return replace(
         first,
-        steps=(*map(Memset, kernel.zero), *steps, *(_launch(k, values) for k in kernel.then)),
+        steps=(*map(Memset, kernel.zero), *timed, *steps, *map(step, kernel.then)),
         buffers=(*first.buffers, *workspace),
+        prepare=(*first.prepare, *map(step, kernel.prepare)),
+        constants=untimed,
         accuracy=kernel.accuracy,
         tolerance=kernel.tolerance,
     )
-
-
-def _check_launch(launch: KernelLaunch, known: Iterable[str], dimensions: Iterable[str]) -> None:
-    for key in ("grid", "block", "arguments", "shared_bytes", "cluster"):
-        with at(key):
-            if (text := getattr(launch, key)) is None:
-                raise ValueError("is missing; give grid, block and arguments, or `like`")
-            require_known(text, known)
-    _check_name(launch.kernel, dimensions)
-
-
-def _check_name(name: str, dimensions: Iterable[str]) -> None:
-    if not _CXX_NAME.fullmatch(name):
-        raise ConfigMistake(("kernel",), f"found {name!r}, which should be a name like gemm<tile>")
-    if with_template_values(name, dict.fromkeys(dimensions, 1)) != name:
-        raise ConfigMistake(("kernel",), "a build serves all shapes, so pass sizes as arguments")
-
-
-def _check(kernel: Kernel, operation: Operation, case: Case, tunables: Iterable[str]) -> None:
-    numbers = [*case.shape, *case.options, *tunables, "multiprocessors"]
-    operands = {operand.name: operand for operand in operation.buffers(case)}
-    known = [*numbers, *operands, *kernel.workspace]
-    if twice := [name for name in known if known.count(name) > 1]:
-        raise ValueError(f"{twice[0]!r} names two things; rename the parameter or workspace")
-    if kernel.like is None:
-        _check_launch(kernel, known, case.shape)
-    else:
-        _check_name(kernel.kernel, case.shape)
-        for key in sorted(KernelLaunch.model_fields.keys() & kernel.model_fields_set - {"kernel"}):
-            raise ConfigMistake((key,), f"comes from {kernel.like}, so leave out this or `like`")
-    for index, launch in enumerate(kernel.then):
-        with at("then", index):
-            _check_launch(launch, known, case.shape)
-    with at("requires"):
-        require_known(kernel.requires or "1", numbers)
-    for name, workspace in kernel.workspace.items():
-        with at("workspace", name, "shape"):
-            require_known(workspace.shape, numbers)
-    writable = [*(n for n, o in operands.items() if o.role is Role.OUTPUT), *kernel.workspace]
-    for name in kernel.zero:
-        if name not in writable:
-            raise ConfigMistake(("zero",), unknown("output or workspace", name, writable))
 
 
 def _existing(path: str, folder: str, kind: str) -> str:
@@ -150,7 +128,11 @@ def kernel_variant(
 ) -> Variant:
     """`case` may have any shape, but must have the options in use. Paths are relative to
     `folder`."""
-    ours = {variant.name: variant for variant in operation.variants if variant.kind == "own"}
+    ours = {
+        variant.name: variant
+        for variant in operation.variants
+        if variant.kind == "own" and variant.source
+    }
     if kernel.like is not None and kernel.like not in ours:
         raise ConfigMistake(("like",), unknown("variant", kernel.like, ours))
     like = ours[kernel.like] if kernel.like else None
@@ -171,12 +153,14 @@ def kernel_variant(
         parameters = {**base.parameters, **declared_parameters(added)}
     with at("macros"):
         parameters |= declared_parameters(kernel.macros, as_macros=True)
-    _check(kernel, operation, case, parameters)
+    require_valid_kernel(kernel, operation, case, parameters)
     with at("where"):
         require_known(kernel.where or "1", [*case.shape, *case.options, *parameters])
 
     swept: Mapping[str, Any] = {**kernel.parameters, **kernel.macros, FLAGS: flags}
-    templates = (launch.kernel for launch in (kernel, *kernel.then) if "<" in launch.kernel)
+    launches = (kernel, *kernel.then, *kernel.prepare)
+    templates = (launch.kernel for launch in launches if "<" in launch.kernel)
+    launchers = (*base.launchers, *(launch.launcher for launch in launches if launch.launcher))
     return replace(
         base,
         name=name,
@@ -188,6 +172,9 @@ def kernel_variant(
         flags=flags[0],
         includes=tuple(includes),
         templates=(*(() if kernel.kernel else base.templates), *templates),
+        launchers=tuple(dict.fromkeys(launchers)),
+        symbols={**base.symbols, **kernel.constant_memory},
+        requires=kernel.requires or base.requires,
         declared=True,
     )
 
@@ -197,14 +184,16 @@ def device_reference(
 ) -> DeviceReference:
     """Makes a reference from a declared kernel. Its expressions can also use `first_row`, `rows`,
     and `<output>_value` and `<output>_magnitude` for each output."""
-    for key in sorted(kernel.model_fields_set - {"source", *KernelLaunch.model_fields}):
+    for key in sorted(
+        kernel.model_fields_set - ({"source", *KernelLaunch.model_fields} - {"launcher"})
+    ):
         raise ConfigMistake((key,), "has no meaning for a reference")
     with at("source"):
         source = _existing(kernel.source, folder, "file")
     buffers = operation.buffers(case)
     names = [buffer.name for buffer in buffers]
     names += [f"{b.name}_{part}" for b in buffers if b.is_result for part in REFERENCE_PARTS]
-    _check_launch(kernel, [*case.shape, *case.options, "first_row", "rows", *names], case.shape)
+    require_valid_launch(kernel, [*case.shape, *case.options, "first_row", "rows", *names])
 
     def launch(case: Case, rows: range) -> Launch:
         values = {"first_row": rows.start, "rows": len(rows), **case.shape, **case.options}

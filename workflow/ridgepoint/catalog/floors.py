@@ -15,6 +15,7 @@ from ridgepoint.spec.variant import Variant
 Operands = Callable[[Case], tuple[Buffer, ...]]
 
 SPANS = 4  # kSpans in harness/spans.cuh.
+SLIGHT = 0.005  # The share of the bytes that a floor may leave unread, in operands beyond SPANS.
 SINK = Buffer("sink", (1,), "fp32", Role.SCRATCH)
 BOTH_HINTS = ["evict_first", "none"]  # Which is faster depends on what L2 holds.
 CACHE_HINT = Parameter("evict_first", ("none", "evict_first"))
@@ -57,7 +58,9 @@ def _of_role(operands: Iterable[Buffer], role: Role) -> list[Buffer]:
 def _traffic(operands: tuple[Buffer, ...]) -> Traffic:
     def spans(role: Role) -> tuple[Span, ...]:
         chosen = _of_role(operands, role)
-        require(len(chosen) <= SPANS, f"the floor moves at most {SPANS} operands of each role")
+        chosen, rest = chosen[:SPANS], sum(buffer.nbytes for buffer in chosen[SPANS:])
+        is_slight = role is not Role.OUTPUT and rest <= SLIGHT * sum(o.nbytes for o in operands)
+        require(is_slight or not rest, f"the floor moves at most {SPANS} operands of each role")
         return (*map(_span, chosen), *[Span(start=None, bytes=0)] * (SPANS - len(chosen)))
 
     return Traffic(
@@ -136,8 +139,11 @@ def bulk_floor(operands: Operands) -> Variant:
 def update_floor(operands: Operands) -> Variant:
     def program(case: Case, params: Params, card: Card) -> Program:
         given = operands(case)
-        updated, *others = _of_role(given, Role.IN_OUT)
-        require(not others, "the floor updates one operand in place")
+        require(
+            len(in_place := _of_role(given, Role.IN_OUT)) == 1,
+            "the floor updates one operand in place",
+        )
+        (updated,) = in_place
         require(params["block_size"] >= 16, "needs 16 or more threads a block")
         partner = next((o for o in _of_role(given, Role.INPUT) if o.nbytes == updated.nbytes), None)
         arguments = (
@@ -175,5 +181,11 @@ def all_variants(operation: Operation, seed: int = 0) -> dict[str, Variant]:
             known[repr(case)] = operation.work(case, seed).buffers
         return known[repr(case)]
 
-    kinds = (update_floor,) if operation.in_place else (vector_floor, bulk_floor)
-    return {variant.name: variant for variant in (*operation.variants, *(k(moved) for k in kinds))}
+    floors = (kind(moved) for kind in (vector_floor, bulk_floor, update_floor))
+    return {variant.name: variant for variant in (*operation.variants, *floors)}
+
+
+def variants_at(operation: Operation, case: Case) -> dict[str, Variant]:
+    """Without the floors of the wrong kind. An option may decide whether a call is in place."""
+    wrong = ("floor_vector", "floor_bulk") if operation.in_place(case) else ("floor_update",)
+    return {name: each for name, each in all_variants(operation).items() if name not in wrong}

@@ -1,6 +1,7 @@
 """Finds and loads operations, and adds the variants that they or a config declare."""
 
 import importlib
+import posixpath
 from collections.abc import Mapping
 from functools import cache
 from pathlib import Path
@@ -9,10 +10,12 @@ from types import ModuleType
 from ridgepoint.catalog.declared_function import function_variant
 from ridgepoint.catalog.declared_kernel import device_reference, kernel_variant
 from ridgepoint.catalog.floors import all_variants
+from ridgepoint.catalog.kernelbench import problem_in
 from ridgepoint.catalog.mounting import mount
+from ridgepoint.catalog.torch_reference import with_torch_reference
 from ridgepoint.catalog.validation import require_known_variants, require_valid
-from ridgepoint.errors import UserError
-from ridgepoint.files import kernels_root, locate, shown_path, users_file
+from ridgepoint.errors import OperationMistake, UserError
+from ridgepoint.files import kernels_root, locate, operation_file, shown_path, users_file
 from ridgepoint.spec.case import Case
 from ridgepoint.spec.declarations import Function, Kernel
 from ridgepoint.spec.mistakes import at, in_one_line, unknown
@@ -39,10 +42,13 @@ def find_operation(given: str) -> str:
     the working folder."""
     if given in (ours := shipped_operations()):
         return given
-    if (locate(name := users_file(given)) / "operation.py").is_file():
+    name = users_file(
+        given.removesuffix("operation.py") if Path(given).name == "operation.py" else given
+    )
+    if (file := locate(operation_file(name))).is_file():
         return name
-    if "/" in given or locate(name).is_dir():
-        raise ValueError(f"there is no file {shown_path(locate(name) / 'operation.py')}")
+    if "/" in given or name.endswith(".py") or locate(name).is_dir():
+        raise ValueError(f"there is no file {shown_path(file)}")
     raise ValueError(unknown("operation", given, [*ours, *_operations_in(Path())]))
 
 
@@ -66,38 +72,47 @@ def with_declared(
     return operation
 
 
-def _import(folder: Path) -> ModuleType:
-    """Imports `operation.py` as part of a package, so that it can import its neighbours."""
-    if folder.parent == kernels_root() and folder.name.isidentifier():
-        return importlib.import_module(f"{KERNELS_PACKAGE}.{folder.name}.operation")
+def _import(file: Path) -> ModuleType:
+    """Imports the file as part of a package, so that it can import its neighbours."""
+    if (folder := file.parent).parent == kernels_root() and folder.name.isidentifier():
+        return importlib.import_module(f"{KERNELS_PACKAGE}.{folder.name}.{file.stem}")
     mount(package := f"{KERNELS_PACKAGE}_{key_of(str(folder))}", folder)
-    return importlib.import_module(f"{package}.operation")
+    return importlib.import_module(f"{package}.{file.stem}")
 
 
 @cache
-def _load(name: str, folder: Path) -> Operation:
-    file = folder / "operation.py"
+def _load(name: str, file: Path) -> Operation:
+    folder = posixpath.dirname(operation_file(name))
     try:
-        found = getattr(_import(folder), "OPERATION", None)
+        problem = problem_in(file)
+        found = problem.operation() if problem else getattr(_import(file), "OPERATION", None)
         if not isinstance(found, Operation):
             raise ValueError("it should set OPERATION = ridgepoint.api.Operation(...)")
-        require_valid(operation := found.loaded_from(name, folder))
+        require_valid(operation := found.loaded_from(name, file, has_edges=not problem))
         case = operation.case(*operation.edge_shapes[0])
-        operation = with_declared(operation, found.kernels, found.callables, case, name)
+        if operation.torch_reference:
+            operation = with_torch_reference(operation, case)
+        operation = with_declared(operation, found.kernels, found.callables, case, folder)
         if isinstance(found.device_reference, Kernel):
             with at("device_reference"):
-                on_device = device_reference(found.device_reference, operation, case, name)
+                on_device = device_reference(found.device_reference, operation, case, folder)
             operation = operation.model_copy(update={"device_reference": on_device})
         require_known_variants(operation)
         return operation
     except UserError:
         raise
     except (Exception, SystemExit) as error:
-        raise UserError(in_one_line(error, file)) from error
+        raise OperationMistake(in_one_line(error, file)) from error
+
+
+@cache
+def _shipped(name: str) -> Operation:
+    return _load(name, locate(operation_file(name)))
 
 
 def load_operation(name: str) -> Operation:
-    return _load(name, locate(name))
+    """A user's is named relative to the working folder, which can change."""
+    return _load(name, locate(operation_file(name))) if name.startswith("./") else _shipped(name)
 
 
 def operation_of(check: Check) -> Operation:

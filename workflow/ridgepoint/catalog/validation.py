@@ -50,10 +50,9 @@ def require_valid(operation: Operation) -> None:
         _require_valid_operands(operation, operands)
 
     inputs = [name for name, role in roles.items() if role is not Role.OUTPUT]
-    given = inputs if operation.inputs else []
     for key, also_offered in (
-        ("flops", given),
-        ("bytes_read", given),
+        ("flops", inputs),
+        ("bytes_read", inputs),
         ("tokens", []),
         ("roof", []),
         ("tolerance", ["accuracy"]),
@@ -63,9 +62,14 @@ def require_valid(operation: Operation) -> None:
         elif key in ("flops", "tokens") and value:
             with at(key):
                 require_known(value, numbers)
-    for function in operation.inputs.values():
+    for function in filter(callable, operation.inputs.values()):
         _require_offered("inputs", argument_names(function), [*numbers, "rng"])
-    used = (name for name in argument_names(operation.reference) if name not in ("inputs", "rows"))
+    if not (reference := operation.reference or operation.torch_reference):
+        raise ConfigMistake(("reference",), "is missing; give it or torch_reference")
+    if operation.reference and operation.torch_reference:
+        raise ConfigMistake(("torch_reference",), "stands in place of reference; give only one")
+    special = ("inputs", "rows") if operation.reference else ("inputs",)
+    used = (name for name in argument_names(reference) if name not in special)
     _require_offered("reference", used, [*numbers, *inputs])
     _require_offered("by_rows", operation.by_rows, [*numbers, *inputs])
     for name in operation.default_sizes.keys() - set(operation.dimensions):

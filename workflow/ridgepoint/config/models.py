@@ -44,9 +44,10 @@ class Experiment(Model):
     name: Text
     """Any text, different for each experiment."""
     operation: str
-    """One of ours, or the folder of one of yours."""
-    shapes: Annotated[list[SkipValidation[Any]], NOT_EMPTY, one_or_many(Shape)]
-    """A map from dimension to sizes, a text such as 16x14336x4096, a CSV file or a preset."""
+    """One of ours, the folder of one of yours, or a file in KernelBench's form."""
+    shapes: Annotated[list[SkipValidation[Any]], NOT_EMPTY, one_or_many(Shape)] = [{}]
+    """A map from dimension to sizes, a text such as 16x14336x4096, a CSV file or a preset. Not
+    needed where every dimension has a default."""
     options: dict[str, Any] = {}
     """One value for each of the operation's options."""
     variants: Annotated[Sweeps, NOT_EMPTY, BeforeValidator(_names_alone, Sweeps | Names)] | None = (
@@ -56,7 +57,7 @@ class Experiment(Model):
     kernels: Kernels = {}
     """Your own CUDA kernels, by name."""
     callables: Callables = {}
-    """Your own Python functions, by name. They race as peers."""
+    """Your own Python functions, by name."""
     peers: Annotated[Sweeps, BeforeValidator(_names_alone, Sweeps | Names)] | None = None
     """The operation's libraries and references: a list of names, or a map as for variants."""
     modes: Annotated[list[Mode], NOT_EMPTY, one_or_many(Mode)] = ["serial", "chained"]

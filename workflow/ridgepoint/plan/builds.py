@@ -20,11 +20,13 @@ from ridgepoint.store.revisions import Revisions
 BUILDING_CODE = (
     "build/cubin.py",
     "build/dependencies.py",
+    "build/headers.py",
     "build/library.py",
+    "build/signatures.py",
     "build/source.py",
     "build/symbols.py",
 )
-EXECUTOR_CODE = ("build/host.py", "device/executor/**/*")
+EXECUTOR_CODE = ("build/host.py", "build/host_text.py", "device/executor/**/*")
 
 
 @dataclass
@@ -65,13 +67,27 @@ class Builds:
         includes: tuple[str, ...] = (),
         templates: tuple[str, ...] = (),
         instances: tuple[str, ...] = (),
+        launchers: tuple[str, ...] = (),
+        symbols: tuple[str, ...] = (),
     ) -> Build:
         includes += tuple(map(users_file, include_folders(flags)))
-        asked = canonical([source, defines or {}, flags, includes, templates, instances])
+        asked = canonical(
+            [source, defines or {}, flags, includes, templates, instances, launchers, symbols]
+        )
         if asked not in self.found:
             tools = (self.card.arch, self._nvcc, code_key(*BUILDING_CODE), self.executor)
             text = (source, self.source_key(source), defines or {}, flags)
-            build = Build(*text, *tools, headers, includes, templates, instances, self._environment)
+            build = Build(
+                *text,
+                *tools,
+                headers,
+                includes,
+                templates,
+                instances,
+                self._environment,
+                launchers,
+                symbols,
+            )
             self.found[asked] = self.revisions.current(build)
         return self.found[asked]
 
@@ -83,18 +99,26 @@ class Builds:
         params: Params,
         instances: Iterable[str] | None = None,
     ) -> Build:
-        """Without `instances`, the build holds every kernel that the variant can choose."""
+        """Without `instances`, the build holds every kernel that the variant can choose. `options`
+        also holds the dimensions that the variant is compiled for."""
         assert variant.source
-        defines, flags, headers = macros(variant.parameters, params), str(params[FLAGS]), None
+        defines, flags, headers = variant.macros(params, options), str(params[FLAGS]), None
         if variant.kind != "floor":  # A floor serves any operation, and so knows no options.
             defines |= macros(operation.options, options)
         if package := variant.package:
             flags, headers = package.flags, Headers(package.name, package.version, package.headers)
         values = {**options, **params}
         templates = tuple(with_template_values(name, values) for name in variant.templates)
-        lines = tuple(
-            sorted(variant.instances(variant.defaults) if instances is None else instances)
-        )
+        launchers = tuple(with_template_values(name, values) for name in variant.launchers)
+        lines = tuple(sorted(variant.all_instances(params) if instances is None else instances))
         return self.of_source(
-            variant.source, defines, flags, headers, variant.includes, templates, lines
+            variant.source,
+            defines,
+            flags,
+            headers,
+            variant.includes,
+            templates,
+            lines,
+            launchers,
+            tuple(variant.symbols),
         )

@@ -1,53 +1,34 @@
 """Turns a validated config into the jobs of one run."""
 
 import hashlib
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
 from ridgepoint.config.models import Config
 from ridgepoint.config.presets import names_a_preset
+from ridgepoint.errors import OperationMistake
 from ridgepoint.plan.builds import Builds
+from ridgepoint.plan.experiment import as_given, experiment_jobs
 from ridgepoint.plan.sweep import (
     Sweep,
-    SweptCandidate,
     read_sweeps,
     require_within_limits,
-    series_of,
 )
 from ridgepoint.spec.card import Card
-from ridgepoint.spec.fields import Model
 from ridgepoint.spec.mistakes import ConfigMistake, at, unknown
-from ridgepoint.spec.parameters import macros
-from ridgepoint.spec.reference import DeviceReference
-from ridgepoint.spec.variant import LIBRARY_KINDS
 from ridgepoint.store.jobs import (
-    Candidate,
-    Check,
-    ExperimentJobs,
-    Race,
     Roofs,
     Run,
     Setting,
 )
-from ridgepoint.store.keys import code_key, key_of, operation_key
+from ridgepoint.store.keys import code_key, key_of
 from ridgepoint.store.layout import Store, recorded_runs
 from ridgepoint.store.revisions import Revisions
 
 MEASURING_CODE = ("spec/*.py", "catalog/*.py", "device/*.py", "measure/*.py")
 OUTPUT_CODE = ("tables/*.py", "report/**/*")
-
-
-def _candidate(
-    sweep: Sweep, swept: SweptCandidate, builds: Builds, instances: Iterable[str]
-) -> Candidate:
-    variant, params, build = swept.variant, swept.params, None
-    skipped = variant.objection(builds.card, sweep.options, params)
-    if variant.source and not skipped:
-        build = builds.of_variant(sweep.operation, sweep.options, variant, params, instances).name
-    series = series_of(variant, params, sweep.experiment.compare)
-    return Candidate(variant.name, variant.kind, params, series, build, skipped, variant.versions)
 
 
 def _narrowing(config: Config) -> tuple[str | None, str | None]:
@@ -66,66 +47,6 @@ def _narrowing(config: Config) -> tuple[str | None, str | None]:
     return experiment, variant
 
 
-def _as_given(declarations: Mapping[str, Model]) -> dict[str, Any]:
-    return {name: each.model_dump(exclude_unset=True) for name, each in declarations.items()}
-
-
-def _experiment_jobs(
-    sweep: Sweep, config: Config, setting: Setting, builds: Builds
-) -> ExperimentJobs:
-    experiment, operation = sweep.experiment, sweep.operation
-    swept = sweep.candidates(config.seed)
-    instances = defaultdict[str, set[str]](set)  # One build serves all candidates of a variant.
-    for each in swept:
-        instances[each.variant.name].update(each.variant.instances(each.params))
-    candidates = [
-        (_candidate(sweep, each, builds, instances[each.variant.name]), each.places)
-        for each in swept
-    ]
-    on_device, defines = operation.device_reference, macros(operation.options, sweep.options)
-    edge_cases = tuple(operation.case(*sizes, **sweep.options) for sizes in operation.edge_shapes)
-    edge_check = Check(
-        sweep.location,
-        operation_key(sweep.location),
-        edge_cases,
-        True,
-        # A library picks other kernels for other shapes, so edge shapes would say nothing of it.
-        tuple(candidate for candidate, _ in candidates if candidate.kind not in LIBRARY_KINDS),
-        builds.of_source(on_device.source, defines).name
-        if isinstance(on_device, DeviceReference)
-        else None,
-        setting,
-        _as_given(experiment.kernels),
-        _as_given(experiment.callables),
-    )
-    unrevised = (
-        replace(
-            edge_check,
-            cases=(case,),
-            edge=False,
-            candidates=tuple(candidate for candidate, places in candidates if place in places),
-        )
-        for place, case in enumerate(sweep.cases)
-    )
-    checks = tuple(builds.revisions.current(check) for check in unrevised)
-    edge_check = builds.revisions.current(edge_check)
-    for case in (*edge_cases, *sweep.cases):
-        try:
-            operation.buffers(case)
-            if not operation.work_depends_on_inputs(case):  # Making inputs would slow planning.
-                operation.work(case)
-        except ValueError as error:
-            raise ConfigMistake(("operation",), f"at {case}: {error}") from None
-    modes = tuple(sorted(set(experiment.modes)))
-    method = (modes, experiment.l2_multiple, config.budget_s, experiment.search is not None)
-    timed = () if setting.card.is_cpu else checks
-    races = tuple(
-        builds.revisions.current(Race(c, edge_check.key, *method, experiment.cache)) for c in timed
-    )
-    case_names = {c.key: names for c in checks if (names := sweep.names_of(c.cases[0]))}
-    return ExperimentJobs(experiment.name, edge_check, checks, races, case_names)
-
-
 def _narrowed(sweep: Sweep, variant: str | None) -> Sweep:
     if variant is None:
         return sweep
@@ -135,15 +56,26 @@ def _narrowed(sweep: Sweep, variant: str | None) -> Sweep:
     return replace(sweep, spaces=kept)
 
 
-def _sweeps(config: Config, say: Callable[[str], None]) -> dict[int, list[Sweep]]:
+@contextmanager
+def _left_out_if_wrong(name: str, mistakes: dict[str, str]) -> Iterator[None]:
+    try:
+        yield
+    except OperationMistake as mistake:
+        mistakes[name] = str(mistake)
+
+
+def _sweeps(
+    config: Config, say: Callable[[str], None], mistakes: dict[str, str]
+) -> dict[int, list[Sweep]]:
     """The sweeps of each experiment, by its index in the config, narrowed to what `only` names."""
     only_experiment, only_variant = _narrowing(config)
     sweeps = {}
     for index, experiment in enumerate(config.experiments):
         if only_experiment in (None, experiment.name):
-            with at("experiments", index):
-                found = read_sweeps(experiment, say)
-            sweeps[index] = [_narrowed(sweep, only_variant) for sweep in found]
+            with _left_out_if_wrong(experiment.name, mistakes):
+                with at("experiments", index):
+                    found = read_sweeps(experiment, say)
+                sweeps[index] = [_narrowed(sweep, only_variant) for sweep in found]
     require_within_limits(sweeps)
     return sweeps
 
@@ -158,8 +90,8 @@ def _resolved(config: Config, sweeps: dict[int, list[Sweep]]) -> dict[str, Any]:
             presets = (e for e in entry["shapes"] if names_a_preset(e, first.operation.presets))
             shapes = (each for sweep in sweeps[index] for each in sweep.shapes)
             entry["shapes"] = [*({**each.axes, **each.options} for each in shapes), *presets]
-        entry["kernels"] = _as_given(experiment.kernels)
-        entry["callables"] = _as_given(experiment.callables)
+        entry["kernels"] = as_given(experiment.kernels)
+        entry["callables"] = as_given(experiment.callables)
     return resolved
 
 
@@ -195,17 +127,30 @@ def plan_run(
     measuring = code_key(*MEASURING_CODE)
     setting = Setting(card, config.seed, config.label, versions, measuring, tools, builds.executor)
 
-    sweeps, experiments = _sweeps(config, say), []
+    mistakes: dict[str, str] = {}
+    sweeps, experiments = _sweeps(config, say, mistakes), []
     for index, its_sweeps in sweeps.items():
-        with at("experiments", index):
-            experiments += [_experiment_jobs(s, config, setting, builds) for s in its_sweeps]
+        with at("experiments", index), _left_out_if_wrong(config.experiments[index].name, mistakes):
+            experiments += [experiment_jobs(s, config, setting, builds) for s in its_sweeps]
+    if not experiments:
+        raise OperationMistake("\n".join(dict.fromkeys(mistakes.values())))
+    for name, mistake in mistakes.items():
+        say(f"{name} is left out: {mistake}")
     roofs = None if card.is_cpu else _roofs(setting, builds)
+    checks = (check for jobs in experiments for check in (jobs.edge_check, *jobs.checks))
+    needed = {name for check in checks for name in check.builds}
+    needed |= set(roofs.builds.values() if roofs else ())
     return Run(
         _resolved(config, sweeps),
         setting,
-        tuple(sorted(builds.found.values(), key=lambda build: build.name)),
+        tuple(
+            sorted(
+                (b for b in builds.found.values() if b.name in needed), key=lambda build: build.name
+            )
+        ),
         tuple(experiments),
         roofs,
         code_key(*OUTPUT_CODE),
         _recorded_key(card),
+        mistakes,
     )

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, cast
 
-from ridgepoint.catalog.floors import all_variants
+from ridgepoint.catalog.floors import variants_at
 from ridgepoint.catalog.loading import find_operation, load_operation, with_declared
 from ridgepoint.config.limits import MOST_CANDIDATES, MOST_SHAPES
 from ridgepoint.config.models import Experiment
@@ -104,9 +104,9 @@ def _options(experiment: Experiment, operation: Operation) -> dict[str, Value]:
     return options
 
 
-def _chosen(experiment: Experiment, operation: Operation) -> list[Variant]:
+def _chosen(experiment: Experiment, operation: Operation, case: Case) -> list[Variant]:
     """The variants that take part. Floors, and whatever the experiment declares, always do."""
-    variants = all_variants(operation)
+    variants = variants_at(operation, case)
     peers = [name for name, variant in variants.items() if variant.kind in LIBRARY_KINDS]
     kernels = [name for name in variants if name not in peers]
     for key, what, known in (("variants", "variant", kernels), ("peers", "peer", peers)):
@@ -134,6 +134,8 @@ def _shapes(
 ) -> tuple[list[Shapes], list[NamedCase]]:
     chosen = {name: options[name] for name in experiment.options}
     form = ShapeForm(operation.dimensions, operation.default_sizes, operation.options, chosen)
+    if form.needed and "shapes" not in experiment.model_fields_set:
+        raise ConfigMistake(("shapes",), "is missing")
     shapes: list[Shapes] = []
     named_cases: list[NamedCase] = []
     for index, entry in enumerate(experiment.shapes):
@@ -161,7 +163,7 @@ def read_sweeps(experiment: Experiment, say: Callable[[str], None]) -> list[Swee
     shapes, named_cases = _shapes(experiment, operation, options, say)
     given = (experiment.variants or {}) | (experiment.peers or {})
     names, spaces = [*case.shape, *options], []
-    for variant in _chosen(experiment, operation):
+    for variant in _chosen(experiment, operation, case):
         keys = ("variants", "kernels", "callables", "peers")
         key = next((k for k in keys if variant.name in (getattr(experiment, k) or ())), keys[0])
         space = products_of(variant, given.get(variant.name, [None]), names, (key, variant.name))
@@ -207,7 +209,8 @@ def require_within_limits(sweeps: Mapping[int, list[Sweep]]) -> None:
 
 def series_of(variant: Variant, params: Mapping[str, Value], compare: Iterable[str]) -> str:
     """The name of a candidate's series: the candidates that are ranked and drawn as one."""
-    names = [*variant.series, *(name for name in sorted(compare) if name in params)]
+    opted_in = (n for n in variant.opt_ins if params[n] != variant.parameters[n].default)
+    names = [*variant.series, *opted_in, *(name for name in sorted(compare) if name in params)]
     traits = ", ".join(f"{name} {str(params[name]) or 'none'}" for name in dict.fromkeys(names))
     if variant.kind == "floor":
         return "floor"

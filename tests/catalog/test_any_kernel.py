@@ -1,0 +1,210 @@
+"""Typed arguments, host launchers, prepared constants, constant memory and cooperative launches."""
+
+import pytest
+
+from ridgepoint.measure import rotation
+from support.lab import experiment
+from support.scale import outcomes
+from support.stand_in import race_rows
+
+pytestmark = pytest.mark.slow
+
+OPERATION = """
+from ridgepoint.api import Array, Operation
+OPERATION = Operation(
+    dimensions=["M", "N"],
+    operands={
+        "x": Array(shape="M, N"),
+        "w": Array(shape="N", role="constant"),
+        "order": Array(shape="M", dtype="i64", below="M"),
+        "y": Array(shape="M, N", role="output"),
+    },
+    reference=lambda x, w, order: x[order] * w,
+    edge_shapes=[(3, 5)],
+)
+"""
+SOURCE = """
+#include <cooperative_groups.h>
+#include <cuda_fp16.h>
+#include <stdexcept>
+#define OPERANDS const float* __restrict__ x, const float* w, const long* order, float* y
+#define PRODUCT(W) y[blockIdx.x * blockDim.x + threadIdx.x] = \\
+  x[order[blockIdx.x] * blockDim.x + threadIdx.x] * W
+__constant__ float held[64];
+
+__global__ void plain(OPERANDS) { PRODUCT(w[threadIdx.x]); }
+extern "C" __global__ void scalars(OPERANDS, bool yes, __half half, size_t large, float two,
+                                   double tenth, unsigned char byte, const int* null,
+                                   unsigned all) {
+  if (!yes || float(half) != 0.5f || large != 1ull << 40 || two != 2) return;
+  if (tenth == 0.1 && byte == 200 && !null && !~all) PRODUCT(w[threadIdx.x]);
+}
+__global__ void narrow(const float* x, const float* w, const int* order, float* y) {
+  PRODUCT(w[threadIdx.x]);
+}
+__global__ void from_constant(const float* x, const long* order, float* y) {
+  PRODUCT(held[threadIdx.x]);
+}
+__global__ void reverse(const float* w, float* packed) {
+  packed[blockDim.x - 1 - threadIdx.x] = w[threadIdx.x];
+}
+__global__ void from_packed(OPERANDS) { PRODUCT(w[blockDim.x - 1 - threadIdx.x]); }
+__global__ void together(OPERANDS, float* staged) {
+  const auto grid = cooperative_groups::this_grid();
+  staged[grid.thread_rank()] = x[grid.thread_rank()];
+  grid.sync();
+  x = staged;
+  PRODUCT(w[threadIdx.x]);
+}
+template <int N>
+__global__ void fixed(OPERANDS) {
+  static_assert(N % 2 == 0);
+  PRODUCT(w[threadIdx.x % N]);
+}
+
+cudaError_t launch(OPERANDS, int m, size_t n, cudaStream_t stream) {
+  dim3 gridDim(m), blockDim(n);
+  plain<<<gridDim, blockDim, 0, stream>>>(x, w, order, y);
+  return cudaGetLastError();
+}
+const char* refuses(int m, cudaStream_t) { return m < 100 ? "too few rows" : nullptr; }
+int fails(cudaStream_t) { return 7; }
+void throws(cudaStream_t) { throw std::runtime_error("no plan"); }
+"""
+ALL = "x, w, order, y"
+LAUNCH = {"source": "k.cu", "grid": "M", "block": "N", "arguments": ALL}
+CONSTANT = LAUNCH | {"kernel": "from_constant", "arguments": "x, order, y"}
+KERNELS = {
+    "scalars": LAUNCH
+    | {"kernel": "scalars", "arguments": f"{ALL}, true, 0.5, 1 << 40, 2, 0.1, 200, 0, -1"},
+    "constant": CONSTANT | {"constant_memory": {"held": "w"}},
+    "packed": LAUNCH
+    | {
+        "kernel": "from_packed",
+        "arguments": "x, packed, order, y",
+        "workspace": {"packed": {"shape": "N", "role": "constant"}},
+        "prepare": {"kernel": "reverse", "grid": 1, "block": "N", "arguments": "w, packed"},
+    },
+    "together": LAUNCH
+    | {
+        "kernel": "together",
+        "cooperative": True,
+        "arguments": f"{ALL}, staged",
+        "workspace": {"staged": {"shape": "M, N"}},
+    },
+    "launcher": {"source": "k.cu", "launcher": "launch"},
+}
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    """One folder for all tests, so that they share their builds."""
+    (folder := tmp_path_factory.mktemp("kernels")).joinpath("op").mkdir()
+    (folder / "op/operation.py").write_text(OPERATION)
+    (folder / "k.cu").write_text(SOURCE)
+    return folder
+
+
+@pytest.fixture
+def planned(folder, monkeypatch):
+    monkeypatch.chdir(folder)
+    return lambda shapes="12x10", **kernels: {
+        "name": "a",
+        "operation": "op",
+        "shapes": shapes,
+        "kernels": kernels,
+    }
+
+
+def test_each_way_to_launch_is_right(lab, planned):
+    rows = lab.rows_of(planned(**KERNELS))
+    assert outcomes(rows) == dict.fromkeys(KERNELS, "ok: ")
+    assert {row["variant"] for row in rows if row["prepared"]} == {"constant", "packed"}
+    built = lab.result(next(row["build"] for row in rows if row["variant"] == "launcher"))
+    assert built["kernels"]["scalars"]["registers"] > 0 and "plain" in built["names"].values()
+    assert not any("ridgepoint" in symbol for symbol in built["kernels"])
+
+
+def test_each_is_still_right_after_a_race_over_copies(cpu, planned, monkeypatch):
+    monkeypatch.setattr(rotation, "MOST_COPIES", 2)
+    rows = race_rows(cpu, planned(**KERNELS), KERNELS, ["serial"])
+    assert outcomes(rows) == dict.fromkeys(KERNELS, "ok: ")
+
+
+def test_a_failure_names_its_likely_cause(lab, planned):
+    found = outcomes(lab.rows_of(planned(narrow=LAUNCH | {"kernel": "narrow"}, unfilled=CONSTANT)))
+    assert found["narrow"].startswith(
+        "wrong: argument 3, order, is i64, but narrow takes int const*"
+    )
+    assert found["unfilled"].startswith("wrong: w is in neither `arguments` nor `constant_memory`")
+
+
+def test_a_grid_barrier_needs_a_cooperative_launch(cpu, planned):
+    with pytest.raises(Exception, match="needs `cooperative: true`"):
+        cpu.rows_of(planned(apart=KERNELS["together"] | {"cooperative": False}))
+
+
+def test_a_launcher_may_refuse_and_its_failures_are_named(lab, planned):
+    def rows(first):
+        launches = {"refuses": "M, stream", "fails": "stream", "throws": "stream"}
+        steps = [{"launcher": name, "arguments": text} for name, text in launches.items()]
+        steps[0]["arguments"] = f"{first}, stream"
+        kernel = {"source": "k.cu", **steps[0], "then": steps[1:]}
+        return lab.rows_of(planned(mine=kernel))
+
+    assert outcomes(rows(1)) == {"mine": "skipped: refuses refuses it: too few rows"}
+    with pytest.raises(Exception, match="fails: returned 7"):
+        rows(100)
+    with pytest.raises(Exception, match="throws: threw: no plan"):
+        lab.rows_of(planned(mine={"source": "k.cu", "launcher": "throws", "arguments": "stream"}))
+    with pytest.raises(ValueError, match="should include `stream`"):
+        lab.plan(planned(mine={"source": "k.cu", "launcher": "launch", "arguments": ALL}))
+
+
+def test_a_dimension_in_a_template_gets_a_build_for_each_size_and_edges_of_its_own(cpu, planned):
+    kernel = LAUNCH | {"kernel": "fixed<N>", "requires": "N != 7"}
+    sweep = planned(["4x10", "6x10", "4x12", "4x7"], mine=kernel)
+    mine = [b.templates for b in cpu.plan(sweep).builds if b.source == "./k.cu"]
+    assert sorted(mine) == [("fixed<10>",), ("fixed<12>",)]
+    rows = cpu.rows_of(planned(mine=kernel), edge=True)
+    assert [(row["shape"], row["status"]) for row in rows] == [({"M": 3, "N": 10}, "ok")]
+
+
+@pytest.mark.parametrize(
+    ("header", "advice"),
+    [
+        ("cusolverSp_LOWLEVEL_missing.h", "pip install nvidia-cusolver"),
+        ("mine/absent.h", "`includes`"),
+    ],
+)
+def test_a_missing_header_says_where_to_get_it(cpu, write, header, advice):
+    write("k.cu", f"#include <cublas_v2.h>\n#include <{header}>")
+    (row,) = cpu.rows_of(experiment(kernels={"mine": LAUNCH | {"arguments": "y"}}))
+    assert row["status"] == "compile_error" and header in row["reason"] and advice in row["reason"]
+
+
+SGEMM = """
+__global__ void sgemm(int m, int n, int k, float alpha, const float* a, const float* b,
+                      float beta, float* c) {
+  float sum = 0;
+  for (int i = 0; i < k; ++i) sum += ROUNDED(a[blockIdx.x * k + i]) * b[i * n + threadIdx.x];
+  c[blockIdx.x * n + threadIdx.x] = alpha * sum + beta * c[blockIdx.x * n + threadIdx.x];
+}
+"""
+
+
+def test_an_sgemm_needs_no_operation_of_its_own_and_tf32_does_not_pass_for_it(lab, write):
+    rounding = "(TF32 ? __uint_as_float(__float_as_uint(x) + 0x1000 & ~0x1FFF) : x)"
+    write("k.cu", f"#define ROUNDED(x) {rounding}\n{SGEMM}")
+    kernel = LAUNCH | {
+        "arguments": "M, N, K, 1, x, w, 0, y",
+        "zero": "y",
+        "macros": {"TF32": [0, 1]},
+    }
+    keys = {
+        "operation": "gemm",
+        "options": {"dtype": "fp32", "layout": "nn"},
+        "shapes": "8x32x2048",
+    }
+    rows = lab.rows_of({"name": "a", "kernels": {"mine": kernel}} | keys)
+    assert {row["params"]["TF32"]: row["status"] for row in rows} == {0: "ok", 1: "wrong"}

@@ -1,0 +1,146 @@
+"""References in PyTorch, and files in KernelBench's form."""
+
+import numpy as np
+import pytest
+
+from ridgepoint.catalog.loading import load_operation
+from ridgepoint.errors import Unsupported
+from ridgepoint.measure import rotation
+from support.scale import outcomes
+from support.stand_in import race_rows
+
+torch = pytest.importorskip("torch")
+
+OPERATION = """
+import torch
+from ridgepoint.api import Array, Operation
+
+def reference(x, w, N):
+    {body}
+
+OPERATION = Operation(
+    dimensions=["M", "N"],
+    operands=dict(
+        x=Array(shape="M, N", dtype="bf16"),
+        w=Array(shape="N, N", dtype="bf16", role="constant"),
+        y=Array(shape="M, N", dtype="bf16", role="output"),
+    ),
+    torch_reference=reference,
+)
+"""
+
+
+def declared(write, body):
+    write("op/operation.py", OPERATION.format(body=body))
+    return {"name": "a", "operation": "op", "shapes": "16x16"}
+
+
+def result(x, w):
+    operation = load_operation("./op")
+    return operation.results(operation.case(16, 16), {"x": x, "w": w}, range(16))["y"][0]
+
+
+X, W = np.random.default_rng(0).normal(size=(2, 16, 16))
+
+
+def test_it_computes_in_fp64_whatever_it_casts_to_and_races_as_the_baseline(lab, write):
+    planned = declared(
+        write, "return (x.float() @ w.to(torch.float32) + torch.ones(N) / 3).bfloat16()"
+    )
+    (row,) = lab.rows_of(planned)
+    assert (row["variant"], row["kind"], row["status"]) == ("pytorch", "peer", "ok")
+    assert load_operation("./op").baseline == "pytorch"
+    np.testing.assert_allclose(result(X, W), X @ W + 1 / 3, rtol=1e-12)
+    assert torch.get_default_dtype() is torch.float32
+
+
+def test_a_reference_that_cannot_race_is_still_the_reference(lab, write):
+    (row,) = lab.rows_of(declared(write, "return x @ w.double()"))
+    assert row["status"] == "skipped" and "working precision: op/operation.py:6" in row["reason"]
+
+
+TIGHT = "if len(x) > 4: raise torch.OutOfMemoryError\n    "
+
+
+def test_rows_are_halved_until_the_reference_fits(write):
+    declared(write, TIGHT + "return (x @ w).softmax(-1)")
+    np.testing.assert_allclose(result(X, W), torch.tensor(X @ W).softmax(-1), rtol=1e-12)
+
+
+def test_rows_that_depend_on_each_other_are_not_cut(write):
+    declared(write, TIGHT + "return (x @ w).softmax(0)")
+    with pytest.raises(Unsupported, match="does not fit"):
+        result(X, W)
+
+
+PROBLEM = """
+import torch
+import torch.nn as nn
+
+class Model(nn.Module):
+    def __init__(self, width, factor):
+        super().__init__()
+        self.layers = nn.Sequential(nn.Linear(width, 2 * width), nn.BatchNorm1d(2 * width))
+        self.layers.append(nn.Dropout())
+        self.factor, self.shift = factor, torch.randn(1)
+
+    def forward(self, x, power):
+        return self.layers(x) ** power * self.factor + self.shift.to(x.device)
+
+batch_size, width = 4 * 1024, 1024
+shape = (batch_size, width)
+factor = 0.5
+
+def get_inputs():
+    return [torch.rand(*shape), 2]
+
+def get_init_inputs():
+    return [width, factor]
+"""
+NEW = """
+import torch
+import torch.nn as nn
+
+class ModelNew(nn.Module):
+    def __init__(self, width, factor):
+        super().__init__()
+        self.linear, self.norm = nn.Linear(width, 2 * width), nn.BatchNorm1d(2 * width)
+        self.factor, self.shift = factor, nn.Buffer(torch.randn(1))
+
+    def forward(self, x, power):
+        return self.norm(self.linear(x)).square() * self.factor + self.shift
+"""
+SMALL = {"name": "a", "operation": "level2/7_Linear.py", "shapes": {"batch_size": 24, "width": 8}}
+
+
+def test_a_kernelbench_file_is_an_operation_at_its_own_sizes(cpu, write):
+    write(
+        "level2/7_Linear.py", PROBLEM + NEW + "\nraise SystemExit('an extension is compiled here')"
+    )
+    (jobs,) = cpu.plan({"name": "a", "operation": "level2/7_Linear.py"}).experiments
+    (case,), operation = jobs.checks[0].cases, load_operation("./level2/7_Linear.py")
+    assert (jobs.checks[0].operation_name, case.shape) == (
+        "7_Linear",
+        {"Batch_size": 4096, "Width": 1024},
+    )
+    assert operation.work(case).flops == 2 * 4096 * 1024 * 2048
+    roles = [buffer.role.value for buffer in operation.buffers(case)]
+    assert roles == ["input", *["constant"] * 4, "output"] and not jobs.edge_check.candidates
+
+
+def test_a_model_new_is_a_candidate_from_that_file_or_another(lab, write):
+    write("level2/7_Linear.py", PROBLEM + NEW)
+    write("other.py", NEW.replace(".square()", ".abs()"))
+    rows = lab.rows_of(SMALL | {"callables": {"other": "other.py:ModelNew"}})
+    assert {row["variant"]: (row["kind"], row["status"]) for row in rows} == {
+        "ModelNew": ("own", "ok"),
+        "other": ("own", "wrong"),
+        "pytorch": ("peer", "ok"),
+    }
+
+
+def test_both_models_race(cpu, write, monkeypatch):
+    monkeypatch.setattr(rotation, "MOST_COPIES", 2)
+    write("level2/7_Linear.py", PROBLEM + NEW)
+    rows = race_rows(cpu, SMALL, ["ModelNew", "pytorch"], ["serial"])
+    assert outcomes(rows) == {"ModelNew": "ok: ", "pytorch": "ok: "}

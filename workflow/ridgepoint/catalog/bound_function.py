@@ -1,0 +1,114 @@
+"""Calls a user's Python function on one copy of the operands."""
+
+import inspect
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
+
+from ridgepoint.catalog.arrays import address_of, on_stream, plain_array, torch_tensor
+from ridgepoint.catalog.mounting import Neighbours
+from ridgepoint.errors import Unsupported, UserError
+from ridgepoint.spec.buffers import Buffer, Role
+from ridgepoint.spec.case import Params
+from ridgepoint.spec.launch import Binding
+from ridgepoint.spec.mistakes import in_one_line, unknown
+
+_NEIGHBOURS = Neighbours()
+
+
+@contextmanager
+def their_code(file: Path) -> Iterator[None]:
+    _NEIGHBOURS.switch_to(file.parent)
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise Unsupported(f"needs the module {error.name}, which is not installed") from None
+    except Unsupported:
+        raise
+    except (Exception, SystemExit) as error:
+        raise UserError(in_one_line(error, file)) from error
+
+
+def _wanted(function: Callable[..., Any], offered: Mapping[str, Any]) -> dict[str, Any]:
+    parameters = inspect.signature(function).parameters.values()
+    if any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters):
+        return dict(offered)
+    for parameter in parameters:
+        if parameter.name not in offered and parameter.default is parameter.empty:
+            raise UserError(f"the function takes an {unknown('argument', parameter.name, offered)}")
+    return {p.name: offered[p.name] for p in parameters if p.name in offered}
+
+
+class BoundFunction:
+    """The function, bound to one copy of the operands. It must return the outputs that it does
+    not take as arguments. `prepare` sees only the constants, and gives it further arguments."""
+
+    def __init__(
+        self,
+        file: Path,
+        function: Callable[..., Any],
+        values: Params,
+        binding: Binding,
+        uses_torch: bool = True,
+        prepare: Callable[..., Any] | None = None,
+    ) -> None:
+        self._file, self._function, self._binding = file, function, binding
+        self._uses_torch = uses_torch
+        offered = {**values, "stream": binding.stream}
+        prepared = self._prepared(prepare, offered) if prepare else {}
+        self._arguments = self._arguments_of(function, {**offered, **binding.buffers, **prepared})
+        outputs = (buffer for buffer in binding.buffers.values() if buffer.role is Role.OUTPUT)
+        self._returns = [buffer for buffer in outputs if buffer.name not in self._arguments]
+        self._latest = SimpleNamespace(results=None)
+        if self._returns:
+            self()  # This allocates its results. During a capture it may only reuse memory.
+
+    def _arguments_of(self, function: Callable[..., Any], offered: Params) -> dict[str, Any]:
+        array = torch_tensor if self._uses_torch else plain_array
+        return {
+            key: array(self._binding, key) if isinstance(value, Buffer) else value
+            for key, value in _wanted(function, offered).items()
+        }
+
+    def _prepared(self, prepare: Callable[..., Any], values: Params) -> Params:
+        """Candidates that give `prepare` the same arguments share its results."""
+        binding = self._binding
+        constants = {n: b for n, b in binding.buffers.items() if b.role is Role.CONSTANT}
+        offered = {**values, **constants}
+        key = (prepare, *_wanted(prepare, offered).items(), *map(binding.addresses.get, constants))
+        if key not in binding.kept:
+            arguments = self._arguments_of(prepare, offered)
+            with their_code(self._file), on_stream(binding, self._uses_torch):
+                binding.kept[key] = prepare(**arguments)
+        if not isinstance(prepared := binding.kept[key], Mapping):
+            raise UserError("`prepare` must return a dict of the function's further arguments")
+        return prepared
+
+    def __call__(self) -> None:
+        self._latest.results = None
+        with their_code(self._file), on_stream(self._binding, self._uses_torch):
+            self._latest.results = self._function(**self._arguments)
+
+    def share_results_with(self, other: "BoundFunction") -> None:
+        """Makes each call free the other's results first, so that both return the same memory."""
+        self._latest = other._latest
+
+    def deliver(self) -> None:
+        """Copies the returned arrays to the outputs, where they are checked. This is not timed."""
+        returned = self._latest.results
+        results = returned if isinstance(returned, tuple | list) else [returned]
+        if self._returns and (len(results) != len(self._returns) or returned is None):
+            names = ", ".join(buffer.name for buffer in self._returns)
+            raise UserError(f"the function must return {names}, or take it as an argument")
+        for buffer, result in zip(self._returns, results, strict=False):
+            source = address_of(result, buffer, self._binding.on_card)
+            self._binding.copy(self._binding.addresses[buffer.name], source, buffer.nbytes)
+
+
+def taking(names: Iterable[str], function: Callable[..., Any]) -> Callable[..., Any]:
+    """Makes a function of `**keywords` ask for just these."""
+    parameters = [inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY) for name in names]
+    function.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    return function

@@ -1,0 +1,143 @@
+"""Turns one sweep into its checks and races."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+from ridgepoint.catalog.dry_run import dry_run
+from ridgepoint.config.models import Config
+from ridgepoint.errors import OperationMistake
+from ridgepoint.files import shown_path
+from ridgepoint.plan.builds import Builds
+from ridgepoint.plan.sweep import Sweep, SweptCandidate, series_of
+from ridgepoint.spec.case import Case
+from ridgepoint.spec.expression import evaluate
+from ridgepoint.spec.fields import Model
+from ridgepoint.spec.mistakes import ConfigMistake
+from ridgepoint.spec.parameters import macros
+from ridgepoint.spec.reference import DeviceReference
+from ridgepoint.spec.variant import LIBRARY_KINDS
+from ridgepoint.store.jobs import Candidate, Check, ExperimentJobs, Race, Setting
+from ridgepoint.store.keys import operation_key
+
+
+def as_given(declarations: Mapping[str, Model]) -> dict[str, Any]:
+    return {name: each.model_dump(exclude_unset=True) for name, each in declarations.items()}
+
+
+def _by_place(
+    sweep: Sweep, swept: SweptCandidate, builds: Builds, instances: Iterable[str]
+) -> dict[int, Candidate]:
+    """The candidate at each of its cases. It differs only in the sizes that it is compiled for."""
+    variant, params, card = swept.variant, swept.params, builds.card
+    compiled = variant.compiled_dimensions(sweep.operation.dimensions)
+    series = series_of(variant, params, sweep.experiment.compare)
+
+    def at_case(case: Case) -> Candidate:
+        fixed, build = {name: case.shape[name] for name in compiled}, None
+        skipped = variant.objection(card, sweep.options, params)
+        values = {**case.shape, **case.options, **params, "multiprocessors": card.multiprocessors}
+        if fixed and variant.requires and not evaluate(variant.requires, values):
+            skipped = skipped or f"needs {variant.requires}"
+        if variant.source and not skipped:
+            options = sweep.options | fixed
+            build = builds.of_variant(sweep.operation, options, variant, params, instances).name
+        versions = variant.versions
+        return Candidate(
+            variant.name, variant.kind, params, series, build, skipped, versions, fixed
+        )
+
+    if compiled:
+        return {place: at_case(sweep.cases[place]) for place in sorted(swept.places)}
+    return dict.fromkeys(swept.places, at_case(sweep.cases[0]))
+
+
+def _edge_cases(sweep: Sweep, candidates: Sequence[Candidate]) -> Iterator[Case]:
+    """The operation's edge shapes; and for a kernel that is compiled for some sizes, those with
+    these sizes put in, where the operation takes that."""
+    operation = sweep.operation
+    cases = [operation.case(*sizes, **sweep.options) for sizes in operation.edge_shapes]
+    yield from cases
+    changed = (replace(c, shape=c.shape | each.fixed) for each in candidates for c in cases)
+    for case in {str(case): case for case in changed}.values():
+        if case not in cases and case not in sweep.cases:
+            with suppress(OperationMistake, ValueError):
+                if operation.is_users:
+                    dry_run(operation, case)
+                operation.buffers(case)
+                yield case
+
+
+def _require_sound(sweep: Sweep, checks: Iterable[Check], builds: Builds) -> None:
+    """Tries the operation at each case that has no result yet."""
+    operation, store = sweep.operation, builds.revisions.store
+    for check in checks:
+        for case in check.cases:
+            try:
+                operation.buffers(case)
+                if not operation.work_depends_on_inputs(case):  # Making inputs would slow planning.
+                    operation.work(case)
+            except ValueError as error:
+                if check.edge:
+                    where = f"{shown_path(operation.file)}: at the edge shape {case}"
+                    raise OperationMistake(f"{where}: {error}. Set `edge_shapes`.") from None
+                raise ConfigMistake(("operation",), f"at {case}: {error}") from None
+            is_done = store and store.result(check).exists()
+            if operation.is_users and check.candidates and not is_done:
+                dry_run(operation, case)
+
+
+def experiment_jobs(
+    sweep: Sweep, config: Config, setting: Setting, builds: Builds
+) -> ExperimentJobs:
+    experiment, operation = sweep.experiment, sweep.operation
+    swept = sweep.candidates(config.seed)
+    # One build serves all candidates of a variant that have the same macros.
+    instances = defaultdict[str, set[str]](set)
+    kinds = [f"{s.variant.name} {macros(s.variant.parameters, s.params)}" for s in swept]
+    for kind, each in zip(kinds, swept, strict=True):
+        instances[kind].update(each.variant.instances(each.params))
+    by_place = [
+        _by_place(sweep, each, builds, instances[kind])
+        for kind, each in zip(kinds, swept, strict=True)
+    ]
+    distinct = {c.key: c for its in by_place for c in its.values()}.values()
+    # A library picks other kernels for other shapes, so edge shapes would say nothing of it.
+    at_edges = [c for c in distinct if c.kind not in LIBRARY_KINDS and not (c.fixed and c.skipped)]
+    at_edges = at_edges if operation.has_edges else []
+    on_device, defines = operation.device_reference, macros(operation.options, sweep.options)
+    edge_check = Check(
+        sweep.location,
+        operation_key(sweep.location),
+        tuple(_edge_cases(sweep, [candidate for candidate in at_edges if candidate.fixed])),
+        True,
+        tuple(at_edges),
+        builds.of_source(on_device.source, defines).name
+        if isinstance(on_device, DeviceReference)
+        else None,
+        setting,
+        as_given(experiment.kernels),
+        as_given(experiment.callables),
+    )
+    unrevised = (
+        replace(
+            edge_check,
+            cases=(case,),
+            edge=False,
+            candidates=tuple(its[place] for its in by_place if place in its),
+        )
+        for place, case in enumerate(sweep.cases)
+    )
+    checks = tuple(builds.revisions.current(check) for check in unrevised)
+    edge_check = builds.revisions.current(edge_check)
+    _require_sound(sweep, (edge_check, *checks), builds)
+    modes = tuple(sorted(set(experiment.modes)))
+    method = (modes, experiment.l2_multiple, config.budget_s, experiment.search is not None)
+    timed = () if setting.card.is_cpu else checks
+    races = tuple(
+        builds.revisions.current(Race(c, edge_check.key, *method, experiment.cache)) for c in timed
+    )
+    case_names = {c.key: names for c in checks if (names := sweep.names_of(c.cases[0]))}
+    return ExperimentJobs(experiment.name, edge_check, checks, races, case_names)
