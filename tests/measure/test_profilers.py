@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from ridgepoint.cli.rerun import find_row
+from ridgepoint.cli.one_row import find_row
 from ridgepoint.measure import profilers
 from ridgepoint.store.jobs import row_id
 from support.scale import KERNEL, LAUNCH, scale

@@ -8,7 +8,8 @@ import pytest
 from ridgepoint.catalog.loading import load_operation
 from ridgepoint.device.sensors import Reading
 from ridgepoint.files import write_json
-from ridgepoint.measure import race, rotation, sustained, timing
+from ridgepoint.measure import check, race, rotation, sustained, timing
+from ridgepoint.measure.notes import with_notes
 from ridgepoint.tables.rank import MODES
 from support import stand_in
 from support.lab import experiment, unsupervised
@@ -71,8 +72,8 @@ def test_a_race_times_what_its_check_found_in_a_search_and_sustains_only_leaders
 def on_the_card(gpu, **keys):
     planned = experiment((16, 4096, 4096), peers=["cublaslt"], modes="serial", **keys)
     (jobs,) = gpu.plan(planned, budget_s=0.5).experiments
-    for check in (jobs.edge_check, *jobs.checks):
-        write_json(gpu.store.measured("checks", check.key), {"rows": gpu.check(check)})
+    for job in (jobs.edge_check, *jobs.checks):
+        write_json(gpu.store.measured("checks", job.key), {"rows": gpu.check(job)})
     return race.run_race(jobs.races[0], gpu.device, gpu.store, unsupervised())
 
 
@@ -127,3 +128,12 @@ def test_only_a_sustained_time_has_a_power(cpu, monkeypatch):
     monkeypatch.setattr(stand_in, "Reading", lambda *_: Reading(1000, 2000, 650, ""))
     rows = in_place(cpu, ["serial", "sustained"])
     assert {row["mode"]: row["power_w"] for row in rows} == {"serial": None, "sustained": 650}
+
+
+def test_a_race_keeps_a_loss_of_precision_that_only_its_check_saw(cpu, monkeypatch):
+    def noted(runnable, *others, real=check.check_runnable):
+        return with_notes(real(runnable, *others), {"less_precise": "on another trial"})
+
+    monkeypatch.setattr(check, "check_runnable", noted)
+    (row,) = in_place(cpu, ["serial"])
+    assert "less_precise" in row["flags"] and row["reason"] == "on another trial"

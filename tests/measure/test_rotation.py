@@ -19,3 +19,13 @@ def test_the_lap_covers_l2_and_the_copies_a_whole_sample(shape, cache, multiple,
     case = gemm_case(*shape)
     found = rotation_for(GEMM.work(case), GEMM.buffers(case), cache, 50 << 20, multiple)
     assert (found.lap, found.copies, found.flags) == expected
+
+
+@pytest.mark.parametrize(
+    ("m", "cache", "is_dirty"),
+    [(1, "cold", False), (2, "cold", False), (4, "cold", True), (64, "resident", False)],
+)
+def test_a_sample_starts_dirty_where_a_long_run_would_end_so(m, cache, is_dirty):
+    case = gemm_case(m, 14336, 4096)
+    rotation = rotation_for(GEMM.work(case), GEMM.buffers(case), cache, 50 << 20, 3)
+    assert rotation.starts_dirty == is_dirty

@@ -1,10 +1,17 @@
+from contextlib import closing
 from functools import partial
 
+import psutil
 import pytest
 
 from ridgepoint.errors import UserError
-from ridgepoint.measure.worker import supervise
-from support.tasks import careless, task
+from ridgepoint.measure.worker import Supervisor
+from support.tasks import careless, process_id, task
+
+
+def supervise(task, timeout_s):
+    with closing(Supervisor()) as supervisor:
+        return supervisor.run(task, timeout_s)
 
 
 def test_each_failure_is_a_row_and_the_rest_go_on():
@@ -22,3 +29,12 @@ def test_each_failure_is_a_row_and_the_rest_go_on():
 def test_a_failure_of_the_task_itself_is_blamed_on_nobody():
     with pytest.raises(UserError, match="no candidate did this"):
         supervise(careless, 1)
+
+
+def test_a_worker_serves_until_a_task_kills_it():
+    with closing(Supervisor()) as supervisor:
+        first, second = (supervisor.run(process_id, 60)[0] for _ in range(2))
+        supervisor.run(partial(task, ["segfaults"]), 60)
+        third = supervisor.run(process_id, 60)[0]
+    assert first == second != third
+    assert not psutil.pid_exists(first) and not psutil.pid_exists(third)

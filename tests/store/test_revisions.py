@@ -5,26 +5,27 @@ from pathlib import Path
 
 import pytest
 
-from ridgepoint.files import read_json
-from ridgepoint.runner import job
+from ridgepoint.files import kernels_root, read_json
+from ridgepoint.runner.station import Station
 from ridgepoint.store import reads
+from support.lab import experiment
 from support.scale import KERNEL, LAUNCH, OPERATION, scale
 
 USES_TWO = KERNEL.replace("2 * x", "TWO * x")
 FUNCTION = {"function": "code/peer.py:twice", "arrays": "plain", "on_cpu": True}
 
 
-def status(cpu, planned):
+def status(cpu, planned, variant="mine"):
     """Of the user's candidate, after a run that measures only what has no result."""
     (check,) = cpu.plan(planned).experiments[0].checks
     for name in check.builds:
         cpu.compiled(name)
     cpu.cpu(0)
     if not cpu.store.result(check).exists():
-        job.measure(cpu.store.root, "checks", check.key, 60, "cpu")
+        Station().measure(cpu.store, "checks", check.key, 60, "cpu")
     assert check.key in cpu.plan(planned).checks, "an unchanged run would measure it again"
     rows = read_json(cpu.store.result(check))["rows"]
-    return next(row["status"] for row in rows if row["variant"] == "mine")
+    return next(row["status"] for row in rows if row["variant"] == variant)
 
 
 def build_of(cpu, planned):
@@ -126,7 +127,7 @@ def test_a_missing_module_a_new_version_and_a_declared_file_each_measure_again(
     }.items():
         write(f"site/{name}", text)
     monkeypatch.syspath_prepend(tmp_path / "site")
-    reads._distributions.cache_clear()
+    reads.distributions.cache_clear()
     planned = scale(write, callables={"mine": FUNCTION | {"depends_on": "code/**/*.cuh"}})
     assert status(cpu, planned) == "skipped"
     write("code/assistant.py", "")
@@ -160,3 +161,15 @@ def test_a_crash_on_extreme_values_only_flags_the_kernel(cpu, write):
     (check,) = cpu.plan(planned).experiments[0].checks
     (row,) = (row for row in read_json(cpu.store.result(check))["rows"] if row["kind"] != "floor")
     assert row["reason"].startswith("on large values (x times 100), crashed: ")
+
+
+@pytest.mark.slow
+def test_a_newly_fitted_heuristic_is_checked_again(cpu, write):
+    planned = experiment((3, 64, 128), variants={"tma_wgmma": {"tile_n": 64}})
+    assert status(cpu, planned, "tma_wgmma") == "ok"
+    before = cpu.plan(planned).checks.keys()
+    shipped = (kernels_root() / "gemm_pipeline/heuristic.json").read_text()
+    fitted = Path(write(f"heuristics/{cpu.card.slug}.json", shipped))
+    assert cpu.plan(planned).checks.keys() != before
+    fitted.unlink()
+    assert cpu.plan(planned).checks.keys() == before

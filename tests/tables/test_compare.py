@@ -9,7 +9,6 @@ from typer.testing import CliRunner
 from ridgepoint.cli import make_app
 from ridgepoint.files import project_root
 from ridgepoint.report.figures import RECORDING
-from ridgepoint.store.layout import newer_part
 from ridgepoint.tables.compare import compare_runs, read_side
 from ridgepoint.tables.schema import read_table, write_table
 
@@ -27,9 +26,12 @@ def again(tmp_path, monkeypatch):
     noise = timings["race"].map(drift) * random.normal(1, 0.002, len(timings))
     timings[TIMES] = timings[TIMES].mul(noise, axis=0)
 
-    def write(rows="M < 0", factor=1, **changes):
+    def write(rows="M < 0", factor=1, half_width=None, **changes):
         chosen = timings.eval(rows)
         timings.loc[chosen, TIMES] *= factor
+        if half_width:
+            timings["time_low_us"] = timings["time_us"] * (1 - half_width)
+            timings["time_high_us"] = timings["time_us"] * (1 + half_width)
         for name, value in changes.items():
             if name in timings:
                 timings.loc[chosen, name] = value
@@ -45,6 +47,10 @@ def again(tmp_path, monkeypatch):
 
 def verdicts(folder, experiment="skinny_fp8"):
     changes = compare_runs(read_side(project_root() / RECORDING), read_side(folder), 0.02)
+    return _of_ours(changes, experiment)
+
+
+def _of_ours(changes, experiment="skinny_fp8"):
     return [
         (change.row["series"], change.verdict)
         for change in changes
@@ -86,11 +92,11 @@ def test_each_verdict(again, factor, changes, verdict):
 
 
 def test_another_card_of_the_model_needs_a_larger_change(again):
-    before = read_side(again(gpus=["one"]))
+    before = read_side(again(gpus=["one"], half_width=0.001))
     again(OURS, 1.015)
     for card, verdict in (("one", "slower"), ("other", "same")):
         changes = compare_runs(before, read_side(again(gpus=[card])), 0.025)
-        assert {c.verdict for c in changes if c.ratio[1] > 1.01} == {verdict}
+        assert [found for _, found in _of_ours(changes)] == [verdict] * 2
 
 
 def test_one_peer_that_flips_between_two_times_is_not_drift(again):
@@ -143,8 +149,7 @@ def test_peers_that_gain_from_a_higher_clock_make_no_regression(again, flags, ve
 
 
 def test_a_cold_run_is_not_compared_with_a_resident_one(tmp_path):
-    whole = project_root() / RECORDING
-    timings, provenance = read_table((newer_part(whole) or whole) / "timings.parquet")
+    timings, provenance = read_table(project_root() / RECORDING / "timings.parquet")
     rows = timings.assign(cache="cold").astype(object).where(timings.notna(), None)
     write_table(tmp_path / "timings.parquet", rows.to_dict("records"), provenance)
     status, said = command(tmp_path)

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from ridgepoint.device.base import Call, View, in_turn, numpy_type
 from ridgepoint.device.context import Context
 from ridgepoint.spec.arguments import Argument, Int64, Pointer
-from ridgepoint.spec.buffers import REAL, Buffer, Role, Trial
+from ridgepoint.spec.buffers import RANGES, REAL, Buffer, Role, Trial
 from ridgepoint.spec.case import Arrays
 from ridgepoint.spec.drawing import draw_argument
 from ridgepoint.spec.launch import Launch, Program, ceil_div, round_up
@@ -19,6 +19,9 @@ from ridgepoint.store.keys import key_of
 GUARD_BYTES = 4096
 MOST_TOTALS = 8  # Words that a tool other than the fingerprint may report.
 POISON = 0xFF  # NaN in every floating-point type, so that a stray read spoils the result too.
+
+
+OTHER_POISON = 0x5A  # Any bits are a valid integer, so integer outputs meet two kinds.
 
 
 def deliver(calls: Iterable[Call]) -> None:
@@ -39,6 +42,10 @@ def _as_bytes(values: NDArray[Any], dtype: str) -> NDArray[np.uint8]:
     if dtype == "u4":
         low, high = values.astype(np.uint8).reshape(-1, 2).T
         return np.ascontiguousarray(low | high << 4)
+    if (
+        values.dtype.itemsize < 4 and dtype not in RANGES
+    ):  # The narrow types have no casts between them.
+        values = values.astype(np.float32)
     return np.ascontiguousarray(values, numpy_type(dtype)).view(np.uint8)
 
 
@@ -166,6 +173,7 @@ class Bench:
         for allocation in self._all():
             self.device.fill(allocation.address, allocation.nbytes, POISON)
         self._prepared.clear()
+        self.device.kept.clear()
         for name, allocation in (self.operands | self.starts).items():
             buffer = allocation.buffer
             if name in given[0]:
@@ -236,10 +244,11 @@ class Bench:
             allocation.intact[1::2] = self.fingerprints(allocation)[1::2]
         self._prepared.add(key)
 
-    def reset(self, program: Program, build: str | None) -> None:
+    def reset(self, program: Program, build: str | None, poison: int = POISON) -> None:
         """Prepares the weights, fills outputs and scratch with NaN, zeroes the state and
-        restores the in-out operands."""
+        restores the in-out operands. The first copy of an integer output gets `poison`."""
         self._prepare(program, build)
+        self.device.bind_all(program.constants, build, self.views(program, build), False)()
         for allocation in self.allocations(program, build).values():
             buffer = allocation.buffer
             if buffer.read_only:
@@ -247,6 +256,8 @@ class Bench:
             self.device.fill(allocation.address, allocation.nbytes, POISON)
             if buffer.role is Role.STATE:
                 self.device.fill(allocation.view(0).address, buffer.nbytes, 0)
+            elif buffer.role is Role.OUTPUT and buffer.dtype in RANGES:
+                self.device.fill(allocation.view(0).address, buffer.nbytes, poison)
         self.restore(self.copies)()
 
     def damage(self, program: Program, build: str | None) -> str:

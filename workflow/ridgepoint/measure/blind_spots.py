@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from ridgepoint.measure.compare import distance, half_ulp
 from ridgepoint.measure.host_reference import HostReference
 from ridgepoint.measure.judge import Judge
-from ridgepoint.spec.buffers import Buffer
+from ridgepoint.spec.buffers import RANGES, Buffer
 from ridgepoint.spec.launch import ceil_div
 
 SAMPLE_ELEMENTS = 1 << 18  # Of each output.
@@ -20,11 +20,12 @@ def _sample(judge: Judge, output: Buffer) -> tuple[slice, NDArray[Any], NDArray[
     reference, tolerance, name = judge.reference(), judge.tolerance(output), output.name
     height = max(1, SAMPLE_ELEMENTS * output.shape[0] // output.count)
     if isinstance(reference, HostReference):
-        count = len(reference.stated(name)[0])
+        count = len(reference.value(name))
         rows = slice(0, count, ceil_div(count, height))
-        value, magnitude = (part[rows] for part in reference.stated(name))
         if tolerance is None and not judge.trial.exact:
-            return rows, value, reference.derived[name].tight[rows]
+            value, allowed = reference.value(name)[rows], reference.derived[name].allowed[rows]
+            return rows, value, half_ulp(value, output.dtype) + allowed
+        value, magnitude = (part[rows] for part in reference.stated(name))
     else:
         rows = slice(min(height, reference[name][0].buffer.shape[0]))
         value, magnitude = (judge.bench.read(v.rows(range(rows.stop))) for v in reference[name])
@@ -53,6 +54,8 @@ def _blind_spots(judge: Judge) -> Iterator[str]:
             is_within = (distance(start, value, output.dtype) <= bound).all()
             if is_within and _misses_a_lost_update(judge, name):
                 yield f"{name} left untouched"
+        if output.dtype in RANGES:
+            continue
         # No check can see a per cent in an element that its type rounds as coarsely.
         shows_it = np.isfinite(value) & (half_ulp(value, output.dtype) < 0.005 * np.abs(value))
         if shows_it.any() and np.mean(bound[shows_it] >= 0.01 * np.abs(value[shows_it])) > 0.5:

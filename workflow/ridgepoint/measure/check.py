@@ -8,13 +8,15 @@ from functools import cache
 from ridgepoint.catalog.loading import load_operation
 from ridgepoint.device.base import OutOfMemory
 from ridgepoint.device.context import Context
-from ridgepoint.errors import Unsupported, UserError, require
+from ridgepoint.errors import OperationMistake, Unsupported, UserError, require
 from ridgepoint.measure import stress
-from ridgepoint.measure.bench import Bench, deliver, footprint
+from ridgepoint.measure.bench import OTHER_POISON, POISON, Bench, deliver, footprint
 from ridgepoint.measure.blind_spots import weakness_of
+from ridgepoint.measure.floor_memory import floor_memory
 from ridgepoint.measure.judge import Judge, Verdict
+from ridgepoint.measure.kept_arrays import references_of
 from ridgepoint.measure.notes import FAILS_ON_EXTREMES, LESS_PRECISE, WEAK_CHECK, with_notes
-from ridgepoint.measure.programs import Runnable, identity, runnable_candidates, skipped
+from ridgepoint.measure.programs import Runnable, identity, runnable_candidates, skipped, unjudged
 from ridgepoint.measure.worker import ASIDE, Progress, Row
 from ridgepoint.spec.case import Case
 from ridgepoint.spec.variant import LIBRARY_KINDS
@@ -30,12 +32,13 @@ def _try_once(
     progress: Progress,
     chained: bool = False,
     narrow: bool = False,
+    poison: int = POISON,
 ) -> Verdict:
     """Calls the candidate once on the judge's operands, and judges the result."""
     program, build, bench = runnable.program, runnable.candidate.build, judge.bench
     with progress.blaming(runnable.row):
         call = bench.call(program, build, chained=chained)
-        bench.reset(program, build)
+        bench.reset(program, build, poison)
         bench.device.synchronize()
         call()
         deliver([call])
@@ -70,7 +73,7 @@ def check_runnable(
         return row
     lost = verdict.lost_precision
     for judge in others or [real]:
-        further = _try_once(runnable, judge, progress, chained=judge is not real)
+        further = _try_once(runnable, judge, progress, judge is not real, poison=OTHER_POISON)
         if reason := further.reason:
             if again := reason if judge is real else _try_once(runnable, real, progress).reason:
                 reason = f"right at first, but wrong when called again: {again}"
@@ -93,6 +96,8 @@ def check_case(job: Check, case: Case, device: Context, store: Store, progress: 
         f"too large for the CPU executor, which takes {CPU_FLOPS:,} FLOPs and {CPU_BYTES:,} bytes: "
         f"it needs {work.flops:,} and {work.nbytes:,}",
     )
+    kept, floors = references_of(job, store, progress), floor_memory(job, operation, case, store)
+    passed_floors = floors.recall()
     with ExitStack() as stack:
 
         def new_bench() -> Bench:
@@ -105,13 +110,16 @@ def check_case(job: Check, case: Case, device: Context, store: Store, progress: 
                     len(trials) * footprint(operands), "checking this shape"
                 ) from None
 
-        judges = [Judge(new_bench(), operation, case, job.reference_build, seed, t) for t in trials]
+        judges = [
+            Judge(new_bench(), operation, case, job.reference_build, seed, trial, kept=kept)
+            for trial in trials
+        ]
         stressing = []
         is_light = footprint(operands) <= stress.MOST_BYTES and work.flops <= stress.MOST_FLOPS
         if operation.is_users and is_light:
             for trial, inputs in stress.stress_trials(operation, judges[0].inputs(), operands):
-                judge = Judge(new_bench(), operation, case, None, seed, trial, inputs)
-                with suppress(UserError):  # A reference may refuse such values.
+                judge = Judge(new_bench(), operation, case, None, seed, trial, inputs, kept)
+                with suppress(UserError, Unsupported):  # A reference may refuse such values.
                     judge.reference()
                     stressing.append(judge)
         weakness = cache(lambda: "" if job.edge else weakness_of(judges))
@@ -123,23 +131,33 @@ def check_case(job: Check, case: Case, device: Context, store: Store, progress: 
                 require(
                     not (job.edge and runnable.candidate.key in hung), "timed out at another shape"
                 )
-                row = check_runnable(runnable, judges, progress, stressing)
+                row = passed_floors.get(runnable.row["id"]) or check_runnable(
+                    runnable, judges, progress, stressing
+                )
             except Unsupported as reason:
                 row = skipped(runnable.row, reason)
             if row["status"] == "ok" and row["kind"] != "floor" and weakness():
                 row = with_notes(row | {"flags": ""}, row["notes"] | {WEAK_CHECK: weakness()})
             progress.settle(row)
+            if row["status"] == "ok" and row["kind"] == "floor":
+                passed_floors[row["id"]] = row
+    if passed_floors:
+        floors.keep(passed_floors.values())
 
 
 def run_check(job: Check, device: Context, store: Store, progress: Progress) -> None:
     for case in job.cases:
+        if not (candidates := [c for c in job.candidates if c.serves(case)]):
+            continue
         try:
             check_case(job, case, device, store, progress)
-        except Unsupported as reason:
+        except (Unsupported, OperationMistake) as reason:
             done = {
                 r["candidate"] for r in progress.settled.values() if r.get("shape") == case.shape
             }
-            for candidate in job.candidates:
+            for candidate in (c for c in candidates if c.key not in done):
                 row = identity(case, candidate)
-                if candidate.key not in done:
+                if candidate.skipped or isinstance(reason, Unsupported):
                     progress.settle(skipped(row, candidate.skipped or reason))
+                else:
+                    progress.settle(unjudged(row, reason))

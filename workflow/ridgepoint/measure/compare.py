@@ -12,8 +12,10 @@ from numpy.typing import ArrayLike, NDArray
 from ridgepoint.device.base import View, numpy_type
 from ridgepoint.measure.bench import POISON, Bench
 from ridgepoint.spec.arguments import F64, Argument, Int64, Pointer, Struct
-from ridgepoint.spec.buffers import HALF_ULP, OVERFLOW, Buffer
+from ridgepoint.spec.buffers import HALF_ULP, OVERFLOW, RANGES, SATURATED, Buffer
 from ridgepoint.spec.fields import MOST_TOLERANCE
+
+COMPARED_ON_DEVICE = ("e4m3", "bf16", "fp16", "fp32")
 
 
 @dataclass(frozen=True)
@@ -91,6 +93,15 @@ def _extent(flags: ArrayLike, offset: int = 0) -> range:
     return range(places[0], places[-1] + 1) if len(places) else range(0)
 
 
+def _numbers(found: NDArray[Any]) -> NDArray[Any]:
+    """A bool is compared as its byte, which must be 0 or 1."""
+    return found.view(np.uint8) if found.dtype == np.bool_ else found
+
+
+def _shown(value: Any, dtype: str, digits: int) -> str:
+    return str(int(value)) if dtype in RANGES else f"{float(value):.{digits}g}"
+
+
 def half_ulp(value: NDArray[Any], dtype: str) -> NDArray[Any]:
     relative, least = HALF_ULP[dtype]
     rounding: NDArray[Any] = np.maximum(relative * np.abs(value), least)
@@ -98,12 +109,16 @@ def half_ulp(value: NDArray[Any], dtype: str) -> NDArray[Any]:
 
 
 def distance(found: NDArray[Any], expected: NDArray[Any], dtype: str) -> NDArray[Any]:
-    """How far each element is from its reference. An infinity, or e4m3's largest value, stands for
+    """How far each element is from its reference. An infinity, or FP8's largest value, stands for
     any value that overflows to it. A NaN is infinitely far."""
+    if dtype in RANGES:  # Near 2**63, FP64 cannot tell neighbours apart.
+        found = _numbers(found)
+        gap = np.abs(found.astype(np.float64) - expected)
+        return np.where(found == expected, 0, np.maximum(gap, 1))
     with np.errstate(invalid="ignore"):
         found = found.astype(np.float64)
         error: NDArray[Any] = np.where(found == expected, 0, np.abs(found - expected))
-        is_at_limit = np.abs(found) == (448 if dtype == "e4m3" else np.inf)
+        is_at_limit = np.abs(found) >= SATURATED.get(dtype, np.inf)
         if is_at_limit.any():
             shortfall = np.maximum(OVERFLOW[dtype] - np.sign(found) * expected, 0)
             error = np.where(is_at_limit, np.minimum(error, shortfall), error)
@@ -130,10 +145,12 @@ def compare(
             least_tolerance = float(np.nan_to_num(shares, nan=np.inf, posinf=np.inf).max())
     at = np.unravel_index(np.argmax(ratio), ratio.shape)
     index = ", ".join(str(i) for i in (at[0] + first_row, *at[1:]))
-    shown = f"{float(found[at]):.8g}" if output.dtype == "fp32" else f"{float(found[at]):.6g}"
-    if set(found[at].tobytes()) == {POISON}:
+    digits = {"fp32": 8, "fp64": 17}.get(output.dtype, 6)
+    shown = _shown(_numbers(found)[at], output.dtype, digits)
+    if set(_numbers(found)[at].tobytes()) == {POISON}:
         shown += " (unwritten, or computed from unwritten memory)"
-    worst = f"{output.name}[{index}] = {shown}, expected {expected[at]:.8g} ± {bound[at]:.3g}"
+    wanted = _shown(expected[at], output.dtype, max(digits, 8))
+    worst = f"{output.name}[{index}] = {shown}, expected {wanted} ± {bound[at]:.3g}"
     bad = (ratio > 1).reshape(len(ratio), -1)
     extents = _extent(bad.any(1), first_row), _extent(bad.any(0))
     largest = float(error.max()), float(ratio[at])
@@ -176,6 +193,8 @@ class Comparison:
 
     def on_host(self, value: NDArray[Any], magnitude: NDArray[Any]) -> Errors:
         output, found = self.found.buffer, self.bench.read(self.found)
+        if output.dtype in RANGES and not self.share:
+            return compare(output, found, value, np.zeros(value.shape), None, self.first_row)
         if self.share is None:
             value = value.astype(numpy_type(output.dtype)).astype(np.float64)
             return compare(output, found, value, np.zeros_like(value), None, self.first_row)
@@ -185,6 +204,8 @@ class Comparison:
     def on_device(self, value: View, magnitude: View) -> Errors:
         """Compares on the device. Only the row with the worst element is downloaded, to describe
         it."""
+        if self.found.buffer.dtype not in COMPARED_ON_DEVICE:
+            return self.on_host(self.bench.read(value), self.bench.read(magnitude))
         output, views = self.found.buffer, {"found": self.found, "value": value, "size": magnitude}
         relative, least = HALF_ULP[output.dtype]
         bound = Bound(

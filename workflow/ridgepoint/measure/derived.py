@@ -21,8 +21,16 @@ from ridgepoint.spec.operation import USUAL_TOLERANCE
 from ridgepoint.spec.reference import Parts, magnitude_of
 
 FP32, BF16 = 2.0**-24, 2.0**-8
+FP64 = 2.0**-51  # Four of its roundings, since the reference rounds as coarsely.
 # The rounding of an intermediate, for each type of operand. FP32's also covers fast approximations.
-WORKING_PRECISION = {"fp32": 2.0**-19, "fp16": 2.0**-11, "bf16": BF16, "e4m3": BF16, "e5m2": BF16}
+WORKING_PRECISION = {
+    "fp64": 2.0**-48,
+    "fp32": 2.0**-19,
+    "fp16": 2.0**-11,
+    "bf16": BF16,
+    "e4m3": BF16,
+    "e5m2": BF16,
+}
 FP32_ROUNDINGS = 16  # Enough for __expf, and for tensor cores, which truncate their sums.
 NARROW_ROUNDINGS = 12  # The worst of many millions of elements, after a few roundings each.
 MOST_GROWTH = 256
@@ -59,14 +67,25 @@ class DerivedBound:
         """A sum's error grows as a random walk."""
         return min(math.sqrt(self.sensitivity.terms), MOST_GROWTH)
 
+    @property
+    def _sums_in(self) -> float:
+        return FP64 if self.output.dtype == "fp64" else FP32
+
+    @cached_property
+    def allowed(self) -> NDArray[Any]:
+        """What a kernel may lose that works in FP32 (FP64 for such an output), before it rounds."""
+        unit = FP32_ROUNDINGS * self._sums_in
+        allowed: NDArray[Any] = unit * self._growth * self.sensitivity.scale
+        allowed += unit * self.sensitivity.typical + FLUSHED
+        if len(self.parts) > 1:
+            usual = USUAL_TOLERANCE * self._sums_in / FP32 * magnitude_of(self.parts)
+            allowed = np.maximum(allowed, usual)
+        return allowed
+
     @cached_property
     def tight(self) -> NDArray[Any]:
-        """What a kernel may lose that works in FP32 and rounds once."""
-        sizes = self._growth * self.sensitivity.scale + self.sensitivity.typical
-        allowed = FP32_ROUNDINGS * FP32 * sizes + FLUSHED
-        if len(self.parts) > 1:
-            allowed = np.maximum(allowed, USUAL_TOLERANCE * magnitude_of(self.parts))
-        bound: NDArray[Any] = half_ulp(self.value, self.output.dtype) + allowed
+        """What such a kernel may lose in all, if it rounds once."""
+        bound: NDArray[Any] = half_ulp(self.value, self.output.dtype) + self.allowed
         return bound
 
     def loose(self, precision: float) -> NDArray[Any]:
@@ -86,7 +105,7 @@ class DerivedBound:
         if self.start is None:
             return None
         rounding = 4 * half_ulp(self.value, self.output.dtype)
-        least = rounding + 4 * FP32 * self._growth * self.sensitivity.scale
+        least = rounding + 4 * self._sums_in * self._growth * self.sensitivity.scale
         missed = (found == self.start) & (error > least)
         if missed.mean() > 0.05 or (missed & (error > self.tight)).any():
             return np.where(missed, least, self.tight)

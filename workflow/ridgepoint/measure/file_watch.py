@@ -12,7 +12,10 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+import safetensors
+
 from ridgepoint.files import PACKAGE, kernels_root
+from ridgepoint.spec.input_files import READ_EVENT
 from ridgepoint.store.reads import MODULE, Reads, reads_of
 
 _SYSTEM = ("/dev", "/etc", "/lib", "/proc", "/run", "/sys", "/usr", "/var/cache")
@@ -21,9 +24,22 @@ _LONGEST_NAME = 255
 _MAKES_PROCESSES = ("subprocess.Popen", "os.system", "os.posix_spawn")
 
 
+_EVENTS = ("open", "import", "ctypes.dlopen", READ_EVENT, *_MAKES_PROCESSES)
+
+
 @cache
 def _holds_packages(folder: str) -> bool:
     return Path(folder).absolute() != Path.cwd() and any(Path(folder).glob("*.dist-info"))
+
+
+def _announcing(opener: Callable[..., Any]) -> Any:
+    """safetensors opens its files outside Python, which so reports nothing."""
+
+    def announced(filename: str, *arguments: Any, **keywords: Any) -> Any:
+        sys.audit(READ_EVENT, Path(filename))
+        return opener(filename, *arguments, **keywords)
+
+    return announced
 
 
 class FileWatch:
@@ -44,6 +60,7 @@ class FileWatch:
         """Watches the rest of this process's life."""
         sys.addaudithook(self._on_event)
         sys.meta_path.append(self)
+        safetensors.safe_open = _announcing(safetensors.safe_open)
         for name in list(sys.modules):
             self._on_module(name)
 
@@ -96,7 +113,7 @@ class FileWatch:
         self._has_made_processes = True
 
     def _on_event(self, event: str, arguments: tuple[Any, ...]) -> None:
-        if self._is_busy or event not in ("open", "import", "ctypes.dlopen", *_MAKES_PROCESSES):
+        if self._is_busy or event not in _EVENTS:
             return
         self._is_busy = True
         try:
@@ -104,6 +121,10 @@ class FileWatch:
                 self._on_module(arguments[0])
                 if arguments[1]:  # An extension module's file.
                     self._on_read(Path(arguments[1]).absolute())
+            elif event == READ_EVENT:  # It counts wherever it lies, as in a hidden cache of models.
+                if (key := f"{event} {arguments[0]}") not in self._seen:
+                    self._seen.add(key)
+                    self._note(reads_of(arguments[0].absolute()))
             elif event in _MAKES_PROCESSES:
                 self._on_command(arguments)
             elif isinstance(arguments[0], str | bytes | Path):

@@ -1,5 +1,7 @@
 """An operation's reference as NumPy computes it, for some rows of one draw of the operands."""
 
+from collections import defaultdict
+from collections.abc import Mapping
 from functools import cache, cached_property
 from typing import Any
 
@@ -7,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ridgepoint.measure.derived import WORKING_PRECISION, DerivedBound
+from ridgepoint.measure.kept_arrays import NOTHING_KEPT, KeptArrays, Named
 from ridgepoint.measure.sensitivity import Probe, Sensitivity, Values
 from ridgepoint.spec.buffers import Role
 from ridgepoint.spec.case import Arrays, Case
@@ -17,28 +20,50 @@ from ridgepoint.spec.reference import Change, Parts, magnitude_of
 def real_inputs(operation: Operation, inputs: Arrays) -> Arrays:
     """The inputs that hold real numbers. Whole numbers from an `inputs` function are masks or
     indices, whatever their type."""
-    floats = {name: array for name, array in inputs.items() if array.dtype.kind not in "iu"}
+    floats = {name: array for name, array in inputs.items() if array.dtype.kind not in "biu"}
     if not operation.inputs:
         return floats
     return {n: a for n, a in floats.items() if (np.round(a.astype(np.float32)) != a).any()}
 
 
+def _flat(by_output: Mapping[str, Parts]) -> Named:
+    return {f"{i} {name}": a for name, its in by_output.items() for i, a in enumerate(its)}
+
+
+def _by_output(arrays: Named) -> dict[str, Parts]:
+    found = defaultdict[str, Parts](tuple)
+    for name, array in arrays.items():
+        found[name.partition(" ")[2]] += (array,)
+    return dict(found)
+
+
 class HostReference:
     """With `may_be_undefined`, an element that is not finite becomes zero, and is marked in
-    `undefined`."""
+    `undefined`. `kept` must be keyed by the operation, the case and the inputs."""
 
     def __init__(
-        self, operation: Operation, case: Case, inputs: Arrays, rows: range, may_be_undefined: bool
+        self,
+        operation: Operation,
+        case: Case,
+        inputs: Arrays,
+        rows: range,
+        may_be_undefined: bool,
+        kept: KeptArrays = NOTHING_KEPT,
     ) -> None:
         self._operation, self._case, self._inputs, self._rows = operation, case, inputs, rows
         self._magnitudes: dict[str, NDArray[Any]] = {}
+        self._kept = kept.of(rows.start, rows.stop, may_be_undefined)
+        compute = operation.results if may_be_undefined else operation.valid_results
         with np.errstate(all="ignore"):
-            compute = operation.results if may_be_undefined else operation.valid_results
-            self._parts = compute(case, inputs, rows)
+            found = self._kept.of("parts").or_else(lambda: _flat(compute(case, inputs, rows)))
+        self._parts = _by_output(found)
         self.undefined: dict[str, NDArray[np.bool_]] = {}
         for name, (value, *rest) in self._parts.items() if may_be_undefined else ():
             self.undefined[name] = ~np.isfinite(value)
             self._parts[name] = (np.where(self.undefined[name], 0, value), *rest)
+
+    def value(self, name: str) -> NDArray[Any]:
+        return self._parts[name][0]
 
     def stated(self, name: str) -> Parts:
         """An output's value, and the magnitude that a stated tolerance is a share of."""
@@ -52,13 +77,22 @@ class HostReference:
 
     @cached_property
     def derived(self) -> dict[str, DerivedBound]:
-        values = {name: parts[0] for name, parts in self._parts.items()}
-        probe = Probe(self._values, real_inputs(self._operation, self._inputs), values)
-        contributions = cache(lambda: list(probe.contributions()))
+        values = {name: parts[0].astype(float, copy=False) for name, parts in self._parts.items()}
+        probe = cache(
+            lambda: Probe(self._values, real_inputs(self._operation, self._inputs), values)
+        )
+        contributions = cache(lambda: list(probe().contributions()))
+
+        def sensitivities() -> Named:
+            found = probe().sensitivities().items()
+            return _flat(
+                {n: (s.scale, np.asarray(s.typical), np.array(s.terms, float)) for n, s in found}
+            )
+
         buffers = {buffer.name: buffer for buffer in self._operation.buffers(self._case)}
         working = max(WORKING_PRECISION.get(buffer.dtype, 0) for buffer in buffers.values())
 
-        is_edge = tuple(self._case.shape.values()) in self._operation.edge_shapes
+        is_edge = self._operation.is_edge(self._case)
 
         def bound(name: str, sensitivity: Sensitivity) -> DerivedBound:
             start = self._inputs[name] if buffers[name].role is Role.IN_OUT else None
@@ -75,4 +109,8 @@ class HostReference:
                 lambda: (each[name] for each in contributions()),
             )
 
-        return {name: bound(name, found) for name, found in probe.sensitivities().items()}
+        found = _by_output(self._kept.of("sensitivities").or_else(sensitivities))
+        return {
+            name: bound(name, Sensitivity(scale, typical, float(terms)))
+            for name, (scale, typical, terms) in found.items()
+        }

@@ -3,26 +3,34 @@
 import time
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
-from ridgepoint.build.symbols import with_symbols
-from ridgepoint.device.base import View
+import numpy as np
+from numpy.typing import NDArray
+
+from ridgepoint.build.symbols import linked
+from ridgepoint.catalog import torch_reference
+from ridgepoint.device.base import OutOfMemory, View
 from ridgepoint.errors import UserError
 from ridgepoint.files import read_json
 from ridgepoint.measure.bench import Bench
-from ridgepoint.measure.compare import Comparison, Errors
+from ridgepoint.measure.compare import COMPARED_ON_DEVICE, Comparison, Errors
 from ridgepoint.measure.derived import BF16
 from ridgepoint.measure.host_reference import HostReference
-from ridgepoint.spec.buffers import Buffer, Role, Trial
+from ridgepoint.measure.kept_arrays import NOTHING_KEPT, KeptArrays
+from ridgepoint.spec.buffers import RANGES, Buffer, Role, Trial
 from ridgepoint.spec.case import Arrays, Case
 from ridgepoint.spec.launch import Program
 from ridgepoint.spec.operation import Operation
-from ridgepoint.spec.reference import REFERENCE_PARTS, DeviceReference
+from ridgepoint.spec.reference import REFERENCE_PARTS, DeviceReference, Parts
 from ridgepoint.store.jobs import Candidate
 from ridgepoint.store.keys import key_of
 
 CHUNK_ELEMENTS = 1 << 25  # A larger reference is computed in chunks, and again for each result.
+WHOLE_FACTOR = 4  # A reference in PyTorch computes all rows each time, so its chunks are larger.
+COMPARED_ON_HOST = 1 << 20  # An output with fewer elements is downloaded.
 HOST_FLOPS = 1 << 26  # Up to here, NumPy computes the reference.
 
 Reference = HostReference | Mapping[str, tuple[View, ...]]
@@ -62,7 +70,10 @@ class Judge:
         seed: Any,
         trial: Trial | None = None,
         stress: Arrays | None = None,
+        kept: KeptArrays = NOTHING_KEPT,
     ) -> None:
+        self._kept = kept.of(case.shape, case.options, seed)
+        self._uploaded: dict[str, tuple[NDArray[Any], View]] = {}
         self.bench, self.trial = bench, trial or operation.timed_trial
         self.reference_seconds, self._stress = 0.0, stress
         self._operation, self._case, self._seed = operation, case, seed
@@ -71,7 +82,12 @@ class Judge:
         self._outputs = [a for a in bench.operands.values() if a.buffer.is_result]
         self._latest: dict[int, tuple[range, Reference]] = {}  # For each of the two draws.
         self._known: dict[tuple[Any, ...], dict[str, Errors]] = {}
+        torch_reference.compute_on(bench.device.index)
         self._draw()
+
+    @cached_property
+    def _moved(self) -> tuple[Buffer, ...]:
+        return self._operation.work(self._case).buffers
 
     def _draw(self) -> None:
         entropy = int(key_of(self._seed, self.trial.name), 16)
@@ -79,12 +95,14 @@ class Judge:
         given = (self._operation.given_inputs(self._case, self.trial, [entropy, i]) for i in draws)
         self.bench.draw(self._seed, self.trial, [self._stress] if self._stress else list(given))
         self._latest.clear()
+        self._uploaded.clear()
 
     def _chunks(self) -> Iterator[range]:
         height = self._outputs[0].buffer.shape[0]
         if any(a.buffer.shape[0] != height for a in self._outputs):
             return iter([range(height)])  # They share no rows, so each is taken whole.
-        step = max(1, CHUNK_ELEMENTS * height // sum(a.buffer.count for a in self._outputs))
+        most = CHUNK_ELEMENTS * (WHOLE_FACTOR if self._operation.torch_reference else 1)
+        step = max(1, most * height // sum(a.buffer.count for a in self._outputs))
         return (range(first, min(height, first + step)) for first in range(0, height, step))
 
     def _as_drawn(self, draw: int) -> dict[str, View]:
@@ -110,8 +128,8 @@ class Judge:
         built = read_json(self.bench.device.store.build(build))
         if built["status"] != "ok":
             raise UserError(f"The device reference does not compile: {built['reason']}")
-        (linked,) = with_symbols(Program((launch,)), built["names"], or_the_only=True).steps
-        self.bench.device.bind(linked, build, views, False)()
+        (step,) = linked(Program((launch,)), built, or_the_only=True)[0].steps
+        self.bench.device.bind(step, build, views, False)()
         self.bench.device.synchronize()
         return {
             o.name: tuple(views[f"{o.name}_{part}"] for part in REFERENCE_PARTS) for o in outputs
@@ -127,7 +145,10 @@ class Judge:
                 found = self.on_device(draw, rows, self._build)
             else:
                 inputs, is_stress = self.inputs(draw), bool(self._stress)
-                found = HostReference(self._operation, self._case, inputs, rows, is_stress)
+                drawn = (self.bench.operands | self.bench.starts).items()
+                prints = {n: a.intact[1::2][draw % a.copies] for n, a in drawn if n in inputs}
+                kept = self._kept.of(self.trial.name, draw, prints)
+                found = HostReference(self._operation, self._case, inputs, rows, is_stress, kept)
             self.reference_seconds += time.perf_counter() - start
             self._latest[draw] = rows, found
         return self._latest[draw][1]
@@ -135,8 +156,25 @@ class Judge:
     def tolerance(self, output: Buffer, accuracy: str = "standard") -> float | None:
         return self._operation.tolerance_of(output, self._case, accuracy)
 
+    def _upload(self, found: View, draw: int, parts: Parts) -> list[View]:
+        """A host reference's parts on the device, if it is quicker to compare there."""
+        output, views = found.buffer, []
+        if output.count < COMPARED_ON_HOST or output.dtype not in COMPARED_ON_DEVICE:
+            return []
+        for part, array in zip(REFERENCE_PARTS, parts, strict=True):
+            buffer = Buffer(f"{output.name}_{part} {draw}", output.shape, "fp64", Role.SCRATCH)
+            if self._uploaded.get(buffer.name, [None])[0] is not array:
+                try:
+                    view = self.bench.views(Program((), (buffer,)), None)[buffer.name]
+                except OutOfMemory:
+                    return []
+                self.bench.device.upload(view.address, np.ascontiguousarray(array).view(np.uint8))
+                self._uploaded[buffer.name] = array, view
+            views.append(self._uploaded[buffer.name][1])
+        return views
+
     def _compared(
-        self, found: View, first_row: int, reference: Reference, tolerance: float | None
+        self, found: View, first_row: int, reference: Reference, draw: int, tolerance: float | None
     ) -> Errors:
         """The errors under a stated tolerance, or without one under the derived bound."""
         name = found.buffer.name
@@ -145,9 +183,19 @@ class Judge:
         )
         if not isinstance(reference, HostReference):
             return comparison.on_device(*reference[name])
-        if tolerance is None and not self.trial.exact:
-            return reference.derived[name].errors(self.bench.read(found), first_row)
-        return comparison.on_host(*reference.stated(name))
+        if tolerance is not None or self.trial.exact:
+            parts = reference.stated(name)
+            views = self._upload(found, draw, parts)
+            return comparison.on_device(*views) if views else comparison.on_host(*parts)
+        derived = reference.derived[name]
+        # The device can only tell that all is within the bound. Anything else takes the host.
+        if derived.start is None and (
+            views := self._upload(found, draw, (derived.value, derived.allowed))
+        ):
+            errors = replace(comparison, share=1).on_device(*views)
+            if not errors.bad:
+                return errors
+        return derived.errors(self.bench.read(found), first_row)
 
     def _under_stress(
         self, found: View, first_row: int, reference: Reference, tolerance: float, narrow: bool
@@ -155,6 +203,8 @@ class Judge:
         """A stated tolerance knows nothing of how ill-conditioned these inputs are, so the derived
         bound always counts."""
         assert isinstance(reference, HostReference)
+        if found.buffer.dtype in RANGES:  # Such values bring ties, and results that do not fit.
+            return Errors()
         derived = reference.derived[found.buffer.name]
         bound = derived.loose(BF16 if narrow else derived.working)
         bound += tolerance * reference.stated(found.buffer.name)[1]
@@ -173,9 +223,9 @@ class Judge:
                 if self._stress:
                     its = self._under_stress(*what, program.tolerance or usual or 0, narrow)
                 else:
-                    its = self._compared(*what, usual)
-                    if program.tolerance is not None:
-                        its_own = self._compared(*what, program.tolerance)
+                    its = self._compared(*what, copy % 2, usual)
+                    if program.tolerance is not None and output.buffer.dtype not in RANGES:
+                        its_own = self._compared(*what, copy % 2, program.tolerance)
                         its = its_own if its_own.bad else its.excused() if its.bad else its
                 errors[output.buffer.name] += its
         self.reference_seconds = seconds_so_far or self.reference_seconds  # One pass, not all.
@@ -197,7 +247,9 @@ class Judge:
         of_outputs = [self.bench.fingerprints(output)[1::2] for output in self._outputs]
         prints = {copy: tuple(each[copy % len(each)] for each in of_outputs) for copy in copies}
         if candidate.kind == "floor":
-            is_short = any(map(any, prints.values()))
+            moved = self._moved
+            whole = [i for i, output in enumerate(self._outputs) if output.buffer in moved]
+            is_short = any(bits[i] for bits in prints.values() for i in whole)
             return Verdict("did not write all of its output" if is_short else "")
 
         total, reason = Errors(), ""

@@ -29,7 +29,7 @@ def find_tool(name: str, is_cpu: bool) -> Path:
     return toolchain.optional_tool(name)
 
 
-def _watched(
+def watched(
     tool: Sequence[str | Path],
     check: Check,
     store: Store,
@@ -57,13 +57,17 @@ def _watched(
                 os.killpg(process.pid, signal.SIGKILL)
 
 
+def ncu(is_cpu: bool) -> list[str | Path]:
+    """ncu, for the one call that is marked, and without changing the card's clocks."""
+    return [find_tool("ncu", is_cpu), "--clock-control", "none", "--profile-from-start", "off"]
+
+
 def profile(check: Check, store: Store, options: Sequence[str], timeout_s: float, to: Path) -> bool:
-    """Profiles one call with ncu, without letting it change the card's clocks."""
-    ncu = find_tool("ncu", check.setting.card.is_cpu)
-    settings = ("--clock-control", "none", "--profile-from-start", "off", "--set", "full")
+    """Prints ncu's full report, and keeps it."""
+    command = [*ncu(check.setting.card.is_cpu), "--set", "full", "--page", "details"]
     to.parent.mkdir(parents=True, exist_ok=True)
-    output = ("--force-overwrite", "--export", str(to), "--page", "details")
-    return _watched([ncu, *settings, *output], check, store, options, timeout_s) == 0
+    command += ["--force-overwrite", "--export", to]
+    return watched(command, check, store, options, timeout_s) == 0
 
 
 def sanitize(
@@ -84,7 +88,7 @@ def sanitize(
     path = store.log(f"{tool}-{check.key}")
     path.parent.mkdir(parents=True, exist_ok=True)
     with path.open("w") as log:
-        status = _watched(command, check, store, options, timeout_s, log)
+        status = watched(command, check, store, options, timeout_s, log)
     said = path.read_text(errors="replace")
     if status is None:
         outcome = f"did not finish in {SLOWDOWN * timeout_s:g} s"
@@ -103,11 +107,13 @@ def sanitizer_runs(run: Run) -> Iterator[tuple[str, str, Check]]:
     configured shapes."""
     for experiment in run.experiments:
         edge = experiment.edge_check
-        for candidate in edge.candidates:
+        in_any = {c.key: c for check in (edge, *experiment.checks) for c in check.candidates}
+        for candidate in in_any.values():
             if candidate.kind != "own" or candidate.skipped:
                 continue
             name = f"{experiment.name}/{candidate.variant} {canonical(candidate.params)}"
             configured = [c.cases[0] for c in experiment.checks if candidate.key in c.by_key]
-            for tool in SANITIZERS:
-                cases = (*edge.cases, *configured) if tool == "memcheck" else edge.cases
+            at_edges = edge.cases if edge.candidates else ()
+            for tool in SANITIZERS if at_edges else ("memcheck",):
+                cases = (*at_edges, *configured) if tool == "memcheck" else at_edges
                 yield name, tool, replace(edge, cases=cases, candidates=(candidate,))

@@ -5,14 +5,14 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
-from ridgepoint.build.symbols import with_symbols
+from ridgepoint.build.symbols import linked
 from ridgepoint.catalog.floors import all_variants
 from ridgepoint.catalog.loading import operation_of
-from ridgepoint.errors import Unsupported
+from ridgepoint.errors import OperationMistake, Unsupported
 from ridgepoint.files import read_json
 from ridgepoint.measure.bench import Bench
 from ridgepoint.measure.library import library_choices, saved_algorithms
-from ridgepoint.measure.worker import Progress, Row
+from ridgepoint.measure.worker import DOUBT, Progress, Row
 from ridgepoint.plan.space import canonical
 from ridgepoint.spec.case import Case
 from ridgepoint.spec.launch import Launch, Program, require_fit
@@ -47,6 +47,10 @@ def skipped(row: Row, reason: Any) -> Row:
     return row | {"status": "skipped", "reason": str(reason)}
 
 
+def unjudged(row: Row, mistake: OperationMistake) -> Row:
+    return row | {"status": "crashed", "reason": f"the operation itself failed: {mistake}"}
+
+
 def runnable_candidates(
     job: Check,
     case: Case,
@@ -61,7 +65,8 @@ def runnable_candidates(
     A race passes the rows of its check as `checked`, to reuse the algorithms that a search found
     there.
     """
-    variants = all_variants(operation_of(job), job.setting.seed)
+    operation = operation_of(job)
+    variants = all_variants(operation, job.setting.seed)
     results = cache(lambda build: read_json(store.build(build)))
     searched: dict[str, list[str]] = {}
     with_algorithms = (row for row in checked if row.get("algorithms"))
@@ -69,7 +74,7 @@ def runnable_candidates(
         searched.setdefault(row["candidate"], []).append(row["algorithms"])
     for candidate in job.candidates:
         row = identity(case, candidate)
-        if row["id"] in progress.settled:
+        if row["id"] in progress.settled or not candidate.serves(case):
             continue
         if candidate.skipped:
             progress.settle(skipped(row, candidate.skipped))
@@ -83,7 +88,9 @@ def runnable_candidates(
                 card, variant = bench.device.card, variants[candidate.variant]
                 program = variant.program(case, candidate.params, card)
                 if "names" in built:
-                    program = with_symbols(program, built["names"], variant.declared)
+                    operands = operation.buffers(case) if variant.declared else ()
+                    program, doubt = linked(program, built, variant.declared, operands)
+                    row |= {DOUBT: doubt} if doubt else {}
                 require_fit(program, card)
                 choices = library_choices(
                     program, bench, candidate.build, searched.get(candidate.key)
@@ -95,7 +102,7 @@ def runnable_candidates(
             its_row = row | {
                 "id": row["id"] + (f"/{extra['choice']}" if extra else ""),
                 "params": candidate.params | extra,
-                "prepared": bool(chosen.prepare),
+                "prepared": chosen.is_prepared,
                 "atomic": chosen.atomic,
                 "decision": chosen.decision.label,
                 "decided": canonical(dict(chosen.decision.params)),

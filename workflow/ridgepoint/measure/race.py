@@ -1,28 +1,31 @@
 """Times all candidates of one case, interleaved, and checks them again afterwards."""
 
+import re
 import statistics
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import groupby
 from typing import TYPE_CHECKING, Any
 
-from ridgepoint.catalog.loading import load_operation
-from ridgepoint.config.models import LEAST_L2_MULTIPLE
+from ridgepoint.catalog.loading import operation_of
 from ridgepoint.device.base import OutOfMemory
-from ridgepoint.errors import Unsupported
+from ridgepoint.errors import OperationMistake, Unsupported
 from ridgepoint.files import read_json
 from ridgepoint.measure.bench import Bench, deliver, footprint
+from ridgepoint.measure.floor_memory import SLOWER_FLOOR, floor_memory
 from ridgepoint.measure.judge import Judge, Verdict
+from ridgepoint.measure.kept_arrays import references_of
 from ridgepoint.measure.library import best_combination, saved_algorithms
 from ridgepoint.measure.notes import FAILS_ON_EXTREMES, LESS_PRECISE, with_notes
-from ridgepoint.measure.programs import Runnable, runnable_candidates, skipped
+from ridgepoint.measure.programs import Runnable, runnable_candidates, skipped, unjudged
 from ridgepoint.measure.rotation import Rotation, rotation_for
 from ridgepoint.measure.sustained import sustain
 from ridgepoint.measure.timing import ROTATING_MODES, Timer, Timing
 from ridgepoint.measure.worker import Progress, Row
+from ridgepoint.plan.space import canonical
 from ridgepoint.spec.case import Case
-from ridgepoint.spec.launch import Foreign, Launch, Program, matmuls
+from ridgepoint.spec.launch import Foreign, HostCall, Launch, Program, matmuls
 from ridgepoint.store.jobs import Race
 from ridgepoint.store.layout import Store
 
@@ -41,27 +44,35 @@ CLOSE, FEWEST_FINALISTS, MOST_FINALISTS = 1.04, 2, 5
 SLOW_RATIO, SLOW_US, SLOWEST_US = 10, 250, 100_000
 
 
-def barred(job: Race, checked: Iterable[Row], store: Store) -> Iterator[Row]:
+def _whatever_the_build(row: Row) -> tuple[str, str]:
+    """A candidate that is compiled for its shape has another build, and so key, at an edge."""
+    return row["variant"], canonical(row["params"])
+
+
+def barred(checked: Iterable[Row], edge_rows: Iterable[Row]) -> Iterator[Row]:
     """The rows of the candidates that did not pass their checks."""
-    edge_rows = read_json(store.measured("checks", job.edge_check))["rows"]
-    failed = {row["candidate"]: row for row in edge_rows if row["status"] not in ("ok", "skipped")}
+    failed = {
+        _whatever_the_build(row): row for row in edge_rows if row["status"] not in ("ok", "skipped")
+    }
     for row in checked:
         if row["status"] != "ok":
             yield row
-        elif edge := failed.get(row["candidate"]):
+        elif edge := failed.get(_whatever_the_build(row)):
             reason = f"at {Case(edge['shape'], {})}: {edge['reason']}"
             yield row | {"status": edge["status"], "reason": reason}
 
 
-def _notes(job: Race, checked: Iterable[Row], store: Store) -> dict[str, dict[str, str]]:
-    """What the checks noted of each candidate, at this shape, or on extreme values at any."""
-    notes = defaultdict[str, dict[str, str]](dict)
-    for row in read_json(store.measured("checks", job.edge_check))["rows"]:
-        if text := row.get("notes", {}).get(FAILS_ON_EXTREMES):
-            notes[row["candidate"]][FAILS_ON_EXTREMES] = f"at {Case(row['shape'], {})} {text}"
-    for row in checked:
-        notes[row["candidate"]] |= row.get("notes", {})
-    return notes
+def _notes(row: Row, checked: Mapping[str, Row], edge_rows: Iterable[Row]) -> dict[str, str]:
+    """What the checks noted of a candidate at this shape, or on extreme values at any."""
+    notes = {}
+    for edge in (
+        edge for edge in edge_rows if _whatever_the_build(edge) == _whatever_the_build(row)
+    ):
+        if text := edge.get("notes", {}).get(FAILS_ON_EXTREMES):
+            notes[FAILS_ON_EXTREMES] = f"at {Case(edge['shape'], {})} {text}"
+    # A tuned combination was not checked as such, so it has the notes of the first algorithms.
+    its_row = checked.get(re.sub("/tuned$", "/0", row["id"]), {})
+    return notes | dict(its_row.get("notes", {}))
 
 
 def mark_very_slow(timings: Sequence[Timing]) -> None:
@@ -128,6 +139,8 @@ def timing_columns(timing: Timing, shortfalls: Sequence[str] = ()) -> Row:
 
 
 def _check_again(runnable: Runnable, timing: Timing, judge: Judge, progress: Progress) -> Verdict:
+    if runnable.program.prepares_in_python:  # What its graph prepared is of the earlier weights.
+        timing = timing.made_again()
     with progress.blaming(runnable.row):
         judge.bench.device.synchronize()  # Work on another stream must not land after the reset.
         judge.bench.reset(runnable.program, runnable.candidate.build)
@@ -139,13 +152,16 @@ def _check_again(runnable: Runnable, timing: Timing, judge: Judge, progress: Pro
 def _main_kernel(runnable: Runnable, gpu: "Gpu") -> Row:
     """The symbol and the occupancy of a call's last launch."""
     last, build = runnable.program.steps[-1], runnable.candidate.build
+    if isinstance(last, HostCall) and build:  # Its kernel is known only if the build has one.
+        kernels = list(read_json(gpu.store.build(build))["kernels"])
+        return {"kernel": kernels[0]} if len(kernels) == 1 else {}
     if not (isinstance(last, Launch) and build):
         return {}
     return {"kernel": last.kernel, "occupancy": gpu.occupancy(last, build)}
 
 
 def _is_function(runnable: Runnable) -> bool:
-    return not runnable.candidate.build and isinstance(runnable.program.steps[0], Foreign)
+    return any(isinstance(step, Foreign | HostCall) for step in runnable.program.steps)
 
 
 def _without_escapes(field: Field, judge: Judge, progress: Progress) -> Field:
@@ -196,20 +212,26 @@ def with_tuned_peers(
             yield replace(first, program=best, row=row)
 
 
-def run_race(job: Race, gpu: "Gpu", store: Store, progress: Progress) -> list[Row]:
-    """Returns the rows of the candidates that were timed. All others get theirs through
-    `progress`."""
+def _race(job: Race, gpu: "Gpu", store: Store, progress: Progress) -> list[Row]:
     check, (case,) = job.check, job.check.cases
-    operation, setting = load_operation(check.operation), check.setting
+    operation, setting = operation_of(check), check.setting
     checked = read_json(store.measured("checks", check.key))["rows"]
-    for row in barred(job, checked, store):
+    edge_rows = read_json(store.measured("checks", job.edge_check))["rows"]
+    for row in barred(checked, edge_rows):
         progress.settle(row)
+    floors = floor_memory(job, operation, case, store)
+    for row in (slower_floors := floors.recall()).values():
+        progress.settle(row)
+    if all(row["id"] in progress.settled for row in checked):
+        return []
+    entered = {candidate.variant for candidate in check.candidates}
+    in_symbols = {n for v in operation.variants if v.name in entered for n in v.symbols.values()}
     work, operands, l2_bytes = (
         operation.work(case, setting.seed),
         operation.buffers(case),
         gpu.card.l2_bytes,
     )
-    rotation = rotation_for(work, operands, job.cache, l2_bytes, job.l2_multiple)
+    rotation = rotation_for(work, operands, job.cache, l2_bytes, job.l2_multiple, in_symbols)
     try:
         timer = Timer(gpu, setting, progress)
         bench = Bench(
@@ -217,7 +239,7 @@ def run_race(job: Race, gpu: "Gpu", store: Store, progress: Progress) -> list[Ro
         )
     except OutOfMemory:
         needed = (
-            footprint(operands, rotation.copies, rotation.single) + LEAST_L2_MULTIPLE * l2_bytes
+            footprint(operands, rotation.copies, rotation.single) + Timer.L2_MULTIPLE * l2_bytes
         )
         reason = OutOfMemory(needed, "timing this shape")
         for row in checked:
@@ -230,6 +252,11 @@ def run_race(job: Race, gpu: "Gpu", store: Store, progress: Progress) -> list[Ro
         [operation.timed_inputs(case, setting.seed)],
     )
     bench.draw(*timed_inputs)
+    kept = references_of(check, store, progress)
+
+    def judge_for(purpose: str) -> Judge:
+        seed = (setting.seed, purpose)
+        return Judge(bench, operation, case, check.reference_build, seed, kept=kept)
 
     field: Field = []
     for runnable in with_tuned_peers(
@@ -247,8 +274,7 @@ def run_race(job: Race, gpu: "Gpu", store: Store, progress: Progress) -> list[Ro
         except Unsupported as objection:
             progress.settle(skipped(runnable.row, objection))
     if any(_is_function(runnable) for runnable, _ in field):
-        judge = Judge(bench, operation, case, check.reference_build, (setting.seed, "functions"))
-        field = _without_escapes(field, judge, progress)
+        field = _without_escapes(field, judge_for("functions"), progress)
         bench.draw(*timed_inputs)  # The useful work is that of these inputs.
         for runnable, _ in field:  # Drawing has overwritten their prepared weights and state.
             with progress.blaming(runnable.row):
@@ -262,8 +288,8 @@ def run_race(job: Race, gpu: "Gpu", store: Store, progress: Progress) -> list[Ro
     without_pause = finalists([timing for timing in timings if timing.mode == "sustained"])
     sustain(without_pause, gpu.sensors, progress, setting.seed)
 
-    judge = Judge(bench, operation, case, check.reference_build, (setting.seed, "after timing"))
-    rows, notes = [], _notes(job, checked, store)
+    judge = judge_for("after timing")
+    rows, by_id = [], {row["id"]: row for row in checked}
     for runnable, of_modes in field:
         verdicts = [
             (timing, _check_again(runnable, timing, judge, progress)) for timing in of_modes
@@ -272,15 +298,34 @@ def run_race(job: Race, gpu: "Gpu", store: Store, progress: Progress) -> list[Ro
             reason_text = f"after timing ({wrong[0].mode}): {wrong[1].reason}"
             progress.settle(runnable.row | wrong[1].row() | {"reason": reason_text})
             continue
-        kernel = _main_kernel(runnable, gpu)
+        kernel, notes = _main_kernel(runnable, gpu), _notes(runnable.row, by_id, edge_rows)
         for timing, verdict in verdicts:
             row = runnable.row | kernel | {"mode": timing.mode}
             if timing.mode == "sustained" and "final" not in timing.samples:
                 rows.append(skipped(row, "only the leaders of each series are run sustained"))
                 continue
             row |= timing_columns(timing, rotation.flags)
-            if operation.in_place:  # The energy of restoring the operands cannot be told apart.
+            if operation.in_place(
+                case
+            ):  # The energy of restoring the operands cannot be told apart.
                 row["joules_per_call"] = None
-            its_notes = notes[row["candidate"]] | {LESS_PRECISE: verdict.lost_precision}
+            its_notes = {LESS_PRECISE: verdict.lost_precision} | notes
             rows.append(with_notes(row | verdict.row(), its_notes))
+    if not slower_floors and not any(timing.shared_card for timing in timings):
+        leading = {timing.row["id"] for timing in (*in_bursts, *without_pause)}
+        others = (runnable.row for runnable, _ in field if runnable.row["id"] not in leading)
+        if any(t.row["kind"] == "floor" for t in (*in_bursts, *without_pause)):
+            floors.keep(skipped(row, SLOWER_FLOOR) for row in others)
     return rows
+
+
+def run_race(job: Race, gpu: "Gpu", store: Store, progress: Progress) -> list[Row]:
+    """Returns the rows of the candidates that were timed. All others get theirs through
+    `progress`."""
+    try:
+        return _race(job, gpu, store, progress)
+    except OperationMistake as mistake:  # A race draws other values than its check did.
+        for row in read_json(store.measured("checks", job.check.key))["rows"]:
+            if row["id"] not in progress.settled:
+                progress.settle(unjudged(row, mistake))
+        return []

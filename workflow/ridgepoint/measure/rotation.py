@@ -5,7 +5,7 @@ for all kernels. Each call of a sample therefore has a copy to itself, and L2 is
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from ridgepoint.config.models import Cache
@@ -14,7 +14,7 @@ from ridgepoint.spec.launch import ceil_div
 from ridgepoint.spec.operation import Work
 
 MOST_COPIES = 512  # For the lap, and again for the timed calls.
-DIRTY_CALLS = 256  # On an H100, the outputs of calls before these have been written back.
+DIRTY_SHARE = 1 / 768  # Below this share of its traffic, an H100 writes outputs back as they come.
 SAMPLE_BYTES = 3_200_000_000  # What an H100 reads in a millisecond.
 MOST_BYTES = 8 << 30  # Of the timed calls' copies, where a call reads only part of its operands.
 DWARFS_L2 = 100  # Of operands this many times L2, under 1% can stay there.
@@ -29,8 +29,8 @@ class Rotation:
     them in L2. `flags` say where the state falls short of what was asked.
 
     A long run of cold calls fills L2 with outputs that await their write-back, which slows a kernel
-    that streams with evict-first by 3% on an H100. So that a short lap reaches the same state,
-    `dirty_bytes` are written before it: the outputs of DIRTY_CALLS calls.
+    that streams with evict-first. Until L2's size has been written, the time swings with the
+    number of calls so far. So a sample that `starts_dirty` has L2 overwritten before its lap.
     """
 
     lap: int
@@ -39,7 +39,7 @@ class Rotation:
     single: frozenset[str] = frozenset()
     warms_in_place: bool = False
     flags: tuple[str, ...] = ()
-    dirty_bytes: int = 0
+    starts_dirty: bool = False
 
     def checkable(self, calls: int) -> Sequence[int]:
         """The copies whose results can be checked after that many calls. An operand with one copy
@@ -48,11 +48,20 @@ class Rotation:
 
 
 def rotation_for(
-    work: Work, operands: Sequence[Buffer], cache: Cache, l2_bytes: int, l2_multiple: int
+    work: Work,
+    operands: Sequence[Buffer],
+    cache: Cache,
+    l2_bytes: int,
+    l2_multiple: int,
+    in_symbols: Collection[str] = (),
 ) -> Rotation:
+    """The constants `in_symbols` fill some candidate's constant memory, and so have one copy."""
     is_resident = cache == "resident"
     single = frozenset(
-        o.name for o in operands if is_resident and o.role in (Role.INPUT, Role.OUTPUT)
+        o.name
+        for o in operands
+        if (is_resident and o.role in (Role.INPUT, Role.OUTPUT))
+        or (o.role is Role.CONSTANT and o.name in in_symbols)
     )
     in_place = sum(o.nbytes for o in operands if o.role is Role.IN_OUT)
     fits = sum(b.nbytes for b in work.buffers if b.role is not Role.CONSTANT) <= l2_bytes / 2
@@ -69,4 +78,5 @@ def rotation_for(
         timed = min(timed, ceil_div(l2_bytes // 4, in_place))
         return Rotation(1, timed, 1 + timed, single, warms_in_place=True)
     written = sum(o.nbytes for o in operands if o.is_result and o.name not in single)
-    return Rotation(lap, timed, lap + timed, single, flags=flags, dirty_bytes=DIRTY_CALLS * written)
+    is_dirty = written >= DIRTY_SHARE * moved
+    return Rotation(lap, timed, lap + timed, single, flags=flags, starts_dirty=is_dirty)

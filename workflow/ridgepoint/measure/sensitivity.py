@@ -18,6 +18,7 @@ NUDGE = 2.0**-22  # Small enough to be linear, and to cross only thresholds that
 PROBES = 3
 SPARSE_SHARE = 1 / 256
 LONG_SUM = 8
+BLOCK = 1 << 15
 SAMPLE = 4096  # The elements from which a quantile is taken.
 
 
@@ -35,6 +36,19 @@ class Sensitivity:
     scale: NDArray[Any]
     typical: NDArray[Any]
     terms: float
+
+
+def _blocks(*arrays: NDArray[Any]) -> Iterator[list[NDArray[Any]]]:
+    """Pieces that stay in the processor's cache. Only those of a contiguous array are views."""
+    flat = [array.reshape(-1) for array in arrays]
+    return ([each[i : i + BLOCK] for each in flat] for i in range(0, flat[0].size, BLOCK))
+
+
+def _finite(block: NDArray[Any]) -> NDArray[Any]:
+    """Sets what is not finite to zero, in place."""
+    if not (is_finite := np.isfinite(block)).all():
+        block[~is_finite] = 0
+    return block
 
 
 def _quantile(sizes: NDArray[Any], share: float) -> float:
@@ -62,19 +76,26 @@ class Probe:
         self._rng = np.random.default_rng(0)
 
     def _moves(self, factor: Callable[[str, NDArray[Any]], Any]) -> Values:
-        """The change in each output for each unit of NUDGE, where each input grows by `factor`."""
+        """The change in each output for each unit of NUDGE, where each input grows by `factor`,
+        which is called for one block after another."""
 
         def change(name: str, array: NDArray[Any]) -> NDArray[Any]:
-            if name in self._inputs:
-                array += np.nan_to_num(array, posinf=0, neginf=0) * (NUDGE * factor(name, array))
+            array = np.ascontiguousarray(array)
+            for (block,) in _blocks(array) if name in self._inputs else ():
+                block += _finite(block * (NUDGE * factor(name, block)))
             return array
 
-        moved = self._values
+        moved, moves = self._values, {}
         with np.errstate(all="ignore"):
             with suppress(UserError):  # A reference may refuse inputs that leave its domain.
                 moved = self._evaluate(change)
-            moves = {name: (moved[name] - value) / NUDGE for name, value in self._values.items()}
-        return {name: np.where(np.isfinite(move), move, 0) for name, move in moves.items()}
+            for name, value in self._values.items():
+                moves[name] = np.empty(value.shape)
+                for move, after, before in _blocks(moves[name], moved[name], value):
+                    np.subtract(after, before, out=move)
+                    move /= NUDGE
+                    _finite(move)
+        return moves
 
     def _uniform(self, array: NDArray[Any]) -> NDArray[Any]:
         return self._rng.random(array.shape, np.float32)
@@ -90,23 +111,27 @@ class Probe:
         return max(1, min(most, math.log(1 - moved) / math.log(1 - SPARSE_SHARE)))
 
     def sensitivities(self) -> dict[str, Sensitivity]:
-        squares = {name: np.zeros_like(value) for name, value in self._values.items()}
+        squares = {name: np.zeros(value.shape) for name, value in self._values.items()}
         with np.errstate(over="ignore"):
             for _ in range(PROBES):
                 noise = self._moves(lambda _, array: (self._uniform(array) - 0.5) * math.sqrt(12))
                 for name, move in noise.items():
-                    squares[name] += np.minimum(move**2, 1e300)
+                    for total, block in _blocks(squares[name], move):
+                        total += np.minimum(block**2, 1e300)
         sparse = self._moves(lambda _, array: self._uniform(array) < SPARSE_SHARE)
         sizes = sorted(filter(None, (_quantile(array, 0.5) for array in self._inputs.values())))
         input_size = max((size for size in sizes if size <= 1024 * sizes[0]), default=0)
 
         found = {}
         for name, value in self._values.items():
-            spread, terms = np.sqrt(squares.pop(name) / PROBES), self._terms(sparse[name])
-            scale = np.maximum(spread, np.abs(np.nan_to_num(value, posinf=0, neginf=0)))
+            spread, scale = squares.pop(name), np.empty(value.shape)
+            for of_spread, of_scale, of_value in _blocks(spread, scale, value):
+                np.sqrt(of_spread / PROBES, out=of_spread)
+                np.maximum(of_spread, _finite(np.abs(of_value)), out=of_scale)
+            terms = self._terms(sparse[name])
             if terms >= LONG_SUM:  # So few probes can all be small by chance, but not 256 times.
                 usual = _by_row(spread, 0.5)
-                scale = np.where(usual <= 256 * scale, np.maximum(scale, usual), scale)
+                np.maximum(scale, usual, out=scale, where=usual / 256 <= scale)
             found[name] = Sensitivity(scale, np.minimum(_by_row(scale, 0.75), input_size), terms)
         return found
 

@@ -48,7 +48,7 @@ def stress_trials(
         for buffer in some:
             values, most = (
                 change(inputs[buffer.name].astype(np.float32)),
-                0.8 * OVERFLOW.get(buffer.dtype, 57344),
+                0.8 * min(OVERFLOW[buffer.dtype], OVERFLOW["fp32"]),
             )
             keeps = np.isinf(values) & (buffer.dtype != "e4m3")  # It has no infinities.
             arrays[buffer.name] = np.where(keeps, values, values.clip(-most, most))

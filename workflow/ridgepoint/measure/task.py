@@ -1,6 +1,6 @@
-"""Where a worker process starts: it opens the device and runs one job on it.
+"""Where a worker starts a job: it opens the device, unless it has it open, and runs the job on it.
 
-The imports are inside the functions, since the supervisor needs none of them and PyCUDA needs a
+The imports are inside the functions, since a supervisor needs none of them and PyCUDA needs a
 driver.
 """
 
@@ -9,11 +9,14 @@ from typing import TYPE_CHECKING, cast
 from ridgepoint.measure.file_watch import FileWatch
 from ridgepoint.measure.worker import Progress, Row
 from ridgepoint.store.jobs import Check, Race, Roofs, Setting
+from ridgepoint.store.keys import require_unedited
 from ridgepoint.store.layout import Store
 
 if TYPE_CHECKING:
     from ridgepoint.device.context import Context
     from ridgepoint.device.gpu import Gpu
+
+_device: "Context | None" = None  # All jobs of one worker have the same setting and card.
 
 
 def open_device(setting: Setting, store: Store, index: int) -> "Context":
@@ -28,20 +31,34 @@ def open_device(setting: Setting, store: Store, index: int) -> "Context":
     return Gpu(find_here(str(index))[0].card if is_declared else setting.card, store, index)
 
 
+def _require_planned_functions(check: Check) -> None:
+    from ridgepoint.catalog.loading import operation_of
+
+    if planned := {c.variant: c.version for c in check.candidates if c.version and not c.build}:
+        for variant in operation_of(check).variants:
+            now = variant.versions
+            require_unedited(variant.name, planned.get(variant.name, now), now)
+
+
 def run_task(
     job: Check | Race | Roofs, store: Store, index: int, progress: Progress
 ) -> list[Row] | None:
-    FileWatch(progress.note_reads, store.root.parent).start()
+    global _device
+    if _device:
+        _device.forget_all()
+    else:
+        FileWatch(progress.note_reads, store.root.parent).start()
+        _device = open_device(job.setting, store, index)
+    if isinstance(job, Roofs):
+        from ridgepoint.measure.roofs import run_roofs
+
+        run_roofs(job, cast("Gpu", _device), progress)
+        return None
     from ridgepoint.measure.check import run_check
     from ridgepoint.measure.race import run_race
 
-    device = open_device(job.check.setting if isinstance(job, Race) else job.setting, store, index)
+    _require_planned_functions(job.check if isinstance(job, Race) else job)
     if isinstance(job, Race):
-        return run_race(job, cast("Gpu", device), store, progress)
-    if isinstance(job, Check):
-        run_check(job, device, store, progress)
-    else:
-        from ridgepoint.measure.roofs import run_roofs
-
-        run_roofs(job, cast("Gpu", device), progress)
+        return run_race(job, cast("Gpu", _device), store, progress)
+    run_check(job, _device, store, progress)
     return None

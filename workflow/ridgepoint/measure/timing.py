@@ -3,9 +3,9 @@
 import math
 import random
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, field, replace
-from functools import cache
+from functools import cache, partial
 from typing import TYPE_CHECKING
 
 from ridgepoint.catalog.floors import vector_floor
@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from ridgepoint.device.graph import TimedGraph
 
 ROTATING_MODES = ("serial", "chained", "activated", "sustained")
+ACTIVATED_TYPES = ("e4m3", "bf16", "fp16", "fp32")
 SAMPLE_US = 1000
 FEWEST_SAMPLES = 3
 MOST_ROUNDS = 400
@@ -39,7 +40,10 @@ def activation(bench: Bench) -> Program:
     output = max(outputs, key=lambda buffer: buffer.nbytes)
     result, pieces = replace(output, name="activated", role=Role.SCRATCH), output.nbytes // 16
     arguments = (Pointer(output.name), Pointer(result.name), Int64(pieces))
-    launch = Launch(f"activate_{output.dtype}", (pieces // 256 + 1,), (256,), arguments)
+    dtype = (
+        output.dtype if output.dtype in ACTIVATED_TYPES else "fp32"
+    )  # The bytes are what counts.
+    launch = Launch(f"activate_{dtype}", (pieces // 256 + 1,), (256,), arguments)
     return Program((launch,), (result,))
 
 
@@ -61,6 +65,7 @@ class Timing:
     unsettled: bool = False
     joules: list[float] = field(default_factory=list)
     samples: dict[str, list[Row]] = field(default_factory=dict)
+    made_again: Callable[[], "Timing"] = field(init=False, compare=False, repr=False)
 
     def estimate(self, stage: str) -> Estimate:
         return estimate([sample["time_us"] for sample in self.samples[stage]])
@@ -80,6 +85,8 @@ def without_clear_losers(timings: Sequence[Timing], stage: str) -> list[Timing]:
 
 
 class Timer:
+    L2_MULTIPLE = 2 * LEAST_L2_MULTIPLE  # The memory that it takes.
+
     def __init__(self, gpu: "Gpu", setting: Setting, progress: Progress) -> None:
         self._gpu, self._progress = gpu, progress
         self._order = random.Random(setting.seed)
@@ -91,11 +98,11 @@ class Timer:
         self._activation = setting.tools["activation"]
         self._flush = self._bench.call(Program((Memset(self._written.name),)), None)
 
-    def _sweep(self, dirty_bytes: int) -> list[Call]:
-        """Replaces all that L2 holds with clean lines, and then writes `dirty_bytes`."""
-        written = replace(self._written, shape=(min(dirty_bytes, self._written.nbytes),))
+    def sweep(self, dirty: bool = False) -> list[Call]:
+        """Replaces all that L2 holds with clean lines, and then, if asked, with `dirty` ones."""
+        buffers = (self._filler, self._written) if dirty else (self._filler,)
         params = {"block_size": 512, "blocks_per_sm": 2, "cache_hint": "none"}
-        floors = (vector_floor(lambda _, b=b: (b,)) for b in (self._filler, written) if b.nbytes)  # type: ignore[misc]
+        floors = (vector_floor(lambda _, b=b: (b,)) for b in buffers)  # type: ignore[misc]
         programs = (floor.program(Case({}, {}), params, self._gpu.card) for floor in floors)
         return [self._bench.call(program, self._scrub_build) for program in programs]
 
@@ -118,15 +125,16 @@ class Timer:
             rotation = Rotation(0, 1, 1) if is_one_call else Rotation(1, math.inf, 1)
         rotation = rotation or Rotation(bench.copies, math.inf, bench.copies)
         lap, most, copies = rotation.lap, rotation.timed, rotation.copies
-        sweep = self._sweep(rotation.dirty_bytes)
+        sweep = self.sweep(rotation.starts_dirty)
         chained = mode in ("chained", "activated")
 
         bound: list[Call] = []
+        shares_outputs = any(bench.operands[name].buffer.is_result for name in rotation.single)
 
         @cache
         def call(copy: int, chained: bool) -> Call:
             bound.append(bare := bench.call(program, build, copy, chained))
-            if rotation.single and hasattr(bare, "share_results_with"):
+            if shares_outputs and hasattr(bare, "share_results_with"):
                 bare.share_results_with(bound[0])
             if mode != "activated":
                 return bare
@@ -157,7 +165,11 @@ class Timer:
                 call_us = max(graph.run(), 0.1)
                 if count == most or call_us * count >= 1.05 * SAMPLE_US:
                     checkable = rotation.checkable(lap + count)
-                    return Timing(row, mode, graph, used, call_us, bound, lap, checkable)
+                    made = Timing(row, mode, graph, used, call_us, bound, lap, checkable)
+                    made.made_again = partial(
+                        self.timing, row, mode, bench, program, build, rotation
+                    )
+                    return made
                 graph.close()
                 count = int(min(most, math.ceil(1.2 * SAMPLE_US / call_us)))
 

@@ -2,10 +2,9 @@
 
 The task says which candidate it is running. If the worker then dies or overruns the timeout, that
 candidate's row is settled as failed, and the task starts over in a new worker, knowing all that
-is settled.
+is settled. A worker that finishes its task can take another.
 """
 
-import ctypes
 import multiprocessing
 import os
 import signal
@@ -15,31 +14,41 @@ import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from multiprocessing.connection import Connection
-from multiprocessing.context import ForkContext, SpawnContext
-from typing import Any
+from multiprocessing.reduction import recv_handle, send_handle
+from typing import Any, Literal
 
-from ridgepoint.errors import Unsupported, UserError
+from ridgepoint.errors import OperationMistake, Unsupported, UserError
+from ridgepoint.measure.processes import OUTPUTS, die_with_parent, end_now, how_it_ended
 from ridgepoint.store.reads import Reads
 
 Row = dict[str, Any]
-PROCESSES: SpawnContext | ForkContext = multiprocessing.get_context("spawn")
+Start = Literal["spawn", "fork"]
 ASIDE = "aside"  # A row with this key takes the blame for a crash, but is no result.
+DOUBT = "doubt"  # A likely cause, which is said only if the row's candidate fails.
 SETUP_TIMEOUT_S = 900  # For what runs between candidates: drawing operands, the reference.
-_SET_SIGNAL_ON_PARENTS_DEATH = 1
+
+
+def _explained(row: Row) -> Row:
+    if row.get(DOUBT) and row["status"] not in ("ok", "skipped"):
+        return row | {"reason": f"{row[DOUBT]}. Then: {row['reason']}", DOUBT: ""}
+    return row
 
 
 class Progress:
-    """How a worker reports to its supervisor. Every row has an `id`."""
+    """How a worker reports to its supervisor. Every row has an `id`. `reads` are those of all the
+    worker's tasks so far, or None while nothing watches its files."""
 
     def __init__(self, send: Callable[[Any], None], settled: dict[str, Row]) -> None:
         self._send = send
         self.settled = settled
+        self.reads: Reads | None = None
 
     def settle(self, row: Row) -> None:
-        self.settled[row["id"]] = row
+        self.settled[row["id"]] = row = _explained(row)
         self._send(("settle", row))
 
     def note_reads(self, reads: Reads) -> None:
+        self.reads = reads | (self.reads or {})  # If a file changes, its first state counts.
         self._send(("read", reads))
 
     @contextmanager
@@ -48,7 +57,7 @@ class Progress:
         self._send(("begin", row))
         try:
             yield
-        except Unsupported:
+        except (Unsupported, OperationMistake):
             self._send(("end", None))
             raise
         self._send(("end", None))
@@ -57,72 +66,102 @@ class Progress:
 Task = Callable[[Progress], Any]
 
 
-def _work(task: Task, pipe: Connection, settled: dict[str, Row]) -> None:
-    # An orphan keeps the GPU.
-    ctypes.CDLL(None).prctl(_SET_SIGNAL_ON_PARENTS_DEATH, signal.SIGKILL)
+def _work(pipe: Connection) -> None:
+    die_with_parent()  # An orphan keeps the GPU.
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # The supervisor handles Ctrl-C.
+    lock = threading.RLock()  # A user's threads report their reads too.
+
+    def send(message: Any) -> None:
+        with lock:
+            pipe.send(message)
+
+    progress = Progress(send, {})
     try:
         sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
-        lock = threading.RLock()  # A user's threads report their reads too.
-
-        def send(message: Any) -> None:
-            with lock:
-                pipe.send(message)
-
-        send(("done", task(Progress(send, settled))))
+        while True:
+            for output in OUTPUTS:
+                os.dup2(theirs := recv_handle(pipe), output)
+                os.close(theirs)
+            task, progress.settled = pipe.recv()
+            send(("done", task(progress)))
     except Exception as error:
         with suppress(OSError):  # The job's log may be on a full disk.
             traceback.print_exc(file=sys.stdout)
-            sys.stdout.flush()
-        pipe.send(("crashed", str(error) or type(error).__name__))
-    os._exit(0)  # After a fault, the driver's clean-up can fail or hang.
+        with suppress(OSError):
+            pipe.send(("crashed", str(error) or type(error).__name__))
+    end_now(0)  # After a fault, the driver's clean-up can fail or hang.
 
 
-def _follow(
-    pipe: Connection, settled: dict[str, Row], reads: Reads, timeout_s: float
-) -> tuple[str, Any, Row | None]:
-    """Follows a worker to its end. Returns how it ended, its last message, and the row to blame."""
-    blamed = None
-    while pipe.poll(limit := timeout_s if blamed else SETUP_TIMEOUT_S):
-        try:
-            event, content = pipe.recv()
-        except EOFError:
-            return "died", None, blamed
-        if event == "settle":
-            settled[content["id"]] = content
-        elif event == "read":
-            reads.update(
-                content | reads
-            )  # If a file changes under the job, its first state counts.
-        elif event in ("begin", "end"):
-            blamed = content
-        else:
-            return event, content, blamed
-    return "timeout", f"did not finish in {limit:g} s", blamed
-
-
-def supervise(task: Task, timeout_s: float) -> tuple[Any, list[Row], Reads]:
-    """The task's result, all settled rows, and what it read. `task` must be picklable."""
-    settled: dict[str, Row] = {}
-    reads: Reads = {}
-    while True:
-        ours, theirs = PROCESSES.Pipe(duplex=False)
-        worker = PROCESSES.Process(target=_work, args=(task, theirs, settled))
-        worker.start()
+class _Worker:
+    def __init__(self, start: Start) -> None:
+        processes: Any = multiprocessing.get_context(start)
+        self._pipe, theirs = processes.Pipe()
+        self._process = processes.Process(target=_work, args=(theirs,))
+        self._process.start()
         theirs.close()
+        self.reads: Reads = {}
+
+    def run(
+        self, task: Task, settled: dict[str, Row], timeout_s: float
+    ) -> tuple[str, Any, Row | None]:
+        """Follows a task to its end. Returns how it ended, its last message, and the row to blame.
+        The task prints where this process does."""
+        blamed = None
         try:
-            ending, content, blamed = _follow(ours, settled, reads, timeout_s)
-            if ending == "died":
-                worker.join(10)
-                code = worker.exitcode or 0
-                cause = signal.strsignal(-code) if code < 0 else f"exit status {code}"
-                ending, content = "crashed", f"the worker process died: {cause}"
-        finally:
-            worker.kill()
-            worker.join()
-            ours.close()
-        if ending == "done":
-            return content, [row for row in settled.values() if ASIDE not in row], reads
-        if blamed is None or blamed["id"] in settled:
-            raise UserError(f"The job failed outside any candidate: {content}")
-        settled[blamed["id"]] = blamed | {"status": ending, "reason": content}
+            for output in OUTPUTS:
+                send_handle(self._pipe, output, self._process.pid)
+            self._pipe.send((task, settled))
+            while self._pipe.poll(limit := timeout_s if blamed else SETUP_TIMEOUT_S):
+                event, content = self._pipe.recv()
+                if event == "settle":
+                    settled[content["id"]] = content
+                elif event == "read":
+                    self.reads = content | self.reads
+                elif event in ("begin", "end"):
+                    blamed = content
+                else:
+                    return event, content, blamed
+        except (EOFError, ConnectionError):
+            self._process.join(10)
+            return "crashed", f"the worker process died: {how_it_ended(self._process)}", blamed
+        return "timeout", f"did not finish in {limit:g} s", blamed
+
+    def end(self) -> None:
+        self._process.kill()
+        self._process.join()
+        self._pipe.close()
+
+
+class Supervisor:
+    """Runs tasks in one worker, until that fails or `close` ends it. With `fork`, this process
+    must have opened no device and loaded no operation, or the worker would not see what it reads.
+    """
+
+    def __init__(self, start: Start = "spawn") -> None:
+        self._start = start
+        self._worker: _Worker | None = None
+
+    def run(self, task: Task, timeout_s: float) -> tuple[Any, list[Row], Reads]:
+        """The task's result, all settled rows, and what its workers have read. `task` must be
+        picklable."""
+        settled: dict[str, Row] = {}
+        reads: Reads = {}
+        while True:
+            self._worker = worker = self._worker or _Worker(self._start)
+            ending = "interrupted"
+            try:
+                ending, content, blamed = worker.run(task, settled, timeout_s)
+            finally:
+                if ending != "done":
+                    self.close()
+            reads = worker.reads | reads
+            if ending == "done":
+                return content, [row for row in settled.values() if ASIDE not in row], reads
+            if blamed is None or blamed["id"] in settled:
+                raise UserError(f"The job failed outside any candidate: {content}")
+            settled[blamed["id"]] = _explained(blamed | {"status": ending, "reason": content})
+
+    def close(self) -> None:
+        if self._worker:
+            self._worker.end()
+        self._worker = None

@@ -75,8 +75,9 @@ class Headers:
 class Build(Revisable):
     """One compilation of one source.
 
-    With an `executor`, the source is also compiled for the CPU executor. With `headers`, it is a
-    peer, and becomes a shared library. `templates` and `instances` are as in Variant.
+    With an `executor`, the source is also compiled for the CPU executor. With `launchers`, it
+    becomes a shared library. `headers` are those of a peer's package. `templates`, `instances`,
+    `launchers` and `symbols` are as in Variant.
     `environment` holds the variables that reach nvcc.
     """
 
@@ -93,6 +94,8 @@ class Build(Revisable):
     templates: tuple[str, ...] = ()
     instances: tuple[str, ...] = ()
     environment: dict[str, str] = field(default_factory=dict)
+    launchers: tuple[str, ...] = ()
+    symbols: tuple[str, ...] = ()
 
     @cached_property
     def name(self) -> str:
@@ -112,6 +115,10 @@ class Candidate(Keyed):
     build: str | None
     skipped: str = ""
     version: str = ""  # The version of an optional peer, or the key of a function's code.
+    fixed: dict[str, int] = field(default_factory=dict)  # The sizes that it is compiled for.
+
+    def serves(self, case: Case) -> bool:
+        return self.fixed.items() <= case.shape.items()
 
 
 @dataclass(frozen=True)
@@ -147,7 +154,7 @@ class Check(Revisable):
 
     @property
     def operation_name(self) -> str:
-        return PurePath(self.operation).name
+        return PurePath(self.operation).name.removesuffix(".py")
 
     @cached_property
     def by_key(self) -> dict[str, Candidate]:
@@ -158,6 +165,11 @@ class Check(Revisable):
         names = [*self.setting.tools.values(), self.reference_build]
         names += [candidate.build for candidate in self.candidates]
         return sorted({name for name in names if name})
+
+    @property
+    def has_functions(self) -> bool:
+        """Whether some candidate that will run is a Python function."""
+        return any(c.version and not (c.build or c.skipped) for c in self.candidates)
 
 
 @dataclass(frozen=True)
@@ -171,6 +183,10 @@ class Race(Revisable):
     budget_s: float
     drops_losers: bool = False
     cache: Cache = "cold"
+
+    @property
+    def setting(self) -> Setting:
+        return self.check.setting
 
 
 @dataclass(frozen=True)
@@ -205,6 +221,7 @@ class Run(Keyed):
     roofs: Roofs | None
     output_code_key: str
     recorded_key: str
+    mistakes: dict[str, str] = field(default_factory=dict)  # Why each experiment is left out.
 
     @property
     def checks(self) -> dict[str, Check]:

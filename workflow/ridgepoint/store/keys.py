@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from ridgepoint.errors import UserError
-from ridgepoint.files import PACKAGE, locate
+from ridgepoint.files import PACKAGE, locate, operation_file
 from ridgepoint.store.reads import file_state
 
 
@@ -21,7 +21,7 @@ def source_key(*names: str) -> str:
 
 
 def operation_key(name: str) -> str:
-    return source_key(f"{name}/operation.py")
+    return source_key(operation_file(name))
 
 
 @cache

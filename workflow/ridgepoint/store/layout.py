@@ -4,7 +4,9 @@ Every job has a description in `jobs/`, written while planning, and a result nam
 """
 
 import json
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -15,6 +17,9 @@ from ridgepoint.store.jobs import Build, Check, Keyed, Race, Roofs, Run, plain
 from ridgepoint.store.reads import Reads, file_state
 
 Job = TypeVar("Job", bound=Keyed)
+
+
+adapter_for: Callable[[Any], TypeAdapter[Any]] = cache(TypeAdapter)
 
 
 def _write_if_different(path: Path, content: Any) -> None:
@@ -45,7 +50,7 @@ class Store:
 
     def files_of_build(self, name: str) -> Reads:
         """The state of each file that a build has beside its result."""
-        paths = (self.build(name, suffix) for suffix in ("cubin", "sass", "so"))
+        paths = (self.build(name, suffix) for suffix in ("cubin", "sass", "so", "cpu.so"))
         return {path.name: state for path in paths if (state := file_state(path))}
 
     def manifest(self, run: str) -> Path:
@@ -79,6 +84,10 @@ class Store:
     @property
     def outdated(self) -> Path:
         return self.root / "outdated"
+
+    def cache(self, kind: str) -> Path:
+        """A folder of what only saves time, and may be deleted between runs."""
+        return self.root / "cache" / kind
 
     def log(self, name: str) -> Path:
         return self.root / "logs" / f"{name}.log"
@@ -129,12 +138,8 @@ class Store:
         _write_if_different(self.current, run.key)
 
     def load(self, kind: type[Job], name: str) -> Job:
-        return TypeAdapter(kind).validate_json(self.job(name).read_bytes())
-
-
-def newer_part(recording: Path) -> Path | None:
-    """The experiments of a recording that were measured again since, as a run of their own."""
-    return folder if (folder := recording / "newer").is_dir() else None
+        job: Job = adapter_for(kind).validate_json(self.job(name).read_bytes())
+        return job
 
 
 def recorded_runs() -> list[Path]:

@@ -36,13 +36,13 @@ def file_state(path: Path) -> str | None:
 
 
 @cache
-def _distributions() -> Mapping[str, list[str]]:
+def distributions() -> Mapping[str, list[str]]:
     return metadata.packages_distributions()
 
 
 def state_of(name: str) -> str | None:
     if name.startswith(MODULE):
-        packages = sorted(set(_distributions().get(name.removeprefix(MODULE), ())))
+        packages = sorted(set(distributions().get(name.removeprefix(MODULE), ())))
         # Only some of a run's processes have the working folder on their path.
         path = [folder for folder in sys.path if Path(folder).absolute() != Path.cwd()]
         found = (d for p in packages for d in islice(metadata.distributions(name=p, path=path), 1))

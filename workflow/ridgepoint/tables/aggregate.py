@@ -8,11 +8,13 @@ from typing import Any
 from ruamel.yaml import YAML
 
 from ridgepoint.catalog.loading import load_operation
+from ridgepoint.errors import OperationMistake
 from ridgepoint.files import read_json, replacing, write_text
 from ridgepoint.measure.statistics import METHOD_VERSION, PRECISION
 from ridgepoint.plan.space import canonical
 from ridgepoint.spec.buffers import Role
 from ridgepoint.spec.case import Case
+from ridgepoint.spec.operation import Work
 from ridgepoint.store.jobs import Check, ExperimentJobs, Race, Run, plain, row_id
 from ridgepoint.store.keys import key_of
 from ridgepoint.store.layout import Store
@@ -110,7 +112,7 @@ def _rates(row: Row, race: Race, roofs: dict[str, float], floor: Row | None) -> 
     peak = datasheet(race.check.setting.card.name, "read")
     return row | {
         "gb_per_s": gb_per_s,
-        "tflop_per_s": None if is_floor else tflop_per_s,
+        "tflop_per_s": None if is_floor or not row["flops"] else tflop_per_s,
         "ns_per_token": row["tokens"] and 1000 * row["time_us"] / row["tokens"],
         "share_of_datasheet": peak and gb_per_s / peak,
         "flags": ",".join(filter(None, [row["flags"], *(name for name in flags if flags[name])])),
@@ -121,7 +123,10 @@ def timing_rows(
     experiment: ExperimentJobs, race: Race, rows: list[Row], roofs: dict[str, float]
 ) -> Iterator[Row]:
     operation, (case,) = load_operation(race.check.operation), race.check.cases
-    useful = operation.work(case, race.check.setting.seed)
+    try:
+        useful = operation.work(case, race.check.setting.seed)
+    except OperationMistake:  # The rows say so.
+        useful = Work(operation.buffers(case), 0)
     nbytes, flops = useful.nbytes, useful.flops
     work: Row = {"bytes": nbytes, "flops": flops, "flops_per_byte": flops / nbytes}
     constants = sum(b.nbytes for b in useful.buffers if b.role is Role.CONSTANT)

@@ -16,6 +16,7 @@ from ridgepoint.config.models import LEAST_L2_MULTIPLE
 from ridgepoint.errors import UserError
 from ridgepoint.measure.statistics import FEWEST_FOR_INTERVAL, PRECISION
 from ridgepoint.store.layout import Store
+from ridgepoint.tables.migration import with_all_options
 from ridgepoint.tables.rank import Row, leaders
 from ridgepoint.tables.schema import FAILURES, read_table
 
@@ -65,6 +66,7 @@ def read_side(folder: Path) -> Side:
     timings, provenance = read_table(Store(folder).table("timings"))
     if timings.empty:
         raise UserError(f"{folder} has no times: a run on the CPU only checks.")
+    timings = with_all_options(timings)
     races: dict[tuple[Hashable, ...], SeriesRows] = {}
     failed = timings[timings["status"].isin(FAILURES)]
     for row in pd.concat([leaders(timings), failed]).to_dict("records"):

@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Collection
+from functools import cache
 from typing import Any
 
 import pandas as pd
@@ -10,6 +11,19 @@ import pandas as pd
 from ridgepoint.plan.space import canonical
 
 _MOVED_FOLDERS = {"common": "harness"}
+# The options that operations have gained, with the values that earlier runs had in effect.
+_ADDED_OPTIONS: dict[str, dict[str, Any]] = {
+    "cross_entropy": {
+        "gradient": "in_place",
+        "label_smoothing": 0.0,
+        "softcap": 0.0,
+        "target_dtype": "i64",
+    },
+    "cross_entropy_backward": {"target_dtype": "i64"},
+    "gemm": {"has_bias": False},
+    "gemm_fp8": {"has_bias": False},
+    "lora": {"has_bias": False},
+}
 # The first release stored a GEMM's decision only as this label.
 _GEMM_LABEL = re.compile(
     r"tile (?P<tile_m>\d+)x(?P<tile_n>\d+)(, cluster (?P<cluster>\w+))?"
@@ -28,6 +42,15 @@ def _decided(label: Any) -> dict[str, Any]:
 def _source_today(source: str) -> str:
     folder, slash, rest = source.partition("/")
     return _MOVED_FOLDERS.get(folder, folder) + slash + rest
+
+
+def with_all_options(rows: pd.DataFrame) -> pd.DataFrame:
+    """The rows with the options that were added after their run, so that cases can be matched."""
+
+    def today(operation: str, options: str) -> str:
+        return canonical(_ADDED_OPTIONS.get(operation, {}) | json.loads(options))
+
+    return rows.assign(options=list(map(cache(today), rows["operation"], rows["options"])))
 
 
 def upgraded(

@@ -1,7 +1,8 @@
 """Who won each race. Ratios are only ever taken inside one race and one mode."""
 
+import itertools
 import json
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, get_args
 
@@ -32,6 +33,12 @@ def leaders(timings: pd.DataFrame) -> pd.DataFrame:
     return ordered.drop_duplicates(["experiment", "race", "mode", "series"]).sort_index()
 
 
+def in_strictest_mode(rows: pd.DataFrame) -> pd.DataFrame:
+    """Each experiment's rows in the first of MODES that it has."""
+    rank = rows["mode"].map(MODES.index)
+    return rows[rank == rank.groupby(rows["experiment"]).transform("min")]
+
+
 def in_order_of_choice(race: pd.DataFrame) -> list[dict[Hashable, Any]]:
     """A race's timed rows, fastest first. A row that was not timed afresh comes after the leader
     of its series. A row that is not clearly faster than the baseline comes after the baseline."""
@@ -50,11 +57,11 @@ def in_order_of_choice(race: pd.DataFrame) -> list[dict[Hashable, Any]]:
     return sorted(rows, key=place)
 
 
-def tunables(rows: pd.DataFrame) -> list[str]:
-    """The parameters that differ among these rows of one variant."""
-    sets = [json.loads(params) for params in rows["params"].unique()]
-    names = dict.fromkeys(name for params in sets for name in params)
-    return [name for name in names if len({str(params.get(name)) for params in sets}) > 1]
+def tunables(params: Iterable[str]) -> list[str]:
+    """The parameters that differ among the `params` of one variant's rows."""
+    sets = list(map(json.loads, dict.fromkeys(params)))
+    names = dict.fromkeys(name for each in sets for name in each)
+    return [name for name in names if len({str(each.get(name)) for each in sets}) > 1]
 
 
 @dataclass(frozen=True)
@@ -78,6 +85,10 @@ class Standing:
         return not clearly_faster(self.own, self.peer) and not clearly_faster(self.peer, self.own)
 
     @property
+    def is_loss(self) -> bool:
+        return bool(self.own and self.peer and clearly_faster(self.peer, self.own))
+
+    @property
     def speedup(self) -> float | None:
         """Our speed-up over the best peer. Under 1 is a loss."""
         return self.peer["time_us"] / self.own["time_us"] if self.own and self.peer else None
@@ -93,19 +104,27 @@ class Standing:
         return self.floor["time_us"] / self.winner["time_us"] if self.floor else None
 
 
-def _fastest(rows: pd.DataFrame) -> dict[Hashable, Any] | None:
-    return None if rows.empty else rows.nsmallest(1, "time_us").to_dict("records")[0]
-
-
 def standings(timings: pd.DataFrame) -> Iterator[Standing]:
     """For each experiment and mode, the standings without prepared weights, and then those with
     them."""
-    for _, experiment in leaders(timings).groupby("experiment", sort=False):
-        for mode in MODES:
-            for prepared in (False, True):
-                for _, race in experiment[experiment["mode"] == mode].groupby("race", sort=False):
-                    own = _fastest(race[(race["kind"] == "own") & (race["prepared"] == prepared)])
-                    kinds = ("peer", "floor", "reference")
-                    peer, floor, reference = (_fastest(race[race["kind"] == k]) for k in kinds)
-                    if own or (peer and not prepared):
-                        yield Standing(own, peer, floor, reference)
+    fastest: dict[str, dict[tuple[str, str], dict[Any, Row]]] = {}  # By experiment, mode and race.
+    for row in leaders(timings).to_dict("records"):
+        found = fastest.setdefault(row["experiment"], {}).setdefault((row["mode"], row["race"]), {})
+        role = bool(row["prepared"]) if row["kind"] == "own" else row["kind"]
+        found[role] = min(found.get(role, row), row, key=lambda each: each["time_us"])
+    for races, mode, prepared in itertools.product(fastest.values(), MODES, (False, True)):
+        for found in (found for (its_mode, _), found in races.items() if its_mode == mode):
+            if prepared in found or ("peer" in found and not prepared):
+                yield Standing(*map(found.get, (prepared, "peer", "floor", "reference")))
+
+
+def like_for_like(found: Iterable[Standing]) -> tuple[list[Standing], list[Standing]]:
+    """The first standing of each race, which is in its strictest mode and on the peers' layout of
+    weights; and all the others."""
+    first: dict[tuple[str, str], Standing] = {}
+    others = []
+    for standing in found:
+        race = (standing.winner["experiment"], standing.winner["race"])
+        if first.setdefault(race, standing) is not standing:
+            others.append(standing)
+    return list(first.values()), others

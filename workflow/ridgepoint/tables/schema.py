@@ -69,6 +69,19 @@ COLUMNS: dict[str, dict[str, Any]] = {
     | _TIME
     | _SENSORS
     | _columns(_TEXT, "flags device"),
+    "profiles": _CASE
+    | _CANDIDATE
+    | _STATUS
+    | _columns(_WHOLE, "launches bytes")
+    | _columns(_REAL, "profiled_us dram_read_bytes dram_written_bytes moved_over_useful")
+    | _columns(_REAL, "l2_hit_rate tensor_pipe_share achieved_occupancy")
+    | _columns(_REAL, "bank_conflicts bank_conflict_share")
+    | {"stall": _TEXT, "stall_share": _REAL}
+    | _columns(_TEXT, "race device row_id"),
+    "spans": _columns(_TEXT, "kernel role")
+    | _columns(_WHOLE, "block warp")
+    | {"span": _TEXT}
+    | _columns(_REAL, "start_us end_us"),
 }
 
 
@@ -79,6 +92,7 @@ _TELLING = {
     "timings": ("race", "time_us"),
     "samples": ("round",),
     "roofs": ("unit",),
+    "profiles": ("stall",),
 }
 
 
