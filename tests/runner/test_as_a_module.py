@@ -1,6 +1,8 @@
 import base64
 import shutil
 
+import pytest
+
 from support.lab import experiment
 
 HOST = """
@@ -22,6 +24,7 @@ rule count:
 """
 
 
+@pytest.mark.slow
 def test_another_workflow_uses_ours_and_keeps_its_own_config_and_state(project, cpu):
     shutil.rmtree(project.root / "results/recorded")
     project.borrow_builds(cpu)

@@ -1,8 +1,11 @@
 """Damaged and missing files under results/ are made again or named."""
 
+import pytest
+
 from support.scale import KERNEL, LAUNCH, OPERATION
 
 
+@pytest.mark.slow
 def test_a_run_repairs_its_files_and_names_what_it_never_checked(project, cpu):
     project.borrow_builds(cpu)
     project.append("scale/operation.py", OPERATION)
@@ -24,5 +27,8 @@ def test_a_run_repairs_its_files_and_names_what_it_never_checked(project, cpu):
         file.write_text("")
     (table := folder / "checks.parquet").write_bytes(table.read_bytes()[:100])
     said = project.snakemake("check")
-    assert all(name in said for name in (library.stem, result.name, "checks.parquet is damaged"))
+    assert all(
+        name in said
+        for name in (library.name.split(".")[0], result.name, "checks.parquet is damaged")
+    )
     assert project.table("checks").drop(columns="reference_seconds").equals(before)

@@ -11,7 +11,7 @@ import pytest
 
 from ridgepoint.files import project_root
 
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.system
 
 SMALL = """
 device: cpu

@@ -5,15 +5,17 @@ import os
 import re
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
+import pandas as pd
 import pytest
 
 from ridgepoint.tables.schema import read_table
 from support.lab import experiment
 from support.project import Project
 
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.system
 
 CARD = {"name": "Stand-in GPU", "arch": "sm_90"}
 VARIANTS = {
@@ -60,6 +62,53 @@ def test_races_spread_over_the_cards_and_runs_are_kept_until_they_are_cleared(pr
     assert "names no run" in project.ridgepoint("compare", "first", "second", succeeds=False)
     assert len(list(project.results().glob("measured/races/*"))) == 2
     assert "Nothing to be done" in project.snakemake()
+
+
+def test_the_leaders_are_profiled_once_and_their_counters_do_not_outlast_an_edit(project):
+    project.variables["CUDA_VISIBLE_DEVICES"] = "0"
+    configure(project, [2])
+    if not shutil.which("ncu"):
+        assert "ncu is not on PATH" in project.snakemake("profile", succeeds=False)
+    script = Path(__file__).parents[1] / "support" / "ncu.py"
+    project.append("tools/ncu", f'#!/bin/sh\nexec {sys.executable} {script} "$@"')
+    (project.root / "tools/ncu").chmod(0o755)
+    project.variables |= {"PATH": str(project.root / "tools"), "NCU_SAYS": "ERR_NVGPUCTRPERM - no"}
+    said = project.snakemake("profile", succeeds=False)
+    assert said.splitlines()[-1].startswith("ncu may not read this GPU's counters")
+
+    project.variables["NCU_SAYS"] = ""
+    assert "long_scoreboard 59%" in project.snakemake("profile")
+    (row,) = project.table("profiles").to_dict("records")
+    assert (row["variant"], row["launches"], row["profiled_us"]) == ("naive", 2, 4)
+    assert row["moved_over_useful"] == 2048 / row["bytes"] and row["l2_hit_rate"] == 0.3
+    assert (row["achieved_occupancy"], row["bank_conflict_share"]) == (0.5, 0.25)
+    assert pd.isna(row["tensor_pipe_share"])
+    page = project.results() / "report.html"
+    assert "warps wait most for global memory" in page.read_text()
+    project.snakemake("profile")
+    assert (project.root / "ncu-calls").read_text() == "called\n"
+
+    project.append("kernels/gemm_fp8/naive.cu", "// edited\n")
+    project.snakemake()
+    assert "warps wait" not in page.read_text() and not list(project.results().glob("profiles.*"))
+
+
+def test_after_an_edit_the_floors_leaders_race_again_and_the_others_do_not(project):
+    project.variables["CUDA_VISIBLE_DEVICES"] = "0"
+    variants = VARIANTS | {"floor_vector": {"block_size": [32, 64, 96, 128, 160, 192, 224]}}
+    planned = experiment((1, 16, 16), variants=variants, peers=[], modes="serial")
+    project.configure(planned, budget_s=60)
+    project.snakemake()
+    before = project.table("timings").query("kind == 'floor'").set_index("row_id")
+    project.append("kernels/gemm_fp8/naive.cu", "// edited\n")
+    project.snakemake()
+    after = project.table("timings").query("kind == 'floor'").set_index("row_id")
+    assert set(before["status"]) == {"ok"} and set(after.index) == set(before.index)
+    assert (
+        set(after.query("status == 'ok'").index)
+        == set(before.query("finalist").index)
+        != set(before.index)
+    )
 
 
 def test_a_job_on_another_card_than_the_declared_one_refuses(project):

@@ -6,6 +6,7 @@ import shlex
 import shutil
 import signal
 import subprocess
+import termios
 import time
 from contextlib import suppress
 
@@ -15,7 +16,7 @@ import pytest
 from support.project import Project
 from support.scale import KERNEL, LAUNCH, OPERATION
 
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.system
 
 # Holds the check of the second shape, for as long as the file `hold` is there.
 PEER = """
@@ -114,6 +115,43 @@ def test_a_run_is_stopped_in_a_check_then_at_each_other_stage_and_carries_on(pro
     project.snakemake()
     assert_complete(project)
     assert {path: path.stat().st_mtime_ns for path in finished} == finished
+
+
+@pytest.mark.parametrize("ending", [None, signal.SIGKILL, signal.SIGINT])
+def test_no_process_outlives_the_run(project, ending):
+    """Only Snakemake itself gets the signal."""
+    configure(project, f"ended by {ending}")
+    (hold := project.root / "hold").touch()
+    (held := project.root / "held").unlink(missing_ok=True)
+    run = start(project)
+    try:
+        worker = int(wait_for(lambda: held.exists() and held.read_text()))
+        family = [child.pid for child in psutil.Process(run.pid).children(recursive=True)]
+        assert worker in family
+        run.send_signal(ending) if ending else hold.unlink()
+        if ending == signal.SIGINT:  # Snakemake lets its running jobs finish.
+            hold.unlink()
+        run.wait(120)
+        wait_for(lambda: all(map(is_gone, family)))
+    finally:
+        hold.unlink(missing_ok=True)
+
+
+def test_a_terminal_gets_a_bar_and_a_summary_within_100_columns(project):
+    configure(project, "on a terminal")
+    ours, theirs = os.openpty()
+    termios.tcsetwinsize(theirs, (50, 200))
+    variables = os.environ | {"TERM": "xterm"}
+    streams = dict.fromkeys(("stdin", "stdout", "stderr"), theirs)
+    run, said = subprocess.Popen(project.command(), cwd=project.root, env=variables, **streams), b""
+    os.close(theirs)
+    with suppress(OSError):
+        while more := os.read(ours, 4096):
+            said += more
+    lines = re.sub(r"\x1b\[[\d;?]*[a-zA-Z]", "", said.decode()).splitlines()
+    assert run.wait() == 0 and max(map(len, lines)) <= 100 and said.count(b"\n") < 20
+    assert any(re.search(r"\d+/\d+ \d\d:\d\d left \w+", line) for line in lines)
+    assert lines[-1].startswith("Plots: ")
 
 
 def is_running(run, verb):

@@ -46,6 +46,7 @@ def good(shared):
     return shared
 
 
+@pytest.mark.slow
 def test_compile_and_check_are_targets_of_their_own(shared):
     shared.configure(small(), device="cpu")
     shared.snakemake("compile")
@@ -56,6 +57,7 @@ def test_compile_and_check_are_targets_of_their_own(shared):
     assert "Checks on cpu" in shared.snakemake("check")
 
 
+@pytest.mark.slow
 def test_a_run_checks_everything_and_yields_no_time(good):
     git = ["git", "-C", good.root, "-c", "user.name=test", "-c", "user.email=test@example.org"]
     for words in (["init"], ["add", "."], ["commit", "-m", "all"]):
@@ -84,10 +86,13 @@ def test_a_run_checks_everything_and_yields_no_time(good):
     (good.root / "results/snakemake.html").unlink()
 
 
+@pytest.mark.slow
 def test_a_new_shape_runs_alone_and_going_back_runs_nothing(good):
     good.configure(small((3, 2)), device="cpu", timeout_s=59)
     assert good.pending("check") == ["Checking gemm_fp8 at 3x32x48"]
-    assert re.search(r"To do: 0 of \d+ builds, 1 of 3 checks.* would run: 2", good.snakemake("-n"))
+    assert re.search(
+        r"To do: 0 of \d+ builds, 1 of 3 checks.*\n.* would run: 2", good.snakemake("-n")
+    )
     good.snakemake("results/cpu/checks.parquet")
     assert set(good.table("checks").query("not edge")["M"]) == {2, 3}
     good.configure(small(), device="cpu")
@@ -95,6 +100,7 @@ def test_a_new_shape_runs_alone_and_going_back_runs_nothing(good):
     assert set(good.table("checks").query("not edge")["M"]) == {2}
 
 
+@pytest.mark.slow
 def test_bad_kernels_are_rows_and_the_run_fails_last(project, cpu):
     shutil.rmtree(project.root / "results/recorded")  # Drawing that takes long.
     project.borrow_builds(cpu)

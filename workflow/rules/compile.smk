@@ -4,7 +4,7 @@ rule compile_kernel:
     log:
         STORE.log("{name}"),
     params:
-        command=STUDY.command("compile", module="build.job"),
+        command=STUDY.command("compile"),
     message:
         "Compiling {wildcards.name}"
     shell:
@@ -17,7 +17,7 @@ rule compile_executor:
     log:
         STORE.log("executor-{key}"),
     params:
-        command=STUDY.command("compile-executor", module="build.job"),
+        command=STUDY.command("compile-executor"),
     message:
         "Compiling the CPU executor"
     shell:

@@ -1,8 +1,7 @@
-from ridgepoint.runner.snakefile import start
-from ridgepoint.runner.snakemake_internals import hide_reasons
+from ridgepoint.runner.snakefile import start, tidy_console
 
 if IS_MAIN:
-    hide_reasons()
+    tidy_console(workflow, STUDY)
 
 
 onstart:
@@ -66,6 +65,19 @@ rule sanitize:
         command=STUDY.on_a_card("sanitize", RUN.key),
     message:
         "Running compute-sanitizer"
+    shell:
+        "{params.command}"
+
+
+rule profile:
+    input:
+        [] if RUN.setting.card.is_cpu else TARGETS["all"],
+    resources:
+        gpu=GPUS,
+    params:
+        command=STUDY.on_a_card("profile", RUN.key),
+    message:
+        "Running ncu"
     shell:
         "{params.command}"
 

@@ -50,8 +50,8 @@ def _needed(store: Store, runs: Sequence[KeptRun]) -> set[str]:
 
 
 def old_files(keep: int) -> Iterator[Path]:
-    """The files to delete, manifests first. Only files that are named by a key count, so nothing
-    that a user put there is lost."""
+    """The files to delete, manifests first. Only files that are named by a key count, beside the
+    cache, so nothing that a user put there is lost."""
     runs = kept_runs()
     for store in (Store(jobs.parent) for jobs in sorted(RESULTS.glob("*/jobs"))):
         needed = _needed(store, [run for run in runs if run.store == store][:keep])
@@ -59,6 +59,7 @@ def old_files(keep: int) -> Iterator[Path]:
             for path in sorted(store.root.glob(f"{folder}/*"), key=Path.is_dir):
                 if (keys := _KEY.findall(path.name)) and keys[-1] not in needed:
                     yield path
+        yield from sorted(store.cache("").glob("*"))
 
 
 def size_of(path: Path) -> int:
@@ -69,7 +70,7 @@ def clear(
     keep: Annotated[int, typer.Option(min=0, help="Runs to keep for each device.")] = 1,
     yes: Annotated[bool, typer.Option("--yes", help="Do not ask first.")] = False,
 ) -> None:
-    """Delete old runs, with the measurements and builds that only they used."""
+    """Delete old runs, with the measurements and builds that only they used, and the cache."""
     with without_live_runs():
         paths = list(old_files(keep))
         count = sum(path.is_file() and path.parent.name == "runs" for path in paths)

@@ -7,26 +7,19 @@ from typing import Annotated
 import typer
 
 from ridgepoint.errors import UserError, as_sentences
-from ridgepoint.measure.statistics import METHOD_VERSION
 from ridgepoint.report.comparison import plot_changes, print_changes
 from ridgepoint.report.source import describe
 from ridgepoint.spec.card import slug
-from ridgepoint.store.layout import newer_part
 from ridgepoint.tables.compare import Side, compare_runs, objections, read_side
 from ridgepoint.tables.history import find_run
 
 
 def _sides(*names: str) -> list[Side]:
-    """Reads both runs. `recorded` stands for the recording of the other run's card, or for its
-    newer part if that run has today's method."""
+    """Reads both runs. `recorded` stands for the recording of the other run's card."""
     sides: dict[str, Side] = {}
     for name in sorted(names, key=lambda name: name == "recorded"):
         cards = (slug(side.provenance["card"]["name"]) for side in sides.values())
-        folder = find_run(name, next(cards, ""))
-        methods = {side.provenance.get("method") for side in sides.values()}
-        if name == "recorded" and METHOD_VERSION in methods:
-            folder = newer_part(folder) or folder
-        sides[name] = read_side(folder)
+        sides[name] = read_side(find_run(name, next(cards, "")))
     return [sides[name] for name in names]
 
 

@@ -15,6 +15,7 @@ from ridgepoint.store.jobs import Build, Check, Race, Roofs, Run
 from ridgepoint.store.layout import Store
 
 ALIVE = Path(".snakemake", "ridgepoint.alive")
+STAGES = ("builds", "checks", "timings", "plots", "profiles")
 
 
 def remove(path: Path) -> None:
@@ -77,18 +78,18 @@ def forget_damaged_outputs(store: Store, run: Run, say: Callable[[str], None]) -
     results, so that Snakemake makes them again."""
     stages = {Build: "builds", Check: "checks", Race: "timings", Roofs: "timings"}
     lacking = {stages[type(job)] for job in run.jobs if not store.result(job).exists()}
-    for stage in ("builds", "checks", "timings", "plots"):
+    for stage in STAGES:
         if not store.stamp(stage, run.key).exists():
             continue
         for path in (damaged := store.damaged_outputs(stage, run.key)):
             say(f"{path} is damaged or missing. It is made again.")
         if damaged or stage in lacking:
-            store.clear_stamps(stage, "passed")
+            store.clear_stamps(stage, "passed", *(["profiles"] if stage == "timings" else []))
 
 
 def set_aside_outdated(store: Store, run_key: str) -> None:
     """Moves another run's tables and plots to `outdated/`, until this run has made its own."""
-    for stage in ("builds", "checks", "timings", "plots"):
+    for stage in STAGES:
         if store.stamp(stage, run_key).exists():
             continue
         store.clear_stamps(stage, "passed")

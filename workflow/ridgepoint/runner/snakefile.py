@@ -10,7 +10,10 @@ from snakemake.exceptions import WorkflowError
 
 from ridgepoint.build import pycuda_setup
 from ridgepoint.errors import UserError
+from ridgepoint.runner import snakemake_internals
+from ridgepoint.runner.progress import RunProgress, expected_seconds
 from ridgepoint.runner.resume import set_aside_outdated
+from ridgepoint.runner.serving import start_server
 from ridgepoint.runner.study import Study, open_study
 from ridgepoint.spec.fields import as_list
 from ridgepoint.store.jobs import Run
@@ -26,6 +29,17 @@ def start(study: Study) -> None:
         pycuda_setup.set_up()
     except UserError as error:
         raise WorkflowError(str(error)) from None
+    if study.server:
+        start_server(study.server, study.run)
+
+
+def tidy_console(workflow: Any, study: Study) -> None:
+    snakemake_internals.hide_reasons()
+    if workflow.is_main_process:
+        cards = 0 if study.run.setting.card.is_cpu else len(study.cards)
+        cores = workflow.resource_settings.cores or 1
+        seconds = expected_seconds(study.run.config["budget_s"], cores, cards)
+        snakemake_internals.show_progress(workflow, RunProgress(seconds))
 
 
 def _planned(workflow: Any, config: Mapping[str, Any]) -> Study:

@@ -4,10 +4,14 @@ tests/runner/test_snakemake_internals.py fails when a new Snakemake breaks any o
 """
 
 import base64
+import logging
 import os
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
+
+from ridgepoint.runner.progress import RunProgress
 
 STATE = Path(".snakemake")
 
@@ -32,3 +36,34 @@ def hide_reasons() -> None:
     for handler in logger.handlers:
         if hasattr(handler.formatter, "quiet"):
             handler.formatter.quiet = {*handler.formatter.quiet, Quietness.REASON}
+
+
+def show_progress(workflow: Any, progress: RunProgress) -> None:
+    """Lets `progress` stand in for the console's messages about jobs, unless the user has asked
+    for more of them or for fewer."""
+    from snakemake.logging import logger
+
+    asked = workflow.output_settings
+    if asked.dryrun or asked.quiet or asked.verbose or asked.printshellcmds:
+        return
+    is_running = False
+
+    def is_shown(record: logging.LogRecord) -> bool:
+        nonlocal is_running
+        event, said = str(getattr(record, "event", "")), vars(record)
+        if event == "run_info" and "stats" in said:
+            progress.planned({rule: n for rule, n in said["stats"].items() if rule != "total"})
+            is_running = True
+        elif event == "job_info":
+            progress.started(
+                said["jobid"], said["rule_name"], said["rule_msg"] or said["rule_name"]
+            )
+        elif event == "job_finished":
+            progress.finished(said["job_id"])
+        if record.levelno >= logging.WARNING:
+            return progress.shows_trouble()
+        return not is_running and event not in ("resources_info", "workflow_started")
+
+    for handler in logger.handlers:
+        if handler.name == "DefaultStreamHandler":
+            handler.addFilter(is_shown)

@@ -17,6 +17,7 @@ from ridgepoint.files import module_command, project_root, python_path
 from ridgepoint.plan.planner import plan_run
 from ridgepoint.runner.cards import as_argument, cards_for
 from ridgepoint.runner.resume import clear_after_dead_runs, forget_damaged_outputs
+from ridgepoint.runner.serving import client_command, new_address
 from ridgepoint.spec.mistakes import ConfigMistake
 from ridgepoint.store.jobs import Check, Run
 from ridgepoint.store.layout import Store
@@ -35,14 +36,19 @@ class Command:
 
 @dataclass(frozen=True)
 class Study:
-    """A planned run. `cards` is empty in a cluster job, which must find its GPU itself."""
+    """A planned run. A cluster job has no `cards` and no `server`, which is the job server's
+    address: it must find its GPU, and run its command, itself."""
 
     run: Run
     store: Store
     cards: Sequence[FoundDevice] = ()
+    server: str = ""
 
-    def command(self, verb: str, *arguments: str, module: str = "runner.job") -> Command:
-        words = module_command(module, verb, self.store.root, *arguments)
+    def command(self, verb: str, *arguments: str) -> Command:
+        words = (
+            client_command(self.server, verb) if self.server else module_command("runner.job", verb)
+        )
+        words += [str(self.store.root), *arguments]
         return Command(f"PYTHONPATH={shlex.quote(python_path())} {shlex.join(words)}")
 
     def on_a_card(self, verb: str, *arguments: str) -> Command:
@@ -97,7 +103,9 @@ class Study:
         checks = [check for experiment in self.run.experiments for check in experiment.checks]
         candidates = sum(len(check.candidates) for check in checks)
         without = (
-            f" Races that a GPU would run: {len(checks):,}." if self.run.setting.card.is_cpu else ""
+            f"\nRaces that a GPU would run: {len(checks):,}."
+            if self.run.setting.card.is_cpu
+            else ""
         )
         return f"To do: {', '.join(counts)}. Candidates over all shapes: {candidates:,}.{without}"
 
@@ -136,4 +144,4 @@ def open_study(
         raise explain(mistake, layers) from None
     except OSError as error:
         raise from_the_system(error) from None
-    return Study(run, store, cards)
+    return Study(run, store, cards, new_address())

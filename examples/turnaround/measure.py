@@ -1,0 +1,70 @@
+"""Times the pipeline itself, at `--cores 1` in a new folder: python examples/turnaround/measure.py
+
+With --default-sweep it also times the project's default config from nothing.
+"""
+
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import pandas as pd
+import psutil
+import typer
+
+from ridgepoint.build import pycuda_setup
+
+HERE = Path(__file__).parent
+RIDGEPOINT = (sys.executable, "-m", "ridgepoint.cli")
+
+
+def gigabytes(process: psutil.Popen) -> float:
+    """The memory of the process and its descendants, with shared pages counted once."""
+    total = 0
+    with suppress(psutil.Error):
+        for each in (process, *process.children(recursive=True)):
+            with suppress(psutil.Error):
+                total += each.memory_full_info().pss
+    return total / 1e9
+
+
+def report(what: str, folder: Path, *arguments: str) -> None:
+    start, most = time.monotonic(), 0.0
+    with (folder / "said.log").open("w") as log:
+        process = psutil.Popen([*RIDGEPOINT, *arguments], cwd=folder, stdout=log, stderr=log)
+        while process.poll() is None:
+            most = max(most, gigabytes(process))
+            with suppress(psutil.TimeoutExpired, subprocess.TimeoutExpired):
+                process.wait(0.5)
+    if process.wait():
+        sys.exit(f"{what} failed:\n{(folder / 'said.log').read_text()}")
+    print(f"| {what} | {time.monotonic() - start:.1f} | {most:.1f} |", flush=True)
+
+
+def main(default_sweep: bool = False) -> None:
+    pycuda_setup.set_up()  # Once for an installation, so it is no part of a first run.
+    print("| run | seconds | GB of host memory |\n| --- | --- | --- |")
+    with tempfile.TemporaryDirectory() as temporary:
+        folder = Path(shutil.copytree(HERE, Path(temporary, "small")))
+        report("A small sweep, first run", folder, "run")
+        kernel = folder / "rmsnorm" / "kernel.cu"
+        kernel.write_text(
+            kernel.read_text().replace("x[i] * scale * gain[i]", "x[i] * (scale * gain[i])")
+        )
+        report("After an edit to its kernel", folder, "run")
+        report("With nothing changed", folder, "run")
+        (table,) = folder.glob("results/*/checks.parquet")
+        rows = pd.read_parquet(table).query("kind == 'own' and not edge")
+        kernel.write_text(kernel.read_text() + "\n")
+        report("One row again, after an edit", folder, "rerun", rows["row_id"].iloc[0])
+        if default_sweep:
+            (folder := Path(temporary, "default")).mkdir()
+            report("The default sweep, from nothing", folder, "run")
+    print(f"\nOn {rows['device'].iloc[0]}, with {psutil.cpu_count()} cores in the machine.")
+
+
+if __name__ == "__main__":
+    typer.run(main)

@@ -1,0 +1,133 @@
+"""`ridgepoint fit`: fits the GEMM pipeline's heuristic to a run's timings."""
+
+import json
+from collections import Counter
+from collections.abc import Iterator
+from statistics import geometric_mean, median
+from typing import Annotated, Any
+
+import pandas as pd
+import typer
+
+from ridgepoint import calls
+from ridgepoint.calls.caller import caller_of
+from ridgepoint.catalog.loading import load_operation
+from ridgepoint.device.probe import find_devices
+from ridgepoint.errors import UserError
+from ridgepoint.files import write_text
+from ridgepoint.report.source import describe
+from ridgepoint.report.terminal import print_table, say
+from ridgepoint.spec.card import Card
+from ridgepoint.spec.launch import Launch
+from ridgepoint.store.layout import Store
+from ridgepoint.tables.history import find_run
+from ridgepoint.tables.rank import timed
+from ridgepoint.tables.schema import read_table
+
+# isort: split
+# The imports above have made `kernels/` importable under this name.
+from ridgepoint_kernels.gemm import tma_wgmma as gemm
+from ridgepoint_kernels.gemm_fp8 import tma_wgmma as gemm_fp8
+from ridgepoint_kernels.gemm_pipeline import fitting
+from ridgepoint_kernels.gemm_pipeline.candidates import CHOSEN
+from ridgepoint_kernels.gemm_pipeline.model import Contest, file_for, heuristic_for
+
+KERNELS: dict[str, Any] = {"gemm": gemm, "gemm_fp8": gemm_fp8}
+FEWEST_TILINGS = 3  # In a race.
+
+
+def _changed(row: dict[Any, Any]) -> set[str]:
+    """The parameters of a row of ours that are not at their defaults."""
+    params, defaults = json.loads(row["params"]), KERNELS[row["operation"]].VARIANT.defaults
+    return {name for name, default in defaults.items() if params.get(name, default) != default}
+
+
+def _timings(ours: pd.DataFrame, card: Card) -> list[fitting.Timing]:
+    """The rows that differ from the defaults only in what the model chooses. A tiling that several
+    candidates of a race came to gets their median."""
+    times: dict[tuple[str, Any], list[float]] = {}
+    for row in ours.to_dict("records"):
+        if _changed(row) <= {*CHOSEN, "accumulation"}:
+            operation, kernel = load_operation(row["operation"]), KERNELS[row["operation"]]
+            sizes = (int(row[name]) for name in operation.dimensions)
+            case = operation.case(*sizes, **json.loads(row["options"]))
+            problem = kernel.gemm_of(case, kernel.VARIANT.defaults | json.loads(row["params"]))
+            tiling = fitting.tiling_of(problem, json.loads(row["decided"]), card.multiprocessors)
+            times.setdefault((f"{row['race']} {problem.loop}", tiling), []).append(row["time_us"])
+    counts = Counter(race for race, _ in times)
+    return [
+        fitting.Timing(race, tiling, median(its))
+        for (race, tiling), its in times.items()
+        if counts[race] >= FEWEST_TILINGS
+    ]
+
+
+def _contests(rows: pd.DataFrame) -> Iterator[Contest]:
+    for _, race in rows[rows["operation"] == "gemm"].groupby("race"):
+        ours = race[race["variant"] == "tma_wgmma"].to_dict("records")
+        auto = next((row for row in ours if not _changed(row)), None)
+        if auto and len(peer := race.loc[race["variant"] == "cublas", "time_us"]):
+            shape = tuple(int(auto[name]) for name in ("M", "N", "K", "batch"))
+            layout, speedup = json.loads(auto["options"])["layout"], peer.min() / auto["time_us"]
+            yield Contest(layout=layout, shape=shape, speedup=round(speedup, 3))
+
+
+def _from_the_driver(card: Card) -> dict[str, Any]:
+    """How many clusters of each size fit, where each block takes a whole multiprocessor."""
+    here = (found for found in find_devices("auto") if found.card.name == card.name)
+    if not (found := next(here, None)):
+        say(f"This machine has no {card.name} to ask how many clusters fit, so that is unchanged.")
+        return {}
+    caller = caller_of(context := calls.open_context(found.index))
+    build, shared = caller.builds.of_source("harness/roofs.cu"), card.shared_bytes_per_block
+    launches = (Launch("empty", (n,), (32,), (), shared, cluster=n) for n in range(2, 9))
+    with context.preparing():
+        fit = {
+            each.cluster: context.resident_clusters(each, caller.compiled(build))
+            for each in launches
+        }
+    return {"multiprocessors": card.multiprocessors, "resident_clusters": fit}
+
+
+def fit(
+    run: Annotated[
+        str, typer.Argument(help="A folder, name, label, latest or recorded.")
+    ] = "latest",
+) -> None:
+    """Fit the GEMMs' heuristic to a run of examples/fit_heuristic.yaml, for its card."""
+    rows, provenance = read_table(Store(folder := find_run(run)).table("timings"))
+    card, rows = Card(**provenance["card"]), timed(rows)
+    rows = rows[(rows["mode"] == "serial") & rows["operation"].isin(KERNELS)]
+    timings = _timings(rows[rows["variant"] == "tma_wgmma"], card)
+    if (shapes := len(set(map(fitting.weights_of, timings)))) < fitting.FOLDS:
+        raise UserError(
+            f"{folder} has serial sweeps of tma_wgmma's tilings for {shapes} shapes of weights, "
+            f"and a fit needs {fitting.FOLDS}. Run examples/fit_heuristic.yaml first."
+        )
+    present = heuristic_for(card).model_copy(update=_from_the_driver(card))
+    shares = {
+        "the present constants": fitting.shares_of_best(timings, present),
+        "fitted without that shape": fitting.held_out_shares(timings, present),
+    }
+    before, after = map(geometric_mean, shares.values())
+    print_table(
+        f"{len(timings):,} tilings in {len({each.race for each in timings})} races. The best time "
+        "over that of the model's choice:",
+        [
+            {
+                "with": name,
+                "geometric mean": f"{geometric_mean(its):.3f}",
+                "worst": f"{min(its):.3f}",
+            }
+            for name, its in shares.items()
+        ],
+    )
+    if after > before:
+        origin = f"{len(timings):,} serial timings: {describe(provenance)}"
+        present = fitting.fitted(timings, present).model_copy(update={"origin": origin})
+    else:
+        say("The fit is no better on shapes that it has not seen, so the constants stay.")
+    contests = tuple(_contests(rows)) or present.contests
+    text = present.model_copy(update={"contests": contests}).model_dump_json(indent=1)
+    write_text(file_for(card.slug), text + "\n")
+    say(f"Wrote {file_for(card.slug)}. Runs and calls from this folder now use it.")

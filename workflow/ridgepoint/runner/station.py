@@ -1,0 +1,96 @@
+"""Runs checks, races and roofs, and holds a card and a worker from one to the next where it can."""
+
+from contextlib import ExitStack
+from functools import partial
+
+from ridgepoint.device.probe import FoundDevice
+from ridgepoint.files import read_json, write_json
+from ridgepoint.measure.task import run_task
+from ridgepoint.measure.worker import Row, Start, Supervisor
+from ridgepoint.runner.cards import claimed
+from ridgepoint.store.jobs import Build, Check, Race, Roofs, plain
+from ridgepoint.store.keys import key_of, operation_key, require_unedited
+from ridgepoint.store.layout import Store
+from ridgepoint.store.provenance import made_now
+from ridgepoint.store.reads import MODULE, Reads, state_of
+
+Job = Check | Race | Roofs
+KINDS: dict[str, type[Job]] = {"checks": Check, "races": Race, "roofs": Roofs}
+
+
+def _check_of(job: Job) -> Check | None:
+    return job.check if isinstance(job, Race) else job if isinstance(job, Check) else None
+
+
+def _builds_of(job: Job) -> list[str]:
+    if isinstance(job, Roofs):
+        return [*job.builds.values(), *job.setting.tools.values()]
+    return (job.check if isinstance(job, Race) else job).builds
+
+
+def _all_reads(job: Job, of_workers: Reads, store: Store) -> Reads:
+    """What the job's workers and its builds read. The versions of installed packages count only
+    where a Python function takes part."""
+    files = {name: state for name, state in of_workers.items() if not name.startswith(MODULE)}
+    # A file that came or went during the job is a library's cache or a temporary file.
+    reads = {
+        name: state
+        for name, state in files.items()
+        if name.endswith(".py") or (state is None) == (state_of(name) is None)
+    }
+    if (check := _check_of(job)) and check.has_functions:
+        reads |= {name: state_of(name) for name in of_workers if name.startswith(MODULE)}
+    for build in _builds_of(job):
+        reads |= read_json(store.build(build))["reads"]
+    return reads
+
+
+def _leaves_no_trace(job: Job, rows: list[Row], store: Store) -> bool:
+    """Whether the worker is as good as new. Python functions and host launchers keep state that
+    cannot be reset, and a kernel that failed may have written anywhere. The CPU executor has no
+    context to save, and cannot unload its kernels."""
+    check = _check_of(job)
+    return not (
+        job.setting.card.is_cpu
+        or (check and check.has_functions)
+        or any(row["status"] not in ("ok", "skipped") for row in rows)
+        or any(store.load(Build, name).launchers for name in _builds_of(job))
+    )
+
+
+class Station:
+    """A worker serves the jobs of one operation only, since all that it has imported counts as
+    read by each. While it lives, so does the claim on its card: an idle context would make another
+    run's race `shared_card`. A station that is given its `card` claims none."""
+
+    def __init__(self, start: Start = "spawn", card: FoundDevice | None = None) -> None:
+        self._supervisor, self._given = Supervisor(start), card
+        self._claim, self._card, self._purpose = ExitStack(), card, ""
+
+    def measure(self, store: Store, stage: str, key: str, timeout_s: float, cards: str) -> None:
+        job = store.load(KINDS[stage], key)
+        check = _check_of(job)
+        purpose = key_of(plain(job.setting), check and (check.operation, check.operation_key))
+        if purpose != self._purpose:
+            self.close()
+        self._purpose, may_stay = purpose, False
+        try:
+            self._card = card = self._card or self._claim.enter_context(claimed(job.setting, cards))
+            task = partial(run_task, job, store, card.index)
+            returned, settled, reads = self._supervisor.run(task, timeout_s)
+            rows = (returned or []) + settled
+            may_stay = _leaves_no_trace(job, rows, store)
+        finally:
+            if not may_stay:
+                self.close()
+        if check:
+            require_unedited(check.operation, check.operation_key, operation_key(check.operation))
+        result = {"rows": rows, "card": plain(card.card), "gpu": card.uuid}
+        result |= {"reads": _all_reads(job, reads, store), "files": {}}
+        write_json(store.measured(stage, key), result | made_now())
+
+    def close(self) -> None:
+        """Ends the worker, and then gives up the card."""
+        self._supervisor.close()
+        self._claim.close()
+        self._card = self._given
