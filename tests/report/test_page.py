@@ -1,110 +1,211 @@
-"""report.html of the recorded run, in a real browser."""
+"""report.html of the recorded run with failures added, alone in a folder, in a real browser."""
 
-import html
-import json
-import os
 import re
 import shutil
-import subprocess
+from dataclasses import replace
 from types import SimpleNamespace
 
-import pandas as pd
 import pytest
 
 from ridgepoint.files import project_root
-from ridgepoint.report.diagnosis import Diagnosis, mode_warnings
 from ridgepoint.report.figures import RECORDING
 from ridgepoint.report.page import page
 from ridgepoint.report.source import read_measurements
+from ridgepoint.report.style import file_stem
+from ridgepoint.report.terms import NOT_AFRESH, TERMS
 from ridgepoint.store.layout import Store
+from ridgepoint.tables.rank import MODES, like_for_like, standings
+from ridgepoint.tables.schema import read_table, write_table
+
+pytestmark = pytest.mark.slow
 
 NAME = "</script><img src=x onerror=document.title='run'>"
-USER = """<script>
-const column = (name) => {
-  const headings = [...document.querySelectorAll("#candidates th")];
-  const heading = headings.find((each) => each.textContent === name);
-  const rows = () => [...document.querySelectorAll("#candidates tbody tr:not([hidden])")];
-  return { heading, cells: () => rows().map((row) => row.cells[heading.cellIndex].textContent) };
-};
-const found = {}, time = column("µs"), filter = document.getElementById("filter");
-filter.value = "ONERROR naive";
-filter.dispatchEvent(new Event("input"));
-found.experiments = column("experiment").cells();
-found.variants = column("variant").cells();
-found.count = document.getElementById("count").value;
-filter.value = "";
-filter.dispatchEvent(new Event("input"));
-for (const order of ["up", "down"]) time.heading.firstChild.click(), (found[order] = time.cells());
-addEventListener("load", () => {
-  found.images = [...document.images].map((image) => image.naturalWidth);
-  found.fetched = performance.getEntriesByType("resource").length;
-  found.fits = document.documentElement.scrollWidth <= innerWidth;
-  found.title = document.title;
-  document.body.textContent = JSON.stringify(found);
-});
-</script>"""
+BROKEN = "<b>a wrong value</b> " + "x" * 300
+ROWS = ".candidates tbody tr"
 
 
 @pytest.fixture(scope="module")
-def recorded():
-    return read_measurements(project_root() / RECORDING)
+def run():
+    run = read_measurements(project_root() / RECORDING)
+    timings = run.timings.replace({"experiment": {"lora_decode": NAME}})
+    return replace(
+        run,
+        timings=timings,
+        warnings=("A warning.",),
+        recorded_plots=Store(project_root() / RECORDING).plots,
+    )
 
 
-def test_the_page_sorts_and_filters_offline_and_names_stay_text(tmp_path):
-    if not (browser := shutil.which("chromium") or shutil.which("google-chrome")):
+@pytest.fixture(scope="module")
+def file(run, tmp_path_factory):
+    """As after a run without a GPU, in which the winner was skipped and another kernel wrong."""
+    store, recording = Store(tmp_path_factory.mktemp("cpu")), Store(project_root() / RECORDING)
+    checks, provenance = read_table(recording.table("checks"))
+    provenance["card"] |= {"name": "cpu"}
+    row = checks.query("variant == 'tma_wgmma' and not edge").dropna(axis=1).to_dict("records")[0]
+    rows = [row | {"status": "skipped", "reason": "too large here"}]
+    rows += [row | {"variant": "mine", "status": "wrong", "reason": BROKEN}]
+    write_table(store.table("checks"), rows, provenance)
+    for table in ("builds", "timings", "roofs"):
+        write_table(store.table(table), [], provenance)
+    file = tmp_path_factory.mktemp("alone") / "report.html"
+    file.write_text(page(SimpleNamespace(experiments=(), mistakes={}), store, run, recording.plots))
+    return file
+
+
+@pytest.fixture(scope="module")
+def browser():
+    playwright = pytest.importorskip("playwright.sync_api")
+    if not (path := shutil.which("chromium") or shutil.which("google-chrome")):
         pytest.skip("needs chromium on PATH")
-    store = Store(project_root() / RECORDING)
-    run = read_measurements(store.root)
-    run.timings.replace({"experiment": {"skinny_fp8": NAME}}, inplace=True)
-    (tmp_path / "page.html").write_text(
-        page(SimpleNamespace(experiments=()), store, run, store.plots) + USER
-    )
-    options = ["--headless", "--disable-gpu", "--no-first-run", "--disable-background-networking"]
-    options += [
-        "--disable-component-update",
-        "--disable-sync",
-        "--host-resolver-rules=MAP * ~NOTFOUND",
-    ]
-    options += [f"--user-data-dir={tmp_path}", *["--no-sandbox"] * (os.geteuid() == 0)]
-    command = [browser, *options, "--dump-dom", (tmp_path / "page.html").as_uri()]
-    dom = subprocess.run(command, capture_output=True, text=True, timeout=120, check=True).stdout
-    found = json.loads(html.unescape(re.search("<body>(.*)</body>", dom, re.DOTALL)[1]))
+    with playwright.sync_playwright() as driver:
+        yield driver.chromium.launch(
+            executable_path=path, args=["--host-resolver-rules=MAP * ~NOTFOUND"]
+        )
 
-    wanted = run.timings.query("experiment == @NAME and variant == 'naive'")
-    assert found["experiments"] == [NAME] * len(wanted) and set(found["variants"]) == {"naive"}
-    assert found["count"] == str(len(wanted)) and found["title"] == "ridgepoint report"
+
+@pytest.fixture
+def tab(browser, file):
+    tab, troubles = browser.new_page(viewport={"width": 800, "height": 700}, offline=True), []
+    tab.on("pageerror", troubles.append)
+    tab.on(
+        "request", lambda r: r.url.startswith(("blob:", file.as_uri())) or troubles.append(r.url)
+    )
+
+    def visit(address=""):
+        tab.goto(f"{file.as_uri()}#{address}")
+        settle(tab, address.partition("?")[0] or "overview")
+
+    tab.visit = visit
+    yield tab
+    assert troubles == [] and tab.title() == "ridgepoint report"
+    tab.close()
+
+
+def settle(tab, section):
+    tab.wait_for_selector(f"body[data-ready][data-section='{section}']")
+
+
+def column(tab, name):
+    place = tab.locator(".candidates thead tr").first.locator("th").all_inner_texts().index(name)
+    return tab.locator(f"{ROWS} td:nth-child({place + 1})").all_inner_texts()
+
+
+def count(tab):
+    return int(tab.locator(".dt-info").inner_text().rpartition(" ")[2].replace(",", ""))
+
+
+def test_the_file_is_small_and_every_link_leads_into_it(file):
+    text = file.read_text()
+    assert len(text) < 4e6
+    links, places = set(re.findall(r'<a href="([^"]*)"', text)), re.findall(r' id="([^"]*)"', text)
+    assert len(links) > 20 and links <= {f"#{place}" for place in places}
+
+
+def test_every_mode_and_flag_of_the_manual_is_explained():
+    method = (
+        (project_root() / "docs/method.md").read_text().partition("| Flag |")[2].split("\n\n")[0]
+    )
+    flags = {
+        flag
+        for line in method.splitlines()[2:]
+        for flag in re.findall(r"`(\w+)`", line.split("|")[1])
+    }
+    assert TERMS.keys() == {*MODES, "cold", "resident", NOT_AFRESH, *flags}
+
+
+def test_the_losses_stand_alone_and_name_both_sides(tab, run):
+    tab.visit()
+    assert tab.evaluate("document.body.scrollHeight") < 2 * 700
+    losses = [standing for standing in like_for_like(standings(run.timings))[0] if standing.is_loss]
+    tab.get_by_role("link", name=f"{len(losses)} losses").click()
+    settle(tab, "losses")
+    found = tab.locator("#losses table").first.locator("tbody").all_inner_texts()
+    assert len(found) == len(losses) > 0
+    for text, loss in zip(found, losses, strict=True):
+        assert loss.own["series"] in text and loss.peer["series"] in text and "(loss)" in text
+    assert TERMS["serial"] in tab.locator("#losses").inner_text()
+
+
+def test_every_section_fits_800_pixels_and_has_plots_or_says_why_not(tab, run):
+    for address in ("", "losses", "plots", "candidates", "failures", "provenance"):
+        tab.visit(address)
+        assert tab.evaluate("document.documentElement.scrollWidth") <= 800, address
+    for name in run.timings["experiment"].unique():
+        tab.visit(file_stem("experiment", name))
+        section = tab.locator("section:visible")
+        assert section.locator("h1").inner_text() == name
+        if name == NAME:
+            assert "It has no plot, because" in section.inner_text()
+        else:
+            assert f"{name}: how far is each kernel" in " ".join(
+                section.locator("svg").all_text_contents()
+            )
+        assert count(tab) == (run.timings["experiment"] == name).sum()
+        assert tab.evaluate("document.documentElement.scrollWidth") <= 800, name
+
+
+def test_filters_are_by_column_and_back_restores_them(tab, run):
+    tab.visit("candidates")
+    tab.locator("[name=q]").press_sequentially("naive M=32")
+    wanted = run.timings.query("variant == 'naive' and M == 32")
+    tab.wait_for_function("location.hash.endsWith('32') && 'ready' in document.body.dataset")
+    assert count(tab) == len(wanted) and all("M=32 " in text for text in column(tab, "shape"))
+    tab.locator("select[name=mode]").select_option("chained")
+    tab.locator("[name=us]").fill(">7700")
+    narrower = len(wanted.query("mode == 'chained' and time_us > 7700"))
+    assert count(tab) == narrower > 0
+    address = tab.url.partition("#")[2]
+
+    tab.go_back(), tab.go_back()
+    assert count(tab) == len(wanted) and tab.locator("[name=q]").input_value() == "naive M=32"
+    tab.go_back()
+    assert count(tab) == len(run.timings)
+    tab.goto("about:blank")
+    tab.visit(address)
+    assert count(tab) == narrower
+
+    tab.visit("candidates?q=onerror")
+    assert set(column(tab, "experiment")) == {NAME}
+
+
+def test_sorting_is_by_number_with_untimed_rows_last_and_headings_stay(tab, run):
+    tab.visit("candidates")
     times = sorted(run.timings["time_us"].dropna())
-    blanks = [""] * (len(run.timings) - len(times))
-    assert found["up"] == [f"{time:,.2f}" for time in times] + blanks
-    assert found["down"] == [f"{time:,.2f}" for time in reversed(times)] + blanks
-    assert found["images"] and all(found["images"]) and found["fetched"] == 0 and found["fits"]
+    for way, expected in (("asc", times), ("desc", times[::-1])):
+        tab.locator(".candidates th", has_text="µs").click()
+        tab.wait_for_function(f"location.hash.endsWith('sort=us.{way}')")
+        assert column(tab, "µs") == [f"{round(time, 2):,.2f}" for time in expected[:50]]
+    tab.locator(ROWS).nth(40).click()
+    assert "Diagnosis" in tab.locator(ROWS).nth(41).inner_text()
+    assert 0 <= tab.locator(".candidates thead").bounding_box()["y"] < 60
 
 
-def test_a_diagnosis_follows_from_the_roofs_the_floor_and_the_build(recorded):
-    roofs = pd.DataFrame(
-        {"roof": ["read", "fp8", "launch"], "value": [3000, 1000, 1], "status": "ok"}
+def test_a_row_ahead_of_the_winner_says_that_it_was_not_timed_afresh(tab):
+    tab.visit(f"candidates?notes={NOT_AFRESH}")
+    assert count(tab) > 0 and TERMS[NOT_AFRESH] in tab.locator("#candidates").inner_text()
+
+
+def test_a_point_says_what_it_is_and_a_plot_can_be_enlarged(tab):
+    tab.visit("experiment-skinny_fp8")
+    figure = tab.locator("figure[data-name=roofline-skinny_fp8]")
+    figure.locator(".point").last.hover()
+    assert re.match(
+        r"naive\n64x14336x4096, serial\nblock_size=\d+", tab.locator("#tip").inner_text()
     )
-    builds = pd.DataFrame([{"build": "b", "kernel": "k", "spill_store_bytes": 48}])
-    floor = recorded.timings.query("kind == 'floor' and mode == 'serial'").iloc[:1]
-    diagnosis = Diagnosis(floor.assign(time_us=21), roofs, builds)
-    row = floor.to_dict("records")[0] | {"kind": "own", "roof": "fp8", "time_us": 25}
-    row |= {"bytes": 6e7, "flops": 1e9, "occupancy": None}
-    assert diagnosis.of(row) == "Bound by memory (20.0 µs at the roof); 4.0 µs above the floor."
-    assert diagnosis.of(row | {"flops": 2.4e10}) == (
-        "Bound by maths (24.0 µs at the roof); 1.0 µs above the roof."
-    )
-    assert diagnosis.of(row | {"bytes": 1, "flops": 1}).startswith("Bound by launch")
-    row |= {"build": "b", "kernel": "k", "occupancy": 0.25, "waves": 2.1}
-    assert diagnosis.of(row).endswith(
-        "spills 48 bytes a thread; occupancy 25%; the last of 3 waves is 10% full."
-    )
-    assert "wave" not in diagnosis.of(row | {"splits_k": True})
+    figure.get_by_role("button").click()
+    assert tab.locator("dialog svg").bounding_box()["width"] > 1.5 * figure.bounding_box()["width"]
+    tab.keyboard.press("Escape")
+    assert not tab.locator("dialog").is_visible()
 
 
-def test_a_winner_that_changes_with_the_mode_is_warned_of(recorded):
-    race = recorded.timings.query("experiment == 'skinny_fp8' and M == 16").copy()
-    assert list(mode_warnings(race)) == []
-    slowed = race.eval("mode == 'chained' and kind == 'own'")
-    race.loc[slowed, ["time_us", "time_low_us", "time_high_us"]] *= 2
-    (warning,) = mode_warnings(race)
-    assert re.search(r"tma_wgmma .* when serial, but cu.* when chained", warning)
+def test_failures_and_skips_say_whose_they_are(tab):
+    tab.visit()
+    assert "A warning." in tab.locator("#overview").inner_text()
+    tab.get_by_role("link", name="1 failed").click()
+    settle(tab, "failures")
+    here, recorded = (
+        tab.locator("#failures").inner_text().split("Skipped in the recording, on NVIDIA")
+    )
+    assert BROKEN in here and "too large here" in here.partition("Skipped in this run, on cpu")[2]
+    assert "too large here" not in recorded

@@ -1,78 +1,51 @@
-"""Bandwidth against the swept dimension, with the peers, the floor and the datasheet.
+"""Each shape against the limit that binds it: its bandwidth, or else its rate of arithmetic."""
 
-An experiment that is bound by arithmetic gets its FLOP rate instead.
-"""
-
-import json
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import pandas as pd
-import seaborn as sns
+from matplotlib.axes import Axes
 
-from ridgepoint.report.style import (
-    GREY,
-    MOST_COLOURS,
-    Style,
-    file_stem,
-    new_figure,
-    plain_log_axis,
-    readable,
-    save,
-)
-from ridgepoint.report.summary import case_name
-from ridgepoint.tables.datasheet import datasheet
+from ridgepoint.errors import first_few
+from ridgepoint.report.cells import case_name, dimensions_of, point_text, shared_options
+from ridgepoint.report.limits import Limits
+from ridgepoint.report.plot import Plot, log_axis, wrapped
+from ridgepoint.report.style import GREY, MOST_COLOURS, Style, file_stem, readable
 from ridgepoint.tables.rank import MODES, leaders
 
 MOST_PANEL_ROWS, MOST_TICKS, MOST_BARS, MOST_NAMED = 6, 12, 20, 8
-NEAR_PEAK = 0.1  # The datasheet is drawn only if some result reaches this share of it.
+NEAR_PEAK = 0.1  # The limits are drawn only if some result reaches this share of them.
 SHOWN_SHARE = 0.6  # Series below this share of the best are left out: they would flatten the plot.
-
-
-def dimensions_of(rows: pd.DataFrame) -> list[str]:
-    """The dimensions of these rows: the filled columns between `shape` and `options`."""
-    names = list(rows.columns)
-    between = names[names.index("shape") + 1 : names.index("options")]
-    return [name for name in between if rows[name].notna().all()]
 
 
 @dataclass(frozen=True)
 class Rate:
-    """The quantity that a plot shows. `peak` is its value on the datasheet."""
+    """The quantity that a plot shows."""
 
     plot: str
     column: str
     unit: str
-    peak: float | None
 
 
-def _rate(best: pd.DataFrame, card: str, roofs: pd.DataFrame) -> Rate:
-    limits, roof = dict(zip(roofs["roof"], roofs["value"], strict=True)), best["roof"].iloc[0]
-    ridge = 1000 * limits.get(roof, math.inf) / limits.get("read", 1)
-    if best["flops_per_byte"].median() > ridge:
-        return Rate("throughput", "tflop_per_s", "TFLOP/s", datasheet(card, roof))
-    return Rate("bandwidth", "gb_per_s", "GB/s", datasheet(card, "read"))
+BANDWIDTH = Rate("bandwidth", "gb_per_s", "GB/s")
+THROUGHPUT = Rate("throughput", "tflop_per_s", "TFLOP/s")
 
 
-def _bound_by_launches(best: pd.DataFrame, roofs: pd.DataFrame) -> str:
+def _bound_by_launches(best: pd.DataFrame, limits: Limits) -> str:
     """A sentence for the title if, in every race, a launch takes longer than the bytes or the
     arithmetic."""
-    limits = dict(zip(roofs["roof"], roofs["value"], strict=True))
-    if not {"launch", "read", roof := best["roof"].iloc[0]} <= limits.keys():
+    times = list(map(limits.times_us, best.to_dict("records")))
+    if not {"launch", "memory"} <= times[0].keys():
         return ""
-    work_us = max(
-        best["bytes"].max() / limits["read"] / 1e3, best["flops"].max() / limits[roof] / 1e6
-    )
-    if work_us > limits["launch"]:
+    work_us = max(time for each in times for limit, time in each.items() if limit != "launch")
+    if work_us > times[0]["launch"]:
         return ""
-    launch = f"an empty one takes {limits['launch']:.2f} µs"
+    launch = f"an empty one takes {times[0]['launch']:.2f} µs"
     return f" Bound by launches: {launch}, and the work {work_us:.2f} µs at the roof."
 
 
-def _along(rows: pd.DataFrame, x: str, axes: Any) -> pd.Series:
+def _along(rows: pd.DataFrame, x: str, axes: Axes) -> pd.Series:
     """Sets up the x axis, and gives each row's place on it.
 
     Where all of our series tile alike and cross whole waves, the ticks say how many.
@@ -88,7 +61,7 @@ def _along(rows: pd.DataFrame, x: str, axes: Any) -> pd.Series:
         return rows[x]
     axes.set_xlabel(x)
     if len(sizes) > MOST_TICKS:
-        plain_log_axis(axes, "x", base=2)
+        log_axis(axes, "x", sizes[0] / 1.2, sizes[-1] * 1.2)
         return rows[x]
     # In full: 50257 and 50304 differ.
     axes.set_xticks(range(len(sizes)), [f"{size:,.0f}" for size in sizes])
@@ -109,51 +82,50 @@ def _interval(rows: pd.DataFrame, rate: Rate) -> tuple[pd.Series, ...]:
     return tuple(work / rows[column] for column in ("time_high_us", "time_low_us"))
 
 
-def _datasheet(line: Any, rows: pd.DataFrame, rate: Rate) -> None:
-    if rate.peak and rows[rate.column].max() > NEAR_PEAK * rate.peak:
-        line(rate.peak, color=GREY, linestyle=":", label=f"datasheet, {rate.peak:,.0f} {rate.unit}")
+@dataclass(frozen=True)
+class _Page:
+    plot: Plot
+    rate: Rate
+    limits: Limits
+    style: Style
 
+    def _limits(self, axes: Axes, rows: pd.DataFrame, is_upright: bool) -> None:
+        roof = "read" if self.rate is BANDWIDTH else rows["roof"].iloc[0]
+        for name, values, dashes in (
+            ("measured roof", self.limits.measured, "-"),
+            ("datasheet", self.limits.datasheet, ":"),
+        ):
+            if roof in values and rows[self.rate.column].max() > NEAR_PEAK * values[roof]:
+                draw = axes.axvline if is_upright else axes.axhline
+                line = draw(values[roof], color=GREY, linestyle=dashes, linewidth=1.2)
+                self.plot.legend[f"{name}, {values[roof]:,.0f} {self.rate.unit}"] = line
 
-def _lines(axes: Any, rows: pd.DataFrame, x: str, rate: Rate, style: Style) -> None:
-    _datasheet(axes.axhline, rows, rate)
-    rows = rows.assign(place=_along(rows, x, axes))
-    sns.lineplot(
-        rows,
-        x="place",
-        y=rate.column,
-        style="series",
-        markers=style.markers,
-        dashes={series: (4, 2) if series == "floor" else "" for series in style.colours},
-        markersize=8,
-        errorbar=None,
-        ax=axes,
-        **style.of(rows),
-    )
-    axes.vlines(rows["place"], *_interval(rows, rate), colors=rows["series"].map(style.colours))
-    axes.set_ylabel(f"useful {rate.unit}")
+    def lines(self, axes: Axes, rows: pd.DataFrame, x: str) -> None:
+        self._limits(axes, rows, is_upright=False)
+        rows = rows.assign(place=_along(rows, x, axes)).sort_values("place")
+        for series, look, its in self.style.in_order(rows):
+            texts = list(map(point_text, its.to_dict("records")))
+            dashes = {"own": "-", "peer": "-."}.get(its["kind"].iloc[0], "--")
+            line = look.options | {"linestyle": dashes, "markersize": 7}
+            self.plot.draw(axes, its["place"], its[self.rate.column], series, texts, **line)
+            low, high = _interval(its, self.rate)
+            axes.vlines(its["place"], low, high, colors=look.colour)
+        axes.set_ylabel(f"useful {self.rate.unit}")
 
-
-def _bars(axes: Any, rows: pd.DataFrame, rate: Rate, style: Style) -> None:
-    """Draws a single shape as bars, each labelled with its time and name."""
-    _datasheet(axes.axvline, rows, rate)
-    rows = rows.sort_values(rate.column)
-    for place, row in enumerate(rows.to_dict("records")):
-        series, value = row["series"], row[rate.column]
-        axes.barh(place, value, color=style.colours[series])
-        box = {"facecolor": "white", "alpha": 0.85, "pad": 1, "linewidth": 0}
-        axes.annotate(
-            f"{row['time_us']:,.1f} µs  {series}",
-            (0, place),
-            (4, 0),
-            textcoords="offset points",
-            va="center",
-            bbox=box,
-            fontsize=8,
-            in_layout=False,
-        )
-    axes.hlines(range(len(rows)), *_interval(rows, rate), colors=GREY)
-    spare = 0.6 + max(0, 3 - len(rows)) / 2
-    axes.set(ylim=(-spare, len(rows) - 1 + spare), yticks=[], xlabel=f"useful {rate.unit}")
+    def bars(self, axes: Axes, rows: pd.DataFrame) -> None:
+        """Draws a single shape as bars, with their names and times beside the axes."""
+        self._limits(axes, rows, is_upright=True)
+        rows = rows.sort_values(self.rate.column)
+        places, values, found = range(len(rows)), rows[self.rate.column], rows.to_dict("records")
+        axes.barh(places, values, color=[self.style.looks[row["series"]].colour for row in found])
+        low, high = _interval(rows, self.rate)
+        axes.hlines(places, low, high, colors="black")
+        self.plot.draw(axes, values, places, texts=list(map(point_text, found)), linestyle="")
+        names = [f"{wrapped(row['series'])}, {row['time_us']:,.1f} µs" for row in found]
+        axes.set_yticks(places, names, fontsize=8)
+        spare = 0.6 + max(0, 3 - len(rows)) / 2
+        axes.set(ylim=(-spare, len(rows) - 1 + spare), xlabel=f"useful {self.rate.unit}")
+        axes.yaxis.grid(False)
 
 
 def _contest(best: pd.DataFrame, rate: Rate, notes: list[str]) -> pd.DataFrame:
@@ -165,15 +137,13 @@ def _contest(best: pd.DataFrame, rate: Rate, notes: list[str]) -> pd.DataFrame:
     slow = best[~shown].groupby("series")[rate.column].max().sort_values(ascending=False)
     if not slow.empty:
         listed = [f"{series} {value:,.{2 * (value < 10)}f}" for series, value in slow.items()]
-        if len(slow) > MOST_NAMED:
-            listed[MOST_NAMED:] = [f"and {len(slow) - MOST_NAMED} more"]
-        notes.append(f"Far slower and not drawn, at their best {rate.unit}: {', '.join(listed)}.")
+        named = first_few(listed, MOST_NAMED)
+        notes.append(f"Far slower and not drawn, at their best {rate.unit}: {named}.")
     return best[shown]
 
 
 def _shared_options(best: pd.DataFrame) -> str:
-    first, *others = (json.loads(text).items() for text in best["options"].unique())
-    options = ", ".join(f"{k} {v}" for k, v in first if all((k, v) in each for each in others))
+    options = ", ".join(f"{name} {value}" for name, value in shared_options(best).items())
     cache = [f"Cache: {state}." for state in best["cache"].dropna().unique()]
     return " ".join((": ".join(filter(None, (best["operation"].iloc[0], options))) + ".", *cache))
 
@@ -193,37 +163,54 @@ def _panels(best: pd.DataFrame) -> tuple[str, list[tuple[str, pd.DataFrame]]]:
     return x, panels
 
 
-def plot_bandwidth(timings: pd.DataFrame, roofs: pd.DataFrame, style: Style, folder: Path) -> None:
-    """`timings` are those of one experiment."""
-    best, name = leaders(timings), timings["experiment"].iloc[0]
+def _plot_rate(
+    best: pd.DataFrame, rate: Rate, limits: Limits, style: Style, folder: Path, notes: list[str]
+) -> None:
+    name, best = best["experiment"].iloc[0], best.dropna(subset=rate.column)
     if best.empty:
         return
-    roofs = roofs.dropna(subset="value")
-    rate = _rate(best, best["device"].iloc[0], roofs)
-    best = best.dropna(subset=rate.column)
-    notes = ["Each series at its best tuning; thin lines are 95% intervals."]
+    notes.append("Each series at its best tuning; thin lines are 95% intervals.")
     if "floor" in set(best["kind"]):
-        notes[0] += " The floor only moves the bytes."
+        notes[-1] += " The floor only moves the bytes."
+    if rate is BANDWIDTH and (set(best["cache"]) == {"resident"} or "warm" in set(best["mode"])):
+        notes.append("Useful bytes include those found in L2, so a result can pass the roof.")
     best = _contest(best, rate, notes)
     x, panels = _panels(best)
     has_lines = any(rows[x].nunique() > 1 for _, rows in panels)
     best = readable(best, notes, MOST_COLOURS if has_lines else MOST_BARS)
-    notes.append(_shared_options(best))
+    notes += [_shared_options(best), style.footnote]
+    title = f"{name}: how much of the card's {rate.plot} does each kernel use?"
+    title += _bound_by_launches(best, limits)
 
     modes = [mode for mode in MODES if mode in set(best["mode"])]
     x, panels = _panels(best)
-    height = 3.9 if has_lines else max(2.4, 1.2 + 0.24 * best["series"].nunique())
-    for first in range(0, len(panels), MOST_PANEL_ROWS):
-        page = panels[first : first + MOST_PANEL_ROWS]
-        figure, grid = new_figure(len(page), len(modes), height=height, sharex="row", sharey="row")
-        for row_of_axes, (label, rows) in zip(grid, page, strict=True):
-            for axes, mode in zip(row_of_axes, modes, strict=True):
-                if rows[x].nunique() > 1:
-                    _lines(axes, rows[rows["mode"] == mode], x, rate, style)
-                else:
-                    _bars(axes, rows[rows["mode"] == mode], rate, style)
-                axes.set_title(", ".join(filter(None, (mode, label))))
-        parts = [rate.plot, name] + ([str(first // MOST_PANEL_ROWS + 1)] if first else [])
-        title = f"{name}: how much of the card's {rate.plot} does each kernel use?"
-        title += _bound_by_launches(best, roofs)
-        save(figure, title, style, folder / file_stem(*parts), notes)
+    cells = [(label, rows, mode) for label, rows in panels for mode in modes]
+    columns = len(modes) if len(modes) > 1 else 1 + (len(panels) > 3)
+    height = 3.6 if has_lines else max(2.0, 1.1 + 0.22 * best["series"].nunique())
+    most = MOST_PANEL_ROWS * columns
+    for number, first in enumerate(range(0, len(cells), most), 1):
+        its_cells = cells[first : first + most]
+        plot = Plot(len(its_cells), columns, 4.6 if has_lines else 5.6, height)
+        page, firsts = _Page(plot, rate, limits, style), dict[str, Axes]()
+        for axes, (label, rows, mode) in zip(plot.panels, its_cells, strict=True):
+            first_mode, is_swept = firsts.setdefault(label, axes), rows[x].nunique() > 1
+            if first_mode is not axes:
+                (axes.sharey if is_swept else axes.sharex)(first_mode)
+            if not (rows := rows[rows["mode"] == mode]).empty:
+                page.lines(axes, rows, x) if is_swept else page.bars(axes, rows)
+            axes.set_title(wrapped(", ".join(filter(None, (mode, label))), 60))
+        pages = [str(number)] if number > 1 else []
+        plot.save(folder / file_stem(rate.plot, name, *pages), title, notes, name)
+
+
+def plot_bandwidth(timings: pd.DataFrame, limits: Limits, style: Style, folder: Path) -> None:
+    """`timings` are those of one experiment."""
+    best = leaders(timings)
+    rates = [
+        THROUGHPUT if limits.is_bound_by_maths(r) else BANDWIDTH for r in best.to_dict("records")
+    ]
+    for rate, other in ((BANDWIDTH, THROUGHPUT), (THROUGHPUT, BANDWIDTH)):
+        if rate in rates:
+            rest = f"The shapes that are bound by {other.plot} have a plot of their own."
+            notes = [rest] if other in rates else []
+            _plot_rate(best[[each is rate for each in rates]], rate, limits, style, folder, notes)

@@ -1,12 +1,12 @@
 """A caption for each kind of plot, in the page's order. A plot's file name starts with its kind."""
 
 CAPTIONS = {
-    "roofline": "Arithmetic rate against arithmetic for each byte. No kernel can lie above the "
-    "roofs: left of the ridge memory is the limit, and right of it arithmetic.",
     "bandwidth": "Useful bytes a second for each kernel at its best tuning. The floor moves the "
     "same bytes and computes nothing, so the gap to it is what is left to gain.",
-    "throughput": "Useful arithmetic a second for each kernel at its best tuning, in an experiment "
+    "throughput": "Useful arithmetic a second for each kernel at its best tuning, at the shapes "
     "that arithmetic limits.",
+    "roofline": "Arithmetic rate against arithmetic for each byte. No kernel can lie above the "
+    "roofs: left of the ridge memory is the limit, and right of it arithmetic.",
     "gain": "The speed-up from choosing each GEMM's algorithm, over the library's default.",
     "ladder": "Each variant's best time, with the best peer and the floor.",
     "cards": "Our best kernel on each card, serial and on plain weights. The times are from "

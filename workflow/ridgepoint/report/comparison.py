@@ -6,9 +6,11 @@ from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
+from ridgepoint.report.cells import case_name, shown
+from ridgepoint.report.plot import Plot
 from ridgepoint.report.source import describe
-from ridgepoint.report.style import GREY, new_figure, plain_style, save
-from ridgepoint.report.summary import case_name, print_by_experiment, shown
+from ridgepoint.report.style import GREY
+from ridgepoint.report.terminal import print_by_experiment
 from ridgepoint.tables.compare import Change, Side
 
 MOST_DRAWN = 40
@@ -58,19 +60,20 @@ def plot_changes(changes: Sequence[Change], a: Side, b: Side, threshold: float, 
         notes.append(f"Not drawn: {', '.join(f'{n} {name}' for name, n in others.items())}.")
     judged.sort(key=lambda c: (c.verdict not in ("faster", "slower"), -abs(math.log(c.ratio[1]))))
     drawn = sorted(judged[:MOST_DRAWN], key=lambda change: change.ratio[1])
-    style = plain_style(f"Before: {describe(a.provenance)}.\nAfter: {describe(b.provenance)}.")
-    figure, ((axes,),) = new_figure(1, 1, width=11, height=1.5 + 0.24 * len(drawn))
+    notes += [f"Before: {describe(a.provenance)}.", f"After: {describe(b.provenance)}."]
+    plot = Plot(width=11, height=1.5 + 0.24 * len(drawn))
+    (axes,) = plot.panels
     for place, change in enumerate(drawn):
         (low, middle, high), (colour, marker) = (
             (100 * (r - 1) for r in change.ratio),
             LOOKS[change.verdict],
         )
         axes.hlines(place, low, high, color=colour)
-        axes.plot(middle, place, marker, color=colour, label=change.verdict)
+        plot.draw(axes, [middle], [place], change.verdict, marker=marker, color=colour)
     axes.axvline(0, color=GREY)
-    axes.axvline(100 * threshold, color=GREY, linestyle=":", label="threshold")
+    plot.legend["threshold"] = axes.axvline(100 * threshold, color=GREY, linestyle=":")
     axes.set_yticks(
         range(len(drawn)), [textwrap.shorten(_name(change), 130) for change in drawn], fontsize=8
     )
     axes.set(xlabel="change in time, %", ylim=(-0.7, len(drawn) - 0.3))
-    save(figure, "Did the change help?", style, stem, notes)
+    plot.save(stem, "Did the change help?", notes)

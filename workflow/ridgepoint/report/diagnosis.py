@@ -1,20 +1,39 @@
 """What the measured facts say of one result, and where a winner depends on the mode."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 import pandas as pd
 
-from ridgepoint.report.summary import case_name
+from ridgepoint.measure.counters import STALLS
+from ridgepoint.report.cells import case_name
+from ridgepoint.report.limits import Limits
 from ridgepoint.tables.rank import COLD_MODES, MODES, Row, clearly_faster, leaders
 
 FULL_WAVE = 0.9
+WASTEFUL, CONFLICTED = 1.1, 0.1  # Below these, bytes moved and bank conflicts go unsaid.
+
+
+def _from_counters(profile: Row) -> Iterator[str]:
+    if profile["moved_over_useful"] > WASTEFUL:
+        yield f"moves {profile['moved_over_useful']:.1f} times its useful bytes"
+    if profile["tensor_pipe_share"] > 0:
+        yield f"the tensor pipe is busy {profile['tensor_pipe_share']:.0%} of the time"
+    if profile["bank_conflict_share"] > CONFLICTED:
+        yield f"{profile['bank_conflict_share']:.0%} of shared-memory wavefronts are bank conflicts"
+    if (stall := profile["stall"]) in STALLS:
+        yield f"warps wait most for {STALLS[stall]} ({stall}, {profile['stall_share']:.0%})"
 
 
 class Diagnosis:
-    def __init__(self, timings: pd.DataFrame, roofs: pd.DataFrame, builds: pd.DataFrame) -> None:
-        roofs = roofs[roofs["status"] == "ok"]
-        self._roofs = dict(zip(roofs["roof"], roofs["value"], strict=True))
+    def __init__(
+        self,
+        timings: pd.DataFrame,
+        roofs: pd.DataFrame,
+        builds: pd.DataFrame,
+        profiles: Mapping[tuple[str, str], Row] | None = None,
+    ) -> None:
+        self._roofs, self._profiles = Limits(roofs), profiles or {}
         floors = leaders(timings[timings["kind"] == "floor"]).to_dict("records")
         self._floors = {(row["race"], row["mode"]): row["time_us"] for row in floors}
         builds = builds.dropna(subset="kernel")
@@ -24,17 +43,9 @@ class Diagnosis:
         }
 
     def _limits(self, row: Row) -> dict[str, float]:
-        """How long the work would take at each roof alone. Warm operands do not come from
-        memory."""
-        roofs, limits = self._roofs, {}
-        memory = max(roofs.get("read", 0), roofs.get("copy", 0))
-        if memory and row["mode"] in COLD_MODES:
-            limits["memory"] = row["bytes"] / memory / 1e3
-        if row["roof"] in roofs and row["kind"] != "floor":
-            limits["maths"] = row["flops"] / roofs[row["roof"]] / 1e6
-        if "launch" in roofs:
-            limits["launch"] = roofs["launch"]
-        return limits
+        """Warm operands do not come from memory, and a floor computes nothing."""
+        absent = {"memory": row["mode"] not in COLD_MODES, "maths": row["kind"] == "floor"}
+        return {name: t for name, t in self._roofs.times_us(row).items() if not absent.get(name)}
 
     def _facts(self, row: Row) -> Iterator[str]:
         if limits := self._limits(row):
@@ -48,11 +59,16 @@ class Diagnosis:
             yield f"{abs(left):,.1f} µs {'above' if left >= 0 else 'below'} the {name}"
         if spilt := self._spills.get((row["build"], row["kernel"])):
             yield f"spills {spilt:.0f} bytes a thread"
-        if pd.notna(row["occupancy"]):
+        profile = self._profiles.get((row["race"], row["row_id"]))
+        if profile and pd.notna(profile["achieved_occupancy"]):
+            yield f"achieved occupancy {profile['achieved_occupancy']:.0%}"
+        elif pd.notna(row["occupancy"]):
             yield f"occupancy {row['occupancy']:.0%}"
         if pd.notna(row["waves"]) and not row["splits_k"] and 0 < row["waves"] % 1 < FULL_WAVE:
             which = "only wave" if row["waves"] < 1 else f"last of {math.ceil(row['waves'])} waves"
             yield f"the {which} is {row['waves'] % 1:.0%} full"
+        if profile:
+            yield from _from_counters(profile)
 
     def of(self, row: Row) -> str:
         line = "; ".join(self._facts(row)) if row["status"] == "ok" else ""
@@ -64,9 +80,12 @@ def mode_warnings(timings: pd.DataFrame) -> Iterator[str]:
     winner that ties in the other mode does not count."""
     best = leaders(timings[timings["kind"].isin(("own", "peer"))])
     best = best[(best["kind"] == "peer") | ~best["prepared"].astype(bool)]
-    for _, race in best.groupby(["experiment", "race"], sort=False):
-        of_mode = (race[race["mode"] == mode].sort_values("time_us") for mode in MODES)
-        first, *others = (rows.to_dict("records") for rows in of_mode if not rows.empty)
+    races: dict[tuple[str, str], list[Row]] = {}
+    for row in best.to_dict("records"):
+        races.setdefault((row["experiment"], row["race"]), []).append(row)
+    for race in races.values():
+        race.sort(key=lambda row: row["time_us"])
+        first, *others = filter(None, ([r for r in race if r["mode"] == mode] for mode in MODES))
         for rows in others:
             same = next((row for row in rows if row["series"] == first[0]["series"]), None)
             if same and clearly_faster(rows[0], same):

@@ -5,9 +5,9 @@ followed by the experiments that the block shows, with commas between them.
 """
 
 import json
+import math
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from statistics import geometric_mean
 
 import pandas as pd
@@ -15,14 +15,14 @@ import pandas as pd
 from ridgepoint.catalog.loading import load_operation
 from ridgepoint.config.models import json_schema
 from ridgepoint.files import project_root, write_text
-from ridgepoint.report.source import Measurements, describe, read_measurements
-from ridgepoint.report.summary import against_peer, against_reference, shown
-from ridgepoint.store.layout import newer_part
-from ridgepoint.tables.rank import Row, Standing, leaders, standings
+from ridgepoint.report.cells import against_peer, against_reference, shown
+from ridgepoint.report.source import Measurements, read_measurements
+from ridgepoint.tables.rank import Row, Standing, leaders, like_for_like, standings
 
 SCHEMA = "docs/config.schema.json"
 PAGES = ("README.md", "docs/results.md")
 RECORDING = "results/recorded/nvidia-h100-80gb-hbm3"
+M_RANGES = (0, 16, 64, 256, math.inf)
 _BLOCK = re.compile(r"(<!-- figures: (\w+) ?([\w,]*) -->\n).*?(<!-- end -->)", re.DOTALL)
 
 
@@ -81,26 +81,29 @@ def _headline(run: Measurements, experiment: str) -> str:
 
 
 def _standings(run: Measurements, experiment: str) -> str:
-    return _markdown(
-        [
-            {
-                "shape": own["shape"],
-                "cache": shown(own["cache"], ""),
-                "contest": _contest(standing),
-                "ours, µs": shown(own["time_us"], ".2f"),
-                "ns a token": shown(own["ns_per_token"], ".1f"),
-                "best peer, µs": f"{peer['time_us']:.2f} {peer['series']}",
-                "speed-up": against_peer(standing),
-                "vs reference": against_reference(standing),
-                "of floor": f"{floor['time_us'] / own['time_us']:.0%}",
-                "of datasheet": shown(own["share_of_datasheet"], ".0%"),
-                "tuning": own["decision"],
-                "flags": own["flags"].replace(",", ", "),
-            }
-            for standing in standings(_of(run, experiment))
-            if (own := standing.own) and (peer := standing.peer) and (floor := standing.floor)
-        ]
-    )
+    """A row for each race, like for like, with our speed-up in each other contest at its end."""
+    first, others = like_for_like(standings(_of(run, experiment)))
+    contests = dict.fromkeys((_contest(each) for each in others if each.own), "")
+    rows = {
+        own["race"]: {
+            "shape": own["shape"],
+            "cache": shown(own["cache"], ""),
+            "ours, µs": shown(own["time_us"], ",.1f"),
+            "ns a token": shown(own["ns_per_token"], ".1f"),
+            "of floor": f"{floor['time_us'] / own['time_us']:.0%}",
+            "best peer, µs": f"{peer['time_us']:,.1f} {peer['variant']}",
+            "speed-up": f"**{against_peer(standing)}**",
+            "vs reference": against_reference(standing),
+            **contests,
+            "flags": own["flags"].replace(",", ", "),
+        }
+        for standing in first
+        if (own := standing.own) and (peer := standing.peer) and (floor := standing.floor)
+    }
+    for standing in others:
+        if standing.own and standing.own["race"] in rows:
+            rows[standing.own["race"]][_contest(standing)] = against_peer(standing)
+    return _markdown(list(rows.values()))
 
 
 def _ladder(run: Measurements, experiment: str) -> str:
@@ -138,27 +141,31 @@ def _series(run: Measurements, experiment: str) -> str:
 
 
 def _heuristic(run: Measurements, experiment: str) -> str:
-    """The heuristic against the best of the sweep, in an experiment whose series are the
-    schedules."""
-    rows, ratios = [], []
+    """The heuristic against the best of the sweep and the best peer, for each range of M, in an
+    experiment whose series are the schedules."""
+    ratios = []
     for _, race in leaders(_of(run, experiment)).groupby("race", sort=False):
         (auto,) = race[race["series"].str.contains("schedule auto")].to_dict("records")
         (standing,) = standings(race)
         assert standing.own and standing.peer
-        ratios.append([each["time_us"] / auto["time_us"] for each in (standing.own, standing.peer)])
-        rows.append(
+        swept, peer = (each["time_us"] / auto["time_us"] for each in (standing.own, standing.peer))
+        ratios.append({"M": auto["M"], "shape": auto["shape"], "swept": swept, "peer": peer})
+    every = pd.DataFrame(ratios)
+    ranges = every.groupby(pd.cut(every["M"], M_RANGES), observed=True)
+    named = {f"{its['M'].min():.0f} to {its['M'].max():.0f}": its for _, its in ranges}
+    return _markdown(
+        [
             {
-                "shape": auto["shape"],
-                "heuristic, µs": f"{auto['time_us']:.1f}",
-                "vs best swept": f"{ratios[-1][0]:.2f}x",
-                "vs best peer": f"{ratios[-1][1]:.2f}x",
-                "best peer": standing.peer["variant"],
-                "tuning": auto["decision"],
+                "M": name,
+                "shapes": str(len(its)),
+                "vs best swept": f"{geometric_mean(its['swept']):.3f}x",
+                "vs best peer": f"**{geometric_mean(its['peer']):.3f}x**",
+                "under 1x": str((its["peer"].round(2) < 1).sum()),
+                "worst": "{peer:.2f}x at {shape}".format_map(its.sort_values("peer").iloc[0]),
             }
-        )
-    swept, peer = (f"**{geometric_mean(column):.3f}x**" for column in zip(*ratios, strict=True))
-    mean = {"shape": "**geometric mean**", "vs best swept": swept, "vs best peer": peer}
-    return _markdown([dict.fromkeys(rows[0], "") | mean, *rows])
+            for name, its in (named | {"all": every}).items()
+        ]
+    )
 
 
 def _roofs(run: Measurements, _: str) -> str:
@@ -188,20 +195,8 @@ BLOCKS: dict[str, Callable[[Measurements, str], str]] = {
 }
 
 
-def _published() -> Measurements:
-    """The recording, with its newer part in place of the same experiments and of its roofs."""
-    whole = read_measurements(project_root() / RECORDING)
-    if not (folder := newer_part(project_root() / RECORDING)):
-        return whole
-    newer = read_measurements(folder)
-    rest = whole.timings[~whole.timings["experiment"].isin(newer.timings["experiment"])]
-    origin = f"{newer.origin}\nFigures with no cache state are from {describe(whole.provenance)}."
-    timings = pd.concat([newer.timings, rest], ignore_index=True)
-    return replace(newer, timings=timings, origin=origin)
-
-
 def with_figures(text: str) -> str:
-    run = _published()
+    run = read_measurements(project_root() / RECORDING)
     return _BLOCK.sub(lambda m: f"{m[1]}\n{BLOCKS[m[2]](run, m[3])}\n{m[4]}", text)
 
 

@@ -6,10 +6,11 @@ from pathlib import Path
 
 import pandas as pd
 
-from ridgepoint.report.style import GREY, Style, file_stem, new_figure, save
+from ridgepoint.report.plot import Plot
+from ridgepoint.report.style import GREY, Style, file_stem
 from ridgepoint.tables.rank import MODES, in_order_of_choice, timed
 
-BARS = {"cuBLAS's best": "#D55E00", "the best, ours included": "#0072B2"}
+BARS = {"cuBLAS's best": ("#D55E00", "///"), "the best, ours included": ("#0072B2", "")}
 
 
 @dataclass(frozen=True)
@@ -51,15 +52,18 @@ def plot_gain(timings: pd.DataFrame, style: Style, folder: Path) -> None:
     if not (of_mode := {mode: found for mode, found in of_mode.items() if found}):
         return
     height = 0.4 * max(map(len, of_mode.values()))
-    figure, (panels,) = new_figure(1, len(of_mode), width=8, height=1 + height)
-    for axes, (mode, found) in zip(panels, of_mode.items(), strict=True):
-        for i, (label, colour) in enumerate(BARS.items()):
+    plot = Plot(len(of_mode), len(of_mode), width=8, height=1 + height)
+    for axes, (mode, found) in zip(plot.panels, of_mode.items(), strict=True):
+        for i, (label, (colour, hatch)) in enumerate(BARS.items()):
             ratios = [gain.default_us / gain.chosen_us[i] for gain in found]
             places = [place + 0.38 * i - 0.19 for place in range(len(found))]
-            bars = axes.barh(places, [r - 1 for r in ratios], 0.36, 1, color=colour, label=label)
+            bars = axes.barh(places, [r - 1 for r in ratios], 0.36, 1, color=colour, hatch=hatch)
+            plot.legend[label] = bars[0]
             notes = [f"  {gain.note}" if i else "" for gain in found]
             texts = [f"{ratio:.2f}x{note}" for ratio, note in zip(ratios, notes, strict=True)]
-            axes.bar_label(bars, texts, padding=3, fontsize=8)
+            for place, ratio, text in zip(places, ratios, texts, strict=True):
+                right = {"xytext": (3, 0), "textcoords": "offset points", "va": "center"}
+                axes.annotate(text, (max(1, ratio), place), **right, fontsize=8)  # type: ignore[arg-type]
         names = (
             (f"{g.calls} x " if g.calls > 1 else "") + f"{g.name}, {g.default_us:,.1f} µs"
             for g in found
@@ -68,8 +72,8 @@ def plot_gain(timings: pd.DataFrame, style: Style, folder: Path) -> None:
         axes.axvline(1, color=GREY)
         axes.set(title=mode, xlabel="speed-up over the default", ylim=(len(found) - 0.5, -0.5))
         axes.set_xlim(right=1 + 1.5 * max(0.02, axes.get_xlim()[1] - 1))
-        axes.yaxis.grid(False)
+        axes.grid(False)
     name = timings["experiment"].iloc[0]
     notes = ["Times are the default's. It stays the choice unless another is clearly faster."]
     title = f"{name}: what does choosing each GEMM's algorithm gain over cuBLAS's default?"
-    save(figure, title, style, folder / file_stem("gain", name), notes)
+    plot.save(folder / file_stem("gain", name), title, [*notes, style.footnote], name)

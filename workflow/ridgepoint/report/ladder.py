@@ -1,13 +1,14 @@
 """Each operation's variants from the naive one to the best, beside the best peer and the floor."""
 
-import math
 from pathlib import Path
-from typing import Any
 
 import pandas as pd
+from matplotlib.axes import Axes
 
-from ridgepoint.report.style import Style, new_figure, plain_log_axis, save
-from ridgepoint.tables.rank import MODES, leaders
+from ridgepoint.report.cells import point_text
+from ridgepoint.report.plot import Plot, log_axis, wrapped
+from ridgepoint.report.style import Style, style_of
+from ridgepoint.tables.rank import MODES, leaders, timed
 
 MOST_PANELS, MOST_COLUMNS, MOST_RUNGS = 6, 2, 12
 
@@ -24,7 +25,7 @@ def _longest_ladders(best: pd.DataFrame) -> list[pd.DataFrame]:
     return found
 
 
-def _panel(axes: Any, race: pd.DataFrame, style: Style) -> None:
+def _panel(plot: Plot, axes: Axes, race: pd.DataFrame, style: Style) -> None:
     race = race.sort_values("time_us")
     ours = race[race["kind"] == "own"].head(MOST_RUNGS)
     rows = pd.concat([ours, race[race["kind"] != "own"].drop_duplicates("kind")]).sort_values(
@@ -32,18 +33,19 @@ def _panel(axes: Any, race: pd.DataFrame, style: Style) -> None:
     )
     for place, row in enumerate(rows.to_dict("records")):
         series, time = row["series"], row["time_us"]
-        axes.plot(time, place, style.markers[series], color=style.colours[series], markersize=9)
+        look = {**style.looks[series].options, "markersize": 9}
+        plot.draw(axes, [time], [place], texts=[point_text(row)], **look)
         axes.annotate(
             f"{time:,.1f}", (time, place), (9, 0), textcoords="offset points", va="center"
         )
     labels = rows["series"] + rows["kind"].map(
         {"peer": ", best peer", "reference": ", reference"}
     ).fillna("")
-    axes.set_yticks(range(len(rows)), labels)
+    axes.set_yticks(range(len(rows)), list(map(wrapped, labels)))
+    axes.grid(False)
     fastest, slowest = rows["time_us"].min(), rows["time_us"].max()
     if slowest > 10 * fastest:
-        plain_log_axis(axes, "x")
-        axes.set_xlim(fastest / 2, slowest * (slowest / fastest) ** 0.35)
+        log_axis(axes, "x", fastest / 2, slowest * (slowest / fastest) ** 0.35)
     else:
         axes.set_xlim(0, 1.3 * slowest)
     axes.margins(y=0.1)
@@ -59,10 +61,9 @@ def plot_ladders(timings: pd.DataFrame, style: Style, folder: Path) -> None:
     if len(ladders) > MOST_PANELS:
         notes.append(f"The first {MOST_PANELS} of {len(ladders)} experiments are drawn.")
     ladders = ladders[:MOST_PANELS]
-    columns = min(MOST_COLUMNS, len(ladders))
-    figure, grid = new_figure(math.ceil(len(ladders) / columns), columns, width=6.6, height=3)
-    for axes, race in zip(grid.flat, ladders, strict=False):
-        _panel(axes, race, style)
-    for axes in grid.flat[len(ladders) :]:
-        axes.remove()
-    save(figure, "What does each step from the naive kernel gain?", style, folder / "ladder", notes)
+    plot = Plot(len(ladders), MOST_COLUMNS, width=6.6, height=3)
+    for axes, race in zip(plot.panels, ladders, strict=True):
+        experiment = timings[timings["experiment"] == race["experiment"].iloc[0]]
+        _panel(plot, axes, race, style_of(style, timed(experiment)))
+    title = "What does each step from the naive kernel gain?"
+    plot.save(folder / "ladder", title, [*notes, style.footnote])

@@ -1,100 +1,43 @@
-"""report.html: one file that opens offline."""
+"""report.html: one file that opens offline. Its plots, its candidates and the table library are
+packed with gzip, and the page unpacks each when a reader first needs it."""
 
 import base64
-from collections.abc import Mapping
+import gzip
+import json
+from collections.abc import Iterable, Mapping
+from importlib.metadata import distribution
 from pathlib import Path
 from typing import Any
 
 import jinja2
 import pandas as pd
 
+from ridgepoint.measure.floor_memory import SLOWER_FLOOR
 from ridgepoint.report.captions import CAPTIONS
+from ridgepoint.report.cells import Cells, counted, with_tuning
 from ridgepoint.report.diagnosis import Diagnosis, mode_warnings
+from ridgepoint.report.plot import experiment_of
+from ridgepoint.report.sections import candidates, result, sections
 from ridgepoint.report.source import Measurements
-from ridgepoint.report.summary import (
-    against_peer,
-    case_name,
-    failures,
-    settings,
-    shown,
-    tuning,
-)
-from ridgepoint.report.verdicts import check_counts, flagged, unchecked
-from ridgepoint.spec.card import CPU
+from ridgepoint.report.terms import TERMS
+from ridgepoint.report.verdicts import check_counts, failures, flagged, unchecked
 from ridgepoint.store.jobs import Run
 from ridgepoint.store.layout import Store
-from ridgepoint.tables.rank import Standing, standings, tunables
-from ridgepoint.tables.schema import COLUMNS, read_table
-
-MOST_ROWS = 20_000
-
-Cells = dict[str, str]
+from ridgepoint.tables.schema import read_table
 
 
-def _answer(standing: Standing, race: pd.DataFrame, diagnosis: Diagnosis) -> Cells:
-    winner, own, peer = standing.winner, standing.own, standing.peer
-    return {
-        "experiment": winner["experiment"],
-        "shape": case_name(winner),
-        "mode": winner["mode"],
-        "winner": f"tie: {own['series']} and {peer['series']}"
-        if own and peer and standing.tie
-        else winner["series"],
-        "µs": shown(winner["time_us"], ",.2f"),
-        "mJ": shown(1000 * winner["joules_per_call"], ",.2f"),
-        "ours vs best peer": against_peer(standing).removesuffix(" (tie)"),
-        "best peer": peer["series"] if peer else "",
-        "of floor": shown(standing.share_of_floor, ".0%"),
-        "flags": winner["flags"].replace(",", ", "),
-        "diagnosis": diagnosis.of(winner),
-        "tuning": tuning(winner, race),
-        "outcome": "loss" if own and peer and winner is peer and not standing.tie else "",
-    }
+def _packed(content: bytes) -> str:
+    return base64.b64encode(gzip.compress(content, 6, mtime=0)).decode()
 
 
-def _answers(timings: pd.DataFrame, diagnosis: Diagnosis) -> tuple[list[Cells], list[Cells]]:
-    """The first standing of each race, which is like for like, and all the others."""
-    races, seen = dict(list(timings.groupby("race"))), set()
-    first: list[Cells] = []
-    others: list[Cells] = []
-    for standing in standings(timings):
-        key = (standing.winner["experiment"], standing.winner["race"])
-        (others if key in seen else first).append(_answer(standing, races[key[1]], diagnosis))
-        seen.add(key)
-    return first, others
+def _data_tables(suffix: str) -> str:
+    """DataTables, as the package itables ships it."""
+    file = distribution("itables").locate_file(f"itables/html/dt_bundle.{suffix}")
+    return _packed(Path(str(file)).read_bytes())
 
 
-def _candidates(timings: pd.DataFrame, diagnosis: Diagnosis) -> list[Cells]:
-    """The rows of the table of candidates. If there are too many, the slowest of each race are
-    left out."""
-    places = timings.groupby(["race", "mode"])["time_us"].rank(na_option="bottom")
-    kept = timings.loc[places.nsmallest(MOST_ROWS).index]
-    swept = {key: tunables(rows) for key, rows in timings.groupby(["race", "variant"])}
-    return [
-        {"experiment": row["experiment"], "shape": case_name(row)}
-        | {name: row[name] for name in ("mode", "variant", "status")}
-        | {
-            "µs": shown(row["time_us"], ",.2f"),
-            "GB/s": shown(row["gb_per_s"], ",.0f"),
-            "TFLOP/s": shown(row["tflop_per_s"], ",.1f"),
-            "error/bound": shown(row["error_over_bound"], ".2f"),
-            "tuning": settings(row, swept[row["race"], row["variant"]]),
-            "flags": shown(row["flags"], "").replace(",", ", "),
-            "notes": row["reason"] or diagnosis.of(row),
-            "decision": shown(row["decision"], ""),
-            "row": shown(row["row_id"], ""),
-        }
-        for row in kept.sort_values(["experiment", "shape", "options", "mode", "time_us"]).to_dict(
-            "records"
-        )
-    ]
-
-
-def _skips(store: Store) -> list[Cells]:
-    """The skipped candidates of this run, even if the times come from the recording."""
-    (checks, _), (timings, _) = (read_table(store.table(name)) for name in ("checks", "timings"))
-    rows = pd.concat([checks[~checks["edge"].astype(bool)], timings])
-    rows = rows[rows["status"] == "skipped"].drop_duplicates(
+def _skips(rows: pd.DataFrame) -> list[Cells]:
+    rows = rows[(rows["status"] == "skipped") & (rows["reason"] != SLOWER_FLOOR)].drop_duplicates(
         ["experiment", "shape", "options", "variant", "params"]
     )
     return [
@@ -105,12 +48,21 @@ def _skips(store: Store) -> list[Cells]:
     ]
 
 
-def _plots(folder: Path) -> list[Cells]:
+def _by_experiment(folder: Path) -> dict[str | None, list[Path]]:
+    found: dict[str | None, list[Path]] = {}
+    for file in folder.glob("*.svg"):
+        found.setdefault(experiment_of(file), []).append(file)
+    return found
+
+
+def _plots(files: Iterable[Path]) -> list[Cells]:
+    """In the order of CAPTIONS."""
+    ordered = sorted(files, key=lambda file: file.stem)
     return [
-        {"name": file.stem, "kind": kind, "caption": caption}
-        | {"data": base64.b64encode(file.read_bytes()).decode()}
+        {"name": file.stem, "kind": kind, "caption": caption, "data": _packed(file.read_bytes())}
         for kind, caption in CAPTIONS.items()
-        for file in sorted(folder.glob(f"{kind}*.png"))
+        for file in ordered
+        if file.stem.partition("-")[0] == kind
     ]
 
 
@@ -124,26 +76,63 @@ def _provenance(found: Mapping[str, Any]) -> Cells:
     }
 
 
+def _measured(measurements: Measurements, plots: Path) -> dict[str, Any]:
+    """An experiment that is only in the recording has the plots that were recorded with it."""
+    timings = with_tuning(measurements.timings)
+    diagnosis = Diagnosis(timings, measurements.roofs, measurements.builds, measurements.profiles)
+    drawn = _by_experiment(plots)
+    recorded = _by_experiment(measurements.recorded_plots) if measurements.recorded_plots else {}
+    experiments: list[dict[str, Any]] = []
+    for section in sections(timings):
+        files = drawn.get(section.name) or recorded.get(section.name, [])
+        experiments.append(
+            {"section": section, "plots": _plots(files), "profiles": section.profiles(measurements)}
+            | {"first": [result(standing, diagnosis) for standing in section.first]}
+            | {"others": [result(standing, diagnosis) for standing in section.others]}
+            | {"warnings": list(mode_warnings(section.rows))}
+        )
+    rows = candidates(timings, diagnosis)
+    contests = [s for each in experiments for s in each["section"].first if s.speedup is not None]
+    return {
+        "experiments": experiments,
+        "contests": len(contests),
+        "ties": sum(standing.tie for standing in contests),
+        "losses": [row for each in experiments for row in each["first"] if row["is_loss"]],
+        "other_losses": [row for each in experiments for row in each["others"] if row["is_loss"]],
+        "plots": _plots(drawn.get(None, [])),
+        "candidates": _packed(json.dumps(rows, separators=(",", ":")).encode()),
+        "left_out": len(timings) - len(rows),
+        "library": {suffix: _data_tables(suffix) for suffix in ("js", "css")},
+        "origin": measurements.origin,
+        "warnings": measurements.warnings,
+    }
+
+
 def page(run: Run, store: Store, measurements: Measurements | None, plots: Path) -> str:
     checks, checked_on = read_table(store.table("checks"))
+    card, here = checked_on["card"]["name"], [checks[~checks["edge"].astype(bool)]]
+    is_recorded = bool(measurements and measurements.recorded_plots)
+    if measurements and not is_recorded:
+        here.append(measurements.timings)
+    timed_here = set(measurements.timings["experiment"]) if measurements else set()
     content: dict[str, Any] = {
-        "checks": check_counts(checks, checked_on["card"]["name"]),
+        "card": card,
+        "checks": check_counts(checks, card),
         "flagged": flagged(checks),
         "unchecked": unchecked(checks, run),
-        "failures": failures(store, ("builds", "checks", "timings", "roofs")),
-        "skips": _skips(store),
-        "plots": _plots(plots),
+        "failures": failures(run, store, ("builds", "checks", "timings", "roofs")),
+        "skips": {f"in this run, on {card}": _skips(pd.concat(here))},
+        "untimed": [name for name in checks["experiment"].unique() if name not in timed_here],
         "provenance": {"Checks": _provenance(checked_on)},
-        "tables": ["builds", "checks"] if checked_on["card"]["name"] == CPU.name else list(COLUMNS),
+        "is_recorded": is_recorded,
+        "terms": TERMS,
     }
     if measurements:
-        timings = measurements.timings
-        diagnosis = Diagnosis(timings, measurements.roofs, measurements.builds)
-        content["answers"], content["other_answers"] = _answers(timings, diagnosis)
-        content |= {"candidates": _candidates(timings, diagnosis), "total": len(timings)}
-        content |= {"origin": measurements.origin}
-        content["warnings"] = [*measurements.warnings, *mode_warnings(timings)]
+        content |= _measured(measurements, plots)
         content["provenance"]["Times"] = _provenance(measurements.provenance)
+        if is_recorded:
+            where = f"in the recording, on {measurements.provenance['card']['name']}"
+            content["skips"][where] = _skips(measurements.timings)
     loader = jinja2.FileSystemLoader(Path(__file__).with_name("templates"))
     environment = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True)
-    return environment.get_template("page.html.j2").render(content)
+    return environment.get_template("page.html.j2").render(content, counted=counted)

@@ -1,13 +1,16 @@
 """Publishes a run: its tables, its config and its headline plots."""
 
 import shutil
+import tempfile
 from pathlib import Path
+
+from PIL import Image
 
 from ridgepoint.config.layers import read_layer
 from ridgepoint.errors import UserError
 from ridgepoint.report.style import safe_word
 from ridgepoint.spec.card import CPU
-from ridgepoint.store.layout import Store
+from ridgepoint.store.layout import Store, recorded_runs
 
 PUBLISHED = (
     "*.parquet",
@@ -16,10 +19,12 @@ PUBLISHED = (
     "plots/gain-*",
     "plots/cards.*",
     "plots/roofline.*",
+    "plots/roofline-*.svg",
     "plots/ladder.*",
     "plots/bandwidth-*",
     "plots/throughput-*",
 )
+COLOURS = 64  # A recording is kept in git, so its PNGs get a palette, at a third of the size.
 
 
 def _patterns(store: Store) -> list[str]:
@@ -32,6 +37,15 @@ def _patterns(store: Store) -> list[str]:
     ]
 
 
+def _copy(file: Path, to: Path) -> None:
+    if file.suffix == ".png":
+        with Image.open(file) as image:
+            few = image.convert("RGB").quantize(COLOURS, Image.Quantize.FASTOCTREE)
+        few.save(to, optimize=True)
+    else:
+        shutil.copyfile(file, to)
+
+
 def record(store: Store) -> Path:
     """Replaces the card's recording only once the new one is complete."""
     if store.root.name == CPU.slug:
@@ -41,7 +55,31 @@ def record(store: Store) -> Path:
     shutil.rmtree(staged, ignore_errors=True)
     (staged / "plots").mkdir(parents=True)
     for file in (file for pattern in _patterns(store) for file in store.root.glob(pattern)):
-        shutil.copyfile(file, staged / file.relative_to(store.root))
+        _copy(file, staged / file.relative_to(store.root))
     shutil.rmtree(target, ignore_errors=True)
     target.parent.mkdir(exist_ok=True)
     return staged.rename(target)
+
+
+def redraw(recording: Path) -> None:
+    """Draws a recording's plots again from its tables, after a change to how plots look."""
+    from ridgepoint.report.cards import plot_cards
+    from ridgepoint.report.render import draw_plots
+    from ridgepoint.report.source import other_cards, read_measurements
+
+    run = read_measurements(recording)
+    with tempfile.TemporaryDirectory() as folder:
+        (plots := Path(folder, "plots")).mkdir()
+        wanted = zip(run.timings["experiment"], run.timings["operation"], strict=True)
+        draw_plots(run, plots, dict(wanted))
+        plot_cards([run, *other_cards(run)], plots)
+        shutil.rmtree(Store(recording).plots)
+        Store(recording).plots.mkdir()
+        for pattern in _patterns(Store(recording)):
+            for file in Path(folder).glob(pattern):
+                _copy(file, recording / file.relative_to(folder))
+
+
+if __name__ == "__main__":
+    for each in recorded_runs():
+        redraw(each)

@@ -2,40 +2,55 @@
 
 import os
 import shutil
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
+
+import matplotlib as mpl
 
 from ridgepoint.files import write_text
 from ridgepoint.report.bandwidth import plot_bandwidth
 from ridgepoint.report.cards import plot_cards
+from ridgepoint.report.cells import with_tuning
 from ridgepoint.report.gain import plot_gain
+from ridgepoint.report.kept_plots import KeptPlots
 from ridgepoint.report.ladder import plot_ladders
+from ridgepoint.report.limits import Limits
 from ridgepoint.report.page import page
 from ridgepoint.report.roofline import plot_roofline
 from ridgepoint.report.source import Measurements, measurements_for, other_cards
-from ridgepoint.report.style import make_style
+from ridgepoint.report.style import make_style, style_of
 from ridgepoint.report.tunables import plot_tunables
+from ridgepoint.report.zoomed_roofline import plot_zoomed_roofline
 from ridgepoint.store.jobs import Run
 from ridgepoint.store.layout import Store
 from ridgepoint.tables.rank import timed
 
 
-def draw_plots(measurements: Measurements, folder: Path, wanted: Mapping[str, str]) -> None:
+def draw_plots(
+    measurements: Measurements,
+    folder: Path,
+    wanted: Mapping[str, str],
+    kept: KeptPlots | None = None,
+) -> None:
     """`wanted` maps each experiment of the run to its operation. A recording also holds other
-    experiments: the first for each wanted operation gets its main plot, and the rest appear only
+    experiments: the first for each wanted operation gets its main plots, and the rest appear only
     in the roofline and the ladders."""
-    timings = measurements.timings
-    style = make_style(timed(timings), "\n".join((measurements.origin, *measurements.warnings)))
-    plot_roofline(timings, measurements.roofs, style, folder)
-    plot_ladders(timings, style, folder)
+    draw: Callable[..., None] = kept.draw if kept else lambda plot, *data: plot(*data, folder)
+    timings, limits = with_tuning(measurements.timings), Limits(measurements.roofs)
+    whole = make_style(timed(timings), "\n".join((measurements.origin, *measurements.warnings)))
+    draw(plot_roofline, timings, limits, whole)
+    draw(plot_ladders, timings, whole)
     of_those = timings[timings["operation"].isin(set(wanted.values()))]
     firsts = set(of_those.drop_duplicates("operation")["experiment"])
     for name, experiment in timings.groupby("experiment", sort=False):
-        if name in wanted or name in firsts:
-            plot_gain(experiment, style, folder)
-            plot_bandwidth(experiment, measurements.roofs, style, folder)
+        if timed(experiment).empty or not (name in wanted or name in firsts):
+            continue
+        style = style_of(whole, timed(experiment))
+        draw(plot_gain, experiment, style)
+        draw(plot_bandwidth, experiment, limits, style)
+        draw(plot_zoomed_roofline, experiment, limits, style)
         if name in wanted:
-            plot_tunables(experiment, style, folder)
+            draw(plot_tunables, experiment, style)
 
 
 def render(run: Run, store: Store) -> None:
@@ -44,9 +59,11 @@ def render(run: Run, store: Store) -> None:
     folder = store.root / f".partial-{os.getpid()}-plots"
     folder.mkdir()
     if measurements := measurements_for(run, store):
+        kept = KeptPlots(store.cache("plots"), f"{run.output_code_key} {mpl.__version__}", folder)
         wanted = {e.name: e.edge_check.operation_name for e in run.experiments}
-        draw_plots(measurements, folder, wanted)
-        plot_cards([measurements, *other_cards(measurements)], folder)
+        draw_plots(measurements, folder, wanted, kept)
+        kept.draw(plot_cards, [measurements, *other_cards(measurements)])
+        kept.forget_unused()
     text = page(run, store, measurements, folder)
     shutil.rmtree(store.plots, ignore_errors=True)
     folder.rename(store.plots)

@@ -1,7 +1,7 @@
 """The measurements that a report shows: this run's, or without a GPU the recorded run's."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +13,7 @@ from ridgepoint.plan.space import canonical
 from ridgepoint.spec.card import slug
 from ridgepoint.store.jobs import Run
 from ridgepoint.store.layout import Store, recorded_runs
+from ridgepoint.tables.rank import Row, timed
 from ridgepoint.tables.schema import read_table
 from ridgepoint.tables.sources import source_keys
 
@@ -29,6 +30,8 @@ class Measurements:
     provenance: dict[str, Any]
     origin: str
     warnings: tuple[str, ...] = ()
+    profiles: Mapping[tuple[str, str], Row] = field(default_factory=dict)  # By race and row id.
+    recorded_plots: Path | None = None
 
 
 def describe(provenance: Mapping[str, Any]) -> str:
@@ -67,7 +70,10 @@ def read_measurements(folder: Path, lead: str = "Measured on") -> Measurements:
     named = first_few(races, MOST_NAMED)
     warnings = (f"Another process used the card during: {named}.",) if races else ()
     origin = f"{lead} {describe(provenance)}."
-    return Measurements(timings, roofs, builds, provenance, origin, warnings)
+    table = Store(folder).table("profiles")
+    profiled = timed(read_table(table)[0]).to_dict("records") if table.exists() else []
+    profiles = {(row["race"], row["row_id"]): row for row in profiled}
+    return Measurements(timings, roofs, builds, provenance, origin, warnings, profiles)
 
 
 def measurements_for(run: Run, store: Store) -> Measurements | None:
@@ -77,7 +83,7 @@ def measurements_for(run: Run, store: Store) -> Measurements | None:
         return None
     found = read_measurements(folders[0], "Not measured here. Recorded on")
     warnings = (*found.warnings, *_gaps(run, store, found.timings, found.provenance))
-    return replace(found, warnings=warnings)
+    return replace(found, warnings=warnings, recorded_plots=Store(folders[0]).plots)
 
 
 def other_cards(shown: Measurements) -> list[Measurements]:

@@ -1,150 +1,81 @@
-"""The short table of winners, and the list of failures."""
+"""What a run prints at its end: the winners, where its files are, and last the bad news."""
 
-import json
-from collections.abc import Collection, Iterable, Mapping, Sequence
-from typing import Any
+from collections.abc import Collection
 
-import pandas as pd
-from rich import box
-from rich.console import Console
-from rich.table import Table
-from rich.text import Text
-
-from ridgepoint.report.source import Measurements
+from ridgepoint.report import verdicts
+from ridgepoint.report.cells import (
+    Cells,
+    against_peer,
+    against_reference,
+    case_name,
+    flags_of,
+    kernel_name,
+    shown,
+    with_tuning,
+)
+from ridgepoint.report.source import Measurements, measurements_for
+from ridgepoint.report.terminal import listed, print_by_experiment, say
+from ridgepoint.store.jobs import Run
 from ridgepoint.store.layout import Store
-from ridgepoint.tables.rank import Standing, standings, tunables
-from ridgepoint.tables.schema import FAILURES, read_table
+from ridgepoint.tables.rank import Standing, standings
+from ridgepoint.tables.schema import read_table
 
-MOST_FAILURES = 20
-WIDEST_TIE = 0.02
-
-
-def shown(value: Any, form: str) -> str:
-    return "" if pd.isna(value) else format(value, form)
-
-
-def case_name(row: Any, separator: str = ", ") -> str:
-    """The shape with any names from a preset, whose cases can differ in their layout alone."""
-    names = [] if pd.isna(row["problem"]) else row["problem"].split(", ")
-    return separator.join([row["shape"], *names])
+# The tables that each target answers for.
+TARGET_TABLES = {
+    "compile": ("builds",),
+    "check": ("builds", "checks"),
+    "all": ("builds", "checks", "timings", "roofs"),
+}
 
 
-def against_peer(standing: Standing) -> str:
-    """Wide intervals can overlap where the medians are far apart, and that is no tie."""
-    if (speedup := standing.speedup) is None:
-        return ""
-    overlap = " (tie)" if abs(speedup - 1) <= WIDEST_TIE else " (imprecise)"
-    return f"{speedup:.2f}x{overlap if standing.tie else ''}"
+def _winner(standing: Standing) -> Cells:
+    winner, flags = standing.winner, ", ".join(flags_of(standing.winner))
+    return {
+        "experiment": winner["experiment"],
+        "shape": case_name(winner, "\n"),
+        "mode": winner["mode"],
+        "winner": kernel_name(winner) + (flags and f" [{flags}]"),
+        "µs": shown(winner["time_us"], ",.2f"),
+        "mJ": shown(1000 * winner["joules_per_call"], ",.2f"),
+        "ns a token": shown(winner["ns_per_token"], ",.1f"),
+        "of floor": shown(standing.share_of_floor, ".0%"),
+        "ours vs peer": against_peer(standing),
+        "vs reference": against_reference(standing),
+    }
 
 
-def against_reference(standing: Standing) -> str:
-    return "" if (ratio := standing.against_reference) is None else f"{ratio:.2f}x"
-
-
-def tuning(row: Any, timings: pd.DataFrame) -> str:
-    """The row's values of the parameters that its series sweeps."""
-    same = (timings["race"] == row["race"]) & (timings["series"] == row["series"])
-    return settings(row, tunables(timings[same & (timings["variant"] == row["variant"])]))
-
-
-def settings(row: Any, names: Iterable[str]) -> str:
-    """The row's values of these parameters, without those left on `auto`."""
-    params = json.loads(row["params"])
-    return " ".join(
-        f"{name}={params[name]}" for name in names if params.get(name, "auto") != "auto"
+def _loss(standing: Standing) -> str:
+    own, peer = standing.own or {}, standing.peer or {}
+    return (
+        f"{own['experiment']}, {case_name(own)}, {own['mode']}: {against_peer(standing)}, "
+        f"{own['series']} {own['time_us']:,.2f} µs against {peer['series']} {peer['time_us']:,.2f}"
     )
 
 
-def winner_rows(timings: pd.DataFrame) -> list[dict[str, str]]:
-    races = dict(list(timings.groupby("race")))
-    return [
-        {
-            "experiment": (winner := standing.winner)["experiment"],
-            "shape": case_name(winner),
-            "mode": winner["mode"],
-            "cache": shown(winner["cache"], ""),
-            "winner": winner["series"],
-            "µs": shown(winner["time_us"], ",.2f"),
-            "mJ": shown(1000 * winner["joules_per_call"], ",.2f"),
-            "ns a token": shown(winner["ns_per_token"], ",.1f"),
-            "of floor": shown(standing.share_of_floor, ".0%"),
-            "of datasheet": shown(winner["share_of_datasheet"], ".0%"),
-            "ours vs peer": against_peer(standing),
-            "vs reference": against_reference(standing),
-            "error/bound": shown(winner["error_over_bound"], ".2f"),
-            "flags": winner["flags"],
-            "tuning": tuning(winner, races[winner["race"]]),
-        }
-        for standing in standings(timings)
-    ]
-
-
-def failures(store: Store, tables: Iterable[str]) -> list[str]:
-    """One line for each candidate that failed, from the first table in which it did."""
-    lines: dict[tuple[str, ...], str] = {}
-    broken_builds = set()
-    for table in tables:
-        rows, _ = read_table(store.table(table))
-        for row in rows[rows["status"].isin(FAILURES)].to_dict("records"):
-            if table == "builds":
-                broken_builds.add(row["build"])
-                name, where = f"{row['source']} {row['defines']} {row['nvcc_flags']}".strip(), ""
-            elif table == "roofs":
-                name, where = f"the {row['roof']} roof", ""
-            elif row["build"] in broken_builds:
-                continue
-            else:
-                name = f"{row['experiment']}/{row['variant']} {row['params']}"
-                where = f" at {row['shape']} (row {row['row_id']})"
-            lines.setdefault((name,), f"{name}: {row['status']}{where}: {row['reason']}")
-    return list(lines.values())
-
-
-def _console() -> Console:
-    console = Console(markup=False, highlight=False, emoji=False)
-    if not console.is_terminal:
-        console.width = 200
-    return console
-
-
-def _print_table(title: str, rows: Sequence[Mapping[str, str]]) -> None:
-    """Prints the rows without their first column, which the title replaces, and without empty
-    columns."""
-    console = _console()
-    columns = [name for name in list(rows[0])[1:] if any(row[name] for row in rows)]
-    if console.width < 150 and "tuning" in columns:
-        columns.remove("tuning")  # It stands in report.html.
-    table = Table(title=Text(title), title_justify="left", box=box.SIMPLE_HEAD)
-    for name in columns:
-        is_number = rows[0][name].lstrip("+-")[:1].isdigit() and name != "shape"
-        table.add_column(name, justify="right" if is_number else "left", overflow="fold")
-    for row in rows:
-        table.add_row(*(Text(row[name]) for name in columns))
-    console.print(table)
-
-
-def print_by_experiment(rows: Sequence[Mapping[str, str]]) -> None:
-    for experiment in dict.fromkeys(row["experiment"] for row in rows):
-        _print_table(experiment, [row for row in rows if row["experiment"] == experiment])
-
-
-def print_winners(measurements: Measurements, experiments: Collection[str]) -> None:
+def print_winners(measurements: Measurements, experiments: Collection[str]) -> list[str]:
+    """Returns a line for each loss."""
     timings = measurements.timings
-    rows = winner_rows(timings[timings["experiment"].isin(experiments)])
-    print_by_experiment(rows)
-    for line in (measurements.origin, *measurements.warnings):
-        print(line)
+    found = list(standings(with_tuning(timings[timings["experiment"].isin(experiments)])))
+    print_by_experiment(list(map(_winner, found)))
+    say("\n".join(("", measurements.origin, *measurements.warnings)))
+    return [_loss(standing) for standing in found if standing.is_loss]
 
 
-def listed(title: str, lines: Sequence[str]) -> str:
-    """The lines under their count, or an empty string if there are none."""
-    shown_lines = list(lines[:MOST_FAILURES])
-    if len(lines) > MOST_FAILURES:
-        shown_lines.append(f"and {len(lines) - MOST_FAILURES} more; the tables have them all.")
-    return "\n  ".join((f"\n{len(lines)} {title}:", *shown_lines)) + "\n" if lines else ""
-
-
-def print_failures(lines: list[str]) -> None:
-    print(listed("failed", lines), end="")
-    if any(" (row " in line for line in lines):
-        print("`ridgepoint rerun ROW`, with this run's --configfile if any, runs one by itself.")
+def print_summary(run: Run, store: Store, target: str) -> tuple[str, bool]:
+    """Returns the remarks that are worth repeating, and whether nothing failed."""
+    remarks, losses = "", list[str]()
+    if target == "all" and (measurements := measurements_for(run, store)):
+        losses = print_winners(measurements, {experiment.name for experiment in run.experiments})
+    if target != "compile":
+        checks, provenance = read_table(store.table("checks"))
+        say(verdicts.check_counts(checks, provenance["card"]["name"]))
+        remarks = listed("flagged", verdicts.flagged(checks))
+        remarks += listed("not checked", verdicts.unchecked(checks, run))
+    say(f"Tables: {store.root}/*.parquet and *.csv. SASS: {store.root}/builds/.")
+    if target == "all":
+        say(f"Plots: {store.plots}/, and all on one page in {store.page}.")
+    failures = verdicts.failures(run, store, TARGET_TABLES[target])
+    say(remarks + listed("lost to a peer", losses) + listed("failed", failures))
+    if any(" (row " in line for line in failures):
+        say("`ridgepoint rerun ROW`, with this run's --configfile if any, runs one by itself.")
+    return remarks, not failures

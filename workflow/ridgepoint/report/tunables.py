@@ -6,17 +6,51 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
-import seaborn as sns
+from matplotlib.axes import Axes
+from matplotlib.lines import Line2D
 
-from ridgepoint.report.style import Style, file_stem, new_figure, readable, save
-from ridgepoint.report.summary import case_name
+from ridgepoint.report.cells import case_name, point_text
+from ridgepoint.report.plot import Plot, wrapped
+from ridgepoint.report.style import GREY, Style, file_stem, readable
 from ridgepoint.tables.rank import MODES, timed, tunables
 
 MOST_SHAPES, MOST_TICKS = 4, 10
+# The dashes and the size of the markers, for each mode in turn.
+_OF_MODES: tuple[tuple[Any, int], ...] = (
+    ("-", 8),
+    ("--", 5),
+    (":", 3),
+    ("-.", 11),
+    ((0, (6, 2, 1, 2, 1, 2)), 13),
+    ((0, (8, 6)), 2),
+)
 
 
 def _order(value: Any) -> tuple[bool, Any]:
     return isinstance(value, str), value
+
+
+def _panel(plot: Plot, axes: Axes, rows: pd.DataFrame, ticks: list[Any], style: Style) -> None:
+    """Lines join numbers only: `auto`, or any other word, is no point on their way."""
+    modes = [mode for mode in MODES if mode in set(rows["mode"])]
+    for series, look, of_series in style.in_order(rows):
+        plot.legend.setdefault(series, Line2D([], [], **look.options))
+        for mode, (dashes, size) in zip(modes, _OF_MODES, strict=False):
+            its = of_series[of_series["mode"] == mode].sort_values("tick")
+            size = size if len(ticks) <= 2 * MOST_TICKS else size // 2
+            for is_word, part in its.groupby(its["tick"].map(lambda i: _order(ticks[i])[0])):
+                line: dict[str, Any] = {**look.options, "markersize": size}
+                line["linestyle"] = "" if is_word else dashes
+                texts = list(map(point_text, part.to_dict("records")))
+                plot.draw(axes, part["tick"], part["time_us"], texts=texts, **line)
+    for mode, (dashes, size) in zip(modes, _OF_MODES, strict=False):
+        key: dict[str, Any] = {"linestyle": dashes, "marker": "o", "markersize": size}
+        plot.legend[f"mode {mode}"] = Line2D([], [], color=GREY, **key)
+    words = [place for place, tick in enumerate(ticks) if isinstance(tick, str)]
+    marked = sorted({*range(0, len(ticks), math.ceil(len(ticks) / MOST_TICKS)), *words[:1]})
+    labels = [wrapped(str(ticks[place]), 24) or "none" for place in marked]
+    axes.set_xticks(marked, labels, rotation=30 if len("".join(labels)) > 24 else 0)
+    axes.set(ylabel="µs a call", xlim=(-0.4, len(ticks) - 0.6))
 
 
 def _plot_one(rows: pd.DataFrame, name: str, style: Style, folder: Path) -> None:
@@ -26,44 +60,26 @@ def _plot_one(rows: pd.DataFrame, name: str, style: Style, folder: Path) -> None
     places = {tick: place for place, tick in enumerate(ticks)}
     notes = ["Each point is the best over all other tunables."]
     rows = readable(rows.assign(tick=[places[value] for value in values]), notes)
-    rows = rows.assign(shape=[case_name(row, "\n") for row in rows.to_dict("records")])
-    best = rows.groupby(["shape", "mode", "series", "tick"], as_index=False, sort=False)[
-        "time_us"
-    ].min()
+    races = list(rows["race"].unique())
+    if len(races) > MOST_SHAPES:
+        notes.append(f"{MOST_SHAPES} of {len(races)} shapes are drawn; timings.parquet has all.")
+        races = [races[i * (len(races) - 1) // (MOST_SHAPES - 1)] for i in range(MOST_SHAPES)]
+    best = rows.sort_values("time_us").drop_duplicates(["race", "mode", "series", "tick"])
 
-    shapes = list(rows["shape"].unique())
-    if len(shapes) > MOST_SHAPES:
-        notes.append(f"{MOST_SHAPES} of {len(shapes)} shapes are drawn; timings.parquet has all.")
-        shapes = [shapes[i * (len(shapes) - 1) // (MOST_SHAPES - 1)] for i in range(MOST_SHAPES)]
-    figure, (panels,) = new_figure(1, len(shapes), width=3.3 if len(shapes) > 1 else 5)
-    for axes, shape in zip(panels, shapes, strict=True):
-        of_shape = best[best["shape"] == shape]
-        modes = [mode for mode in MODES if mode in set(of_shape["mode"])]
-        sns.lineplot(
-            of_shape,
-            x="tick",
-            y="time_us",
-            style="mode",
-            style_order=modes,
-            markers=True,
-            markersize=7 if len(ticks) <= 2 * MOST_TICKS else 4,
-            errorbar=None,
-            ax=axes,
-            **style.of(of_shape),
-        )
-        marked = range(0, len(ticks), math.ceil(len(ticks) / MOST_TICKS))
-        labels = [str(ticks[place]) or "none" for place in marked]
-        axes.set_xticks(marked, labels, rotation=30 if len("".join(labels)) > 24 else 0)
-        axes.set(title=shape, xlabel=name, ylabel="µs a call", xlim=(-0.4, len(ticks) - 0.6))
+    plot = Plot(len(races), 2 if len(races) == 4 else 3, 3.4 if len(races) > 1 else 5, 3.3)
+    for axes, race in zip(plot.panels, races, strict=True):
+        _panel(plot, axes, its := best[best["race"] == race], ticks, style)
+        axes.set(title=wrapped(case_name(its.iloc[0], "\n"), 36), xlabel=name)
     title = f"{experiment}: which value of {name} is fastest for {variant}?"
-    save(figure, title, style, folder / file_stem("time", experiment, variant, name), notes)
+    stem = file_stem("time", experiment, variant, name)
+    plot.save(folder / stem, title, [*notes, style.footnote], experiment)
 
 
 def plot_tunables(timings: pd.DataFrame, style: Style, folder: Path) -> None:
     """`timings` are those of one experiment."""
     ours = timed(timings[timings["kind"] == "own"])
     for _, rows in ours.groupby("variant", sort=False):
-        for name in tunables(rows):
-            # One that only tells series apart is seen in the other plots.
-            if any(name in tunables(of_series) for _, of_series in rows.groupby("series")):
-                _plot_one(rows, name, style, folder)
+        # A parameter that only tells series apart is seen in the other plots.
+        swept = {name for _, its in rows.groupby("series") for name in tunables(its["params"])}
+        for name in sorted(swept):
+            _plot_one(rows, name, style, folder)

@@ -1,12 +1,15 @@
-"""What a run's checks came to: their counts, what was flagged, and what was never checked."""
+"""What a run's checks came to: their counts, and what failed, was flagged or was never checked."""
 
 from collections import Counter
+from collections.abc import Iterable
 
 import pandas as pd
 
 from ridgepoint.catalog.loading import operation_of
 from ridgepoint.measure.notes import SEPARATOR, WEAK_CHECK
 from ridgepoint.store.jobs import Run
+from ridgepoint.store.layout import Store
+from ridgepoint.tables.schema import FAILURES, read_table
 
 
 def check_counts(checks: pd.DataFrame, card: str) -> str:
@@ -52,3 +55,27 @@ def unchecked(checks: pd.DataFrame, run: Run) -> list[str]:
         if rows.empty:
             lines.append(f"{name}: it has no kernel or function, only floors")
     return lines
+
+
+def failures(run: Run, store: Store, tables: Iterable[str]) -> list[str]:
+    """One line for each experiment that was left out, and for each candidate that failed, from the
+    first table in which it did."""
+    lines: dict[tuple[str, ...], str] = {
+        (name,): f"{name}: left out: {mistake}" for name, mistake in run.mistakes.items()
+    }
+    broken_builds = set()
+    for table in tables:
+        rows, _ = read_table(store.table(table))
+        for row in rows[rows["status"].isin(FAILURES)].to_dict("records"):
+            if table == "builds":
+                broken_builds.add(row["build"])
+                name, where = f"{row['source']} {row['defines']} {row['nvcc_flags']}".strip(), ""
+            elif table == "roofs":
+                name, where = f"the {row['roof']} roof", ""
+            elif row["build"] in broken_builds:
+                continue
+            else:
+                name = f"{row['experiment']}/{row['variant']} {row['params']}"
+                where = f" at {row['shape']} (row {row['row_id']})"
+            lines.setdefault((name,), f"{name}: {row['status']}{where}: {row['reason']}")
+    return list(lines.values())

@@ -1,28 +1,40 @@
-const words = new Intl.Collator("en", { numeric: true });
+// Shows the section that the address names: #section?filters. Back and Forward then work by
+// themselves.
+const sections = Array.from(document.querySelectorAll("section"));
+let table, lastTypedIn;
 
-for (const heading of document.querySelectorAll(".sortable th")) {
-  heading.addEventListener("click", () => {
-    const sign = heading.ariaSort === "ascending" ? -1 : 1;
-    for (const other of heading.parentNode.children) other.ariaSort = null;
-    heading.ariaSort = sign > 0 ? "ascending" : "descending";
-    const number = (text) => parseFloat(text.replaceAll(",", ""));
-    const order = heading.matches(".number") ? (a, b) => number(a) - number(b) : words.compare;
-    const body = heading.closest("table").tBodies[0];
-    const rows = Array.from(body.rows, (row) => [row.cells[heading.cellIndex].textContent, row]);
-    // Empty cells come last either way.
-    rows.sort(([a], [b]) => (a && b ? sign * order(a, b) : !a - !b));
-    body.replaceChildren();
-    for (const [, row] of rows) body.append(row);
-  });
+// Typing in one box makes one step for Back, and not one for each letter.
+function changed(query, input) {
+  const address = `#${document.querySelector("section:not([hidden])").id}${query.size ? `?${query}` : ""}`;
+  if (address === location.hash) return;
+  const isTyping = input?.matches("input") && input === lastTypedIn;
+  history[isTyping ? "replaceState" : "pushState"](null, "", address);
+  lastTypedIn = input;
+  show();
 }
 
-document.getElementById("filter")?.addEventListener("input", ({ target }) => {
-  const wanted = target.value.toLowerCase().split(/\s+/);
-  let count = 0;
-  for (const row of document.querySelectorAll("#candidates tbody tr")) {
-    const text = Array.from(row.cells, (cell) => cell.textContent).join(" ").toLowerCase();
-    row.hidden = !wanted.every((word) => text.includes(word));
-    count += !row.hidden;
-  }
-  document.getElementById("count").value = count;
+async function show() {
+  const address = location.hash;
+  const [, id, query] = address.match(/^#?([^?]*)\??(.*)/);
+  const section = sections.find((each) => each.id === id) ?? sections[0];
+  const isNew = document.body.dataset.section !== section.id;
+  for (const each of sections) each.hidden = each !== section;
+  for (const link of document.querySelectorAll("nav a")) link.ariaCurrent = link.hash === `#${section.id}` ? "page" : null;
+  document.body.dataset.section = section.id;
+  delete document.body.dataset.ready;
+  dialog.close();
+  if (isNew) scrollTo(0, 0);
+  await showPlots();
+  const place = section.querySelector(".candidates");
+  const showTable = place && (await (table ??= newTable(changed)));
+  if (address !== location.hash) return;
+  showTable?.(place, section.dataset.experiment, new URLSearchParams(query));
+  if (isNew && query) place?.scrollIntoView();
+  document.body.dataset.ready = "";
+}
+
+addEventListener("popstate", () => {
+  lastTypedIn = null;
+  show();
 });
+show();

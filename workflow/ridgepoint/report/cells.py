@@ -1,0 +1,108 @@
+"""How a row's values are written, in the terminal, the page, the plots and the docs alike."""
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+import pandas as pd
+
+from ridgepoint.tables.rank import Row, Standing, tunables
+
+WIDEST_TIE = 0.02
+SWEPT = "swept values"  # No dimension can have this name.
+_UNSAID = (None, "auto", "")
+
+Cells = dict[str, str]
+
+
+def shown(value: Any, form: str = "") -> str:
+    return "" if pd.isna(value) else format(value, form)
+
+
+def counted(count: int, noun: str, plural: str = "") -> str:
+    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
+
+
+def assignments(values: Mapping[str, Any]) -> str:
+    return " ".join(f"{name}={value}" for name, value in values.items())
+
+
+def case_name(row: Any, separator: str = ", ") -> str:
+    """The shape with any names from a preset, whose cases can differ in their layout alone."""
+    names = [] if pd.isna(row["problem"]) else row["problem"].split(", ")
+    return separator.join([row["shape"], *names])
+
+
+def dimensions_of(rows: pd.DataFrame) -> list[str]:
+    """The dimensions of these rows: the filled columns between `shape` and `options`."""
+    names = list(rows.columns)
+    between = names[names.index("shape") + 1 : names.index("options")]
+    return [name for name in between if rows[name].notna().all()]
+
+
+def shared_options(rows: pd.DataFrame) -> dict[str, Any]:
+    first, *others = (json.loads(text).items() for text in rows["options"].unique())
+    return {name: value for name, value in first if all((name, value) in each for each in others)}
+
+
+def flags_of(row: Row) -> list[str]:
+    return list(filter(None, shown(row["flags"]).split(",")))
+
+
+def against_peer(standing: Standing) -> str:
+    """Wide intervals can overlap where the medians are far apart, and that is no tie."""
+    if (speedup := standing.speedup) is None:
+        return ""
+    overlap = " (tie)" if abs(speedup - 1) <= WIDEST_TIE else " (imprecise)"
+    return f"{speedup:.2f}x{overlap if standing.tie else ''}"
+
+
+def against_reference(standing: Standing) -> str:
+    return "" if (ratio := standing.against_reference) is None else f"{ratio:.2f}x"
+
+
+def with_tuning(timings: pd.DataFrame) -> pd.DataFrame:
+    """Adds the column SWEPT: each row's values of the parameters that its series sweeps,
+    without those left on `auto`."""
+    rows = list(zip(*(timings[n] for n in ("race", "series", "variant", "params")), strict=True))
+    sweeps: dict[tuple[str, ...], list[str]] = {}
+    for *sweep, params in rows:
+        sweeps.setdefault(tuple(sweep), []).append(params)
+    names = {sweep: tunables(params) for sweep, params in sweeps.items()}
+
+    def tuning(row: tuple[str, ...]) -> str:
+        params = json.loads(row[-1])
+        return assignments({n: params[n] for n in names[row[:-1]] if params.get(n) not in _UNSAID})
+
+    return timings.assign(**{SWEPT: list(map(tuning, rows))})
+
+
+def kernel_name(row: Row) -> str:
+    """The series and its tuning. The row is of a table `with_tuning`."""
+    return f"{row['series']} {row[SWEPT]}".strip()
+
+
+def point_text(row: Row) -> str:
+    """What a point of a plot says when the pointer is on it."""
+    lines = (
+        row["series"],
+        f"{case_name(row)}, {row['mode']}",
+        row[SWEPT],
+        shown(row["decision"]),
+        f"{row['time_us']:,.2f} µs",
+    )
+    return "\n".join(filter(None, lines))
+
+
+def profile_cells(row: Row) -> Cells:
+    stall = shown(row["stall"])
+    return {
+        "shape": case_name(row),
+        "kernel": row["series"],
+        "moved / useful": shown(row["moved_over_useful"], ".2f"),
+        "L2 hits": shown(row["l2_hit_rate"], ".0%"),
+        "tensor pipe": shown(row["tensor_pipe_share"], ".0%"),
+        "occupancy": shown(row["achieved_occupancy"], ".0%"),
+        "bank conflicts": shown(row["bank_conflict_share"], ".0%"),
+        "leading stall": stall and f"{stall} {row['stall_share']:.0%}",
+    }

@@ -1,0 +1,37 @@
+"""Which of the card's measured roofs binds a result."""
+
+import pandas as pd
+
+from ridgepoint.tables.rank import Row
+
+
+class Limits:
+    """`measured` and `datasheet` hold each roof's value, where it is known."""
+
+    def __init__(self, roofs: pd.DataFrame) -> None:
+        roofs = roofs[roofs["status"] == "ok"].set_index("roof")
+        self.measured = {str(name): value for name, value in roofs["value"].items()}
+        known = roofs.reindex(columns=["datasheet"])["datasheet"].dropna()
+        self.datasheet = {str(name): value for name, value in known.items()}
+
+    def __repr__(self) -> str:
+        return f"Limits({self.measured}, {self.datasheet})"
+
+    @property
+    def gb_per_s(self) -> float:
+        return float(max(self.measured.get("read", 0), self.measured.get("copy", 0)))
+
+    def times_us(self, row: Row) -> dict[str, float]:
+        """How long the row's work would take at each roof alone."""
+        times = {}
+        if self.gb_per_s:
+            times["memory"] = row["bytes"] / self.gb_per_s / 1e3
+        if row["roof"] in self.measured:
+            times["maths"] = row["flops"] / self.measured[row["roof"]] / 1e6
+        if "launch" in self.measured:
+            times["launch"] = self.measured["launch"]
+        return times
+
+    def is_bound_by_maths(self, row: Row) -> bool:
+        times = self.times_us(row)
+        return times.get("maths", 0) > times.get("memory", 0)
