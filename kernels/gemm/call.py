@@ -4,9 +4,11 @@ import math
 from typing import Any, Literal, TypeVar
 
 from ridgepoint.calls.caller import Caller, ResolvedCall, caller_of
-from ridgepoint.calls.checking import DescribedArrays, matrix, options_of
+from ridgepoint.calls.checking import DescribedArrays, matrix, options_of, require_same_leading
 from ridgepoint.catalog.loading import load_operation
 from ridgepoint.device.context import Context
+
+from ..gemm_pipeline.heuristic import beats_cublas
 
 Result = TypeVar("Result")
 
@@ -15,14 +17,24 @@ def _resolve(
     caller: Caller, arrays: DescribedArrays, layout: str, chained: bool, atomic: bool
 ) -> ResolvedCall:
     operation = load_operation("gemm")
-    options = options_of(operation, arrays, {"dtype": "x"}, layout=layout)
+    options = options_of(
+        operation, arrays, {"dtype": "x"}, layout=layout, has_bias="bias" in arrays
+    )
     x_order, w_order = (-1 if letter == "t" else 1 for letter in options["layout"])
     (m, k), (_, n) = matrix("x", arrays)[::x_order], matrix("w", arrays)[::w_order]
     batch = math.prod(arrays["w"].shape[:-2])
     if len(arrays["w"].shape) == 2 and x_order == 1:
         m = arrays["x"].rows
+    elif arrays["x"].shape[:-2]:
+        require_same_leading({name: arrays[name].shape[:-2] for name in "wx"})
+    if batch > 1:
+        require_same_leading({"w": (*arrays["w"].shape[:-2], m), "y": arrays["y"].shape[:-1]})
     case = operation.case(m, n, k, batch, **options)
-    return caller.resolve(operation, case, arrays, chained=chained, atomic=atomic)
+    wins = beats_cublas(options["layout"], (m, n, k, batch), caller.context.card)
+    first = "tma_wgmma" if wins else ""
+    return caller.resolve(
+        operation, case, arrays, ("x", "w", "y"), first, chained=chained, atomic=atomic
+    )
 
 
 def gemm(
@@ -31,10 +43,14 @@ def gemm(
     w: Any,
     y: Result,
     *,
+    bias: Any = None,
     layout: Literal["nt", "nn", "tn", "tt"] = "nt",
     chained: bool = False,
     atomic: bool = False,
 ) -> Result:
-    """y = x w in fp16 or bf16, where `layout` says which are transposed: nt is x wᵀ."""
-    caller_of(context).call(_resolve, {"x": x, "w": w, "y": y}, layout, chained, atomic)
+    """y = x w + bias in fp16, bf16 or fp32. `layout` says which are transposed: nt is x wᵀ."""
+    arrays = {"x": x, "w": w, "y": y}
+    if bias is not None:
+        arrays["bias"] = bias
+    caller_of(context).call(_resolve, arrays, layout, chained, atomic)
     return y

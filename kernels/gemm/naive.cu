@@ -7,5 +7,5 @@ extern "C" __global__ void naive(const Problem p, int64_t elements) {
   if (element >= elements) return;
   float sum = 0;
   p.for_each_term(element / p.n, element % p.n, [&](float x, float w) { sum += x * w; });
-  p.y[element] = static_cast<Value>(sum);
+  p.store(element / p.n, element % p.n, sum);
 }

@@ -1,5 +1,5 @@
-"""y[M,N] = x[M,K] w[K,N] in 16 bits with FP32 sums, for each of a batch. Either factor may be
-stored transposed."""
+"""y[M,N] = x[M,K] w[K,N] in 16 or 32 bits with FP32 sums, for each of a batch. Either factor
+may be stored transposed."""
 
 import math
 
@@ -7,7 +7,7 @@ import numpy as np
 
 from ridgepoint.api import Operation
 from ridgepoint.spec.arguments import Int64, Pointer
-from ridgepoint.spec.buffers import EXACT, HALF_ULP, Buffer, Distribution, Law, Role
+from ridgepoint.spec.buffers import HALF_ULP
 from ridgepoint.spec.card import Card
 from ridgepoint.spec.case import Arrays, Case, Params
 from ridgepoint.spec.launch import Launch, Program, ceil_div
@@ -15,25 +15,11 @@ from ridgepoint.spec.parameters import Parameter
 from ridgepoint.spec.reference import DeviceReference, Expected
 from ridgepoint.spec.variant import Variant
 
+from ..harness import bias
 from . import peers, tma_wgmma, transformer
-from .problem import problem, sizes, transposed
+from .problem import operands, problem, sizes, transposed
 
 REFERENCE_ROWS = 8  # The rows that one block of the device reference computes.
-
-
-def operands(case: Case) -> tuple[Buffer, ...]:
-    """The matrices of a batch lie below one another. The exact trial's integers are so sparse
-    that no partial sum is rounded."""
-    (m, n, k, batch), (x_transposed, w_transposed) = sizes(case), transposed(case)
-    dtype = str(case.options["dtype"])
-    integers = {EXACT: Distribution(Law.SPARSE_INTEGERS, min(0.75, 6 / math.sqrt(k)), 1)}
-    x_shape = (batch * k, m) if x_transposed else (batch * m, k)
-    w_shape = (batch * n, k) if w_transposed else (batch * k, n)
-    return (
-        Buffer("x", x_shape, dtype, Role.INPUT, Distribution(Law.NORMAL, 0, 1), integers),
-        Buffer("w", w_shape, dtype, Role.CONSTANT, Distribution(Law.NORMAL, 0, k**-0.5), integers),
-        Buffer("y", (batch * m, n), dtype, Role.OUTPUT),
-    )
 
 
 def reference(case: Case, inputs: Arrays, rows: range) -> Expected:
@@ -42,7 +28,8 @@ def reference(case: Case, inputs: Arrays, rows: range) -> Expected:
     stacks = (stack.reshape(batch, -1, stack.shape[1]) for stack in stacks)
     x, w = (s.mT if is_so else s for s, is_so in zip(stacks, transposed(case), strict=True))
     value, magnitude = (y.reshape(-1, n)[rows.start : rows.stop] for y in (x @ w, abs(x) @ abs(w)))
-    return {"y": (value, magnitude)}
+    offset = np.asarray(inputs.get("bias", 0), np.float64)
+    return {"y": (value + offset, magnitude + abs(offset))}
 
 
 def reference_launch(case: Case, rows: range) -> Launch:
@@ -55,7 +42,12 @@ def reference_launch(case: Case, rows: range) -> Launch:
 def tolerance(case: Case, accuracy: str) -> float:
     """The tensor cores truncate the sum at every step. Those K errors have one sign, and each is
     relative to a sum of about 1/√K of the magnitude. With `rounded_parts`, the parts of a split
-    sum are also rounded to the output's type."""
+    sum are also rounded to the output's type.
+
+    FP32 sums round to nearest, so their error stays a few roundings of the magnitude at any K.
+    """
+    if case.options["dtype"] == "fp32":
+        return 2.0**-19
     root = math.sqrt(case.shape["K"])
     parts = HALF_ULP[str(case.options["dtype"])][0] * min(4, 12 / root)
     return 2.0**-22 * root + (parts if accuracy == "rounded_parts" else 0)
@@ -72,30 +64,33 @@ OPERATION = Operation(
     dimensions=["M", "N", "K", "batch"],
     default_sizes={"batch": 1},
     options={
-        "dtype": Parameter("fp16", ("fp16", "bf16"), compile_time=True),
+        "dtype": Parameter("fp16", ("fp16", "bf16", "fp32"), compile_time=True),
         "layout": Parameter("nt", ("nt", "nn", "tn", "tt")),
+        **bias.OPTION,
     },
     presets={"transformer": transformer.PRESET},
     operands=operands,
     flops=lambda case: 2 * math.prod(sizes(case)),
-    roof="fp16",
+    roof=lambda dtype: "fp32" if dtype == "fp32" else "fp16",
     reference=reference,
     device_reference=DeviceReference("gemm/reference.cu", reference_launch),
     tolerance=tolerance,
     edge_shapes=[
         (1, 1, 1, 1),
         (3, 37, 53, 2),  # Nothing is aligned.
-        (1, 8, 8, 1),  # The smallest that the tensor core kernel takes.
+        (1, 8, 8, 1),  # The smallest that needs no padding.
         (17, 136, 72, 1),  # Just past a tile and a stage.
         (2, 24, 2120, 1),  # More steps than any ring has stages.
         (129, 264, 24, 1),  # Two tiles each way.
         (256, 24, 16, 2),  # A tile of weights reaches into the next of the batch.
     ],
     variants=(
-        Variant("naive", "gemm/naive.cu", naive, {"block_size": Parameter(256, minimum=1)}),
+        Variant(
+            "naive", "gemm/naive.cu", naive, {"block_size": Parameter(256, minimum=1)}, teaches=True
+        ),
         tma_wgmma.VARIANT,
         *peers.PEERS,
     ),
     baseline="cublas",
-    untuned=["cublas", "tma_wgmma", "naive"],
+    untuned=["cublas", "cublaslt", "tma_wgmma", "naive"],
 )

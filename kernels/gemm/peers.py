@@ -2,12 +2,14 @@
 
 from dataclasses import replace
 
+from ridgepoint.errors import require
 from ridgepoint.spec.card import Card
 from ridgepoint.spec.case import Case, Params
 from ridgepoint.spec.launch import GemmEx, Matmul, Program
 from ridgepoint.spec.parameters import Parameter
 from ridgepoint.spec.variant import Variant
 
+from ..harness import bias
 from ..harness.libraries import WORKSPACE
 
 DEFAULT, AUTOTUNE = -1, 999  # cublasGemmAlgo_t
@@ -21,12 +23,15 @@ def _program(step: GemmEx | Matmul, case: Case) -> Program:
 
 
 def gemm_ex(case: Case, algorithm: int) -> Program:
+    require(not case.options["has_bias"], "takes no bias")
     return _program(GemmEx("x", "w", "y", WORKSPACE.name, algorithm), case)
 
 
 def cublaslt(case: Case, params: Params, card: Card) -> Program:
     search_s = float(params.get("seconds", 0))
-    return _program(Matmul("x", "w", "y", WORKSPACE.name, search_s=search_s), case)
+    return _program(
+        Matmul("x", "w", "y", WORKSPACE.name, search_s=search_s, bias=bias.name(case)), case
+    )
 
 
 PEERS = (

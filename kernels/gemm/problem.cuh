@@ -21,7 +21,13 @@ struct Factor {
 struct Problem {
   Factor x, w;
   Value* y;
-  int m, n, k;
+  int m, n, k, y_pitch;
+  const Value* bias;  // Or null.
+
+  __device__ float bias_of(int column) const { return bias ? static_cast<float>(bias[column]) : 0; }
+  __device__ void store(int64_t row, int column, float sum) const {
+    y[row * y_pitch + column] = static_cast<Value>(sum + bias_of(column));
+  }
 
   // Visits the terms of one element. `row` counts through all batches.
   template <typename Visit>

@@ -1,7 +1,12 @@
-"""The Python side of problem.cuh."""
+"""The operands, and the Python side of problem.cuh."""
+
+import math
 
 from ridgepoint.spec.arguments import I64, Pointer, Struct
+from ridgepoint.spec.buffers import EXACT, Buffer, Distribution, Law, Role
 from ridgepoint.spec.case import Case
+
+from ..harness import bias
 
 
 def sizes(case: Case) -> tuple[int, int, int, int]:
@@ -12,6 +17,22 @@ def transposed(case: Case) -> tuple[bool, bool]:
     """Whether x, and whether w, is stored transposed."""
     layout = str(case.options["layout"])
     return layout[0] == "t", layout[1] == "t"
+
+
+def operands(case: Case) -> tuple[Buffer, ...]:
+    """The matrices of a batch lie below one another. The exact trial's integers are so sparse
+    that no partial sum is rounded."""
+    (m, n, k, batch), (x_transposed, w_transposed) = sizes(case), transposed(case)
+    dtype = str(case.options["dtype"])
+    integers = {EXACT: Distribution(Law.SPARSE_INTEGERS, min(0.75, 6 / math.sqrt(k)), 1)}
+    x_shape = (batch * k, m) if x_transposed else (batch * m, k)
+    w_shape = (batch * n, k) if w_transposed else (batch * k, n)
+    return (
+        Buffer("x", x_shape, dtype, Role.INPUT, Distribution(Law.NORMAL, 0, 1), integers),
+        Buffer("w", w_shape, dtype, Role.CONSTANT, Distribution(Law.NORMAL, 0, k**-0.5), integers),
+        *bias.operand(case, dtype, 1),
+        Buffer("y", (batch * m, n), dtype, Role.OUTPUT),
+    )
 
 
 class Factor(Struct):
@@ -28,16 +49,24 @@ class Problem(Struct):
     m: int
     n: int
     k: int
+    y_pitch: int
+    bias: Pointer | None
 
 
-def _factor(name: str, outer: int, k: int, is_k_major: bool) -> Factor:
-    outer_stride, k_stride = (k, 1) if is_k_major else (1, outer)
+def _factor(case: Case, name: str, outer: int, is_k_major: bool) -> Factor:
+    rows, columns = (outer, case.shape["K"]) if is_k_major else (case.shape["K"], outer)
+    pitch = case.pitch(name, columns)
+    outer_stride, k_stride = (pitch, 1) if is_k_major else (1, pitch)
     return Factor(
-        values=Pointer(name), batch_stride=outer * k, outer_stride=outer_stride, k_stride=k_stride
+        values=Pointer(name),
+        batch_stride=rows * pitch,
+        outer_stride=outer_stride,
+        k_stride=k_stride,
     )
 
 
 def problem(case: Case) -> Problem:
     (m, n, k, _), (x_transposed, w_transposed) = sizes(case), transposed(case)
-    x, w = _factor("x", m, k, not x_transposed), _factor("w", n, k, w_transposed)
-    return Problem(x=x, w=w, y=Pointer("y"), m=m, n=n, k=k)
+    x, w = _factor(case, "x", m, not x_transposed), _factor(case, "w", n, w_transposed)
+    pitch = case.pitch("y", n)
+    return Problem(x=x, w=w, y=Pointer("y"), m=m, n=n, k=k, y_pitch=pitch, bias=bias.pointer(case))

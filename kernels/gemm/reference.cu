@@ -10,7 +10,7 @@ extern "C" __global__ void reference(const Problem p, int64_t first_row, int row
   const int row = blockIdx.x / strips * blockDim.y + threadIdx.y;
   const int column = blockIdx.x % strips * 32 + threadIdx.x;
   if (row >= rows || column >= p.n) return;
-  double sum = 0, size = 0;
+  double sum = p.bias_of(column), size = fabs(sum);
   p.for_each_term(first_row + row, column, [&](double x, double w) {
     sum += x * w;
     size += fabs(x * w);

@@ -3,63 +3,80 @@
 from dataclasses import replace
 
 from ridgepoint.errors import require
-from ridgepoint.spec.arguments import Pointer, Struct, TensorMap
+from ridgepoint.spec.arguments import NoMap, Pointer, Struct, TensorMap
 from ridgepoint.spec.card import Card
 from ridgepoint.spec.case import Case, Params
-from ridgepoint.spec.launch import Program, round_up
+from ridgepoint.spec.launch import Program
 from ridgepoint.spec.variant import Variant
 
 from ..gemm_pipeline.heuristic import ranked_tilings
 from ..gemm_pipeline.instances import Family
-from ..gemm_pipeline.parameters import PACKING, parameters
+from ..gemm_pipeline.padding import Padding
+from ..gemm_pipeline.parameters import FOR_LARGE_SHAPES, PACKING, WAITING, parameters
 from ..gemm_pipeline.pipeline import first_that_fits
-from ..gemm_pipeline.structs import Divisor, Output, divisor
+from ..gemm_pipeline.structs import Divisor, divisor
 from ..gemm_pipeline.tiling import Gemm
-from .problem import sizes
+from ..harness import bias
+from .problem import operands, sizes
 
-FAMILY = Family("tma_wgmma", item_bytes=2)
+FAMILY = Family("tma_wgmma", "accumulating")
+
+
+class BatchedOutput(Struct):
+    values: Pointer
+    m: int
+    n: int
+    pitch: int
+    tiles_of_a_matrix: Divisor
 
 
 class Arguments(Struct):
-    y: Output
-    tiles_of_a_batch: Divisor
+    y: BatchedOutput
+    bias: Pointer | None
 
 
 class Maps(Struct):
     w: TensorMap
     x: TensorMap
+    y: TensorMap | NoMap
 
 
 def takes(options: Params, params: Params) -> None:
-    require(options["layout"] == "nt", "needs the layout nt")
+    require(options["dtype"] != "fp32", "needs fp16 or bf16")
+    can_pack = options["layout"] in ("nt", "tt")
+    require(params["weights"] == "row_major" or can_pack, "needs the layout nt or tt to pack")
+
+
+def gemm_of(case: Case, params: Params) -> Gemm:
+    (m, n, k, batch), options = sizes(case), case.options
+    tiles, layout = FAMILY.tall_tiles(params), str(options["layout"])
+    return Gemm(m, n, k, str(options["dtype"]), FAMILY.loop, tiles, batch=batch, layout=layout)
 
 
 def program(case: Case, params: Params, card: Card) -> Program:
-    case.require_multiple(8, "N", "K")
-    m, n, k, batch = sizes(case)
-    ranked = ranked_tilings(
-        Gemm(batch * m, n, k, str(case.options["dtype"]), FAMILY.tall_tiles), params, card
+    gemm, is_packed = gemm_of(case, params), params["weights"] == "packed"
+    require(gemm.batch == 1 or not is_packed, "needs row-major weights for a batch")
+    x, w, *_, y = case.with_pitches(operands(case))
+    padding = Padding((x, y) if is_packed else (x, w, y))
+    if padding.copies("w"):
+        params = {**params, **WAITING}
+    pipeline = first_that_fits(ranked_tilings(gemm, params, card), params, card)
+    tiles = divisor(pipeline.tiling.rows_of_a_matrix * pipeline.tiling.share_m)
+    x_map, y = pipeline.x_map(padding["x"].name), padding["y"]
+    output = BatchedOutput(
+        values=Pointer(y.name), m=gemm.m, n=gemm.n, pitch=y.row_pitch, tiles_of_a_matrix=tiles
     )
-    if batch > 1:
-        require(params["weights"] == "row_major", "needs row-major weights for a batch")
-        require(batch * n + 1024 < 2**31, "needs the rows of all weights to count in 31 bits")
-        ranked = [tiling for tiling in ranked if m % (tiling.tile_m * tiling.share[0]) == 0]
-        require(bool(ranked), "needs M to be a multiple of the tile's height for a batch")
-    pipeline = first_that_fits(ranked, params, card)
-    tiling = pipeline.tiling
-    tiles_of_a_batch = round_up(m, tiling.tile_m * tiling.share[0]) // tiling.tile_m
-    y = Output(values=Pointer("y"), m=batch * m, n=n)
-    arguments = Arguments(y=y, tiles_of_a_batch=divisor(tiles_of_a_batch))
-    maps = Maps(w=pipeline.weights_map("w"), x=pipeline.x_map("x"))
-    found = pipeline.program(FAMILY, arguments, maps)
-    return replace(found, prepare=pipeline.packing("w"))
+    w_map = x_map if is_packed else pipeline.weights_map(padding["w"].name)  # It is prefetched.
+    maps = Maps(w=w_map, x=x_map, y=pipeline.y_map(y.name))
+    found = pipeline.program(FAMILY, Arguments(y=output, bias=bias.pointer(case)), maps)
+    return padding.around(replace(found, prepare=pipeline.packing(w)))
 
 
 VARIANT = Variant(
     "tma_wgmma",
     "gemm/tma_wgmma.cu",
     program,
-    parameters(FAMILY, fewest_stages=2),
+    parameters(FAMILY, fewest_stages=2) | FOR_LARGE_SHAPES,
     (
         {},
         {
@@ -71,7 +88,9 @@ VARIANT = Variant(
         },
     ),
     series=("weights",),
+    compiled_options=("layout",),
     packing=PACKING,
+    waiting=WAITING,
     instances=FAMILY.definitions,
     only_arch="sm_90a",
     takes=takes,

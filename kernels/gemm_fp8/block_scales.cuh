@@ -77,7 +77,7 @@ struct WeightScales {
   float2 next;
 
   __device__ WeightScales(const Problem& p, const Consumer<T>& me, Segment segment)
-      : row(me.corner_of(segment).n + me.corner().n),
+      : row(me.left_of(segment) + me.corner().n),
         first(segment.first_step),
         end(first + segment.steps) {
     load(p, first);

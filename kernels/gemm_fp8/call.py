@@ -1,28 +1,56 @@
 """The typed call of gemm_fp8, which `ridgepoint.calls` exports."""
 
+from dataclasses import replace
 from typing import Any, Literal, TypeVar
 
 from ridgepoint.calls.caller import Caller, ResolvedCall, caller_of
 from ridgepoint.calls.checking import DescribedArrays, options_of, rows_and_width
 from ridgepoint.catalog.loading import load_operation
 from ridgepoint.device.context import Context
+from ridgepoint.spec.case import Case
 
-Scaling = Literal["tensor", "row", "block"]
+from .problem import scale_shapes
+
+Scaling = Literal["tensor", "row", "block", "channel"]
 Result = TypeVar("Result")
+
+
+def _block_scales(arrays: DescribedArrays, case: Case) -> DescribedArrays:
+    """Takes the scales as cuBLASLt pads them, or as PyTorch and DeepGEMM hold them. The second kind
+    comes back as the rows that memory holds, with their pitch."""
+    (depth, _), (blocks, padded_depth) = ours = scale_shapes(case)
+    x, w, m = arrays["x_scale"], arrays["w_scale"], case.shape["M"]
+    if not (x.is_contiguous and (x.rows, *x.shape[-1:]) == ours[0]):
+        if x.shape != (m, depth) or (x := x.transposed).pitch is None:
+            raise ValueError(
+                f"x_scale: has the shape {arrays['x_scale'].shape}, and strides that do not fit. "
+                f"It should be {(m, depth)} and column-major, as s.T.contiguous().T of such a "
+                f"matrix is; or {ours[0]} and row-major"
+            )
+        x = replace(x, states_pitch=True)
+    is_row_major = len(w.shape) == 2 and w.shape[0] == blocks and w.pitch is not None
+    if len(w.shape) == 2 and not (is_row_major and w.shape[1] in (depth, padded_depth)):
+        w = w.transposed if w.shape[1] == blocks else w
+    if w.shape in ((blocks, depth), ours[1]) and (w.pitch or 0) > 0:
+        is_ours = w.shape == ours[1] and w.is_contiguous
+        w = w if is_ours else replace(w, shape=(blocks, depth), states_pitch=True)
+    return {**arrays, "x_scale": x, "w_scale": w}
 
 
 def _resolve(
     caller: Caller, arrays: DescribedArrays, scaling: str, chained: bool, atomic: bool, fast: bool
 ) -> ResolvedCall:
-    operation = load_operation("gemm_fp8")
+    operation, strided = load_operation("gemm_fp8"), ["x", "w", "y"]
     dtypes = {"x_dtype": "x", "w_dtype": "w", "out_dtype": "y"}
-    options = options_of(operation, arrays, dtypes, scaling=scaling)
+    options = options_of(operation, arrays, dtypes, scaling=scaling, has_bias="bias" in arrays)
     if ("y_scale" in arrays) != (options["out_dtype"] == "e4m3"):
         raise ValueError("y_scale: goes with a y of e4m3, and that needs it")
     (m, k), (n, _) = rows_and_width("x", arrays), rows_and_width("w", arrays)
     case = operation.case(m, n, k, **options)
+    if options["scaling"] == "block":
+        arrays, strided = _block_scales(arrays, case), [*strided, "x_scale", "w_scale"]
     return caller.resolve(
-        operation, case, arrays, chained=chained, atomic=atomic, fast_accumulation=fast
+        operation, case, arrays, strided, chained=chained, atomic=atomic, fast_accumulation=fast
     )
 
 
@@ -36,13 +64,16 @@ def gemm_fp8(
     *,
     scaling: Scaling = "tensor",
     y_scale: Any = None,
+    bias: Any = None,
     chained: bool = False,
     atomic: bool = False,
     fast_accumulation: bool = False,
 ) -> Result:
-    """y = x wᵀ of scaled FP8 operands. y's type is bf16, fp16, or with `y_scale` e4m3."""
+    """y = x wᵀ + bias, of scaled FP8 operands. y is bf16, fp16, or with `y_scale` e4m3."""
     arrays = {"x": x, "w": w, "x_scale": x_scale, "w_scale": w_scale, "y": y}
     if y_scale is not None:
         arrays["y_scale"] = y_scale
+    if bias is not None:
+        arrays["bias"] = bias
     caller_of(context).call(_resolve, arrays, scaling, chained, atomic, fast_accumulation)
     return y

@@ -1,4 +1,4 @@
-// A peer: one of CUTLASS's Hopper GEMMs behind a C interface. peers.py chooses it with macros.
+// A peer: one of CUTLASS's Hopper GEMMs behind a host launcher. peers.py chooses it with macros.
 
 // CUTLASS 4.2's Stream-K scheduler does not compile with dependent launch. Its memset would
 // break the chain anyway.
@@ -16,12 +16,12 @@
 // This one has to follow those.
 #include <cutlass/gemm/device/gemm_universal_adapter.h>
 
+#include <stdexcept>
+
 struct Call {
   void *x, *w, *y;
   float *x_scale, *w_scale;
-  void* workspace;
-  cudaStream_t stream;
-  int64_t m, n, k, workspace_bytes, multiprocessors, chained;
+  int64_t m, n, k, multiprocessors;
 };
 
 namespace {
@@ -135,23 +135,22 @@ void describe(Arguments& arguments, const Call& call) {
 
 }  // namespace
 
-// Both return null, or what went wrong.
-extern "C" const char* refusal(const Call* call) {
+// Returns why CUTLASS does not take the problem, or null. For Stream-K, `initialize` enqueues the
+// memset of its counters.
+const char* multiply(void* x, void* w, void* y, float* x_scale, float* w_scale, void* workspace,
+                     int m, int n, int k, size_t workspace_bytes, int multiprocessors, bool chained,
+                     cudaStream_t stream) {
   Gemm::Arguments arguments{};
-  describe(arguments, *call);
-  if (Gemm::get_workspace_size(arguments) > call->workspace_bytes) return "too little workspace";
-  const cutlass::Status status = Gemm::can_implement(arguments);
-  return status == cutlass::Status::kSuccess ? nullptr : cutlassGetStatusString(status);
-}
+  describe(arguments, {x, w, y, x_scale, w_scale, m, n, k, multiprocessors});
+  if (Gemm::get_workspace_size(arguments) > workspace_bytes) return "too little workspace";
+  cutlass::Status status = Gemm::can_implement(arguments);
+  if (status != cutlass::Status::kSuccess) return cutlassGetStatusString(status);
 
-// For Stream-K, `initialize` enqueues the memset of its counters.
-extern "C" const char* enqueue(const Call* call) {
-  Gemm::Arguments arguments{};
-  describe(arguments, *call);
   Gemm gemm;
-  cutlass::Status status = gemm.initialize(arguments, call->workspace, call->stream);
+  status = gemm.initialize(arguments, workspace, stream);
   if (status == cutlass::Status::kSuccess) {
-    status = gemm.run(call->stream, nullptr, call->chained && !kChoice.splits_k);
+    status = gemm.run(stream, nullptr, chained && !kChoice.splits_k);
   }
-  return status == cutlass::Status::kSuccess ? nullptr : cutlassGetStatusString(status);
+  if (status != cutlass::Status::kSuccess) throw std::runtime_error(cutlassGetStatusString(status));
+  return nullptr;
 }

@@ -1,5 +1,7 @@
 """The steps up to the tuned kernel. Each source file opens with its idea and its limit."""
 
+from dataclasses import replace
+
 from ridgepoint.errors import require
 from ridgepoint.spec.card import Card
 from ridgepoint.spec.case import Case, Params
@@ -24,12 +26,14 @@ def naive(case: Case, params: Params, card: Card) -> Program:
 
 def warp_per_row(case: Case, params: Params, card: Card) -> Program:
     case.require_multiple(16, "K")
+    case.require_pitches(16, "x", "w")
     grid = (ceil_div(case.shape["N"], whole_warps(params)),)
     return Program((Launch("warp_per_row", grid, (params["block_size"],), (problem(case),)),))
 
 
 def shared_tiles(case: Case, params: Params, card: Card) -> Program:
     case.require_multiple(4, "K")
+    case.require_pitches(4, "x", "w")
     m, n, _ = sizes(case)
     grid = (ceil_div(n, 64), ceil_div(m, 16))
     return Program((Launch("shared_tiles", grid, (128,), (problem(case),)),))
@@ -37,6 +41,7 @@ def shared_tiles(case: Case, params: Params, card: Card) -> Program:
 
 def mma_sync(case: Case, params: Params, card: Card) -> Program:
     case.require_multiple(16, "K")
+    case.require_pitches(16, "x", "w")
     m, n, _ = sizes(case)
     require(params["block_size"] <= 512, "has registers for at most 512 threads a block")
     grid = (ceil_div(m, 16), ceil_div(n, 32))
@@ -46,7 +51,7 @@ def mma_sync(case: Case, params: Params, card: Card) -> Program:
 
 BLOCK_SIZE = {"block_size": Parameter(256, minimum=1)}
 
-VARIANTS = (
+_STEPS = (
     Variant(
         "naive",
         "gemm_fp8/naive.cu",
@@ -77,3 +82,4 @@ VARIANTS = (
         min_capability=89,
     ),
 )
+VARIANTS = tuple(replace(variant, teaches=True) for variant in _STEPS)

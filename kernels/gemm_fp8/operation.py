@@ -6,45 +6,16 @@ import numpy as np
 
 from ridgepoint.api import Operation
 from ridgepoint.spec.arguments import Pointer
-from ridgepoint.spec.buffers import EXACT, Buffer, Distribution, Law, Role
 from ridgepoint.spec.case import Arrays, Case
 from ridgepoint.spec.launch import Launch, ceil_div
 from ridgepoint.spec.parameters import Parameter
 from ridgepoint.spec.reference import DeviceReference, Expected
 
+from ..harness import bias
 from . import ladder, peers, tma_wgmma
-from .problem import SCALE_BLOCK, problem, scale_shapes, scales_output, sizes
+from .problem import SCALE_BLOCK, operands, problem, sizes
 
 LARGEST_E4M3 = 448
-
-
-def operands(case: Case) -> tuple[Buffer, ...]:
-    m, n, k = sizes(case)
-    x_dtype, w_dtype, out_dtype = (str(case.options[f"{name}_dtype"]) for name in ("x", "w", "out"))
-    x_scales, w_scales = scale_shapes(case)
-    # As after quantising: the values use e4m3's range, and the scales bring them back to about 1.
-    values = Distribution(Law.NORMAL, 0, 64)
-    scales = Distribution(Law.UNIFORM, 1 / 128, 1 / 32)
-    # About 256 terms of a sum are not zero, so it stays a small whole number at any K.
-    integers = {EXACT: Distribution(Law.SPARSE_INTEGERS, min(0.75, 16 / math.sqrt(k)), 2)}
-    powers = {EXACT: Distribution(Law.POWERS_OF_TWO, -1, 1)}
-    into_range = Distribution(Law.UNIFORM, 4 / math.sqrt(k), 16 / math.sqrt(k))
-    y_scale = Buffer(
-        "y_scale",
-        (1,),
-        "fp32",
-        Role.INPUT,
-        into_range,
-        {EXACT: Distribution(Law.POWERS_OF_TWO, -2, -1)},
-    )
-    return (
-        Buffer("x", (m, k), x_dtype, Role.INPUT, values, integers),
-        Buffer("w", (n, k), w_dtype, Role.CONSTANT, values, integers),
-        Buffer("x_scale", x_scales, "fp32", Role.INPUT, scales, powers),
-        Buffer("w_scale", w_scales, "fp32", Role.CONSTANT, scales, powers),
-        *([y_scale] if scales_output(case) else []),
-        Buffer("y", (m, n), out_dtype, Role.OUTPUT),
-    )
 
 
 def reference(case: Case, inputs: Arrays, rows: range) -> Expected:
@@ -58,6 +29,9 @@ def reference(case: Case, inputs: Arrays, rows: range) -> Expected:
     x = (inputs["x"].astype(np.float64) * x_scale)[rows.start : rows.stop]
     w = inputs["w"].astype(np.float64) * w_scale
     value, magnitude = x @ w.T, np.abs(x) @ np.abs(w).T
+    if "bias" in inputs:
+        offset = inputs["bias"].astype(np.float64)
+        value, magnitude = value + offset, magnitude + np.abs(offset)
     if "y_scale" in inputs:
         value = np.clip(value * inputs["y_scale"], -LARGEST_E4M3, LARGEST_E4M3)
         magnitude = magnitude * inputs["y_scale"]
@@ -82,10 +56,11 @@ def tolerance(case: Case, accuracy: str) -> float:
 OPERATION = Operation(
     dimensions=["M", "N", "K"],
     options={
-        "scaling": Parameter("tensor", ("tensor", "row", "block"), compile_time=True),
+        "scaling": Parameter("tensor", ("tensor", "row", "block", "channel"), compile_time=True),
         "x_dtype": Parameter("e4m3", ("e4m3", "e5m2"), compile_time=True),
         "w_dtype": Parameter("e4m3", ("e4m3", "e5m2"), compile_time=True),
         "out_dtype": Parameter("bf16", ("bf16", "fp16", "e4m3"), compile_time=True),
+        **bias.OPTION,
     },
     operands=operands,
     flops=lambda case: 2 * math.prod(sizes(case)),
@@ -96,7 +71,7 @@ OPERATION = Operation(
     edge_shapes=[
         (1, 1, 1),
         (3, 37, 53),  # Nothing is aligned.
-        (1, 16, 16),  # The smallest that the tensor core kernels take.
+        (1, 16, 16),  # The smallest that needs no padding.
         (17, 144, 144),  # Just past a tile and a stage.
         (2, 656, 272),  # Several tiles for each block of a small card.
         (33, 48, 1680),  # More steps than any ring has stages.

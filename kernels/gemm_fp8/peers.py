@@ -1,16 +1,17 @@
 """The libraries to beat, each at the same scaling as ours."""
 
-import ctypes
-from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 from ridgepoint.errors import require
+from ridgepoint.spec.arguments import Argument, Pointer, Told
 from ridgepoint.spec.card import Card
 from ridgepoint.spec.case import Case, Params
-from ridgepoint.spec.launch import Binding, Foreign, Matmul, Program
+from ridgepoint.spec.launch import HostCall, Matmul, Program
 from ridgepoint.spec.parameters import Parameter
 from ridgepoint.spec.variant import Package, Variant
 
+from ..harness import bias
 from ..harness.libraries import WORKSPACE
 from ..harness.pytorch import torch_program
 from .problem import SCALE_BLOCK, scales_output
@@ -32,16 +33,20 @@ def _accuracy(params: Params) -> str:
 def cublaslt(case: Case, params: Params, card: Card) -> Program:
     case.require_multiple(16, "K")
     scaling, fast = str(case.options["scaling"]), params["accumulation"] == "fast"
+    require(scaling != "channel", "takes no scale for the tensor beside one for each channel")
+    require(not case.pitches.keys() & {"x_scale", "w_scale"}, "needs its own layout of scales")
     if scaling == "block":
         case.require_multiple(4, "M", "N")
     y_scale = "y_scale" if scales_output(case) else None
     step = Matmul("x", "w", "y", WORKSPACE.name, "x_scale", "w_scale", y_scale, scaling, fast)
+    step = replace(step, bias=bias.name(case))
     return Program((step,), (WORKSPACE,), accuracy=_accuracy(params))
 
 
 def deepgemm_takes(options: Params, params: Params) -> None:
     wanted = {"scaling": "block", "x_dtype": "e4m3", "w_dtype": "e4m3", "out_dtype": "bf16"}
-    require(options == wanted, "takes block-scaled e4m3 with bf16 output only")
+    require(wanted.items() <= options.items(), "takes block-scaled e4m3 with bf16 output only")
+    require(not options["has_bias"], "takes no bias")
 
 
 def deepgemm(case: Case, params: Params, card: Card) -> Program:
@@ -63,25 +68,13 @@ def deepgemm(case: Case, params: Params, card: Card) -> Program:
 
 
 def cutlass_takes(options: Params, params: Params) -> None:
-    require(options["scaling"] != "row", "is set up for tensor and block scaling only")
+    require(
+        options["scaling"] in ("tensor", "block"), "is set up for tensor and block scaling only"
+    )
+    require(not options["has_bias"], "is set up without a bias")
     require(options["out_dtype"] != "e4m3", "is set up for 16-bit output only")
     fast = params["accumulation"] == "fast"
     require(not (fast and options["scaling"] == "block"), "block scaling has no fast accumulation")
-
-
-class _CutlassCall(ctypes.Structure):
-    """Mirrors Call in cutlass.cu."""
-
-    _fields_ = (
-        *(
-            (name, ctypes.c_void_p)
-            for name in ("x", "w", "y", "x_scale", "w_scale", "workspace", "stream")
-        ),
-        *(
-            (name, ctypes.c_int64)
-            for name in ("m", "n", "k", "workspace_bytes", "multiprocessors", "chained")
-        ),
-    )
 
 
 def cutlass(case: Case, params: Params, card: Card) -> Program:
@@ -90,40 +83,20 @@ def cutlass(case: Case, params: Params, card: Card) -> Program:
         case.require_multiple(4, "M")
         case.require_multiple(4 * SCALE_BLOCK, "K")
 
-    def bind(binding: Binding) -> Callable[[], None]:
-        library = ctypes.CDLL(binding.library)
-        library.refusal.restype = library.enqueue.restype = ctypes.c_char_p
-        addresses = binding.addresses
-        described = ctypes.byref(
-            _CutlassCall(
-                x=addresses["x"],
-                w=addresses["w"],
-                y=addresses["y"],
-                x_scale=addresses["x_scale"],
-                w_scale=addresses["w_scale"],
-                workspace=addresses[WORKSPACE.name],
-                stream=binding.stream,
-                m=case.shape["M"],
-                n=case.shape["N"],
-                k=case.shape["K"],
-                workspace_bytes=WORKSPACE.nbytes,
-                multiprocessors=card.multiprocessors,
-                chained=binding.chained,
-            )
-        )
-        refusal = library.refusal(described)
-        require(refusal is None, f"CUTLASS refuses it: {(refusal or b'').decode()}")
-
-        def call() -> None:
-            if error := library.enqueue(described):
-                raise RuntimeError(f"CUTLASS failed: {error.decode()}")
-
-        return call
-
+    arguments: tuple[Argument, ...] = (
+        *map(Pointer, ("x", "w", "y", "x_scale", "w_scale", WORKSPACE.name)),
+        *(case.shape[name] for name in "MNK"),
+        WORKSPACE.nbytes,
+        card.multiprocessors,
+        Told.CHAINED,
+        Told.STREAM,
+    )
     # A tile of 256 along K keeps its sums in the tensor cores longer than the bound assumes.
     is_deep = params["kernel"].endswith("x256") and case.options["scaling"] == "tensor"
     return Program(
-        (Foreign(bind),), (WORKSPACE,), accuracy="fast" if is_deep else _accuracy(params)
+        (HostCall("multiply", arguments),),
+        (WORKSPACE,),
+        accuracy="fast" if is_deep else _accuracy(params),
     )
 
 
@@ -160,6 +133,7 @@ PEERS = (
         series=("kernel",),
         only_arch="sm_90a",
         takes=cutlass_takes,
+        launchers=("multiply",),
         package=Package(
             "nvidia-cutlass",
             "pip install --no-deps nvidia-cutlass==4.2.0.0",

@@ -9,8 +9,9 @@
 using X = X_DTYPE;
 using W = W_DTYPE;
 using Y = OUT_DTYPE;
+using Bias = std::conditional_t<sizeof(Y) == 1, bf16, Y>;
 
-enum class Scaling { tensor, row, block };
+enum class Scaling { tensor, row, block, channel };
 constexpr Scaling kScaling = Scaling::SCALING;
 constexpr int kScaleBlock = 128;
 
@@ -27,9 +28,11 @@ struct Problem {
   Y* y;
   int m, n, k;
   int x_scale_pitch, w_scale_pitch;  // For block scaling only.
+  int x_pitch, w_pitch, y_pitch;
+  const Bias* bias;  // Or null.
 
-  __device__ const X* x_row(int64_t row) const { return x + row * k; }
-  __device__ const W* w_row(int64_t row) const { return w + row * k; }
+  __device__ const X* x_row(int64_t row) const { return x + row * x_pitch; }
+  __device__ const W* w_row(int64_t row) const { return w + row * w_pitch; }
 
   // The scales that change along k, and so belong inside the sum.
   __device__ float x_inner_scale(int row, int64_t at) const {
@@ -45,10 +48,21 @@ struct Problem {
   __device__ Real outer_scale(int row, int column) const {
     const Real scale = sizeof(Y) == 1 ? *y_scale : 1;
     if (kScaling == Scaling::row) return scale * x_scale[row] * w_scale[column];
+    if (kScaling == Scaling::channel) return scale * *x_scale * w_scale[column];
     return kScaling == Scaling::tensor ? scale * *x_scale * *w_scale : scale;
   }
 
+  // What is added to a column after the scales.
+  template <typename Real = float>
+  __device__ Real offset(int column) const {
+#if RIDGEPOINT_HAS_BIAS
+    return static_cast<Real>(sizeof(Y) == 1 ? *y_scale : 1) * static_cast<float>(bias[column]);
+#else
+    return -0.0f;  // Adding it changes nothing, so the compiler drops the addition.
+#endif
+  }
+
   __device__ void store(int64_t row, int column, float sum) const {
-    y[row * n + column] = static_cast<Y>(sum * outer_scale(row, column));
+    y[row * y_pitch + column] = static_cast<Y>(sum * outer_scale(row, column) + offset(column));
   }
 };

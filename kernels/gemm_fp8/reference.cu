@@ -25,8 +25,8 @@ extern "C" __global__ void reference(const Problem p, int first_row, int rows, d
   }
   if (threadIdx.x % 32 == 0) {
     const double scale = p.outer_scale<double>(row, column);
-    value[element] =
-        sizeof(Y) == 1 ? fmax(-kLargestE4m3, fmin(kLargestE4m3, sum * scale)) : sum * scale;
-    magnitude[element] = size * fabs(scale);
+    const double offset = p.offset<double>(column), y = sum * scale + offset;
+    value[element] = sizeof(Y) == 1 ? fmax(-kLargestE4m3, fmin(kLargestE4m3, y)) : y;
+    magnitude[element] = size * fabs(scale) + fabs(offset);
   }
 }

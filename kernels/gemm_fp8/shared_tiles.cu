@@ -36,9 +36,9 @@ extern "C" __global__ void __launch_bounds__(kThreads) shared_tiles(const Proble
 
   float sums[kPatchM][kPatchN] = {};
   for (int k0 = 0; k0 < p.k; k0 += TILE_K) {
-    load_tile(x, p.x_row(m0) + k0, p.k, p.m - m0, p.k - k0,
+    load_tile(x, p.x_row(m0) + k0, p.x_pitch, p.m - m0, p.k - k0,
               [&](int i) { return p.x_inner_scale(m0 + i, k0); });
-    load_tile(w, p.w_row(n0) + k0, p.k, p.n - n0, p.k - k0,
+    load_tile(w, p.w_row(n0) + k0, p.w_pitch, p.n - n0, p.k - k0,
               [&](int i) { return p.w_inner_scale(n0 + i, k0); });
     __syncthreads();
 #pragma unroll 8

@@ -9,27 +9,31 @@
 using namespace gemm_pipeline;
 using Arguments = Problem;
 
+enum class Accumulation { fp32, fast };
+
 struct Maps {
-  ptx::TensorMap w, x, x_scale;
+  ptx::TensorMap w, x, x_scale, y;
 };
 
-__device__ inline Output<Y> output_of(const Problem& p) { return {p.y, p.m, p.n}; }
+__device__ inline Output<Y> output_of(const Problem& p) { return {p.y, p.m, p.n, p.y_pitch}; }
 
-// Applies the scales that do not change along K.
+// Applies the scales that do not change along K, and the bias.
 struct ScaleEpilogue {
+  static constexpr bool kVaries = kScaling == Scaling::row || kScaling == Scaling::channel;
   const Problem& p;
-  float common;  // The scale of every element, unless the scales are by row.
+  float common;  // The scale of every element, unless it varies.
 
   __device__ explicit ScaleEpilogue(const Problem& p)
-      : p(p), common(kScaling == Scaling::row ? 0 : p.outer_scale(0, 0)) {}
+      : p(p), common(kVaries ? 0 : p.outer_scale(0, 0)) {}
 
   template <int Count, typename Position>
   __device__ void operator()(float (&acc)[Count], Position position) const {
 #pragma unroll
     for (int i = 0; i < Count; ++i) {
       const Coord at = position(i);
-      acc[i] *=
-          kScaling == Scaling::row ? p.outer_scale(min(at.m, p.m - 1), min(at.n, p.n - 1)) : common;
+      const int column = min(at.n, p.n - 1);
+      acc[i] *= kVaries ? p.outer_scale(min(at.m, p.m - 1), column) : common;
+      if (RIDGEPOINT_HAS_BIAS) acc[i] += p.offset(column);
     }
   }
 };
@@ -40,11 +44,13 @@ struct Gemm {
   using Tile = T;
   using Operands =
       std::conditional_t<kBlockScaled, BlockScaledOperands<T, Maps>, PlainOperands<W, Maps>>;
-  using MainLoop = std::conditional_t<kBlockScaled, BlockScaledLoop<T>, PromotingLoop<T, W, X>>;
+  using PlainLoop = std::conditional_t<Accumulation::ACCUMULATION == Accumulation::fast,
+                                       AccumulatingLoop<T, W, X>, PromotingLoop<T, W, X>>;
+  using MainLoop = std::conditional_t<kBlockScaled, BlockScaledLoop<T>, PlainLoop>;
   using Epilogue = ScaleEpilogue;
 };
 
 extern "C" __global__ void pack_weights(const uint8_t* w, uint4* packed, int n, int row_bytes,
-                                        int tile_n) {
-  pack_row_major(w, packed, n, row_bytes, tile_n);
+                                        int tile_n, int64_t pitch) {
+  pack_row_major(w, packed, n, row_bytes, tile_n, pitch);
 }

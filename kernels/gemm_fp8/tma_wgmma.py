@@ -2,51 +2,82 @@
 
 from dataclasses import replace
 
-from ridgepoint.spec.arguments import Struct, TensorMap
+from ridgepoint.errors import require
+from ridgepoint.spec.arguments import NoMap, Pointer, Struct, TensorMap
 from ridgepoint.spec.card import Card
 from ridgepoint.spec.case import Case, Params
 from ridgepoint.spec.launch import Program
+from ridgepoint.spec.parameters import Parameter
 from ridgepoint.spec.variant import Variant
 
 from ..gemm_pipeline.heuristic import ranked_tilings
-from ..gemm_pipeline.instances import Family
-from ..gemm_pipeline.parameters import LAYOUTS, PACKING, parameters
+from ..gemm_pipeline.instances import Family, is_ping_pong
+from ..gemm_pipeline.padding import Padding
+from ..gemm_pipeline.parameters import FOR_LARGE_SHAPES, LAYOUTS, PACKING, WAITING, parameters
 from ..gemm_pipeline.pipeline import first_that_fits
 from ..gemm_pipeline.tiling import Gemm, Tiling
-from .problem import problem, sizes
+from .problem import operands, problem, sizes
 
-FAMILY = Family("tma_wgmma", item_bytes=1)
+# For each value of `accumulation`.
+FAMILIES = {"fp32": Family("tma_wgmma", "promoting"), "fast": Family("tma_wgmma", "accumulating")}
 
 
 class Maps(Struct):
     w: TensorMap
     x: TensorMap
-    x_scale: TensorMap
+    x_scale: TensorMap | NoMap
+    y: TensorMap | NoMap
+
+
+def takes(options: Params, params: Params) -> None:
+    if params["accumulation"] == "fast":
+        require(options["scaling"] != "block", "block scaling has no fast accumulation")
+        require(params["stages"] != 1, "needs two stages or more for fast accumulation")
+    else:
+        require(not is_ping_pong(params), "needs fast accumulation for ping_pong")
+    by_tma = params["store"] != "direct"
+    require(not (by_tma and options["out_dtype"] == "e4m3"), "needs 16-bit output to store by TMA")
+
+
+def gemm_of(case: Case, params: Params) -> Gemm:
+    family = FAMILIES[params["accumulation"]]
+    return Gemm(*sizes(case), str(case.options["w_dtype"]), family.loop, family.tall_tiles(params))
 
 
 def program(case: Case, params: Params, card: Card) -> Program:
-    case.require_multiple(16, "N", "K")
-    m, n, k = sizes(case)
-    has_scales = case.options["scaling"] == "block"
+    has_scales, is_packed = case.options["scaling"] == "block", params["weights"] == "packed"
+    x, w, x_scale, *_, y = case.with_pitches(operands(case))
+    padding = Padding((x, y, *([] if is_packed else [w]), *([x_scale] if has_scales else [])))
+    if padding.copies("w"):
+        params = {**params, **WAITING}
 
     def scale_bytes(tiling: Tiling, stages: int) -> int:
-        return stages * 4 * max(32, tiling.tile_m) if has_scales else 0  # kStageScales
+        return stages * 4 * max(32, int(tiling.tile_m)) if has_scales else 0  # kStageScales
 
-    ranked = ranked_tilings(
-        Gemm(m, n, k, str(case.options["w_dtype"]), FAMILY.tall_tiles), params, card
-    )
+    ranked = ranked_tilings(gemm_of(case, params), params, card)
     pipeline = first_that_fits(ranked, params, card, scale_bytes)
-    x = pipeline.x_map("x")
-    scales = TensorMap("x_scale", (1, pipeline.tiling.tile_m), swizzle_bytes=0)
-    maps = Maps(w=pipeline.weights_map("w"), x=x, x_scale=scales if has_scales else x)
-    return replace(pipeline.program(FAMILY, problem(case), maps), prepare=pipeline.packing("w"))
+    x_map, y, box = pipeline.x_map(padding["x"].name), padding["y"], (1, pipeline.tiling.tile_m)
+    maps = Maps(
+        w=x_map if is_packed else pipeline.weights_map(padding["w"].name),  # It is prefetched.
+        x=x_map,
+        x_scale=TensorMap(padding["x_scale"].name, box, 0) if has_scales else NoMap(),
+        y=pipeline.y_map(y.name),
+    )
+    arguments = problem(case)
+    if padding.copies("y"):
+        arguments = replace(arguments, y=Pointer(y.name), y_pitch=y.row_pitch)
+    found = pipeline.program(FAMILIES[params["accumulation"]], arguments, maps)
+    accuracy = "fast" if params["accumulation"] == "fast" else "standard"
+    return padding.around(replace(found, prepare=pipeline.packing(w), accuracy=accuracy))
 
 
 VARIANT = Variant(
     "tma_wgmma",
     "gemm_fp8/tma_wgmma.cu",
     program,
-    parameters(FAMILY, fewest_stages=1),
+    parameters(*FAMILIES.values(), fewest_stages=1)
+    | FOR_LARGE_SHAPES
+    | {"accumulation": Parameter("fp32", tuple(FAMILIES), compile_time=True)},
     (
         {"weights": LAYOUTS, "stages": ["auto", 3, 4, 6], "tile_n": ["auto", 112, 128]},
         {"weights": LAYOUTS, "in_flight": [3, 6, 32], "tile_n": [112, 128]},
@@ -56,7 +87,10 @@ VARIANT = Variant(
         {"l2_promotion": 128},
     ),
     series=("weights",),
+    opt_ins=("accumulation",),
     packing=PACKING,
-    instances=FAMILY.definitions,
+    waiting=WAITING,
+    instances=lambda params: FAMILIES[params["accumulation"]].definitions(params),
+    takes=takes,
     only_arch="sm_90a",
 )

@@ -31,6 +31,7 @@ struct KernelConfig {
   Reduction reduction;
   int resets_counters;
   SharedLayout layout;
+  int early_weights;  // The weights may be read while the previous kernel is still running.
 
   template <typename Element>
   __device__ Element* shared(int offset) const {

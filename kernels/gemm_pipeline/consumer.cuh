@@ -4,6 +4,7 @@
 #include <gemm_pipeline/reduction.cuh>
 #include <gemm_pipeline/ring.cuh>
 #include <gemm_pipeline/staging.cuh>
+#include <type_traits>
 
 namespace gemm_pipeline {
 
@@ -13,6 +14,9 @@ struct Stages {
   const uint8_t* x;
   int bytes;
 };
+
+template <typename Y>
+using ElementOf = std::remove_pointer_t<decltype(Y::values)>;
 
 template <typename T>
 struct Consumer {
@@ -32,16 +36,25 @@ struct Consumer {
   // The position of this warp's first element within the tile.
   __device__ Coord corner() const { return T::at(T::first_row(warp, 0), 0); }
 
-  // The position of a segment's tile within the output.
-  __device__ Coord corner_of(Segment segment) const {
+  // The position of a segment's tile within the output, or within its matrix of a batch.
+  template <typename Y>
+  __device__ Coord corner_of(Segment segment, const Y& y) const {
     const Coord tile = config.coord_of(segment.tile);
-    return {tile.m * config.tile_rows, tile.n * config.tile_n};
+    return {y.rows_of(tile.m, config.tile_rows).first, tile.n * config.tile_n};
   }
-  template <typename Element>
-  __device__ OutputTile<Element> tile_of(Segment segment, Output<Element> y) const {
-    const Coord corner = corner_of(segment);
-    return {y.values + static_cast<int64_t>(corner.m) * y.n + corner.n,
-            y.n,
+  __device__ int left_of(Segment segment) const {
+    return config.coord_of(segment.tile).n * config.tile_n;
+  }
+  template <typename Y>
+  __device__ int matrix_of(Segment segment, const Y& y) const {
+    return y.rows_of(config.coord_of(segment.tile).m, config.tile_rows).matrix;
+  }
+  template <typename Y>
+  __device__ OutputTile<ElementOf<Y>> tile_of(Segment segment, const Y& y) const {
+    const Coord corner = corner_of(segment, y);
+    const int64_t row = matrix_of(segment, y) * y.m + corner.m;
+    return {y.values + row * y.pitch + corner.n,
+            y.pitch,
             {min(config.tile_rows, y.m - corner.m), min(config.tile_n, y.n - corner.n)}};
   }
   __device__ bool is_whole(Segment segment) const {
@@ -51,7 +64,7 @@ struct Consumer {
   // Adds up a split tile. Returns whether `acc` now holds the finished sums, for this warp to
   // store.
   __device__ bool reduce(float (&acc)[T::kAccumulators], Segment segment, Coord size) const {
-    if (is_whole(segment)) return true;
+    if (T::kPingPong || is_whole(segment)) return true;
     if (corner().m >= size.m || corner().n >= size.n) return false;
     if (config.reduction == kInCluster) {
       // The blocks of the cluster take turns to own the accumulators of a warp.
@@ -63,8 +76,11 @@ struct Consumer {
     }
     const Partials parts = publish_partials(acc, config, segment, warp);
     if (parts.count == 0) return false;
-    T::kAccumulators <= kMostAccumulatorsKept ? add_in_order(acc, parts)
-                                              : reload_in_order(acc, parts);
+    if constexpr (T::kAccumulators <= kMostAccumulatorsKept) {
+      add_in_order(acc, parts);
+    } else {
+      reload_in_order(acc, parts);
+    }
     if (config.reduction == kAtomic) clear_slot<T::kAccumulators>(parts);
     return true;
   }

@@ -13,12 +13,14 @@
 
 namespace gemm_pipeline {
 
-struct NoEpilogue {
-  template <typename Arguments>
-  __device__ explicit NoEpilogue(const Arguments&) {}
-
-  template <int Count, typename Position>
-  __device__ void operator()(float (&)[Count], Position) const {}
-};
+// Adds bias[column] to each element, where the operation has a bias.
+template <int Count, typename Position, typename Element>
+__device__ inline void add_bias(float (&acc)[Count], Position position, const Element* bias,
+                                int n) {
+#if RIDGEPOINT_HAS_BIAS
+#pragma unroll
+  for (int i = 0; i < Count; ++i) acc[i] += static_cast<float>(bias[min(position(i).n, n - 1)]);
+#endif
+}
 
 }  // namespace gemm_pipeline

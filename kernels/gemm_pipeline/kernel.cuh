@@ -2,7 +2,7 @@
 // (tile.cuh) and the scheduler (schedule.cuh) are the same for all. An operation supplies the rest:
 //
 //   struct Arguments;  // Any struct, with a function output_of(arguments) that gives the Output.
-//   struct Maps;       // Its tensor maps.
+//   struct Maps;       // Its tensor maps. `y` is the output's, for TmaStore.
 //   template <typename T>
 //   struct Gemm {
 //     using Tile = T;
@@ -19,45 +19,64 @@
 #include <gemm_pipeline/producers.cuh>
 #include <gemm_pipeline/store.cuh>
 #include <ptx/warp.cuh>
+#include <timeline.cuh>
 
 namespace gemm_pipeline {
 
-template <typename Gemm, typename T, typename Arguments>
-__device__ inline void consume(Consumer<T> me, const Arguments& arguments) {
-  using Element = std::remove_pointer_t<decltype(output_of(arguments).values)>;
-  using Store = std::conditional_t<Gemm::MainLoop::kOverlapsStores && !T::kTransposed,
-                                   DeferredStore<T, Element>, ImmediateStore<T, Element>>;
+// With `TmaParts` above zero, TMA stores each tile in so many parts.
+template <typename Gemm, int TmaParts, typename T, typename Arguments, typename Maps>
+__device__ inline void consume(Consumer<T> me, const Arguments& arguments, const Maps& maps,
+                               timeline::Track& track) {
+  using Y = decltype(output_of(arguments));
+  constexpr bool kDefers = Gemm::MainLoop::kOverlapsStores && !T::kTransposed && !T::kPingPong;
+  using Direct = std::conditional_t<kDefers, DeferredStore<T, Y>, ImmediateStore<T, Y>>;
+  using Store = std::conditional_t<TmaParts == 0, Direct, TmaStore<T, Y, TmaParts>>;
   const Schedule& schedule = me.config.schedule;
   Segment segment = schedule.first_segment(me.config.worker());
+  track.mark("previous kernel");
   ptx::wait_for_previous_kernel();
   const typename Gemm::Epilogue epilogue(arguments);
   typename Gemm::MainLoop main_loop(arguments, me, segment);
-  Store store{output_of(arguments)};
+  Store store{output_of(arguments), maps.y};
+  bool is_mine = me.warp < 4;  // In the ping-pong schedule, whether `segment` is.
 #pragma unroll 1
-  for (;; segment = schedule.after(segment)) {
-    const Coord corner = me.corner_of(segment);
+  for (;; segment = schedule.after(segment), is_mine = false) {
+    if constexpr (T::kPingPong) {
+      track.mark("turn");
+      if (!is_mine && !take_turn_after(me, segment)) break;
+    }
+    const Coord corner = me.corner_of(segment, store.y);
     float acc[T::kAccumulators];
     store.start(me, segment);
+    if constexpr (timeline::kIsOn) {
+      track.mark("first stage");
+      me.ring.wait_until_full(kActivations), me.ring.wait_until_full(kWeights);
+    }
+    track.mark("main loop");
     main_loop.run(me, segment, acc, store);
+    track.mark("reduce");
     const bool is_finished = me.reduce(acc, segment, store.tile.size);
+    track.mark("epilogue");
     if (is_finished) {
       epilogue(acc, [&](int i) {
         const Coord within = T::position_of(me.warp, i);
         return Coord{corner.m + within.m, corner.n + within.n};
       });
     }
+    track.mark("store");
     store.finish(me, segment, acc, is_finished);
-    if (segment.is_last) return;
+    if (segment.is_last) break;
   }
+  store.drain();
 }
 
 // The named barriers at which warps learn that the ring is set up. Barriers 1 to 3 are used in
-// staging.cuh, and an operation may use 4 and 5.
+// staging.cuh, 8 and 9 in ping_pong.cuh, and an operation may use 4 and 5.
 constexpr int kReadyForConsumers = 0, kReadyForWeights = 6, kReadyForX = 7;
 
 // The consumer warps come first in the block, and the producers after them. The consumers set up
 // the mbarriers while the producers work out their first loads.
-template <typename Gemm, typename Arguments, typename Maps>
+template <typename Gemm, int TmaParts, typename Arguments, typename Maps>
 __device__ inline void run(const HeadStart& head, const KernelConfig& config,
                            const Arguments& arguments, const Maps& maps) {
   using T = typename Gemm::Tile;
@@ -86,6 +105,7 @@ __device__ inline void run(const HeadStart& head, const KernelConfig& config,
         ptx::named_barrier<kReadyForWeights>(32 * warps + 32);
         head.let_x_in();
         if (is_in_cluster) ptx::cluster_wait();
+        if (!config.early_weights) ptx::wait_for_previous_kernel();
       });
     } else if (producer == kActivations) {
       produce_x(operands, config, ring, [&] {
@@ -94,8 +114,10 @@ __device__ inline void run(const HeadStart& head, const KernelConfig& config,
       });
     }
   } else {
+    timeline::Track track("consumer");
+    track.mark("set-up");
     if (warp > 0 && ptx::elect_one()) {
-      ring.init(warp - 1, warps - 1, warps, head.copies);
+      ring.init(warp - 1, warps - 1, T::kPingPong ? 4 : warps, head.copies);
       if (config.reduction == kInCluster) {
         ptx::mbarrier_init(inbox_barriers + warp, 1);
         if (warp == 1) ptx::mbarrier_init(inbox_barriers, 1);
@@ -109,16 +131,18 @@ __device__ inline void run(const HeadStart& head, const KernelConfig& config,
     ptx::named_barrier<kReadyForConsumers>(32 * warps);
     if constexpr (!T::kTransposed) ptx::grow_registers<232>();
     if (is_in_cluster) ptx::cluster_wait();
-    consume<Gemm>(Consumer<T>{config, ring, warp, inbox_barriers}, arguments);
+    consume<Gemm, TmaParts>(Consumer<T>{config, ring, warp, inbox_barriers}, arguments, maps,
+                            track);
   }
 }
 
 }  // namespace gemm_pipeline
 
-#define GEMM_PIPELINE_KERNEL(NAME, THREADS, BLOCKS, TILE_M, TILE_N)                               \
-  extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS)                                   \
-      NAME(const __grid_constant__ gemm_pipeline::HeadStart head,                                 \
-           const __grid_constant__ gemm_pipeline::KernelConfig config,                            \
-           const __grid_constant__ Arguments arguments, const __grid_constant__ Maps maps) {      \
-    gemm_pipeline::run<Gemm<gemm_pipeline::Tile<TILE_M, TILE_N>>>(head, config, arguments, maps); \
+#define GEMM_PIPELINE_KERNEL(NAME, THREADS, BLOCKS, TMA_PARTS, ...)                                \
+  extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS)                                    \
+      NAME(const __grid_constant__ gemm_pipeline::HeadStart head,                                  \
+           const __grid_constant__ gemm_pipeline::KernelConfig config,                             \
+           const __grid_constant__ Arguments arguments, const __grid_constant__ Maps maps) {       \
+    gemm_pipeline::run<Gemm<gemm_pipeline::Tile<__VA_ARGS__>>, TMA_PARTS>(head, config, arguments, \
+                                                                          maps);                   \
   }

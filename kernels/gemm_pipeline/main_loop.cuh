@@ -8,6 +8,7 @@
 //   run(me, segment, acc, store), which sets `acc` to the segment's partial sums.
 #pragma once
 #include <gemm_pipeline/consumer.cuh>
+#include <gemm_pipeline/ping_pong.cuh>
 #include <gemm_pipeline/swizzle.cuh>
 #include <ptx/wgmma.cuh>
 #include <type_traits>
@@ -16,8 +17,9 @@ namespace gemm_pipeline {
 
 // Issues a warpgroup's wgmmas for one stage after another. The tensor cores idle between two
 // wgmmas, so the next stage is found, and its barriers are tested, while one is running.
-template <typename T, typename W, typename X>
+template <typename T, typename W, typename X, Major WOrder = kKMajor, Major XOrder = kKMajor>
 struct StageReader {
+  static constexpr int kSlices = kSwizzleBytes / 32;
   Ring& ring;
   uint32_t first_rows, first_columns, stride;  // Descriptor addresses of stage 0, and their step.
   uint32_t rows, columns;
@@ -54,15 +56,32 @@ struct StageReader {
 
   // Issues the wgmmas for one slab of the stage, as one commit group.
   __device__ void start(int slab, bool accumulate, float (&acc)[T::kSlabAccumulators]) const {
-    using Order = std::conditional_t<T::kTransposed, Formats<W, X>, Formats<X, W>>;
-    const uint32_t slab_rows = rows + slab * kSlabRows * kSwizzleBytes / 16;
     ptx::wgmma_fence();
 #pragma unroll
-    for (int slice = 0; slice < kSwizzleBytes / 32; ++slice) {
-      ptx::wgmma(Order{}, acc, swizzled_descriptor(slab_rows) + 2 * slice,
-                 swizzled_descriptor(columns) + 2 * slice, accumulate || slice > 0);
+    for (int slice = 0; slice < kSlices; ++slice) multiply(slab, slice, accumulate, acc);
+    ptx::wgmma_commit();
+  }
+
+  // The same for all slabs.
+  __device__ void start_all(bool accumulate, float (&acc)[T::kAccumulators]) const {
+    auto* const slabs = reinterpret_cast<float (*)[T::kSlabAccumulators]>(acc);
+    ptx::wgmma_fence();
+#pragma unroll
+    for (int slice = 0; slice < kSlices; ++slice) {
+#pragma unroll
+      for (int slab = 0; slab < T::kSlabs; ++slab) multiply(slab, slice, accumulate, slabs[slab]);
     }
     ptx::wgmma_commit();
+  }
+
+  __device__ void multiply(int slab, int slice, bool accumulate,
+                           float (&acc)[T::kSlabAccumulators]) const {
+    using Types = std::conditional_t<T::kTransposed, Formats<W, X>, Formats<X, W>>;
+    constexpr Major kA = T::kTransposed ? WOrder : XOrder, kB = T::kTransposed ? XOrder : WOrder;
+    const uint32_t slab_rows = rows + slab * kSlabRows * kSwizzleBytes / 16;
+    ptx::wgmma<kA == kMnMajor, kB == kMnMajor>(
+        Types{}, acc, swizzled_descriptor<kA>(slab_rows, slice),
+        swizzled_descriptor<kB>(columns, slice), accumulate || slice > 0);
   }
 
   // Moves to the next stage, and returns the one that it leaves.
@@ -120,11 +139,11 @@ __device__ inline void promote_stages(Ring& ring, Stages stages, int warp, int s
   });
 }
 
-// The main loop for 16-bit operands. The sums stay in the wgmma accumulators, and the next stage is
-// issued before the last has finished, which takes a ring of two stages or more.
-template <typename T, typename Element>
+// The main loop for 16-bit operands, and for FP8 with fast accumulation. The sums stay in the wgmma
+// accumulators, and the next stage is issued before the last has finished, which takes a ring of
+// two stages or more.
+template <typename T, typename W, typename X = W, Major WOrder = kKMajor, Major XOrder = kKMajor>
 struct AccumulatingLoop {
-  static_assert(T::kSlabs == 1, "a wgmma takes a whole array of registers");
   static constexpr bool kOverlapsStores = true;
 
   template <typename Arguments>
@@ -133,10 +152,10 @@ struct AccumulatingLoop {
   template <typename Store>
   __device__ void run(Consumer<T>& me, Segment segment, float (&acc)[T::kAccumulators],
                       Store& store) const {
-    StageReader<T, Element, Element> reader(me.ring, me.stages(), me.warp);
+    StageReader<T, W, X, WOrder, XOrder> reader(me.ring, me.stages(), me.warp);
     int before = 0;
     const auto multiply = [&](int step) {
-      reader.start(0, step > 0, acc);
+      reader.start_all(step > 0, acc);
       const int stage = reader.advance();
       ptx::wgmma_wait_for_all_but_newest();
       me.ring.release(before, step > 0);
@@ -149,6 +168,7 @@ struct AccumulatingLoop {
       store.overlap(me, segment, step);
     }
     reader.for_each_step(Store::kOverlappedSteps, segment.steps, multiply);
+    end_turn(me, segment);
     ptx::wgmma_wait(acc);
     me.ring.release(before);
   }
@@ -157,6 +177,7 @@ struct AccumulatingLoop {
 // The main loop for FP8 operands whose scales do not change along K.
 template <typename T, typename W, typename X>
 struct PromotingLoop {
+  static_assert(!T::kPingPong, "it would leave the tensor cores idle while it promotes");
   static constexpr bool kOverlapsStores = false;
 
   template <typename Arguments>

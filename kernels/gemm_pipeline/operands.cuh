@@ -14,20 +14,42 @@ constexpr int kStepElements = kSwizzleBytes / sizeof(Element);
 
 struct TmaSource {
   const ptx::TensorMap& map;
-  int column;
+  int column;  // Along K.
 };
+
+// Loads `count` rows of a step. With `Shares`, it multicasts them to the blocks in `ranks`. A
+// K-major operand is one box of a map with two dimensions; an MN-major one needs a map with three.
+template <Major Order, bool Shares>
+__device__ inline void load_rows(uint8_t* to, TmaSource from, Rows rows, int count, uint64_t* full,
+                                 uint64_t policy, uint16_t ranks) {
+  if constexpr (Order == kKMajor) {
+    Shares ? ptx::multicast_box(to, from.map, from.column, rows.first, full, policy, ranks)
+           : ptx::load_box(to, from.map, from.column, rows.first, full, policy);
+  } else {
+#pragma unroll 1
+    for (int row = 0; row < count; row += kBoxRows, to += kBoxRows * kSwizzleBytes) {
+      const ptx::Corner corner{rows.first + row, from.column, rows.matrix};
+      Shares ? ptx::multicast_box(to, from.map, corner, full, policy, ranks)
+             : ptx::load_box(to, from.map, corner, full, policy);
+    }
+  }
+}
 
 // Row-major weights and x, through the tensor maps `w` and `x`.
 template <typename Weight, typename Maps>
 struct PlainOperands {
   using Element = Weight;
+  static constexpr Major kWeightsOrder = kKMajor, kXOrder = kKMajor;
   const Maps& maps;
 
   template <typename Arguments>
   __device__ PlainOperands(const Arguments&, const Maps& maps) : maps(maps) {}
 
-  // The first weight row for a row of tiles. It is not zero only in a batch.
-  __device__ int weights_top(int tile_m) const { return 0; }
+  // Where the weights, and the rows of x, start for a row of tiles.
+  __device__ Rows weights_top(int tile_m) const { return {0, 0}; }
+  __device__ Rows x_top(int tile_m, const KernelConfig& config) const {
+    return {0, tile_m * config.tile_rows};
+  }
 
   __device__ TmaSource weights_at(int step, const KernelConfig&) const {
     return {maps.w, step * kStepElements<Element>};

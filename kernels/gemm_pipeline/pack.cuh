@@ -1,5 +1,6 @@
 // Repacks weights beforehand, so that each stage is one contiguous bulk copy.
 #pragma once
+#include <gemm_pipeline/copy_rows.cuh>
 #include <gemm_pipeline/swizzle.cuh>
 
 namespace gemm_pipeline {
@@ -20,11 +21,11 @@ __device__ inline void pack_stage(uint4* packed, int n, int row_bytes, int tile_
   }
 }
 
-// The same, from row-major weights.
+// The same, from row-major weights whose rows lie `pitch` bytes apart.
 __device__ inline void pack_row_major(const uint8_t* w, uint4* packed, int n, int row_bytes,
-                                      int tile_n) {
+                                      int tile_n, int64_t pitch) {
   pack_stage(packed, n, row_bytes, tile_n, [&](int64_t row, int byte) {
-    return *reinterpret_cast<const uint4*>(w + row * row_bytes + byte);
+    return vector_of_row(w + row * pitch, byte, row_bytes);
   });
 }
 

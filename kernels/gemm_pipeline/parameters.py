@@ -2,19 +2,24 @@
 
 from ridgepoint.spec.parameters import Parameter
 
-from .heuristic import CLUSTERS
-from .instances import LOW_TILES_M, LOW_TILES_N, Family
+from .candidates import CLUSTERS
+from .instances import LOW_TILES_M, LOW_TILES_N, TMA_PARTS, Family
 
 LAYOUTS = ("row_major", "packed")
-PACKING = {"weights": "packed"}
+PACKING, WAITING = {"weights": "packed"}, {"early_weights": False}
+FOR_LARGE_SHAPES = {
+    "store": Parameter("direct", tuple(TMA_PARTS)),
+    "consumers": Parameter("cooperative", ("cooperative", "ping_pong")),
+}
 
 
 def _auto(*choices: int | str, minimum: int | None = None) -> Parameter:
     return Parameter("auto", ("auto", *choices), minimum)
 
 
-def parameters(family: Family, fewest_stages: int) -> dict[str, Parameter]:
-    heights, widths = zip(*family.tall_tiles, strict=True)
+def parameters(*families: Family, fewest_stages: int) -> dict[str, Parameter]:
+    tall = ((i.tile_m, i.tile_n) for family in families for i in family.instances if i.tile_n)
+    heights, widths = zip(*tall, strict=True)
     return {
         "weights": Parameter("row_major", LAYOUTS),
         "tile_m": _auto(*sorted({*LOW_TILES_M, *heights})),
@@ -34,4 +39,5 @@ def parameters(family: Family, fewest_stages: int) -> dict[str, Parameter]:
         "cache_hint": _auto("none", "evict_first"),
         "head_start": Parameter(2, minimum=0),
         "release_steps": Parameter(4, minimum=0),
+        "early_weights": Parameter(True, (True, False)),
     }

@@ -1,19 +1,21 @@
 """The launch of a kernel on the GEMM pipeline: its shared memory, its workspace and its
 arguments."""
 
-from collections.abc import Callable
+import itertools
+import math
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
-from ridgepoint.spec.arguments import Pointer, Struct, TensorMap
+from ridgepoint.spec.arguments import Int64, NoMap, Pointer, Struct, TensorMap
 from ridgepoint.spec.buffers import Buffer, Role
 from ridgepoint.spec.card import Card
 from ridgepoint.spec.case import Params
-from ridgepoint.spec.launch import Decision, Launch, Memset, Program, ceil_div
+from ridgepoint.spec.launch import Decision, Launch, Memset, Program, ceil_div, round_up
 
-from .instances import SLAB_ROWS, Family, block_threads, kernel_name
+from .instances import SLAB_ROWS, Family, block_threads, is_ping_pong, kernel_name, tma_parts
 from .structs import HeadStart, KernelConfig, Reduction, SharedLayout, divisor
-from .tiling import STEP_BYTES, Tiling
+from .tiling import BOX_ROWS, STEP_BYTES, Tiling
 
 STAGING_PITCH = 144  # kStagingPitch
 FEWEST_STAGES, MOST_STAGES = 3, 32  # Where `stages` is auto.
@@ -39,12 +41,32 @@ class Pipeline:
     @property
     def decision(self) -> Decision:
         tiling = self.tiling
+        turns = ", ping-pong" if is_ping_pong(self.params) else ""
+        store = f", store {self.params['store']}" if self._tma_parts else ""
         return Decision(
-            label=f"{tiling}, {self.stages} stages",
+            label=f"{tiling}, {self.stages} stages{turns}{store}",
             params=tiling.params | {"stages": self.stages},
             waves=tiling.tiles / tiling.wave,
             splits_k=tiling.pieces > 0,
         )
+
+    @property
+    def _tma_parts(self) -> int:
+        return tma_parts(self.tiling.tile_m, self.params)
+
+    @property
+    def _strip_width(self) -> int:
+        """kWidth of TmaStore."""
+        return math.gcd(self.tiling.tile_n, 64)
+
+    @property
+    def _staging_bytes(self) -> int:
+        tiling, warps = self.tiling, int(self.tiling.consumer_warps)
+        if not self._tma_parts:
+            return warps // 4 * min(int(tiling.tile_m), SLAB_ROWS) * STAGING_PITCH
+        slabs = tiling.tile_m // SLAB_ROWS // (1 if is_ping_pong(self.params) else 2)
+        strips = ceil_div(slabs * tiling.tile_n // self._strip_width, self._tma_parts)
+        return warps * strips * 16 * self._strip_width * 2
 
     @cached_property
     def layout(self) -> SharedLayout:
@@ -52,8 +74,8 @@ class Pipeline:
         x_offset = (16 * warps if tiling.transposed else tiling.tile_n) * STEP_BYTES
         stage_bytes = x_offset + tiling.tile_m * STEP_BYTES
         extra_offset = self.stages * stage_bytes
-        staging_offset = extra_offset + self.extra_bytes
-        inbox_offset = staging_offset + warps // 4 * min(tiling.tile_m, SLAB_ROWS) * STAGING_PITCH
+        staging_offset = round_up(extra_offset + self.extra_bytes, 1024 if self._tma_parts else 1)
+        inbox_offset = staging_offset + self._staging_bytes
         storing_warps = tiling.tile_n // 16 if tiling.transposed else warps
         inboxes = ceil_div(storing_warps, tiling.splits) * (tiling.splits - 1)
         inbox_bytes = inboxes * tiling.warp_accumulator_bytes if tiling.in_cluster else 0
@@ -69,32 +91,33 @@ class Pipeline:
     @property
     def shared_bytes(self) -> int:
         """The barriers come last: three for each stage, and one for each warp's inbox."""
-        return self.layout.barriers_offset + 8 * (3 * self.stages + self.tiling.consumer_warps)
+        return self.layout.barriers_offset + 8 * int(3 * self.stages + self.tiling.consumer_warps)
 
     @property
     def _atomic(self) -> bool:
         return bool(self.params["reduction"] == "atomic")
 
-    @property
+    @cached_property
     def packed(self) -> tuple[Buffer, ...]:
         """The buffer for packed weights, if they are used. One block of pack_stage fills each
         entry of its first dimension."""
         tiling, gemm = self.tiling, self.tiling.gemm
-        shape = (tiling.grid[1] * tiling.share[1] * gemm.steps, tiling.tile_n, gemm.tile_k)
-        buffer = Buffer(PACKED, shape, gemm.dtype, Role.CONSTANT)
-        return (buffer,) if self.params["weights"] == "packed" else ()
+        if self.params["weights"] != "packed":
+            return ()
+        shape = (tiling.grid[1] * tiling.share_n * gemm.steps, tiling.tile_n, gemm.tile_k)
+        return (Buffer(PACKED, shape, gemm.dtype, Role.CONSTANT),)
 
-    def packing(self, name: str) -> tuple[Launch, ...]:
-        """The launch of a pack_weights kernel that takes row-major weights, their rows and the
-        bytes of each row."""
+    def packing(self, w: Buffer) -> tuple[Launch, ...]:
+        """The launch of a pack_weights kernel that takes row-major weights."""
         gemm = self.tiling.gemm
-        sizes = (gemm.n, gemm.k * gemm.item_bytes, self.tiling.tile_n)
+        pitch = Int64(w.row_pitch * gemm.item_bytes)
+        sizes = (gemm.n, gemm.k * gemm.item_bytes, self.tiling.tile_n, pitch)
         return tuple(
-            Launch("pack_weights", b.shape[:1], (128,), (Pointer(name), Pointer(b.name), *sizes))
+            Launch("pack_weights", b.shape[:1], (128,), (Pointer(w.name), Pointer(b.name), *sizes))
             for b in self.packed
         )
 
-    @property
+    @cached_property
     def workspace(self) -> tuple[Buffer, ...]:
         """The partial sums and the arrival counters, if split tiles are reduced in global
         memory."""
@@ -117,7 +140,7 @@ class Pipeline:
     def _memset(self) -> bool:
         return bool(self.workspace) and self.params["counters"] == "memset"
 
-    @property
+    @cached_property
     def _in_flight(self) -> int:
         if self.params["in_flight"] != "auto":
             return min(self.stages, int(self.params["in_flight"]))
@@ -133,14 +156,24 @@ class Pipeline:
         hint, read_once = self.params["cache_hint"], self.tiling.grid[0] == 1
         return bool(hint == "evict_first" or (hint == "auto" and read_once))
 
+    def _map(self, name: str, rows: int, is_k_major: bool, promotion: int = 128) -> TensorMap:
+        gemm = self.tiling.gemm
+        box = (rows, gemm.tile_k) if is_k_major else (gemm.tile_k, BOX_ROWS)
+        return TensorMap(name, box, 128, promotion, 0 if is_k_major else gemm.batch)
+
     def weights_map(self, name: str) -> TensorMap:
-        box = (self.tiling.tile_n // self.tiling.share[0], self.tiling.gemm.tile_k)
-        return TensorMap(name, box, l2_promotion_bytes=self.params["l2_promotion"])
+        rows, promotion = self.tiling.tile_n // self.tiling.share_m, self.params["l2_promotion"]
+        return self._map(name, rows, self.tiling.gemm.w_is_k_major, promotion)
 
     def x_map(self, name: str) -> TensorMap:
-        return TensorMap(
-            name, (self.tiling.tile_rows // self.tiling.share[1], self.tiling.gemm.tile_k)
-        )
+        tiling = self.tiling
+        return self._map(name, tiling.tile_rows // tiling.share_n, tiling.gemm.x_is_k_major)
+
+    def y_map(self, name: str) -> TensorMap | NoMap:
+        if not self._tma_parts:
+            return NoMap()
+        width = self._strip_width
+        return TensorMap(name, (16, width), 2 * width, batch=self.tiling.gemm.batch)
 
     def _config(self) -> KernelConfig:
         tiling, params, in_flight = self.tiling, self.params, self._in_flight
@@ -159,11 +192,12 @@ class Pipeline:
             x_lead=min(self.stages, in_flight + X_LEAD),
             evict_first=self._evicts_first,
             release_steps=params["release_steps"],
-            log_share_m=tiling.share[0].bit_length() - 1,
-            log_share_n=tiling.share[1].bit_length() - 1,
+            log_share_m=tiling.share_m.bit_length() - 1,
+            log_share_n=tiling.share_n.bit_length() - 1,
             reduction=Reduction.IN_CLUSTER if tiling.in_cluster else in_workspace,
             resets_counters=not self._memset,
             layout=self.layout,
+            early_weights=params["early_weights"],
         )
 
     def _head_start(self) -> HeadStart:
@@ -172,8 +206,11 @@ class Pipeline:
         tiling = self.tiling
         length, share = tiling.piece_length
         a_piece_each = tiling.sharing_blocks == 1 and tiling.pieces >= tiling.workers
-        one_row = tiling.grid[0] == tiling.share[0] == 1 and tiling.steps == tiling.gemm.steps
-        copies = min(self.params["head_start"], self._in_flight, length // share)
+        one_row = tiling.grid[0] == tiling.share_m == 1 and tiling.steps == tiling.gemm.steps
+        may_start = self.params["early_weights"] and tiling.gemm.w_is_k_major
+        copies = (
+            min(self.params["head_start"], self._in_flight, length // share) if may_start else 0
+        )
         return HeadStart(
             packed=Pointer(PACKED) if self.packed else None,
             copies=copies if one_row and (tiling.pieces == 0 or a_piece_each) else 0,
@@ -190,7 +227,7 @@ class Pipeline:
         """The program without its `prepare` step, which the caller adds for packed weights."""
         tiling = self.tiling
         launch = Launch(
-            kernel_name(family.name, tiling.tile_m, tiling.tile_n),
+            kernel_name(family.name, tiling.tile_m, tiling.tile_n, self.params),
             (tiling.workers * tiling.sharing_blocks,),
             (block_threads(tiling.consumer_warps, tiling.transposed),),
             (self._head_start(), self._config(), arguments, maps),
@@ -203,11 +240,12 @@ class Pipeline:
             self.workspace + self.packed,
             atomic=self._atomic,
             decision=self.decision,
+            read_early=frozenset(["w"] if self.params["early_weights"] else []),
         )
 
 
 def first_that_fits(
-    ranked: list[Tiling], params: Params, card: Card, extra_bytes: ExtraBytes = lambda *_: 0
+    ranked: Iterator[Tiling], params: Params, card: Card, extra_bytes: ExtraBytes = lambda *_: 0
 ) -> Pipeline:
     """The first tiling that fits in shared memory. If `stages` is auto, it gets as many stages
     as fit."""
@@ -220,6 +258,8 @@ def first_that_fits(
 
     auto = params["stages"] == "auto"
     least, most = (FEWEST_STAGES, MOST_STAGES) if auto else (params["stages"],) * 2
-    tiling = next((tiling for tiling in ranked if fits(ring(tiling, least))), ranked[0])
-    deepest_first = (ring(tiling, stages) for stages in range(most, least, -1))
-    return next(filter(fits, deepest_first), ring(tiling, least))
+    best = ring(next(ranked), least)
+    found = next(filter(fits, itertools.chain([best], (ring(t, least) for t in ranked))), best)
+    spare = (card.shared_bytes_per_block - found.shared_bytes) // found.layout.stage_bytes
+    deepest_first = (ring(found.tiling, n) for n in range(min(most, least + spare), least, -1))
+    return next(filter(fits, deepest_first), found)

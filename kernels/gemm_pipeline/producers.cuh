@@ -1,5 +1,5 @@
 // The two threads that fill the ring through TMA: one with the weights, and one with x. In a
-// chained launch the first does not wait for the previous kernel, so memory stays busy while that
+// chained launch the first need not wait for the previous kernel, so memory stays busy while that
 // drains.
 #pragma once
 #include <gemm_pipeline/config.cuh>
@@ -9,6 +9,7 @@
 #include <ptx/cache.cuh>
 #include <ptx/dependent_launch.cuh>
 #include <ptx/warp.cuh>
+#include <timeline.cuh>
 #include <type_traits>
 
 namespace gemm_pipeline {
@@ -61,13 +62,16 @@ struct HeadStart {
 // A producer's whole warp calls this. It finds its first segment while the consumers set up the
 // ring, and waits for them in sync(). One lane then calls fill(segment, place) for each segment.
 template <typename Sync, typename Fill>
-__device__ inline void produce(const KernelConfig& config, Sync sync, Fill fill) {
+__device__ inline void produce(const KernelConfig& config, timeline::Track& track, Sync sync,
+                               Fill fill) {
+  track.mark("set-up");
   Segment segment = config.schedule.first_segment(config.worker());
   Coord place = config.coord_of(segment.tile);
   sync();
   if (!ptx::elect_one()) return;
 #pragma unroll 1
   while (true) {
+    track.mark("load");
     fill(segment, place);
     if (segment.is_last) return;
     segment = config.schedule.after(segment);
@@ -79,6 +83,7 @@ __device__ inline void produce(const KernelConfig& config, Sync sync, Fill fill)
 template <typename Operands, typename Sync>
 __device__ inline void produce_weights(const Operands& operands, const KernelConfig& config,
                                        Ring ring, int done, Sync sync) {
+  timeline::Track track("weights producer");
   const uint64_t policy = ptx::l2_policy(config.evict_first);
   const Coord me = config.within_worker();
   const int bytes = config.tile_n * kSwizzleBytes, slice_bytes = bytes >> config.log_share_m;
@@ -86,9 +91,9 @@ __device__ inline void produce_weights(const Operands& operands, const KernelCon
   uint8_t* const slice = ptx::dynamic_shared() + me.m * slice_bytes;
 
   Feed<kWeights> feed(ring, config.weights_lead, done);
-  produce(config, sync, [&](Segment segment, Coord place) {
-    const int row =
-        operands.weights_top(place.m) + place.n * config.tile_n + me.m * (config.tile_n >> 1);
+  produce(config, track, sync, [&](Segment segment, Coord place) {
+    Rows rows = operands.weights_top(place.m);
+    rows.first += place.n * config.tile_n + me.m * (config.tile_n >> 1);
     const int64_t start =
         static_cast<int64_t>(place.n) * config.weight_steps * bytes + me.m * slice_bytes;
     const int skipped = min(done, segment.steps), first = segment.first_step + skipped;
@@ -104,12 +109,12 @@ __device__ inline void produce_weights(const Operands& operands, const KernelCon
       });
       feed.fill(packed_end, end, bytes, [&](int step, int stage, uint64_t* full) {
         uint8_t* const to = slice + stage * config.layout.stage_bytes;
-        const TmaSource from = operands.weights_at(step, config);
-        shares.value ? ptx::multicast_box(to, from.map, from.column, row, full, policy, ranks)
-                     : ptx::load_box(to, from.map, from.column, row, full, policy);
+        load_rows<Operands::kWeightsOrder, decltype(shares)::value>(
+            to, operands.weights_at(step, config), rows, slice_bytes / kSwizzleBytes, full, policy,
+            ranks);
       });
     });
-    if (segment.is_last && ring.sharing_blocks > 1) feed.drain();
+    if (segment.is_last && ring.sharing_blocks > 1) track.mark("drain"), feed.drain();
   });
 }
 
@@ -117,6 +122,7 @@ __device__ inline void produce_weights(const Operands& operands, const KernelCon
 template <typename Operands, typename Sync>
 __device__ inline void produce_x(const Operands& operands, const KernelConfig& config, Ring ring,
                                  Sync sync) {
+  timeline::Track track("x producer");
   const int bytes = config.tile_rows * kSwizzleBytes + operands.extra_bytes();
   const uint64_t policy = ptx::l2_policy(/*evict_first=*/false);
   const Coord me = config.within_worker();
@@ -128,20 +134,22 @@ __device__ inline void produce_x(const Operands& operands, const KernelConfig& c
   Feed<kActivations> feed(ring, config.x_lead, 0);
   const auto sync_and_wait = [&] {
     sync();
+    track.mark("previous kernel");
     ptx::wait_for_previous_kernel();  // x is the previous kernel's output.
   };
-  produce(config, sync_and_wait, [&](Segment segment, Coord place) {
-    const int row = place.m * config.tile_rows, end = segment.first_step + segment.steps;
+  produce(config, track, sync_and_wait, [&](Segment segment, Coord place) {
+    const Rows top = operands.x_top(place.m, config);
+    const int end = segment.first_step + segment.steps;
     const int release_step =
         segment.is_last ? max(segment.first_step, end - 1 - config.release_steps) : end;
     specialise(sharers > 1, [&](auto shares) {
       feed.fill(segment.first_step, end, bytes, [&](int step, int stage, uint64_t* full) {
         uint8_t* const to = slice + stage * config.layout.stage_bytes;
-        const TmaSource from = operands.x_at(step, config);
-        shares.value
-            ? ptx::multicast_box(to, from.map, from.column, row + slice_row, full, policy, ranks)
-            : ptx::load_box(to, from.map, from.column, row, full, policy);
-        operands.load_extra(config, stage, row, step, full);
+        load_rows<Operands::kXOrder, decltype(shares)::value>(
+            to, operands.x_at(step, config),
+            {top.matrix, top.first + (shares.value ? slice_row : 0)},
+            config.tile_rows >> config.log_share_n, full, policy, ranks);
+        operands.load_extra(config, stage, top.first, step, full);
         if (step == release_step) ptx::release_next_kernel();
       });
     });

@@ -36,7 +36,14 @@ struct Ring {
   }
   __device__ uint64_t* empty(int of) const { return barriers + kBarriersPerStage * of + 2; }
 
-  __device__ void wait_until_empty() const { ptx::mbarrier_wait(empty(stage), lap_parity ^ 1); }
+  // These two are for the producer of weights, which runs ahead of the previous kernel's end.
+  __device__ void wait_until_empty() const {
+    ptx::mbarrier_wait_early(empty(stage), lap_parity ^ 1);
+  }
+  __device__ void wait_until_loaded() const {
+    ptx::mbarrier_wait_early(full(kWeights), lap_parity);
+  }
+
   __device__ void wait_until_used() const { ptx::mbarrier_wait(empty(stage), lap_parity); }
   __device__ void wait_until_full(Producer producer) const {
     ptx::mbarrier_wait(full(producer), lap_parity);
@@ -57,6 +64,13 @@ struct Ring {
       stage = 0;
       lap_parity ^= 1;
     }
+  }
+
+  // Passes over stages that the other warpgroup consumes.
+  __device__ void pass_over(int count) {
+    const int laps = (stage + count) / stages;
+    stage += count - laps * stages;
+    lap_parity ^= laps & 1;
   }
 
   // Moves `count` stages on from stage 0, and at most once round the ring.
@@ -88,7 +102,7 @@ struct Feed {
 #pragma unroll 1
     for (int step = first; step < end; ++step, next.advance(), oldest.advance()) {
       if (Which == kWeights) {
-        oldest.wait_until_full(Which);
+        oldest.wait_until_loaded();
         next.wait_until_empty();
       } else {
         oldest.wait_until_used();

@@ -13,10 +13,13 @@ constexpr int kStagingPitch = 64 * 2 + 16;
 template <typename Element>
 struct Output {
   Element* values;
-  int m, n;
+  int m, n, pitch;
+
+  // Where a row of tiles starts. A batch hides this with its own.
+  __device__ Rows rows_of(int tile_m, int tile_rows) const { return {0, tile_m * tile_rows}; }
 };
 
-// The part of a tile that lies within the output. `size.n` is a multiple of 8.
+// The part of a tile that lies within the output. Its rows are written up to a multiple of 8.
 template <typename Element>
 struct OutputTile {
   Element* corner;

@@ -2,7 +2,7 @@
 
 from enum import IntEnum
 
-from ridgepoint.spec.arguments import U32, Pointer, Struct
+from ridgepoint.spec.arguments import I64, U32, Pointer, Struct
 from ridgepoint.spec.launch import ceil_div
 
 
@@ -65,6 +65,7 @@ class KernelConfig(Struct):
     reduction: int
     resets_counters: int
     layout: SharedLayout
+    early_weights: int
 
 
 class HeadStart(Struct):
@@ -83,3 +84,14 @@ class Output(Struct):
     values: Pointer
     m: int
     n: int
+    pitch: int
+
+
+class RowCopy(Struct):
+    source: Pointer
+    to: Pointer
+    source_pitch: I64
+    to_pitch: I64
+    rows: I64
+    row_bytes: int
+    vectors: int

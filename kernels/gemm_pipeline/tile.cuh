@@ -3,7 +3,8 @@
 // One wgmma multiplies a slab of 64 rows by a second operand of variable width. In a low tile (up
 // to 64 rows of x) the weights are the slabs and x is the second operand, so that a small M wastes
 // no tensor core work, and the accumulators hold the tile transposed. In a tall tile x gives the
-// slabs, and the second operand is `Width` weight rows.
+// slabs, and the second operand is `Width` weight rows. Two warpgroups share a tall tile; or, in
+// the ping-pong schedule, each has tiles of its own.
 #pragma once
 
 namespace gemm_pipeline {
@@ -15,11 +16,18 @@ struct Coord {
   int m, n;
 };
 
-template <int TileM, int Width>
+// Some rows of one matrix of a batch.
+struct Rows {
+  int matrix, first;
+};
+
+template <int TileM, int Width, bool PingPong = false>
 struct Tile {
+  static constexpr bool kPingPong = PingPong;
   static constexpr int kM = TileM;
   static constexpr bool kTransposed = TileM <= kSlabRows;
-  static constexpr int kSlabs = kTransposed ? 1 : TileM / (2 * kSlabRows);  // For each warpgroup.
+  // For each warpgroup.
+  static constexpr int kSlabs = kTransposed ? 1 : TileM / kSlabRows / (PingPong ? 1 : 2);
   static constexpr int kColumns = kTransposed ? TileM : Width;
   static constexpr int kSlabAccumulators = kColumns / 2;  // For each thread.
   static constexpr int kAccumulators = kSlabs * kSlabAccumulators;
@@ -27,7 +35,7 @@ struct Tile {
 
   // The first of the 16 rows that a warp has in one of its slabs.
   __device__ static int first_row(int warp, int slab) {
-    return (warp / 4 * kSlabs + slab) * kSlabRows + warp % 4 * 16;
+    return ((PingPong ? 0 : warp / 4 * kSlabs) + slab) * kSlabRows + warp % 4 * 16;
   }
 
   __device__ static Coord at(int row, int column) {

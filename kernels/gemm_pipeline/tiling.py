@@ -1,37 +1,72 @@
-"""How a GEMM is cut into tiles, and how those are shared out: the Python side of schedule.cuh."""
+"""How a GEMM is cut into tiles, and how those are shared out: the Python side of schedule.cuh.
 
+Each size may also be a NumPy array, with an entry for each of many tilings. That is how the
+heuristic weighs hundreds of them in the time that Python takes for a few.
+"""
+
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
-from ridgepoint.errors import require
+import numpy as np
+
 from ridgepoint.spec.buffers import ITEM_BYTES
 from ridgepoint.spec.case import Value
 from ridgepoint.spec.launch import ceil_div, round_up
 
-from .instances import SLAB_ROWS
+from .instances import SLAB_ROWS, Loop, Tiles
 from .structs import Schedule, divisor
 
+Size = Any  # A number, or an array of them.
+
 STEP_BYTES = 128  # kSwizzleBytes
-MOST_CLUSTER_BLOCKS = 8
+BOX_ROWS = 64  # kBoxRows
 FEWEST_PIECE_STEPS = 4  # Shorter pieces of Stream-K cost more to add up than they save.
+NO_STREAM = -1
+
+
+def pick(condition: Size, if_so: Size, if_not: Size) -> Size:
+    if isinstance(condition, np.ndarray):
+        return np.where(condition, if_so, if_not)
+    return if_so if condition else if_not
+
+
+def least(a: Size, b: Size) -> Size:
+    return np.minimum(a, b) if np.ndarray in (type(a), type(b)) else min(a, b)
+
+
+def most(a: Size, b: Size) -> Size:
+    return np.maximum(a, b) if np.ndarray in (type(a), type(b)) else max(a, b)
 
 
 @dataclass(frozen=True)
 class Gemm:
-    """What a kernel on the pipeline multiplies, and the tall tiles that it has.
+    """What a kernel on the pipeline multiplies, for each of a batch, and its tall tiles.
 
     A low tile's stage holds `extra_rows` below its weight rows, and at most `most_rows` in all. A
-    tall tile runs `tail_steps` further steps after K.
+    tall tile runs `tail_steps` further steps after K. `layout` is as in the operation gemm.
     """
 
-    m: int
-    n: int
-    k: int
+    m: Size
+    n: Size
+    k: Size
     dtype: str  # The type of the weights.
-    tall_tiles: tuple[tuple[int, int], ...]
+    loop: Loop
+    tall_tiles: Tiles
     extra_rows: int = 0
     most_rows: int = 128
     tail_steps: int = 0
+    batch: Size = 1
+    layout: str = "nt"
+
+    @property
+    def x_is_k_major(self) -> bool:
+        return self.layout[0] == "n"
+
+    @property
+    def w_is_k_major(self) -> bool:
+        return self.layout[1] == "t"
 
     @property
     def item_bytes(self) -> int:
@@ -42,27 +77,29 @@ class Gemm:
         return STEP_BYTES // self.item_bytes
 
     @property
-    def steps(self) -> int:
+    def steps(self) -> Size:
         return ceil_div(self.k, self.tile_k)
 
 
 @dataclass(frozen=True)
 class Tiling:
-    """A tile size and a schedule. A worker is a cluster of `share` blocks along (M, N), whose tiles
-    count as one.
+    """A tile size and a schedule. A worker is a cluster of `share_m` by `share_n` blocks, whose
+    tiles count as one.
 
     `splits` cuts every tile into that many pieces along K. With `stream_waves` instead, the tiles
     of the last, partial wave and of that many full waves are cut into one piece for each worker.
     """
 
     gemm: Gemm
-    tile_m: int
-    tile_n: int
-    share: tuple[int, int]
     blocks: int  # The blocks that run at the same time.
-    splits: int = 1
-    in_cluster: bool = False
-    stream_waves: int | None = None
+    by_tma: bool  # Whether TMA stores a tall tile.
+    tile_m: Size
+    tile_n: Size
+    share_m: Size = 1
+    share_n: Size = 1
+    splits: Size = 1
+    in_cluster: Size = False
+    stream_waves: Size = NO_STREAM
 
     def __str__(self) -> str:
         parts = [f"tile {self.tile_m}x{self.tile_n}"]
@@ -77,125 +114,143 @@ class Tiling:
     @property
     def params(self) -> dict[str, Value]:
         """The parameter values that select this tiling."""
-        tile: dict[str, Value] = {
-            "tile_m": self.tile_m,
-            "tile_n": self.tile_n,
-            "cluster": self.cluster,
-        }
+        tile = {"tile_m": self.tile_m, "tile_n": self.tile_n, "cluster": self.cluster}
         if self.splits > 1:
             return tile | {"schedule": "split_k", "splits": self.splits, "exchange": self.exchange}
-        if self.stream_waves is not None and self.pieces:
+        if self.streams and self.pieces:
             return tile | {"schedule": "stream_k", "stream_waves": self.stream_waves}
         return tile | {"schedule": "data_parallel"}
 
     @property
     def cluster(self) -> str:
-        return f"{self.share[0]}x{self.share[1]}"
+        return f"{self.share_m}x{self.share_n}"
 
     @property
     def exchange(self) -> str:
         return "cluster" if self.in_cluster else "workspace"
 
-    @property
-    def weight_rows(self) -> int:
+    @cached_property
+    def streams(self) -> Size:
+        return self.stream_waves != NO_STREAM
+
+    @cached_property
+    def transposed(self) -> Size:
+        return self.tile_m <= SLAB_ROWS
+
+    @cached_property
+    def weight_rows(self) -> Size:
         """The rows on the weights' side of a stage."""
-        return self.tile_n + (self.gemm.extra_rows if self.transposed else 0)
+        extra = self.gemm.extra_rows
+        return self.tile_n + pick(self.transposed, extra, 0) if extra else self.tile_n
 
     @property
-    def loaded_bytes(self) -> int:
+    def loaded_bytes(self) -> Size:
         """The bytes that are loaded into each stage."""
         return (self.weight_rows + self.tile_rows) * STEP_BYTES
 
-    @property
-    def consumer_warps(self) -> int:
-        return 4 * ceil_div(self.weight_rows, SLAB_ROWS) if self.transposed else 8
-
-    @property
-    def transposed(self) -> bool:
-        return self.tile_m <= SLAB_ROWS
-
-    @property
-    def sharing_blocks(self) -> int:
-        return self.share[0] * self.share[1]
+    @cached_property
+    def consumer_warps(self) -> Size:
+        return pick(self.transposed, 4 * ceil_div(self.weight_rows, SLAB_ROWS), 8)
 
     @cached_property
-    def grid(self) -> tuple[int, int]:
-        """The rows and columns of workers' tiles."""
-        m, n = self.gemm.m, self.gemm.n
-        return ceil_div(m, self.tile_m * self.share[0]), ceil_div(n, self.tile_n * self.share[1])
+    def sharing_blocks(self) -> Size:
+        return self.share_m * self.share_n
 
-    @property
-    def tile_rows(self) -> int:
+    @cached_property
+    def rows_of_a_matrix(self) -> Size:
+        """The rows of workers' tiles in one matrix of the batch."""
+        return ceil_div(self.gemm.m, self.tile_m * self.share_m)
+
+    @cached_property
+    def grid(self) -> tuple[Size, Size]:
+        """The rows and columns of workers' tiles."""
+        columns = ceil_div(self.gemm.n, self.tile_n * self.share_n)
+        return self.gemm.batch * self.rows_of_a_matrix, columns
+
+    @cached_property
+    def tile_rows(self) -> Size:
         """The rows of x in a tile. The tiles share them evenly, since TMA is slow to fill rows that
         are out of bounds.
 
-        Each tile starts at a multiple of 4 rows, which aligns its block scales for TMA.
+        Each tile starts at a multiple of 4 rows, which aligns its block scales for TMA. TMA stores
+        16 rows at a time, and loads an MN-major x in whole boxes.
         """
-        tiles = self.grid[0] * self.share[0]
-        return round_up(ceil_div(self.gemm.m, tiles), 4 if tiles > 1 else self.share[1])
+        if not self.gemm.x_is_k_major:
+            return self.tile_m
+        tiles = self.rows_of_a_matrix * self.share_m
+        multiple = pick(tiles > 1, 4, self.share_n)
+        if self.by_tma:
+            multiple = pick(self.transposed, multiple, 16)
+        return round_up(ceil_div(self.gemm.m, tiles), multiple)
 
-    @property
-    def tiles(self) -> int:
+    @cached_property
+    def tiles(self) -> Size:
         return self.grid[0] * self.grid[1]
 
-    @property
-    def steps(self) -> int:
-        return self.gemm.steps + (0 if self.transposed else self.gemm.tail_steps)
-
-    @property
-    def wave(self) -> int:
-        return max(1, self.blocks // self.sharing_blocks)
+    @cached_property
+    def steps(self) -> Size:
+        tail = self.gemm.tail_steps
+        return self.gemm.steps + (pick(self.transposed, 0, tail) if tail else 0)
 
     @cached_property
-    def split_tiles(self) -> int:
-        if self.stream_waves is None:
-            return self.tiles if self.splits > 1 else 0
+    def wave(self) -> Size:
+        return most(1, self.blocks // self.sharing_blocks)
+
+    @cached_property
+    def split_tiles(self) -> Size:
         left_over = self.tiles % self.wave
-        return left_over and min(self.tiles, left_over + self.stream_waves * self.wave)
+        streamed = least(self.tiles, left_over + self.stream_waves * self.wave)
+        return pick(self.streams & (left_over > 0), streamed, pick(self.splits > 1, self.tiles, 0))
 
     @cached_property
-    def pieces(self) -> int:
-        if self.stream_waves is None:
-            return self.split_tiles * self.splits
-        enough = max(self.split_tiles, self.split_tiles * self.steps // FEWEST_PIECE_STEPS)
-        return min(self.wave, enough)
+    def pieces(self) -> Size:
+        enough = most(self.split_tiles, self.split_tiles * self.steps // FEWEST_PIECE_STEPS)
+        return pick(self.streams, least(self.wave, enough), self.split_tiles * self.splits)
 
-    @property
-    def workers(self) -> int:
+    @cached_property
+    def workers(self) -> Size:
         """The workers to launch. A cluster that reduces has one inbox in each block, so each of
         its blocks does only one piece."""
         items = self.pieces + self.tiles - self.split_tiles
-        return items if self.in_cluster else min(items, self.wave)
+        return pick(self.in_cluster, items, least(items, self.wave))
 
     @property
-    def warp_accumulator_bytes(self) -> int:
-        return 4 * (16 * self.tile_m if self.transposed else self.tile_m // 8 * self.tile_n)
+    def warp_accumulator_bytes(self) -> Size:
+        return 4 * pick(self.transposed, 16 * self.tile_m, self.tile_m // 8 * self.tile_n)
 
-    @property
-    def piece_length(self) -> tuple[int, int]:
+    @cached_property
+    def piece_length(self) -> tuple[Size, Size]:
         """The steps of a piece, as a numerator and a denominator."""
-        if self.stream_waves is None or not self.pieces:
-            return self.steps, self.splits
-        return self.split_tiles * self.steps, self.pieces
-
-    def require_valid(self) -> None:
-        gemm = self.gemm
-        if self.transposed:
-            most = min(128, gemm.most_rows - gemm.extra_rows)
-            require(self.tile_n <= most, f"a tile_m of up to 64 needs a tile_n of at most {most}")
-        else:
-            tiles = ", ".join(f"{m}x{n}" for m, n in gemm.tall_tiles) or "none for this case"
-            require((self.tile_m, self.tile_n) in gemm.tall_tiles, f"the tall tiles are {tiles}")
-        require(
-            self.splits <= self.steps, f"K has too few steps of {gemm.tile_k} for that many splits"
+        is_cut = self.streams & (self.pieces > 0)
+        return pick(is_cut, self.split_tiles, 1) * self.steps, pick(
+            is_cut, self.pieces, self.splits
         )
-        if self.in_cluster:
-            require(self.sharing_blocks == 1, "a cluster either multicasts or reduces, not both")
-            require(self.splits <= MOST_CLUSTER_BLOCKS, "a cluster reduces at most 8 splits")
-        reach = max(self.pieces * self.piece_length[0], self.tiles * self.steps)
-        sizes = (gemm.m, gemm.n, gemm.k * gemm.item_bytes)
-        edge = max(map(round_up, sizes, (2 * self.tile_m, 4 * self.tile_n, STEP_BYTES)))
-        require(max(reach, edge) < 2**31, "has too many steps to count in 31 bits")
+
+    @property
+    def is_countable(self) -> Size:
+        """Whether the kernel can count its steps in 31 bits. Floats keep NumPy from wrapping."""
+        reach = most(1.0 * self.pieces * self.piece_length[0], 1.0 * self.tiles * self.steps)
+        return reach < 2**31
+
+    def objections(self) -> Iterator[str]:
+        """Why one tiling cannot run at any M. Without these, it needs only to be countable."""
+        gemm = self.gemm
+        widest = min(128, gemm.most_rows - gemm.extra_rows)
+        if self.transposed and self.tile_n > widest:
+            yield f"a tile_m of up to 64 needs a tile_n of at most {widest}"
+        if not self.transposed and (self.tile_m, self.tile_n) not in gemm.tall_tiles:
+            tiles = ", ".join(f"{m}x{n}" for m, n in gemm.tall_tiles) or "none for this case"
+            yield f"the tall tiles are {tiles}"
+        if self.splits > self.steps:
+            yield f"K has too few steps of {gemm.tile_k} for that many splits"
+        if self.in_cluster and self.sharing_blocks > 1:
+            yield "a cluster either multicasts or reduces, not both"
+        if self.in_cluster and self.splits > 8:
+            yield "a cluster reduces at most 8 splits"
+        if not gemm.w_is_k_major and self.tile_n % (rows := BOX_ROWS * self.share_m):
+            yield f"needs tile_n to be a multiple of {rows} for this layout and cluster"
+        if not gemm.x_is_k_major and self.tile_m % (rows := BOX_ROWS * self.share_n):
+            yield f"needs tile_m to be a multiple of {rows} for this layout and cluster"
 
     def schedule(self, group_m: int) -> Schedule:
         rows, columns = self.grid

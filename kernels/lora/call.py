@@ -14,10 +14,12 @@ def _resolve(
     caller: Caller, arrays: DescribedArrays, alpha: float, layout: str, chained: bool, atomic: bool
 ) -> ResolvedCall:
     operation = load_operation("lora")
-    options = options_of(operation, arrays, {"dtype": "x"}, alpha=alpha, layout=layout)
+    options = options_of(
+        operation, arrays, {"dtype": "x"}, alpha=alpha, layout=layout, has_bias="bias" in arrays
+    )
     (m, k), side = rows_and_width("x", arrays), int(options["layout"] == "nn")
     case = operation.case(m, matrix("w", arrays)[side], k, matrix("a", arrays)[side], **options)
-    return caller.resolve(operation, case, arrays, chained=chained, atomic=atomic)
+    return caller.resolve(operation, case, arrays, ("x", "y"), chained=chained, atomic=atomic)
 
 
 def lora(
@@ -28,12 +30,15 @@ def lora(
     b: Any,
     y: Result,
     *,
+    bias: Any = None,
     alpha: float = 1.0,
     layout: Literal["nt", "nn"] = "nt",
     chained: bool = False,
     atomic: bool = False,
 ) -> Result:
-    """y = x (W + alpha A B). In the layout nt, w, a and b are as PyTorch stores them."""
+    """y = x (W + alpha A B) + bias. In the layout nt, w, a and b are as PyTorch stores them."""
     arrays = {"x": x, "w": w, "a": a, "b": b, "y": y}
+    if bias is not None:
+        arrays["bias"] = bias
     caller_of(context).call(_resolve, arrays, alpha, layout, chained, atomic)
     return y

@@ -6,7 +6,7 @@
 
 // A low tile uses `a`, and a tall one `b` and `xa`.
 struct Maps {
-  ptx::TensorMap w, x, a, b, xa;
+  ptx::TensorMap w, x, a, b, xa, y;
 };
 
 // y[m,n] = scale (x w^T + the update), where the update has `groups` times 16 ranks.
@@ -15,6 +15,7 @@ struct Arguments {
   const Value* b;
   int b_pitch, groups;
   float scale, alpha;
+  const Value* bias;  // Or null.
 };
 
 __device__ inline Output<Value> output_of(const Arguments& arguments) { return arguments.y; }
@@ -71,31 +72,33 @@ struct LowRankLoop : AccumulatingLoop<T, Value> {
   __device__ void run(Consumer<T>& me, Segment segment, float (&acc)[T::kAccumulators],
                       Store& store) const {
     LowRank<T> update{me, arguments.groups};
-    update.load_b(arguments.b, arguments.b_pitch, arguments.y.n, me.corner_of(segment).n);
+    update.load_b(arguments.b, arguments.b_pitch, arguments.y.n, me.left_of(segment));
     AccumulatingLoop<T, Value>::run(me, segment, acc, store);
     if (arguments.groups) update.apply(arguments.alpha, acc);
   }
 };
 
+// Only the launch for alpha x A has a scale other than 1, and it uses a low tile.
+template <bool Scales>
 struct ScaleEpilogue {
   const Arguments& arguments;
 
   __device__ explicit ScaleEpilogue(const Arguments& arguments) : arguments(arguments) {}
 
   template <int Count, typename Position>
-  __device__ void operator()(float (&acc)[Count], Position) const {
+  __device__ void operator()(float (&acc)[Count], Position position) const {
 #pragma unroll
-    for (float& value : acc) value *= arguments.scale;
+    for (float& value : acc) value *= Scales ? arguments.scale : 1;
+    if (arguments.bias) add_bias(acc, position, arguments.bias, arguments.y.n);
   }
 };
 
-// Only the launch for alpha x A has a scale other than 1, and it uses a low tile.
 template <typename T>
 struct Gemm {
   using Tile = T;
   using Operands = std::conditional_t<T::kTransposed, LowOperands, TallOperands>;
   using MainLoop = std::conditional_t<T::kTransposed, LowRankLoop<T>, AccumulatingLoop<T, Value>>;
-  using Epilogue = std::conditional_t<T::kTransposed, ScaleEpilogue, NoEpilogue>;
+  using Epilogue = ScaleEpilogue<T::kTransposed>;
 };
 
 // Packs the weights from either layout.

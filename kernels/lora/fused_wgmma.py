@@ -1,27 +1,29 @@
 """The launches of fused_wgmma.cu."""
 
+import math
 from dataclasses import replace
-from functools import cache
 
 from ridgepoint.errors import require
-from ridgepoint.spec.arguments import Pointer, Struct, TensorMap
+from ridgepoint.spec.arguments import NoMap, Pointer, Struct, TensorMap
 from ridgepoint.spec.buffers import Buffer, Role
 from ridgepoint.spec.card import Card
 from ridgepoint.spec.case import Case, Params
 from ridgepoint.spec.launch import Launch, Program, ceil_div, round_up
 from ridgepoint.spec.variant import Variant
 
-from ..gemm_pipeline.heuristic import estimated_us, ranked_tilings
+from ..gemm_pipeline.heuristic import ranked_tilings
 from ..gemm_pipeline.instances import LOW_TILES_M, Family
-from ..gemm_pipeline.parameters import LAYOUTS, PACKING, parameters
+from ..gemm_pipeline.model import estimated_us, heuristic_for
+from ..gemm_pipeline.parameters import LAYOUTS, PACKING, WAITING, parameters
 from ..gemm_pipeline.pipeline import Pipeline, first_that_fits
 from ..gemm_pipeline.structs import Output
-from ..gemm_pipeline.tiling import Gemm
+from ..gemm_pipeline.tiling import Gemm, pick
+from ..harness import bias
 from .problem import problem, sizes
 
 LARGEST_RANK = 128
 # Three warpgroups have room for 64 weight rows beside A's.
-FAMILY = Family("fused_wgmma", item_bytes=2, most_rows=192, tall_widths=(128, 256))
+FAMILY = Family("fused_wgmma", "accumulating", most_rows=192, tall_widths=(128, 256))
 PARAMETERS = parameters(FAMILY, fewest_stages=2)
 LAUNCH_US = 2.5  # What a further launch costs before it moves any bytes.
 
@@ -33,14 +35,16 @@ class Arguments(Struct):
     groups: int
     scale: float
     alpha: float
+    bias: Pointer | None
 
 
 class Maps(Struct):
     w: TensorMap
     x: TensorMap
-    a: TensorMap
-    b: TensorMap
-    xa: TensorMap
+    a: TensorMap | NoMap = NoMap()
+    b: TensorMap | NoMap = NoMap()
+    xa: TensorMap | NoMap = NoMap()
+    y: NoMap = NoMap()
 
 
 def instances(params: Params) -> list[str]:
@@ -60,13 +64,18 @@ def takes(options: Params, params: Params) -> None:
     require(options["layout"] == "nt" or not as_stored, "needs the layout nt, or packed weights")
 
 
-@cache
-def _x_times_a(gemm: Gemm, rank: int, card: Card) -> Pipeline:
+def _x_times_a(gemm: Gemm, rank: int, is_early: bool, card: Card) -> Pipeline:
     """The launch that computes x A for a tall tile. It may not use the workspace, which the main
     launch needs."""
     params = {name: parameter.default for name, parameter in PARAMETERS.items()}
-    ranked = ranked_tilings(Gemm(gemm.m, rank, gemm.k, gemm.dtype, ()), params, card)
-    return first_that_fits([t for t in ranked if t.in_cluster or not t.pieces], params, card)
+    params["early_weights"] = is_early
+    ranked = ranked_tilings(
+        Gemm(gemm.m, rank, gemm.k, gemm.dtype, gemm.loop, ()),
+        params,
+        card,
+        lambda tiling: pick(tiling.in_cluster | (tiling.pieces == 0), 0, math.inf),
+    )
+    return first_that_fits(ranked, params, card)
 
 
 def _prepared(
@@ -87,47 +96,57 @@ def _prepared(
 
 def program(case: Case, params: Params, card: Card) -> Program:
     case.require_multiple(8, "N", "K")
+    case.require_pitches(8, "x", "y")
     m, n, k, r = sizes(case)
     require(r <= LARGEST_RANK, f"needs R to be at most {LARGEST_RANK}")
     alpha, packed = float(case.options["alpha"]), params["weights"] == "packed"
     a, b, b_pitch = ("a_rows", "b_rows", round_up(r, 8)) if packed else ("a", "b", r)
     # A tall tile loads B through TMA, which needs rows that are multiples of 16 bytes.
-    tall_tiles = FAMILY.tall_tiles if b_pitch % 8 == 0 else ()
+    tall_tiles = FAMILY.tall_tiles(params) if b_pitch % 8 == 0 else ()
     gemm = Gemm(
         m,
         n,
         k,
         str(case.options["dtype"]),
+        FAMILY.loop,
         tall_tiles,
         round_up(r, 16),
         FAMILY.most_rows,
         ceil_div(r, 64),
     )
-    first = _x_times_a(gemm, round_up(r, 8), card)
-    first_us = LAUNCH_US + estimated_us(first.tiling)
-    ranked = ranked_tilings(gemm, params, card)
-    ranked.sort(key=lambda tiling: estimated_us(tiling) + (0 if tiling.transposed else first_us))
+    first = _x_times_a(gemm, round_up(r, 8), params["early_weights"], card)
+    first_us = LAUNCH_US + estimated_us(first.tiling, heuristic_for(card))
+    ranked = ranked_tilings(gemm, params, card, lambda tiling: pick(tiling.transposed, 0, first_us))
     main = first_that_fits(ranked, params, card)
 
     x = main.x_map("x")
-    w = x if packed else main.weights_map("w")  # A map that is not used still has to be valid.
-    y, groups = Output(values=Pointer("y"), m=m, n=n), gemm.extra_rows // 16
-    arguments = Arguments(y=y, b=Pointer(b), b_pitch=b_pitch, groups=groups, scale=1, alpha=alpha)
+    w = x if packed else main.weights_map("w")  # It is prefetched, so it has to be valid.
+    arguments = Arguments(
+        y=Output(values=Pointer("y"), m=m, n=n, pitch=case.pitch("y", n)),
+        b=Pointer(b),
+        b_pitch=b_pitch,
+        groups=gemm.extra_rows // 16,
+        scale=1,
+        alpha=alpha,
+        bias=bias.pointer(case),
+    )
     if main.tiling.transposed:
         a_map = TensorMap(a, (gemm.extra_rows, gemm.tile_k))
-        found = main.program(FAMILY, arguments, Maps(w=w, x=x, a=a_map, b=x, xa=x))
+        found = main.program(FAMILY, arguments, Maps(w=w, x=x, a=a_map))
     else:
-        maps = Maps(w=w, x=x, a=x, b=main.weights_map(b), xa=main.x_map("xa"))
+        maps = Maps(w=w, x=x, b=main.weights_map(b), xa=main.x_map("xa"))
         found = main.program(FAMILY, arguments, maps)
-        xa, x = Output(values=Pointer("xa"), m=m, n=b_pitch), first.x_map("x")
-        arguments = Arguments(y=xa, b=None, b_pitch=0, groups=0, scale=alpha, alpha=0)
-        before = first.program(FAMILY, arguments, Maps(w=first.weights_map(a), x=x, a=x, b=x, xa=x))
+        xa = Output(values=Pointer("xa"), m=m, n=b_pitch, pitch=b_pitch)
+        arguments = Arguments(y=xa, b=None, b_pitch=0, groups=0, scale=alpha, alpha=0, bias=None)
+        maps = Maps(w=first.weights_map(a), x=first.x_map("x"))
+        before = first.program(FAMILY, arguments, maps)
         label = f"{found.decision.label}; before it xA, {first.tiling}"
         found = replace(
             found,
             steps=before.steps + found.steps,
             buffers=(*found.buffers, Buffer("xa", (m, b_pitch), gemm.dtype, Role.SCRATCH)),
             decision=replace(found.decision, label=label),
+            read_early=frozenset("wab" if params["early_weights"] else ""),
         )
     buffers, prepare = _prepared(case, main, b_pitch) if packed else ((), ())
     return replace(found, buffers=found.buffers + buffers, prepare=prepare)
@@ -146,6 +165,7 @@ VARIANT = Variant(
     ),
     series=("weights",),
     packing=PACKING,
+    waiting=WAITING,
     instances=instances,
     only_arch="sm_90a",
     takes=takes,

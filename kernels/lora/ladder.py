@@ -76,8 +76,9 @@ VARIANTS = (
         naive,
         {"block_m": Parameter(16, minimum=1), "block_n": Parameter(16, minimum=1)},
         ({}, {"block_m": [1, 4, 32], "block_n": 32}),
+        teaches=True,
     ),
-    Variant("separate", "lora/separate.cu", separate),
+    Variant("separate", "lora/separate.cu", separate, teaches=True),
     Variant(
         "fused_fma",
         "lora/fused_fma.cu",

@@ -12,6 +12,7 @@ from ridgepoint.spec.launch import Launch, ceil_div
 from ridgepoint.spec.parameters import Parameter
 from ridgepoint.spec.reference import DeviceReference, Expected
 
+from ..harness import bias
 from . import fused_wgmma, ladder, peers
 from .problem import problem, sizes, stored
 
@@ -39,6 +40,7 @@ def operands(case: Case) -> tuple[Buffer, ...]:
         drawn("w", stored(case, k, n), Role.CONSTANT, k, density),
         drawn("a", stored(case, k, r), Role.CONSTANT, k, density),
         drawn("b", stored(case, r, n), Role.CONSTANT, r, 8 / r),
+        *bias.operand(case, dtype, 1, is_exact=case.options["alpha"] in EXACT_ALPHAS),
         Buffer("y", (m, n), dtype, Role.OUTPUT),
     )
 
@@ -60,7 +62,9 @@ def reference(case: Case, inputs: Arrays, rows: range) -> Expected:
     if case.options["layout"] == "nt":
         w, a, b = w.T, a.T, b.T
     update_size = abs(alpha) * (np.abs(x) @ np.abs(a) @ np.abs(b)) / math.sqrt(case.shape["R"])
-    return {"y": (x @ w + alpha * (x @ a @ b), np.abs(x) @ np.abs(w) + update_size)}
+    offset = np.asarray(inputs.get("bias", 0), np.float64)
+    value = x @ w + alpha * (x @ a @ b) + offset
+    return {"y": (value, np.abs(x) @ np.abs(w) + update_size + abs(offset))}
 
 
 def reference_launch(case: Case, rows: range) -> Launch:
@@ -91,6 +95,7 @@ OPERATION = Operation(
         "dtype": Parameter("bf16", ("bf16", "fp16", "fp32"), compile_time=True),
         "layout": Parameter("nt", ("nt", "nn"), compile_time=True),
         "alpha": Parameter(1.0, real=True),
+        **bias.OPTION,
     },
     operands=operands,
     flops=flops,

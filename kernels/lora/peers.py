@@ -11,6 +11,7 @@ from ridgepoint.spec.case import Case, Params
 from ridgepoint.spec.launch import Columns, Launch, Matmul, Program, ceil_div, round_up
 from ridgepoint.spec.variant import Variant
 
+from ..harness import bias
 from ..harness.libraries import WORKSPACE
 from .problem import problem, sizes, stored
 
@@ -38,7 +39,7 @@ def three_calls(case: Case, params: Params, card: Card, beside: bool = False) ->
     """The last call adds to y by itself, so there is no kernel for the sum."""
     steps = (
         _matmul(case, "x", "a", "xa", SIDE_WORKSPACE, beside=beside),
-        _matmul(case, "x", "w", "y"),
+        _matmul(case, "x", "w", "y", bias=bias.name(case)),
         _matmul(case, "xa", "b", "y", alpha=case.options["alpha"], addend="y"),
     )
     return Program(steps, (WORKSPACE, SIDE_WORKSPACE, _scratch(case, "xa", case.shape["R"])))
@@ -53,14 +54,15 @@ def concatenated(case: Case, params: Params, card: Card) -> Program:
     xw, xa = Columns(both.name, 0, n), Columns(both.name, n, r)
     steps = (
         _matmul(case, "x", weights.name, both.name),
-        _matmul(case, xa, "b", "y", alpha=case.options["alpha"], addend=xw),
+        _matmul(case, xa, "b", "y", alpha=case.options["alpha"], addend=xw, bias=bias.name(case)),
     )
     return Program(steps, (WORKSPACE, both, weights), (prepare,))
 
 
 def merged(case: Case, params: Params, card: Card) -> Program:
     weights, prepare = _new_weights(case, "merge", case.shape["N"])
-    return Program((_matmul(case, "x", weights.name, "y"),), (WORKSPACE, weights), (prepare,))
+    step = _matmul(case, "x", weights.name, "y", bias=bias.name(case))
+    return Program((step,), (WORKSPACE, weights), (prepare,))
 
 
 PEERS = (

@@ -29,11 +29,16 @@ struct Problem {
   Value* y;
   int m, n, k, rank;
   float alpha;
+  int x_pitch, y_pitch;
+  const Value* bias;  // Or null.
 
+  __device__ float bias_of(int column) const {
+    return RIDGEPOINT_HAS_BIAS ? static_cast<float>(bias[column]) : -0.0f;
+  }
   __device__ float x_at(int64_t row, int along) const {
-    return static_cast<float>(x[row * k + along]);
+    return static_cast<float>(x[row * x_pitch + along]);
   }
   __device__ void store(int64_t row, int column, float sum) const {
-    y[row * n + column] = static_cast<Value>(sum);
+    y[row * y_pitch + column] = static_cast<Value>(sum + bias_of(column));
   }
 };

@@ -3,6 +3,8 @@
 from ridgepoint.spec.arguments import Pointer, Struct
 from ridgepoint.spec.case import Case
 
+from ..harness import bias
+
 
 def sizes(case: Case) -> tuple[int, int, int, int]:
     return case.shape["M"], case.shape["N"], case.shape["K"], case.shape["R"]
@@ -30,6 +32,9 @@ class Problem(Struct):
     k: int
     rank: int
     alpha: float
+    x_pitch: int
+    y_pitch: int
+    bias: Pointer | None
 
 
 def problem(case: Case) -> Problem:
@@ -45,4 +50,7 @@ def problem(case: Case) -> Problem:
         k=k,
         rank=r,
         alpha=float(case.options["alpha"]),
+        x_pitch=case.pitch("x", k),
+        y_pitch=case.pitch("y", n),
+        bias=bias.pointer(case),
     )

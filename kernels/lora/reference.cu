@@ -35,7 +35,8 @@ extern "C" __global__ void reference(const Problem p, int first_row, int columns
       update += xa[r].x * p.b(r, column), size += xa[r].y * fabs(p.b(r, column));
     }
     const int64_t at = static_cast<int64_t>(blockIdx.x) * p.n + column;
-    value[at] = xw.x + p.alpha * update;
-    magnitude[at] = xw.y + fabs(p.alpha) * size / sqrt(static_cast<double>(p.rank));
+    value[at] = xw.x + p.alpha * update + p.bias_of(column);
+    magnitude[at] =
+        xw.y + fabs(p.bias_of(column)) + fabs(p.alpha) * size / sqrt(static_cast<double>(p.rank));
   }
 }

@@ -6,7 +6,7 @@ constexpr int kTile = 16;
 
 // This thread's element of left[m, right.depth] times `right`.
 template <typename Left>
-__device__ inline float product(const Left* left, int m, Factor right) {
+__device__ inline float product(const Left* left, int pitch, int m, Factor right) {
   __shared__ float lefts[kTile][kTile + 1], rights[kTile][kTile + 1];
   const int64_t row = blockIdx.y * kTile + threadIdx.y;
   // Neighbouring threads read neighbouring addresses, in either layout.
@@ -17,7 +17,7 @@ __device__ inline float product(const Left* left, int m, Factor right) {
   for (uint32_t k = 0; k < right.depth; k += kTile) {
     const bool inside = row < m && k + threadIdx.x < right.depth;
     lefts[threadIdx.y][threadIdx.x] =
-        inside ? static_cast<float>(left[row * right.depth + k + threadIdx.x]) : 0;
+        inside ? static_cast<float>(left[row * pitch + k + threadIdx.x]) : 0;
     rights[along][across] =
         k + along < right.depth && column < right.width ? right(k + along, column) : 0;
     __syncthreads();
@@ -34,12 +34,11 @@ __device__ inline int64_t element(int m, int width) {
 }
 
 extern "C" __global__ void x_times(const Problem p, Factor right, float* result) {
-  const float sum = product(p.x, p.m, right);
+  const float sum = product(p.x, p.x_pitch, p.m, right);
   if (const int64_t i = element(p.m, right.width); i >= 0) result[i] = sum;
 }
 
 extern "C" __global__ void add_update(const Problem p, const float* xw, const float* xa) {
-  const float sum = product(xa, p.m, p.b);
-  if (const int64_t i = element(p.m, p.n); i >= 0)
-    p.y[i] = static_cast<Value>(xw[i] + p.alpha * sum);
+  const float sum = product(xa, p.rank, p.m, p.b);
+  if (const int64_t i = element(p.m, p.n); i >= 0) p.store(i / p.n, i % p.n, xw[i] + p.alpha * sum);
 }

@@ -13,16 +13,24 @@ GEMM = load_operation("gemm")
 LAYOUTS = ["nt", "nn", "tn", "tt"]
 
 
-@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize(
+    "layout", ["nt", *(pytest.param(layout, marks=pytest.mark.gpu) for layout in LAYOUTS[1:])]
+)
+@pytest.mark.slow
 def test_the_default_sweep_is_right_at_the_edge_shapes(lab, layout):
     ran = lab.assert_right_at_the_edges(GEMM, options={"layout": layout})
-    assert ran - {"floor_vector", "floor_bulk"} == {"naive", *["tma_wgmma"] * (layout == "nt")}
+    assert ran - {"floor_vector", "floor_bulk"} == {"naive", "tma_wgmma"}
+
+
+@pytest.mark.parametrize("layout", LAYOUTS[1:])
+def test_the_naive_kernel_takes_every_layout(lab, layout):
+    assert lab.decisions(GEMM, [(3, 37, 53, 2)], {}, {"layout": layout}, "naive")
 
 
 @settings(max_examples=40)
 @given(
     rows=st.tuples(around(1, 16, 64, 128, 256), st.just(1))
-    | st.tuples(st.sampled_from([16, 64, 128, 256]), st.sampled_from([2, 3])),
+    | st.tuples(st.sampled_from([16, 24, 64, 130, 256]), st.sampled_from([2, 3])),
     n=around(8, 64, 192, 256, step=8),
     k=around(8, 64, 192, step=8),
     tile=choices(tile_m=[16, 32, 64], tile_n=["auto", 16, 112])
@@ -33,6 +41,7 @@ def test_the_default_sweep_is_right_at_the_edge_shapes(lab, layout):
     | choices(schedule=["stream_k"], blocks=[3, 5]),
     seed=st.integers(0, 1000),
 )
+@pytest.mark.slow
 def test_the_tuned_kernel_around_its_boundaries(lab, rows, n, k, tile, ring, schedule, seed):
     assume(math.prod(shape := (rows[0], n, k, rows[1])) <= 1 << 23)
     found = lab.outcomes(shape, "tma_wgmma", tile | ring | schedule, seed, {"dtype": "bf16"}, GEMM)
@@ -47,15 +56,11 @@ def test_the_tuned_kernel_around_its_boundaries(lab, rows, n, k, tile, ring, sch
         (264, 456, {"schedule": "stream_k", "stream_waves": 1}),
     ],
 )
+@pytest.mark.slow
 def test_ragged_tiles_leave_while_the_next_is_multiplied(lab, n, k, schedule):
     """With fewer steps than a tile has strips, and with more."""
     params = {"tile_m": 128, "tile_n": [64, 192, 256], "cluster": "1x1", "blocks": 3} | schedule
     assert lab.outcomes((137, n, k, 1), "tma_wgmma", params, operation=GEMM) == RIGHT
-
-
-def test_a_batch_whose_tiles_would_straddle_is_skipped(cpu):
-    ((status, reason),) = cpu.outcomes((24, 8, 8, 2), "tma_wgmma", {"stages": 2}, operation=GEMM)
-    assert status == "skipped" and "multiple of the tile's height" in reason
 
 
 @pytest.mark.gpu

@@ -6,14 +6,18 @@ import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
-from ridgepoint.catalog.floors import all_variants
+from ridgepoint.catalog.floors import all_variants, variants_at
 from ridgepoint.errors import Unsupported
 from ridgepoint.plan.space import parameter_sets
 from ridgepoint.spec.card import CPU
 from ridgepoint.spec.launch import require_fit
 from support.lab import GEMM, RIGHT, around, choices, experiment, gemm_case
 
-KERNELS = [name for name, variant in all_variants(GEMM).items() if variant.kind != "peer"]
+KERNELS = [
+    name
+    for name, variant in variants_at(GEMM, gemm_case(1, 1, 1)).items()
+    if variant.kind != "peer"
+]
 
 
 OPTIONS = [
@@ -24,6 +28,7 @@ OPTIONS = [
 each_option_set = pytest.mark.parametrize("options", OPTIONS, ids=["tensor", "block", "row"])
 
 
+@pytest.mark.slow
 def test_the_default_sweep_is_right_at_the_edge_shapes(lab):
     assert lab.assert_right_at_the_edges(GEMM) == set(KERNELS)
 
@@ -57,7 +62,11 @@ MEETINGS = {"reduction": ["deterministic", "atomic"], "counters": ["self_resetti
     ),
     seed=st.integers(0, 1000),
 )
-@each_option_set
+@pytest.mark.parametrize(
+    "options",
+    [OPTIONS[0], *(pytest.param(each, marks=pytest.mark.slow) for each in OPTIONS[1:])],
+    ids=["tensor", "block", "row"],
+)
 def test_the_tuned_kernel_around_its_boundaries(lab, options, shape, tile, ring, schedule, seed):
     found = lab.outcomes(shape, "tma_wgmma", tile | ring | schedule, seed, options)
     assume({status for status, _ in found} != {"skipped"})
@@ -104,8 +113,8 @@ def test_the_device_reference_agrees_with_numpy(lab, options):
 @pytest.mark.parametrize(
     ("variant", "shape", "params", "reason"),
     [
-        ("tma_wgmma", (1, 24, 16), {}, "N to be a multiple of 16"),
-        ("tma_wgmma", (1, 16, 24), {}, "K to be a multiple of 16"),
+        ("mma_sync", (1, 16, 24), {}, "K to be a multiple of 16"),
+        ("tma_wgmma", (128, 256, 16), {"tile_m": 128, "tile_n": 256}, "the tall tiles are"),
         ("tma_wgmma", (64, 512, 16), {"stages": 15, "tile_n": 128}, "bytes of shared memory"),
         ("tma_wgmma", (1, 16, 256), {"splits": 3}, "too few steps"),
         ("tma_wgmma", (1, 16, 4096), {"splits": 9, "exchange": "cluster"}, "at most 8"),

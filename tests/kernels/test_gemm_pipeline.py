@@ -2,6 +2,7 @@
 
 import re
 
+import numpy as np
 import pytest
 
 from ridgepoint.catalog.loading import load_operation
@@ -9,6 +10,8 @@ from support.lab import experiment
 from support.mutants import mutant
 from support.scale import outcomes
 
+GEMM, FP8, LORA = map(load_operation, ("gemm", "gemm_fp8", "lora"))
+ONE_BY_ONE = {"schedule": "data_parallel", "cluster": "1x1"}
 TWICE = """struct Twice {
   __device__ explicit Twice(const Arguments&) {}
   template <int Count, typename Position>
@@ -41,7 +44,7 @@ def test_one_build_holds_the_tiles_that_a_sweep_can_choose(cpu, name, sweep, til
     "tiling", [{"tile_m": 16, "splits": 2}, {"tile_m": 128, "tile_n": 64, "blocks": 1}]
 )
 def test_an_epilogue_is_one_struct_and_sees_each_elements_position(lab, write, tiling):
-    edits = ("struct BatchedOperands", TWICE), ("Epilogue = NoEpilogue", "Epilogue = Twice")
+    edits = ("struct BatchedOperands", TWICE), ("Epilogue = BiasEpilogue", "Epilogue = Twice")
     write("mine.cu", mutant("gemm/tma_wgmma.cu", *edits))
     keys = {
         "kernels": {"mine": {"source": "mine.cu", "like": "tma_wgmma"}},
@@ -49,3 +52,87 @@ def test_an_epilogue_is_one_struct_and_sees_each_elements_position(lab, write, t
     }
     found = outcomes(lab.rows_of(experiment((260, 24, 128, 1), load_operation("gemm"), **keys)))
     assert found["mine"].endswith("they fill the last 8 columns of row 130")
+
+
+def all_say(decisions, *words):
+    return all(any(word in decision for decision in decisions) for word in words)
+
+
+@pytest.mark.parametrize("layout", ["nn", "tn", "tt"])
+@pytest.mark.slow
+def test_the_other_layouts_with_ragged_batches(lab, layout):
+    sweep = [
+        {"tile_m": 64, "tile_n": [64, 128], "splits": [1, 2], "stages": 2},
+        {"tile_m": 128, "tile_n": 128, "cluster": ["1x1", "1x2", "2x1"], "splits": 1, "blocks": 2},
+    ]
+    found = lab.decisions(GEMM, [(136, 136, 72, 2), (3, 37, 53, 2)], sweep, {"layout": layout})
+    assert all_say(found, "64x64", "64x128, split_k", "128x128, cluster 1x2", "cluster 2x1")
+
+
+@pytest.mark.slow
+def test_a_matrix_of_a_batch_takes_no_nan_from_the_next(lab):
+    case, nan = GEMM.case(8, 8, 8, 2, layout="tn"), np.full((8, 8), np.nan)
+    inputs = dict.fromkeys("xw", np.vstack([np.ones((8, 8)), nan]))
+    y = lab.run(GEMM, case, "tma_wgmma", inputs, tile_m=64, narrow=True)["y"]
+    assert (y[:8] == 8).all() and np.isnan(y[8:]).all()
+
+
+@pytest.mark.slow
+def test_stores_by_tma_and_ping_pong(lab):
+    tall = {"tile_m": 128, "stages": 3, "blocks": 2}
+    sweep = [
+        tall | {"tile_n": 128, "store": "tma", "schedule": ["data_parallel", "stream_k"]},
+        tall | ONE_BY_ONE | {"tile_n": [160, 208], "store": "tma_halves"},
+        tall | {"tile_n": 64, "consumers": "ping_pong", "cluster": ["1x1", "2x1"]},
+        tall | ONE_BY_ONE | {"tile_n": 128, "consumers": "ping_pong", "store": "tma_halves"},
+    ]
+    found = lab.decisions(GEMM, [(137, 264, 136, 1), (40, 72, 520, 3)], sweep, {"has_bias": True})
+    assert all_say(found, "stream_k", "x160", "x208", "2x1, 3 stages, ping-pong", "pong, store")
+
+
+@pytest.mark.slow
+def test_fast_accumulation_is_an_opt_in_with_its_own_bound_and_series(lab):
+    fast = {"accumulation": "fast", "blocks": 1} | ONE_BY_ONE
+    sweep = [
+        fast | {"tile_m": 128, "tile_n": 256, "store": ["direct", "tma_halves"]},
+        fast | {"tile_n": 128, "consumers": "ping_pong"},
+        fast | {"tile_m": 16},
+    ]
+    options = {"scaling": "channel", "has_bias": True}
+    found = lab.decisions(FP8, [(130, 272, 144)], sweep, options)
+    assert all_say(found, "128x256, 4 stages, store", "ping-pong", "tile 16x")
+    planned = experiment(variants={"tma_wgmma": {"accumulation": ["fp32", "fast"]}})
+    (check,) = lab.plan(planned).experiments[0].checks
+    assert {c.series for c in check.candidates if c.kind == "own"} == {
+        "tma_wgmma (weights row_major)",
+        "tma_wgmma (weights row_major, accumulation fast)",
+    }
+    variant, case = FP8.dispatchable["tma_wgmma"], FP8.case(16, 64, 128)
+    for accumulation, accuracy in (("fp32", "standard"), ("fast", "fast")):
+        params = variant.defaults | {"accumulation": accumulation}
+        assert variant.program(case, params, lab.card).accuracy == accuracy
+
+
+@pytest.mark.slow
+def test_block_scales_with_stores_by_tma_and_any_width(lab):
+    sweep = {"tile_m": 128, "tile_n": 96, "store": "tma", "weights": ["row_major", "packed"]}
+    assert lab.decisions(FP8, [(131, 203, 133)], sweep, {"scaling": "block", "has_bias": True})
+
+
+@pytest.mark.slow
+def test_loras_bias_is_added_once(lab):
+    sweep, options = (
+        [{"tile_m": 16, "splits": 2}, {"tile_m": 128, "tile_n": 128}],
+        {"has_bias": True},
+    )
+    found = lab.decisions(LORA, [(17, 40, 136, 8)], sweep, options, "fused_wgmma")
+    assert all_say(found, "split_k", "before it xA")
+    for variant in ("separate", "fused_fma"):
+        assert lab.decisions(LORA, [(3, 37, 53, 5)], {}, options, variant)
+
+
+@pytest.mark.parametrize(
+    ("operation", "shape"), [(GEMM, (7, 35, 19, 2)), (FP8, (7, 35, 19)), (LORA, (7, 35, 19, 3))]
+)
+def test_the_references_agree_on_a_bias(lab, operation, shape):
+    lab.assert_references_agree(operation, operation.case(*shape, has_bias=True), range(2, 7))

@@ -15,6 +15,7 @@ FP32_NN = {"dtype": "fp32", "layout": "nn"}
 CLUSTERS = ["1x1", "1x2", "2x1"]
 
 
+@pytest.mark.slow
 def test_the_default_sweep_is_right_at_the_edge_shapes(lab):
     assert lab.assert_right_at_the_edges(LORA) == {
         *PLAIN,
@@ -42,6 +43,7 @@ def test_the_default_sweep_is_right_at_the_edge_shapes(lab):
     seed=st.integers(0, 1000),
 )
 @pytest.mark.parametrize("options", [{}, {"dtype": "fp16", "layout": "nn"}], ids=["nt", "nn"])
+@pytest.mark.slow
 def test_the_tuned_kernel_around_its_boundaries(
     lab, options, shape, tile, ring, schedule, alpha, seed
 ):

@@ -12,6 +12,8 @@ from ridgepoint.store.jobs import Candidate
 from support.lab import GEMM, gemm_case, gemm_macros, instances
 from support.mutants import mutant
 
+pytestmark = pytest.mark.slow
+
 WRONG = "out of bound;"
 # The variant, the edit, and what the check says of it.
 BUGS = {
@@ -19,8 +21,8 @@ BUGS = {
     "a wrong tail in K": ("mma_sync", "k < p.k && n < p.n", "n < p.n", "out of bounds"),
     "a dropped wait for the copy": (
         "tma_wgmma",
-        "ring.wait_until_full(kWeights);",
-        "",
+        "kActivations);\n    ring.wait_until_full(kWeights);",
+        "kActivations);",
         f"mbarrier|never|{WRONG}",
     ),
     "a dropped wait for the stage": (
@@ -90,10 +92,11 @@ CASE = gemm_case(5, 144, 1040)
 
 
 def findings(cpu, variant, *edits):
-    program, _ = cpu.program(variant, CASE, **PARAMS.get(variant, {}))
+    real = all_variants(GEMM)[variant]
+    program = real.program(CASE, params := real.defaults | PARAMS.get(variant, {}), cpu.card)
     text = mutant(f"gemm_fp8/{variant}.cu", *edits)
-    one_tile = instances(all_variants(GEMM)[variant], tile_m=16)
-    build = cpu.build_text(text, defines={"TILE_K": 64} | gemm_macros(CASE), instances=one_tile)
+    defines = real.macros(params, CASE.options) | gemm_macros(CASE)
+    build = cpu.build_text(text, defines=defines, instances=instances(real, tile_m=16))
     for seed in range(4):
         with closing(cpu.bench(GEMM.operands(CASE), device=cpu.cpu(seed))) as bench:
             judge = Judge(bench, GEMM, CASE, None, seed)

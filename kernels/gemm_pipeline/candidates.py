@@ -1,0 +1,108 @@
+"""Lists the tilings that a set of parameters leaves open."""
+
+import itertools
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from ridgepoint.errors import Unsupported
+from ridgepoint.spec.case import Params
+
+from .instances import LOW_TILES_M, LOW_TILES_N, SLAB_ROWS, is_ping_pong
+from .tiling import BOX_ROWS, Gemm, Tiling
+
+CLUSTERS = ("1x1", "1x2", "2x1", "2x2", "1x4")
+FACTORS = (2, 3, 4, 5, 6, 7, 8, 12, 16)  # Of split-K.
+# The fields of a Tiling that differ among the candidates, and the parameters that narrow them.
+FIELDS = ("tile_m", "tile_n", "share_m", "share_n", "splits", "in_cluster", "stream_waves")
+CHOSEN = ("tile_m", "tile_n", "cluster", "schedule", "splits", "exchange", "stream_waves")
+_NARROWING = (*CHOSEN, "reduction", "counters", "consumers")
+
+
+def _allowed(params: Params, name: str, choices: Sequence[Any]) -> Sequence[Any]:
+    return choices if params[name] == "auto" else (params[name],)
+
+
+def _cuts(params: Params, steps: int) -> Iterator[dict[str, Any]]:
+    """The ways to cut along K. Naming `splits` or `exchange: cluster` asks for split-K."""
+    split_only = params["splits"] not in ("auto", 1) or params["exchange"] == "cluster"
+    everything = ("split_k",) if split_only else ("data_parallel", "split_k", "stream_k")
+    if params["splits"] == 1 or is_ping_pong(params):
+        everything = ("data_parallel",)
+    workspace_only = params["reduction"] == "atomic" or params["counters"] == "memset"
+    exchanges = ("workspace",) if workspace_only else ("cluster", "workspace")
+    if workspace_only and params["exchange"] == "cluster":
+        raise Unsupported("a cluster reduces in order, and has no counters")
+    for schedule in _allowed(params, "schedule", everything):
+        if is_ping_pong(params) and (schedule != "data_parallel" or split_only):
+            raise Unsupported("ping_pong needs the schedule data_parallel")
+        if schedule != "split_k" and split_only:
+            raise Unsupported("`splits` and `exchange: cluster` need the schedule split_k")
+        if schedule == "data_parallel":
+            yield {}
+        elif schedule == "stream_k":
+            yield from ({"stream_waves": w} for w in _allowed(params, "stream_waves", (0, 1)))
+        else:
+            factors = [factor for factor in FACTORS if factor <= steps] or [1]
+            for splits in _allowed(params, "splits", factors):
+                for exchange in _allowed(params, "exchange", exchanges):
+                    yield {"splits": splits, "in_cluster": exchange == "cluster" and splits > 1}
+
+
+def _heights(gemm: Gemm, params: Params) -> list[int]:
+    low = () if is_ping_pong(params) else LOW_TILES_M if gemm.x_is_k_major else (BOX_ROWS,)
+    heights = sorted({*low, *(rows for rows, _ in gemm.tall_tiles)})
+    return list(_allowed(params, "tile_m", heights))
+
+
+def _of_height(gemm: Gemm, tile_m: int, params: Params) -> Iterator[Tiling]:
+    if tile_m <= SLAB_ROWS and is_ping_pong(params):
+        raise Unsupported("ping_pong needs a tile_m of 128")
+    tall = [width for height, width in gemm.tall_tiles if height == tile_m] or [128]
+    for tile_n, cluster, cut in itertools.product(
+        _allowed(params, "tile_n", LOW_TILES_N[::-1] if tile_m <= SLAB_ROWS else tall),
+        _allowed(params, "cluster", CLUSTERS[:3]),
+        _cuts(params, gemm.steps),
+    ):
+        yield Tiling(gemm, 0, False, tile_m, tile_n, *map(int, cluster.split("x")), **cut)
+
+
+@lru_cache(4096)
+def _by_height(gemm: Gemm, values: tuple[Any, ...]) -> dict[int, dict[str, Any] | str]:
+    """For each height of tile, what to try where it is the lowest that covers M: the valid tilings
+    from a quarter of that height up to it, as an array for each of FIELDS. Where there is none, it
+    has the objection to the first."""
+    params = dict(zip(_NARROWING, values, strict=True))
+    judged = [
+        (tiling, next(tiling.objections(), ""))
+        for tile_m in _heights(gemm, params)
+        for tiling in _of_height(gemm, tile_m, params)
+    ]
+    found: dict[int, dict[str, Any] | str] = {}
+    for height in _heights(gemm, params):
+        its = [pair for pair in judged if height // 4 <= pair[0].tile_m <= height]
+        valid = [tiling for tiling, objection in its if not objection]
+        arrays = {name: np.array([getattr(tiling, name) for tiling in valid]) for name in FIELDS}
+        found[height] = arrays if valid else its[0][1]
+    return found
+
+
+def candidates(gemm: Gemm, params: Params, multiprocessors: int) -> Tiling:
+    """All valid tilings, as one whose sizes are arrays."""
+    # What is valid depends on no size but a short K, so most shapes share one list.
+    splits = FACTORS[-1] if params["splits"] == "auto" else params["splits"]
+    alike = replace(gemm, m=0, n=0, batch=0, k=min(gemm.steps, splits) * gemm.tile_k)
+    by_height = _by_height(alike, tuple(map(params.get, _NARROWING)))
+    fields = by_height[next((rows for rows in by_height if rows >= gemm.m), max(by_height))]
+    if isinstance(fields, str):
+        raise Unsupported(fields)
+    blocks = multiprocessors if params["blocks"] == "auto" else params["blocks"]
+    return Tiling(gemm, blocks, params.get("store", "direct") != "direct", **fields)
+
+
+def one_of(many: Tiling, index: int) -> Tiling:
+    sizes = (getattr(many, name).item(index) for name in FIELDS)
+    return Tiling(many.gemm, many.blocks, many.by_tma, *sizes)

@@ -1,0 +1,142 @@
+"""A small model of how long a tiling takes, and the file that holds its constants."""
+
+from collections.abc import Mapping
+from functools import cache
+from pathlib import Path
+from typing import Annotated, Literal
+
+import numpy as np
+from pydantic import BaseModel, Field, PositiveFloat, PositiveInt, ValidationError
+
+from ridgepoint.errors import UserError
+from ridgepoint.spec.card import Card
+from ridgepoint.spec.launch import ceil_div
+
+from .tiling import Size, Tiling, least, most, pick
+
+SHIPPED = Path(__file__).with_name("heuristic.json")
+Cost = Annotated[float, Field(ge=0)]
+
+
+class Constants(BaseModel, frozen=True, extra="forbid"):
+    """Times are in µs, and rates in bytes a µs."""
+
+    block_rate: PositiveFloat
+    memory_rate: PositiveFloat
+    stream_k_rate: PositiveFloat  # L2's, where blocks read different steps at once.
+    shared_weights: Cost  # Weights take so many times as long where several rows read them.
+    multicast_along_m: Cost
+    multicast_along_n: Cost
+    further_clusters: Cost  # Each time that clusters have to wait for others to end.
+    # For each main loop, a step takes a fixed time, and a time for each element of the tile.
+    promoting_low_step: Cost
+    promoting_low_element: Cost
+    promoting_tall_step: Cost
+    promoting_tall_element: Cost
+    accumulating_low_step: Cost
+    accumulating_low_element: Cost
+    accumulating_tall_step: Cost
+    accumulating_tall_element: Cost
+    full_card_drag: Cost  # Steps are slower by this share when every multiprocessor is busy.
+    step_drag: Cost  # Even where steps are not the limit, each costs this.
+    # The fixed time of a reduction, and times for each byte of a tile's FP32 sums.
+    in_cluster: Cost
+    in_workspace: Cost
+    epilogue_byte: Cost
+    in_cluster_byte: Cost
+    in_workspace_byte: Cost
+    part_byte: Cost
+
+
+class Contest(BaseModel, frozen=True):
+    """The speed-up of gemm's heuristic over cuBLAS's default, at M, N, K and batch."""
+
+    layout: str
+    shape: tuple[PositiveInt, PositiveInt, PositiveInt, PositiveInt]
+    speedup: PositiveFloat
+
+
+class Heuristic(BaseModel, frozen=True):
+    """`resident_clusters` says how many clusters of each size fit on a card with so many
+    `multiprocessors`. `origin` is for people to read."""
+
+    format_version: Literal[1] = 1
+    origin: str
+    constants: Constants
+    multiprocessors: PositiveInt
+    resident_clusters: Mapping[Annotated[int, Field(ge=2, le=8)], PositiveInt]
+    contests: tuple[Contest, ...] = ()
+
+
+def file_for(card_slug: str) -> Path:
+    """Where `ridgepoint fit` puts a card's heuristic, within the working folder."""
+    return Path("heuristics", f"{card_slug}.json")
+
+
+def read_heuristic(path: Path) -> Heuristic:
+    try:
+        return Heuristic.model_validate_json(path.read_bytes())
+    except ValidationError as invalid:
+        first = invalid.errors()[0]
+        place = ".".join(map(str, first["loc"]))
+        raise UserError(f"{path}: {place}: {first['msg']}. Fit it again, or delete it.") from None
+
+
+@cache
+def heuristic_for(card: Card) -> Heuristic:
+    try:
+        return read_heuristic(file_for(card.slug))
+    except FileNotFoundError:
+        return read_heuristic(SHIPPED)
+
+
+def _resident_workers(tiling: Tiling, heuristic: Heuristic) -> Size:
+    """Clusters of more than two blocks leave some multiprocessors unused."""
+    fit, whole = heuristic.resident_clusters, heuristic.multiprocessors
+    of_size = [
+        max(1, fit.get(size, whole // size) * tiling.blocks // whole) * size for size in range(1, 9)
+    ]
+    in_clusters = np.take(of_size, tiling.splits - 1, mode="clip")
+    return pick(tiling.in_cluster & (tiling.splits > 2), in_clusters, tiling.wave)
+
+
+def _step_us(tiling: Tiling, c: Constants) -> Size:
+    low, loop = tiling.transposed, tiling.gemm.loop
+    fixed, each = (
+        pick(low, getattr(c, f"{loop}_low_{part}"), getattr(c, f"{loop}_tall_{part}"))
+        for part in ("step", "element")
+    )
+    width = pick(low, 16 * tiling.consumer_warps, tiling.tile_n)
+    busy = least(1, tiling.workers * tiling.sharing_blocks / tiling.blocks)
+    multiplying = (fixed + each * tiling.tile_m * width) * (1 + c.full_card_drag * busy)
+    return most(multiplying, tiling.loaded_bytes / c.block_rate)
+
+
+def estimated_us(tiling: Tiling, heuristic: Heuristic) -> Size:
+    """The time of a tiling, without the costs that are the same for all tilings."""
+    c, gemm = heuristic.constants, tiling.gemm
+    m, n, k = gemm.m, gemm.n, 1.0 * gemm.k * gemm.item_bytes
+    resident = _resident_workers(tiling, heuristic)
+    pieces = ceil_div(tiling.pieces, resident)  # This and the next two count for one worker.
+    whole_tiles = ceil_div(tiling.tiles - tiling.split_tiles, resident)
+    steps = pieces * ceil_div(*tiling.piece_length) + whole_tiles * tiling.steps
+    rows = tiling.tile_rows * tiling.share_m + tiling.weight_rows * tiling.share_n
+    weights = pick(tiling.rows_of_a_matrix > 1, c.shared_weights * n, n)
+    limits = (
+        steps * _step_us(tiling, c),
+        ((m + weights) * k + 2.0 * m * n) * (gemm.batch / c.memory_rate),
+        pick(tiling.streams, tiling.split_tiles * rows * (k / c.stream_k_rate), 0),
+    )
+    squares = [limit * limit for limit in limits]  # Limits that are close add up, in the 4-norm.
+    total = np.sqrt(np.sqrt(sum(square * square for square in squares))) + c.step_drag * steps
+    total += pick(tiling.share_m > 1, c.multicast_along_m, 0)
+    total += pick(tiling.share_n > 1, c.multicast_along_n, 0)
+
+    sums = 4.0 * tiling.tile_m * tiling.tile_n
+    sent = c.in_cluster_byte * (1 - 1 / tiling.splits) * sums  # The owner's own share is not.
+    in_cluster = pieces * (c.in_cluster + sent + c.further_clusters) - c.further_clusters
+    reductions = pick(tiling.streams, 2, 1) * pieces  # A piece of Stream-K usually has two tiles.
+    in_workspace = reductions * (c.in_workspace + c.in_workspace_byte * sums)
+    in_workspace += tiling.pieces / most(1, tiling.split_tiles) * c.part_byte * sums
+    total += pick(tiling.in_cluster, in_cluster, in_workspace)
+    return total + (pieces + whole_tiles) * c.epilogue_byte * sums

@@ -1,0 +1,70 @@
+"""The variants. Each source file opens with its idea and its limit."""
+
+from ridgepoint.errors import require
+from ridgepoint.spec.arguments import Pointer
+from ridgepoint.spec.buffers import Buffer, Role
+from ridgepoint.spec.card import Card
+from ridgepoint.spec.case import Case, Params
+from ridgepoint.spec.launch import Decision, Launch, Memset, Program, ceil_div, round_up
+from ridgepoint.spec.parameters import Parameter
+from ridgepoint.spec.variant import Variant
+
+from .problem import problem
+
+CHUNK, RUN = 128, 8  # kChunk, and the elements of a Run.
+MOST_THREADS, THREADS_PER_SM = 512, 1024
+
+
+def three_launches(case: Case, params: Params, card: Card) -> Program:
+    p = problem(case)
+    grid = (ceil_div(p.rows * ceil_div(p.columns, CHUNK), 8),)
+    steps = (
+        Memset("scales"),
+        Launch("find_largest", grid, (256,), (p,)),
+        Launch("to_scales", (ceil_div(p.down * p.across, 256),), (256,), (p,)),
+        Launch("narrow", grid, (256,), (p,)),
+    )
+    return Program(steps)
+
+
+def in_registers(case: Case, params: Params, card: Card) -> Program:
+    p, threads = problem(case), params["block_size"]
+    groups, runs = p.down * p.across, p.group_rows * ceil_div(p.group_columns, RUN)
+    require(max(groups, runs) < 2**31, "needs its groups and their runs to count in 31 bits")
+    kind = "ragged" if p.columns % RUN or p.pitch % RUN else "aligned"
+    each = params["runs"]
+    if each == "auto":  # A small matrix is spread thinly, so that its time is one wait for memory.
+        each = min(4, ceil_div(groups * runs, card.multiprocessors * THREADS_PER_SM))
+    team = ceil_div(runs, each)
+    if groups == 1 and runs > 4 * MOST_THREADS:
+        grid = (min(ceil_div(team, threads), card.multiprocessors * THREADS_PER_SM // threads),)
+        largest = Buffer("of_blocks", grid, "u32", Role.SCRATCH)
+        steps = (
+            Launch(f"{name}_{kind}", grid, (threads,), (p, Pointer(largest.name)), chainable=True)
+            for name in ("largest_of", "narrow_all")
+        )
+        return Program(
+            tuple(steps), (largest,), decision=Decision(f"two launches of {grid[0]} blocks")
+        )
+    if team <= 32:
+        team = 1 << (team - 1).bit_length()
+    else:
+        team = threads = min(MOST_THREADS, round_up(team, 32))
+    grid = (ceil_div(groups, threads // team),)
+    launch = Launch(f"by_group_{kind}", grid, (threads,), (p, team), chainable=True)
+    return Program((launch,), decision=Decision(f"teams of {team}"))
+
+
+VARIANTS = (
+    Variant("three_launches", "quantise_fp8/three_launches.cu", three_launches, teaches=True),
+    Variant(
+        "in_registers",
+        "quantise_fp8/in_registers.cu",
+        in_registers,
+        {
+            "runs": Parameter("auto", ("auto", 1, 2, 4)),
+            "block_size": Parameter(256, (64, 128, 256, 512)),
+        },
+        ({}, {"runs": [1, 2, 4], "block_size": [128, 512]}),
+    ),
+)

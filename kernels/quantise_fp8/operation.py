@@ -1,0 +1,66 @@
+"""A matrix as FP8 values and their scales, as gemm_fp8 takes its x or its weights."""
+
+import numpy as np
+
+from ridgepoint.api import Operation
+from ridgepoint.spec.buffers import SATURATED, Buffer, Distribution, Law, Role, Trial
+from ridgepoint.spec.case import Arrays, Case
+from ridgepoint.spec.parameters import Parameter
+from ridgepoint.spec.reference import Expected
+
+from . import ladder
+from .problem import is_transposed, problem, scale_shape
+
+SPREAD = Trial("values of any size")  # A scale from the wrong group is then far out.
+SPARSE = Trial("groups of zeros")
+
+
+def operands(case: Case) -> tuple[Buffer, ...]:
+    shape, trials = (
+        tuple(case.shape.values()),
+        {
+            SPREAD: Distribution(Law.LOG_NORMAL, 0, 1.5),
+            SPARSE: Distribution(Law.SPARSE_INTEGERS, 0.01, 100),
+        },
+    )
+    normal = Distribution(Law.NORMAL, 0, 1)
+    return (
+        Buffer("wide", shape, str(case.options["dtype"]), Role.INPUT, normal, trials),
+        Buffer("values", shape, str(case.options["out_dtype"]), Role.OUTPUT),
+        Buffer("scales", scale_shape(case), "fp32", Role.OUTPUT),
+    )
+
+
+def reference(case: Case, inputs: Arrays) -> Expected:
+    p, wide = problem(case), inputs["wide"].astype(np.float64)
+    padding = ((0, p.down * p.group_rows - p.rows), (0, p.across * p.group_columns - p.columns))
+    groups = np.pad(wide, padding).reshape(p.down, p.group_rows, p.across, p.group_columns)
+    largest = np.abs(groups).max((1, 3), keepdims=True)
+    scales = np.where(largest == 0, 1, largest / SATURATED[str(case.options["out_dtype"])])
+    values = (groups / scales).reshape(p.down * p.group_rows, -1)[: p.rows, : p.columns]
+    scales = scales.reshape(p.down, p.across)
+    scales = (scales.T if is_transposed(case) else scales).reshape(scale_shape(case))
+    return {"values": (values, np.abs(values)), "scales": (scales, scales)}
+
+
+OPERATION = Operation(
+    dimensions=["M", "K"],
+    options={
+        "scaling": Parameter("tensor", ("tensor", "row", "block", "channel")),
+        "operand": Parameter("x", ("x", "w")),
+        "dtype": Parameter("bf16", ("bf16", "fp16", "fp32"), compile_time=True),
+        "out_dtype": Parameter("e4m3", ("e4m3", "e5m2"), compile_time=True),
+    },
+    operands=operands,
+    flops="2 * M * K",  # Compare, and divide.
+    reference=reference,
+    tolerance=2.0**-22,  # The scale and the quotient are each rounded.
+    edge_shapes=[
+        (1, 1),
+        (3, 53),  # Nothing is aligned.
+        (130, 136),  # Just past a block each way.
+        (2, 16520),  # More of a row than a block holds.
+    ],
+    variants=ladder.VARIANTS,
+    untuned=["in_registers", "three_launches"],
+)

@@ -1,0 +1,59 @@
+"""The Python side of problem.cuh."""
+
+from ridgepoint.spec.arguments import Pointer, Struct
+from ridgepoint.spec.case import Case
+from ridgepoint.spec.launch import ceil_div, round_up
+
+from ..gemm_fp8.problem import SCALE_BLOCK
+
+
+def group_shape(case: Case) -> tuple[int, int]:
+    """The rows and columns that share a scale."""
+    (m, k), scaling, operand = case.shape.values(), case.options["scaling"], case.options["operand"]
+    if scaling == "block":
+        return SCALE_BLOCK if operand == "w" else 1, SCALE_BLOCK
+    return (1, k) if scaling == "row" or (scaling, operand) == ("channel", "w") else (m, k)
+
+
+def is_transposed(case: Case) -> bool:
+    return (case.options["scaling"], case.options["operand"]) == ("block", "x")
+
+
+def scale_shape(case: Case) -> tuple[int, ...]:
+    """As gemm_fp8 takes them."""
+    down, across = map(ceil_div, case.shape.values(), group_shape(case))
+    if case.options["scaling"] != "block":
+        return (down,)
+    return (across, round_up(down, 4)) if is_transposed(case) else (down, round_up(across, 4))
+
+
+class Problem(Struct):
+    wide: Pointer
+    values: Pointer
+    scales: Pointer
+    rows: int
+    columns: int
+    pitch: int
+    group_rows: int
+    group_columns: int
+    down: int
+    across: int
+    scales_are_transposed: int
+
+
+def problem(case: Case) -> Problem:
+    (m, k), (group_rows, group_columns) = case.shape.values(), group_shape(case)
+    down, across = scale_shape(case)[::-1] if is_transposed(case) else (*scale_shape(case), 1)[:2]
+    return Problem(
+        wide=Pointer("wide"),
+        values=Pointer("values"),
+        scales=Pointer("scales"),
+        rows=m,
+        columns=k,
+        pitch=case.pitch("wide", k),
+        group_rows=group_rows,
+        group_columns=group_columns,
+        down=down,
+        across=across,
+        scales_are_transposed=is_transposed(case),
+    )

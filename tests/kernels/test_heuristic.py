@@ -1,0 +1,104 @@
+"""The GEMM pipeline's heuristic, and fitting it again."""
+
+import importlib
+import json
+import random
+from dataclasses import replace
+
+import pytest
+
+from ridgepoint.catalog.loading import load_operation
+from ridgepoint.cli.fit import fit, fitting
+from ridgepoint.errors import UserError
+from ridgepoint.files import project_root
+from ridgepoint.report.figures import RECORDING
+from ridgepoint.spec.card import Card
+from support.driver import run_with_driver
+
+candidates, heuristic, model = (
+    importlib.import_module(f"ridgepoint_kernels.gemm_pipeline.{name}")
+    for name in ("candidates", "heuristic", "model")
+)
+KERNEL = importlib.import_module("ridgepoint_kernels.gemm_fp8.tma_wgmma")
+FP8, DEFAULTS = load_operation("gemm_fp8"), KERNEL.VARIANT.defaults
+H100 = Card("NVIDIA H100 80GB HBM3", "sm_90a", 132, 50 << 20, 227 << 10, "")
+SHIPPED = model.read_heuristic(model.SHIPPED)
+
+
+@pytest.fixture(autouse=True)
+def in_a_new_folder(write):
+    model.heuristic_for.cache_clear()
+    yield
+    model.heuristic_for.cache_clear()
+
+
+def all_tilings(*shape):
+    many = candidates.candidates(KERNEL.gemm_of(FP8.case(*shape), DEFAULTS), DEFAULTS, 132)
+    return many, [candidates.one_of(many, i) for i in range(len(many.tile_m))]
+
+
+@pytest.mark.parametrize("shape", [(16, 14336, 4096), (777, 4608, 272), (130, 64, 28672)])
+def test_a_tiling_takes_as_long_alone_as_among_the_others(shape):
+    many, each = all_tilings(*shape)
+    alone = [float(model.estimated_us(tiling, SHIPPED)) for tiling in each]
+    assert alone == pytest.approx(list(model.estimated_us(many, SHIPPED)), rel=1e-12)
+
+
+def test_a_fit_learns_another_card_and_holds_for_shapes_that_it_has_not_seen():
+    changes = {
+        "in_cluster": 4.0,
+        "multicast_along_n": 3.0,
+        "promoting_tall_step": 0.6,
+        "block_rate": 6e4,
+    }
+    truth = SHIPPED.model_copy(update={"constants": SHIPPED.constants.model_copy(update=changes)})
+    draw, timings = random.Random(0), []
+    for race in range(25):
+        shape = (int(2 ** draw.uniform(3, 10)), *(128 * draw.randint(8, 64) for _ in "nk"))
+        _, each = all_tilings(*shape)
+        for tiling in sorted(each, key=lambda t: model.estimated_us(t, SHIPPED))[:120:3]:
+            timings.append(fitting.Timing(str(race), tiling, model.estimated_us(tiling, truth) + 3))
+    assert min(fitting.shares_of_best(timings, SHIPPED)) < 0.85
+    assert min(fitting.held_out_shares(timings, SHIPPED)) > 0.96
+
+
+def fit_the_recording(folder):
+    import os
+
+    os.chdir(folder)
+    fit(str(project_root() / RECORDING))
+
+
+@pytest.mark.slow
+def test_fit_asks_the_driver_and_writes_what_later_choices_use(driver, tmp_path):
+    assert "fitted without that shape" in run_with_driver(driver, fit_the_recording, str(tmp_path))
+    found = model.heuristic_for(H100)
+    assert found.resident_clusters == {size: 120 // size for size in range(2, 9)}
+    assert {contest.shape for contest in found.contests} >= {(4096, 1024, 1024, 1)}
+    assert model.heuristic_for(replace(H100, name="Another card")) == SHIPPED
+
+
+def test_a_run_with_too_few_shapes_or_a_damaged_file_is_named(write, monkeypatch):
+    monkeypatch.setattr(fitting, "FOLDS", 50)
+    with pytest.raises(UserError, match=r"a fit needs 50\. Run examples/fit_heuristic\.yaml"):
+        fit(str(project_root() / "results/recorded/nvidia-h200"))
+    write(str(model.file_for(H100.slug)), model.SHIPPED.read_text().replace("142000.0", "-1"))
+    with pytest.raises(UserError, match=r"hbm3\.json: constants\.block_rate: .* or delete it"):
+        model.heuristic_for(H100)
+
+
+def test_gemm_takes_our_kernel_only_near_shapes_where_it_has_won(write):
+    assert not heuristic.beats_cublas("nt", (16, 8192, 4096, 1), H100)
+    speedups = {4: 1.1, 16: 1.08, 32: 1.06, 64: 1.04, 512: 1.0, 2048: 0.95}
+    contests = [
+        {"layout": "nt", "shape": [m, 12288, 4096, 1], "speedup": s} for m, s in speedups.items()
+    ]
+    write(str(model.file_for(H100.slug)), json.dumps(SHIPPED.model_dump() | {"contests": contests}))
+    model.heuristic_for.cache_clear()
+    assert heuristic.beats_cublas("nt", (16, 8192, 4096, 1), H100)
+    for layout, shape in (
+        ("nn", (16, 8192, 4096, 1)),
+        ("nt", (200, 8192, 4096, 1)),
+        ("nt", (16, 256, 4096, 1)),
+    ):
+        assert not heuristic.beats_cublas(layout, shape, H100)
