@@ -60,9 +60,8 @@ def two_passes(case: Case, params: Params, card: Card) -> Program:
 
 def row_in_shared(case: Case, params: Params, card: Card) -> Program:
     threads = _threads(params, _pieces(case))
-    room = (card.shared_bytes_per_block + RESERVED_BYTES) // params[
-        "blocks_per_sm"
-    ] - RESERVED_BYTES
+    whole = card.shared_bytes_per_block + RESERVED_BYTES
+    room = whole // params["blocks_per_sm"] - RESERVED_BYTES
     kept = min(_pieces(case), max(0, room // 16 - threads // 32) // 8 * 8)
     return _streamed("row_in_shared", case, threads, kept, kept)
 
@@ -94,6 +93,7 @@ VARIANTS = (
         three_passes,
         BLOCK_SIZE,
         ({"block_size": [256, 1024]},),
+        teaches=True,
     ),
     Variant(
         "two_passes",

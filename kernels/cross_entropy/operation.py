@@ -1,4 +1,4 @@
-"""Each row's loss and, in place of its logits, the gradient times dloss."""
+"""Each row's loss and the gradient times dloss, by default in place of the logits."""
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from ridgepoint.spec.parameters import Parameter
 from ridgepoint.spec.reference import DeviceReference, Expected
 
 from . import ladder, peers
-from .problem import OPERANDS, problem, tokens
+from .problem import TARGET_DTYPE, gradient_name, problem, tokens
 
 
 def operands(case: Case) -> tuple[Buffer, ...]:
@@ -20,52 +20,63 @@ def operands(case: Case) -> tuple[Buffer, ...]:
     logits, extreme_logits = Distribution(Law.NORMAL, 0, 2), Distribution(Law.EXTREME_ROWS, 2, 1e4)
     edges = Distribution(Law.EDGE_INDICES, v, int(case.options["ignore_index"]))
     ones, any_size = Distribution(Law.UNIFORM, 1, 1), Distribution(Law.NORMAL, 0, 4)
-    dtype = str(case.options["dtype"])
+    dtype, index = str(case.options["dtype"]), str(case.options["target_dtype"])
+    role = Role.IN_OUT if (gradient := gradient_name(case)) == "logits" else Role.INPUT
+    dlosses = Buffer("dlosses", (rows,), "fp32", Role.INPUT, ones, {EXTREME: any_size})
     return (
-        Buffer("logits", (rows, v), dtype, Role.IN_OUT, logits, {EXTREME: extreme_logits}),
+        Buffer("logits", (rows, v), dtype, role, logits, {EXTREME: extreme_logits}),
         Buffer(
-            "targets",
-            (rows,),
-            "i64",
-            Role.INPUT,
-            Distribution(Law.INDICES, v, 0),
-            {EXTREME: edges},
+            "targets", (rows,), index, Role.INPUT, Distribution(Law.INDICES, v, 0), {EXTREME: edges}
         ),
-        Buffer("dlosses", (rows,), "fp32", Role.INPUT, ones, {EXTREME: any_size}),
+        *([dlosses] if gradient else []),
+        *([Buffer("dlogits", (rows, v), dtype, Role.OUTPUT)] if gradient == "dlogits" else []),
         Buffer("losses", (rows,), "fp32", Role.OUTPUT),
     )
 
 
 def reference(case: Case, inputs: Arrays, rows: range) -> Expected:
     """A probability inherits the rounding error of its exponent, so its magnitude grows with
-    that exponent. The 2^-100 lets a result be flushed to zero."""
-    logits, targets, dlosses = (inputs[name][rows.start : rows.stop] for name in OPERANDS[:3])
-    x, counts = logits.astype(np.float64), targets != case.options["ignore_index"]
+    that exponent, and with the logits where a cap rounds them. The 2^-100 lets a result be flushed
+    to zero."""
+    given = {name: array[rows.start : rows.stop] for name, array in inputs.items()}
+    smoothing, cap = (float(case.options[name]) for name in ("label_smoothing", "softcap"))
+    x, targets, v = given["logits"].astype(np.float64), given["targets"], case.shape["V"]
+    x, counts = cap * np.tanh(x / cap) if cap else x, targets != case.options["ignore_index"]
     top = x.max(1, keepdims=True, initial=float(np.finfo(np.float32).min))
     below = np.minimum(top - x, 1000)
     total = np.maximum(np.exp(-below).sum(1, keepdims=True), 1)  # Less only if all are -inf.
-    probs, hot = np.exp(-below) / total, np.arange(case.shape["V"]) == targets[:, None]
-    factor = np.where(counts, dlosses, 0).astype(np.float64)[:, None]
-    chosen = x.max(1, where=hot, initial=-np.inf)
-    losses = np.where(counts, top[:, 0] - chosen + np.log(total[:, 0]), 0)
-    return {
-        "logits": (
-            (probs - hot) * factor,
-            (probs * (1 + below) + hot + 2.0**-100) * np.abs(factor),
-        ),
-        "losses": (losses, losses + counts),
+    probs, hot = np.exp(-below) / total, np.arange(v) == targets[:, None]
+
+    losses = np.where(hot.any(1), np.log(total[:, 0]), np.inf)
+    rounded = 1 + (np.abs(top[:, 0]) if cap else 0)
+    if smoothing < 1:
+        losses += (1 - smoothing) * (top[:, 0] - x.max(1, where=hot, initial=-np.inf))
+    if smoothing:
+        losses += smoothing * (top[:, 0] - x.mean(1))
+        rounded = rounded + smoothing * np.abs(x).mean(1)
+    expected: Expected = {
+        "losses": (np.where(counts, losses, 0), np.where(counts, losses + rounded, 0))
     }
+    if name := gradient_name(case):
+        factor = np.where(counts, given["dlosses"], 0).astype(np.float64)[:, None]
+        wanted, slope = (1 - smoothing) * hot + smoothing / v, 1 - (x / cap) ** 2 if cap else 1
+        exponent = 1 + below + (np.abs(x) + np.abs(top) if cap else 0)
+        magnitude = (probs * exponent + wanted + 2.0**-100) * np.abs(factor)
+        expected[name] = ((probs - wanted) * slope * factor, magnitude)
+    return expected
 
 
 class Results(Struct):
-    value: Pointer
-    magnitude: Pointer
+    value: Pointer | None = None
+    magnitude: Pointer | None = None
 
 
 def reference_launch(case: Case, rows: range) -> Launch:
     results = (
         Results(value=Pointer(f"{name}_value"), magnitude=Pointer(f"{name}_magnitude"))
-        for name in ("logits", "losses")
+        if name
+        else Results()
+        for name in (gradient_name(case), "losses")
     )
     return Launch("reference", (len(rows),), (256,), (problem(case), Int64(rows.start), *results))
 
@@ -75,6 +86,14 @@ OPERATION = Operation(
     options={
         "dtype": Parameter("bf16", ("bf16", "fp16", "fp32"), compile_time=True),
         "ignore_index": Parameter(-100, minimum=-(2**31)),
+        "target_dtype": TARGET_DTYPE,
+        "label_smoothing": Parameter(
+            0.0, real=True, within=(0, 1), macro="RIDGEPOINT_LABEL_SMOOTHING"
+        ),
+        "softcap": Parameter(0.0, real=True, within=(0, 1e9), macro="RIDGEPOINT_SOFTCAP"),
+        "gradient": Parameter(
+            "in_place", ("in_place", "separate", "none"), macro="RIDGEPOINT_GRADIENT"
+        ),
     },
     operands=operands,
     flops=lambda case: 4 * tokens(case) * case.shape["V"],  # Subtract, exponentiate, add, scale.

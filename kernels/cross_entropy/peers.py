@@ -3,6 +3,7 @@
 from functools import cache
 from typing import Any
 
+from ridgepoint.errors import require
 from ridgepoint.spec.card import Card
 from ridgepoint.spec.case import Case, Params
 from ridgepoint.spec.launch import Program
@@ -81,6 +82,11 @@ def torch_compile(case: Case, params: Params, card: Card) -> Program:
     return torch_program(call, *OPERANDS)
 
 
+def takes(options: Params, params: Params) -> None:
+    is_plain = options["gradient"] == "in_place" and not options["label_smoothing"]
+    require(is_plain and not options["softcap"], "is set up in place, without smoothing or a cap")
+
+
 PEERS = (
     Variant(
         "liger",
@@ -89,7 +95,8 @@ PEERS = (
         {"warps": Parameter(32, (4, 8, 16, 32))},  # 32 is its own choice on an H100.
         ({"warps": [8, 16, 32]},),
         kind="peer",
+        takes=takes,
         package=Package("liger-kernel", "pip install liger-kernel==0.8.7 torch==2.11.0"),
     ),
-    Variant("torch_compile", None, torch_compile, kind="peer", package=TORCH),
+    Variant("torch_compile", None, torch_compile, kind="peer", takes=takes, package=TORCH),
 )

@@ -31,6 +31,8 @@ struct Piece {
 #pragma unroll
     for (int i = 0; i < 4; ++i)
       unpack(static_cast<Logit*>(nullptr), words[i], logits + kPerWord * i);
+#pragma unroll
+    for (float& logit : logits) logit = capped(logit);
   }
 
   // One rescaling serves the whole piece.
@@ -41,7 +43,7 @@ struct Piece {
     normaliser.raise_to(top);
     float sum = 0;
 #pragma unroll
-    for (float logit : logits) sum += exp_of_difference(logit, top);
+    for (float logit : logits) sum += exp_of_difference(logit, top), normaliser.count(logit);
     normaliser.sum += sum;
   }
 
@@ -69,12 +71,13 @@ struct Piece {
 // ends. The pieces start at a multiple of 128 bytes, so that a warp's store fills whole cache
 // lines. That leaves fewer than 96 logits for the ends: one for each of the first threads.
 struct Slice {
-  Logit* row;
+  Logit *row, *gradients;
   int first_column, count;  // Where its pieces start, and how many there are.
   int end_column;           // The column of this thread's logit at the ends, or -1.
 
   // Each block before this one has `length` pieces.
-  __device__ Slice(const Problem& p, int64_t number, int rank, int length) : row(p.row(number)) {
+  __device__ Slice(const Problem& p, int64_t number, int rank, int length)
+      : row(p.row(number)), gradients(p.gradient_row(number)) {
     const int head = min(p.vocabulary,
                          static_cast<int>(-reinterpret_cast<uintptr_t>(row) % 128 / sizeof(Logit)));
     const int pieces = (p.vocabulary - head) / kPieceLogits, before = min(pieces, rank * length);
@@ -85,21 +88,28 @@ struct Slice {
   }
 
   __device__ uint4* pieces() const { return reinterpret_cast<uint4*>(row + first_column); }
-  __device__ float read_end() const {
-    return end_column < 0 ? -INFINITY : static_cast<float>(row[end_column]);
+  __device__ float read_end() const { return end_column < 0 ? -INFINITY : capped(row[end_column]); }
+  __device__ void add_end(Normaliser& normaliser, float logit) const {
+    normaliser.add(logit);
+    if (end_column >= 0) normaliser.count(logit);
+  }
+
+  __device__ uint4* gradient_pieces() const {
+    return reinterpret_cast<uint4*>(gradients + first_column);
   }
 
   __device__ void write_end(const Gradient& gradient, float logit) const {
-    if (end_column >= 0) row[end_column] = static_cast<Logit>(gradient.at(end_column, logit));
+    if (end_column >= 0) gradients[end_column] = static_cast<Logit>(gradient.at(end_column, logit));
   }
 
   __device__ void write_piece(const Gradient& gradient, int i, uint4 bits) const {
-    pieces()[i] = Piece(bits).gradients(gradient, first_column + i * kPieceLogits);
+    gradient_pieces()[i] = Piece(bits).gradients(gradient, first_column + i * kPieceLogits);
   }
 
   // For an ignored row, which is never read.
   __device__ void write_zeros() const {
-    if (end_column >= 0) row[end_column] = static_cast<Logit>(0.0f);
-    for (int i = threadIdx.x; i < count; i += blockDim.x) pieces()[i] = uint4{};
+    if (kGradient == Writes::none) return;
+    if (end_column >= 0) gradients[end_column] = static_cast<Logit>(0.0f);
+    for (int i = threadIdx.x; i < count; i += blockDim.x) gradient_pieces()[i] = uint4{};
   }
 };

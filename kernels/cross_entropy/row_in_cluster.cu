@@ -18,7 +18,7 @@ __device__ inline Normaliser over_cluster(Normaliser mine, int blocks, float4* p
   ptx::cluster_wait();  // All barriers are set up.
   if (lane < blocks) {
     float4* const place = parts + ptx::cluster_rank() * warps + threadIdx.x / 32;
-    ptx::send_to_block(place, {warp.top, warp.sum}, barrier, lane);
+    ptx::send_to_block(place, warp.as_part(), barrier, lane);
   }
   ptx::mbarrier_wait(barrier, 0);
   return Normaliser::of_parts(parts, blocks * warps);
@@ -59,11 +59,12 @@ extern "C" __global__ void __launch_bounds__(1024, 2)
   ptx::mbarrier_wait(loaded, 0);
 #pragma unroll 2
   for (int i = threadIdx.x; i < slice.count; i += blockDim.x) Piece(held[i]).add_to(mine);
-  mine.add(end);
+  slice.add_end(mine, end);
 
   const Normaliser all =
       blocks > 1 ? over_cluster(mine, blocks, parts, met) : mine.over_block(parts);
   const Gradient gradient(p, row, all, leads);
+  if (kGradient == Writes::none) return;
   for (int i = threadIdx.x; i < slice.count; i += blockDim.x)
     slice.write_piece(gradient, i, held[i]);
   slice.write_end(gradient, end);

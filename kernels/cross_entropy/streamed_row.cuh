@@ -43,9 +43,10 @@ __device__ inline void process_streamed_row(const Problem& p, int kept) {
     if (i < kept) keep[i] = bits;
     Piece(bits).add_to(mine);
   });
-  mine.add(end);
+  slice.add_end(mine, end);
 
   const Gradient gradient(p, blockIdx.x, mine.over_block(parts), threadIdx.x == 0);
+  if (kGradient == Writes::none) return;
   const auto write = [&](int i, uint4 bits) { slice.write_piece(gradient, i, bits); };
   stream_pieces(slice, kept, policy, write);  // First, while L2 still has them.
   for (int i = threadIdx.x; i < min(kept, slice.count); i += blockDim.x) write(i, keep[i]);

@@ -3,7 +3,7 @@
 from typing import Any, TypeVar
 
 from ridgepoint.calls.caller import Caller, ResolvedCall, caller_of
-from ridgepoint.calls.checking import DescribedArrays, rows_and_width
+from ridgepoint.calls.checking import DescribedArrays, options_of, rows_and_width
 from ridgepoint.catalog.loading import load_operation
 from ridgepoint.device.context import Context
 
@@ -12,8 +12,9 @@ Result = TypeVar("Result")
 
 def _resolve(caller: Caller, arrays: DescribedArrays, chained: bool) -> ResolvedCall:
     operation = load_operation("cross_entropy_backward")
-    case = operation.case(1, *rows_and_width("dlogits", arrays))
-    return caller.resolve(operation, case, arrays, chained=chained)
+    options = options_of(operation, arrays, {"target_dtype": "targets"})
+    case = operation.case(1, *rows_and_width("dlogits", arrays), **options)
+    return caller.resolve(operation, case, arrays, ("dlogits", "probs"), chained=chained)
 
 
 def cross_entropy_backward(

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from ridgepoint.api import Operation
+from ridgepoint.errors import require
 from ridgepoint.spec.arguments import I64, Int64, Pointer, Struct
 from ridgepoint.spec.buffers import EXACT, EXTREME, Buffer, Distribution, Law, Role
 from ridgepoint.spec.card import Card
@@ -15,6 +16,7 @@ from ridgepoint.spec.parameters import Parameter
 from ridgepoint.spec.reference import DeviceReference, Expected
 from ridgepoint.spec.variant import Variant
 
+from ..cross_entropy.problem import TARGET_DTYPE
 from ..harness.pytorch import TORCH, torch_program
 
 OPERANDS = ("dlogits", "probs", "targets", "dlosses")
@@ -44,7 +46,14 @@ def operands(case: Case) -> tuple[Buffer, ...]:
     return (
         Buffer("dlogits", (rows, v), "fp32", Role.IN_OUT, start, integers),
         Buffer("probs", (rows, v), "fp32", Role.INPUT, softmax, integers),
-        Buffer("targets", (rows,), "i64", Role.INPUT, targets, {EXTREME: edges}),
+        Buffer(
+            "targets",
+            (rows,),
+            str(case.options["target_dtype"]),
+            Role.INPUT,
+            targets,
+            {EXTREME: edges},
+        ),
         Buffer(
             "dlosses",
             (rows,),
@@ -75,6 +84,8 @@ class Problem(Struct):
     dlosses: Pointer
     count: I64
     vocabulary: int
+    dlogits_pitch: int
+    probs_pitch: int
 
 
 def problem(case: Case) -> Problem:
@@ -85,6 +96,8 @@ def problem(case: Case) -> Problem:
         dlosses=Pointer("dlosses"),
         count=elements(case),
         vocabulary=case.shape["V"],
+        dlogits_pitch=case.pitch("dlogits", case.shape["V"]),
+        probs_pitch=case.pitch("probs", case.shape["V"]),
     )
 
 
@@ -115,6 +128,7 @@ def grid_stride(case: Case, params: Params, card: Card) -> Program:
 
 
 def flat_vectors(case: Case, params: Params, card: Card) -> Program:
+    require(not case.pitches, "needs contiguous arrays")
     threads, pieces = params["block_size"], params["pieces"]
     grid = (ceil_div(elements(case), 4 * pieces * threads),)
     arguments = (problem(case), params["cache_hint"] == "evict_first")
@@ -124,7 +138,7 @@ def flat_vectors(case: Case, params: Params, card: Card) -> Program:
 def in_pytorch(dlogits: Any, probs: Any, targets: Any, dlosses: Any) -> None:
     """One pass over the matrices, and then one element of each row."""
     dlogits.addcmul_(probs, dlosses[:, None])
-    dlogits.scatter_add_(1, targets[:, None], -dlosses[:, None])
+    dlogits.scatter_add_(1, targets.long()[:, None], -dlosses[:, None])
 
 
 def _variant(program: Any, sweep: dict[str, Any], **parameters: Parameter) -> Variant:
@@ -135,12 +149,13 @@ def _variant(program: Any, sweep: dict[str, Any], **parameters: Parameter) -> Va
         program,
         {"block_size": block_size} | parameters,
         (sweep,),
+        teaches=program is not flat_vectors,
     )
 
 
 OPERATION = Operation(
     dimensions=["B", "T", "V"],
-    options={},
+    options={"target_dtype": TARGET_DTYPE},
     operands=operands,
     flops=lambda case: 2 * elements(case),
     roof="fp32",
@@ -148,7 +163,7 @@ OPERATION = Operation(
     device_reference=DeviceReference("cross_entropy_backward/reference.cu", reference_launch),
     tolerance=2.0**-22,  # Four roundings.
     tokens=tokens,
-    untuned=["flat_vectors"],
+    untuned=["flat_vectors", "grid_stride"],
     edge_shapes=[
         (1, 1, 1),
         (3, 11, 1),  # A piece spans four rows.

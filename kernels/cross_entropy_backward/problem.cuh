@@ -3,19 +3,24 @@
 #pragma once
 #include <stdint.h>
 
+#include <cross_entropy/targets.cuh>
+
 struct Problem {
   float* dlogits;
   const float* probs;
-  const int64_t* targets;
+  const TargetIndex* targets;
   const float* dlosses;
   int64_t count;  // Of elements.
-  int vocabulary;
+  int vocabulary, dlogits_pitch, probs_pitch;
 
   __device__ float updated(float dlogit, float prob, int64_t row, int column) const {
     return dlogit + (prob - (column == targets[row])) * dlosses[row];
   }
 
   __device__ void update(int64_t i) const {
-    dlogits[i] = updated(dlogits[i], probs[i], i / vocabulary, i % vocabulary);
+    const int64_t row = i / vocabulary;
+    const int column = i - row * vocabulary;
+    float& dlogit = dlogits[row * dlogits_pitch + column];
+    dlogit = updated(dlogit, probs[row * probs_pitch + column], row, column);
   }
 };

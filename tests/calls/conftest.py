@@ -4,19 +4,9 @@ from ridgepoint import calls
 from support.libraries import LIBRARIES
 
 
-@pytest.fixture(scope="session")
-def cache(tmp_path_factory, cpu):
-    """With the builds of the other tests in it."""
-    cpu.cpu(0)
-    folder = tmp_path_factory.mktemp("cache")
-    (folder / "ridgepoint").mkdir()
-    (folder / "ridgepoint" / "cpu").symlink_to(cpu.store.root)
-    return folder
-
-
 @pytest.fixture(autouse=True)
-def own_cache(cache, monkeypatch):
-    monkeypatch.setenv("XDG_CACHE_HOME", str(cache))
+def in_own_cache(own_cache):
+    pass
 
 
 @pytest.fixture(

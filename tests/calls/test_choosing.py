@@ -6,11 +6,13 @@ import numpy as np
 import pytest
 
 from ridgepoint import calls
-from ridgepoint.calls.choosing import Allowed, choose, table_for
+from ridgepoint.calls.choosing import Allowed, Table, choose, table_for
 from ridgepoint.catalog.loading import load_operation
+from ridgepoint.errors import require
 from ridgepoint.files import project_root
 from ridgepoint.report.figures import RECORDING
-from ridgepoint.spec.card import Card
+from ridgepoint.spec.card import CPU, Card
+from ridgepoint.spec.launch import Launch
 from ridgepoint.store.dispatch import read_dispatch_table
 from support.libraries import integers
 
@@ -90,26 +92,27 @@ def test_a_table_that_cannot_be_read_is_refused(tmp_path, keys, message):
 
 def test_the_recorded_table_serves_on_its_card_and_with_its_cublas_only(tmp_path):
     cublas = RECORDED.versions["cublas"]
-    assert table_for(H100, cublas, None) == ("recorded", RECORDED)
+    assert table_for(H100, cublas, None) == Table("recorded", RECORDED)
     with pytest.warns(calls.TableWarning):
-        assert table_for(H100, cublas, table(tmp_path)) == ("recorded", RECORDED)
+        assert table_for(H100, cublas, table(tmp_path)) == Table("recorded", RECORDED)
     with pytest.warns(calls.TableWarning):
         assert table_for(H100, "13.99.0", None) is None
 
 
 def test_every_recorded_entry_has_a_choice_that_is_safe_anywhere():
     assert RECORDED.entries
+    recorded = Table("recorded", RECORDED)
     for entry in RECORDED.entries:
         operation = load_operation(entry.operation)
         case = operation.case(*entry.shape.values(), **entry.options)
-        chosen = choose(operation, case, H100, ("recorded", RECORDED), Allowed())
+        chosen = choose(operation, case, H100, recorded, Allowed())
         assert chosen.source == "recorded" and not (chosen.chained or chosen.program.prepare)
 
 
 def test_a_saved_algorithm_needs_the_alignment_that_it_was_chosen_with(tmp_path):
     saved = {"variant": "cublaslt", "params": {}, "algorithms": ["ab" * 64]}
     found, gemm = read_dispatch_table(table(tmp_path, saved)), load_operation("gemm")
-    given = (gemm, gemm.case(3, 32, 1024, 1, dtype="bf16"), H100, ("table", found))
+    given = (gemm, gemm.case(3, 32, 1024, 1, dtype="bf16"), H100, Table("table", found))
     assert choose(*given, Allowed()).program.steps[0].algorithm == "ab" * 64
     assert choose(*given, Allowed(well_aligned=False)).variant.name == "cublas"
 
@@ -132,3 +135,50 @@ def test_each_stream_has_a_workspace_of_its_own_which_may_be_the_callers(tmp_pat
         with pytest.raises(ValueError, match=f"^workspace: has 256 bytes, .* needs {nbytes:,}"):
             run(context)
     assert context.stream is None
+
+
+@pytest.mark.parametrize(
+    ("name", "shape", "options", "needs"),
+    [
+        ("gemm_fp8", (16, 14336, 4096), {}, "w"),
+        ("lora", (64, 4096, 4096, 16), {}, "wab"),
+        ("lora", (4096, 4096, 4096, 16), {}, "wab"),
+    ],
+)
+def test_only_packed_weights_are_read_before_the_previous_kernel_ends(name, shape, options, needs):
+    given = (operation := load_operation(name), operation.case(*shape, **options), H100, None)
+    plain = choose(*given, Allowed(chained=True))
+    assert plain.chained and not any(
+        step.arguments[1].early_weights for step in plain.program.steps
+    )
+    assert not any(step.arguments[0].copies for step in plain.program.steps)
+    promised = choose(*given, Allowed(chained=True, packed=frozenset(needs)))
+    assert promised.chained and all(s.arguments[1].early_weights for s in promised.program.steps)
+
+
+def test_a_kernel_that_cannot_wait_for_its_weights_is_not_chained():
+    lora = load_operation("lora")
+    given = (lora, lora.case(8, 64, 64, 8, dtype="fp32"), CPU, None)
+
+    def without_libraries(program):
+        require(isinstance(program.steps[0], Launch), "needs a GPU")
+
+    assert not choose(*given, Allowed(chained=True), without_libraries).chained
+    assert choose(*given, Allowed(True, packed=frozenset("wab")), without_libraries).chained
+
+
+@pytest.mark.parametrize("shape", [(16, 5120, 13653), (16, 13653, 5120), (3, 37, 53)])
+def test_any_width_runs_on_the_tuned_kernel(shape):
+    fp8 = load_operation("gemm_fp8")
+    for packed in ((), ("w",)):
+        chosen = choose(fp8, fp8.case(*shape), H100, None, Allowed(packed=frozenset(packed)))
+        copied = {buffer.name for buffer in chosen.program.buffers}
+        assert chosen.variant.name == "tma_wgmma"
+        assert ("w_padded" in copied) == (shape[2] % 16 > 0 and not packed)
+
+
+def test_a_teaching_variant_warns_once(on_cpu):
+    with pytest.warns(calls.SlowCallWarning, match="naive: .*tma_wgmma needs fp16 or bf16") as said:
+        for m in (2, 3):
+            calls.gemm(on_cpu, *(integers(shape, "fp32") for shape in ((m, 4), (5, 4), (m, 5))))
+    assert len(said) == 1

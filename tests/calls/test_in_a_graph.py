@@ -28,6 +28,7 @@ def test_prepared_calls_are_captured_in_pytorchs_graph():
 
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param(0, marks=pytest.mark.gpu)])
+@pytest.mark.slow
 def test_the_examples_layers_agree_with_pytorch(device):
     pytest.importorskip("torch")
     example = runpy.run_path(str(EXAMPLE))

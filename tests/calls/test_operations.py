@@ -27,12 +27,12 @@ def test_gemm_takes_tokens_in_any_arrangement_and_sees_new_values(library, conte
         assert (library.get(y) == x.astype(float) @ w.astype(float).T).all()
 
 
-@pytest.mark.parametrize("scaling", ["tensor", "row", "block"])
+@pytest.mark.parametrize("scaling", ["tensor", "row", "block", "channel"])
 def test_gemm_fp8_of_quantised_operands(library, context, scaling):
     random = np.random.default_rng(0)
     x, w = (random.normal(size=(rows, 272)).astype(np.float32) for rows in (5, 144))
     if scaling != "tensor":  # A scale from the wrong place is then far out.
-        x[1] *= 1e5
+        x[1] *= 1 if scaling == "channel" else 1e5
         w[128:] *= 1e-5
     if scaling == "block":
         x[:, 128:256] *= 1e-6
@@ -129,7 +129,7 @@ def read_only(array):
         ("w", lambda given: integers((16, 48), "e4m3"), r"\(16, 48\); .* need \(16, 32\)"),
         ("y", lambda given: integers((16, 4), "bf16"), r"need \(4, 16\)"),
         ("x", lambda given: integers((32,), "e4m3"), "two sizes or more"),
-        ("x", lambda given: integers((0, 32), "e4m3"), "empty"),
+        ("y", lambda given: integers((0, 16), "bf16"), r"need \(4, 16\)"),
         ("w", lambda given: integers((32, 16), "e4m3").T, "strides"),
         ("x", lambda given: integers((129,), "e4m3")[1:].reshape(4, 32), "aligned to 16"),
         ("y", lambda given: given["x"].view(numpy_type("bf16")), "overlaps x"),

@@ -1,5 +1,6 @@
 """The host's side of calls on a card, against a stand-in for the driver."""
 
+import ctypes
 import gc
 import threading
 
@@ -8,6 +9,8 @@ import pytest
 from ridgepoint import calls
 from ridgepoint.device.probe import find_devices
 from support.driver import pose_as_cupy, run_with_driver, seen, skip_the_check_of_argument_sizes
+
+pytestmark = pytest.mark.slow
 
 
 def operands(cupy, m, n, k, device=0):
@@ -66,8 +69,58 @@ def a_shape_that_cublaslt_refuses():
 
     skip_the_check_of_argument_sizes()
     lt.create = lt.destroy = lt.matmul_algo_get_heuristic = lambda *_: 0  # It finds none.
-    given = operands(pose_as_cupy(), 3, 37, 64)
-    assert calls.prepare(calls.gemm_fp8, calls.open_context(), *given).variant == "mma_sync"
+    cupy = pose_as_cupy()
+    given = (cupy.ndarray(shape, "fp32") for shape in ((3, 8), (5, 8), (2, 8), (5, 2), (3, 5)))
+    assert calls.prepare(calls.lora, calls.open_context(), *given).variant == "fused_fma"
+
+
+def arguments_of_the_last_launch():
+    """The GEMM's four, up to the end of its last tensor map."""
+    first, *_, maps = (ctypes.c_int64 * 4).from_address(seen("last_arguments").value)
+    return ctypes.string_at(first, maps + 4 * 128 - first)
+
+
+def new_addresses_threads_and_a_dropped_context():
+    from cuda.bindings import driver
+
+    skip_the_check_of_argument_sizes()
+    cupy, context = pose_as_cupy(), calls.open_context()
+    first, second = (operands(cupy, 8, 256, 65536) for _ in range(2))
+    launched = []
+    for given in (first, second, first):
+        calls.gemm_fp8(context, *given)
+        launched.append(arguments_of_the_last_launch())
+    context.calls.bound.clear()
+    calls.gemm_fp8(context, *second)
+    assert launched[0] == launched[2] != launched[1] == arguments_of_the_last_launch()
+    second[0].data.ptr += 8
+    with pytest.raises(ValueError, match=r"^x: its address is not aligned"):
+        calls.gemm_fp8(context, *second)
+
+    def on_its_own_stream():
+        calls.gemm_fp8(context, *first)
+        launched.append(arguments_of_the_last_launch())
+
+    cupy.stream.ptr, before = 2, seen("allocations").value
+    for _ in range(2):
+        (thread := threading.Thread(target=on_its_own_stream)).start()
+        thread.join()
+    assert launched[-1] != launched[-2] and seen("allocations").value == before + 4
+
+    wide, cupy.stream.ptr = cupy.ndarray((8, 64), "fp32"), 0
+    with context.using(9):
+        values, scale = calls.quantise_activations(context, wide)
+    assert values.array.stream == scale.stream == seen("last_stream").value == 9
+
+    driver.cuCtxPushCurrent(driver.CUcontext(77))
+    context = None
+    gc.collect()
+    assert (seen("allocations").value, seen("modules").value) == (0, 0)
+    assert int(driver.cuCtxPopCurrent()[1]) == 77 and int(driver.cuCtxGetCurrent()[1]) == 0
+
+
+def test_new_addresses_threads_and_a_dropped_context(driver):
+    run_with_driver(driver, new_addresses_threads_and_a_dropped_context)
 
 
 def test_a_shape_that_cublaslt_refuses_goes_to_the_next_variant(driver):

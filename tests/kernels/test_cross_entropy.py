@@ -11,6 +11,7 @@ from ridgepoint.catalog.loading import load_operation
 from ridgepoint.plan.space import parameter_sets
 from ridgepoint.spec.buffers import EXTREME, REAL
 from ridgepoint.spec.launch import require_fit
+from ridgepoint.spec.parameters import macros
 from support.faults import FAULTS
 from support.lab import RIGHT, around, choices
 
@@ -19,6 +20,7 @@ KERNELS = ["three_passes", "two_passes", "row_in_shared", "row_in_cluster"]
 INF = math.inf
 
 
+@pytest.mark.slow
 def test_the_default_sweep_is_right_at_the_edge_shapes(lab):
     assert lab.assert_right_at_the_edges(OPERATION) == {*KERNELS, "floor_update"}
 
@@ -139,5 +141,22 @@ def test_a_fast_variant_runs_on_sm_80(cpu):
     for params in parameter_sets(variant):
         assert variant.objection(ampere, case.options, params) == ""
         require_fit(variant.program(case, params, ampere), ampere)
-    build = cpu.build(variant.source, defines={"DTYPE": "bf16"}, arch="sm_80", executor="")
+    defines = macros(OPERATION.options, case.options)
+    build = cpu.build(variant.source, defines=defines, arch="sm_80", executor="")
     assert cpu.result(build)["status"] == "ok"
+
+
+SMOOTH_AND_CAPPED = {"label_smoothing": 0.1, "softcap": 3.0, "gradient": "separate"}
+ONLY_THE_LOSS = {"label_smoothing": 0.25, "gradient": "none", "target_dtype": "i32"}
+
+
+@pytest.mark.parametrize("options", [SMOOTH_AND_CAPPED, ONLY_THE_LOSS])
+@pytest.mark.slow
+def test_smoothing_a_cap_and_where_the_gradient_goes(lab, options):
+    operation = load_operation("cross_entropy")
+    sweeps = {"three_passes": {}, "row_in_shared": {}, "row_in_cluster": {"cluster": [1, 2]}}
+    for variant, sweep in sweeps.items():
+        assert lab.decisions(
+            operation, [(3, 4, 5), (3, 7, 683)], sweep or {"block_size": 128}, options, variant
+        )
+    lab.assert_references_agree(operation, operation.case(2, 5, 300, **options), range(3, 9))

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from ridgepoint.catalog.floors import all_variants
 from ridgepoint.catalog.loading import load_operation
 from ridgepoint.spec.buffers import EXACT, EXTREME, REAL
+from ridgepoint.spec.parameters import macros
 from support.faults import FAULTS
 from support.lab import RIGHT, around, choices
 
@@ -82,5 +83,8 @@ def test_the_matrix_crosses_the_bus_three_times():
 def test_the_fast_variant_compiles_for_sm_80(cpu):
     ampere = replace(cpu.card, name="A card", arch="sm_80")
     assert all_variants(OPERATION)["flat_vectors"].objection(ampere, {}, {}) == ""
-    build = cpu.build("cross_entropy_backward/flat_vectors.cu", arch="sm_80", executor="")
+    defines = macros(OPERATION.options, OPERATION.case(1, 1, 1).options)
+    build = cpu.build(
+        "cross_entropy_backward/flat_vectors.cu", defines=defines, arch="sm_80", executor=""
+    )
     assert cpu.result(build)["status"] == "ok"

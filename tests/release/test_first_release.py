@@ -13,6 +13,7 @@ import pytest
 from typer.testing import CliRunner
 
 from ridgepoint import calls
+from ridgepoint.catalog.loading import load_operation
 from ridgepoint.cli import make_app
 from ridgepoint.config.layers import plain_value, read_layer
 from ridgepoint.config.models import validate
@@ -20,7 +21,9 @@ from ridgepoint.measure.statistics import METHOD_VERSION
 from ridgepoint.plan.planner import plan_run
 from ridgepoint.spec.card import Card
 from ridgepoint.store.dispatch import read_dispatch_table
+from ridgepoint.store.layout import recorded_runs
 from ridgepoint.tables.dispatch import dispatch_table
+from ridgepoint.tables.migration import with_all_options
 from ridgepoint.tables.schema import read_table, write_table
 from support.driver import pose_as_cupy, run_with_driver, skip_the_check_of_argument_sizes
 from support.scale import outcomes
@@ -65,6 +68,15 @@ def test_its_decisions_become_data(stored):
     assert dispatch_table(timings, provenance) == read_dispatch_table(Path("tables/dispatch.json"))
 
 
+def test_its_cases_are_matched_with_todays_which_have_more_options(stored):
+    options = set(with_all_options(read_table(Path("tables/timings.parquet"))[0])["options"])
+    assert list(map(json.loads, options)) == [load_operation("gemm_fp8").case(1, 1, 1).options]
+    for folder in recorded_runs():
+        rows = with_all_options(read_table(folder / "timings.parquet")[0])
+        for operation, text in set(zip(rows["operation"], rows["options"], strict=True)):
+            assert json.loads(text).keys() == load_operation(operation).options.keys()
+
+
 def test_its_runs_are_listed_and_compared(stored):
     assert [line.split()[-1] for line in ridgepoint("runs").splitlines()] == ["second", "first"]
     for names in (("first", "second"), ("previous", "tables")):
@@ -96,7 +108,9 @@ def a_call_through(path):
     anything = {"chained": True, "atomic": True}
     choice = calls.prepare(calls.gemm_fp8, context, x, calls.Packed(w), *rest, **anything)
     best = table["entries"][0]["ranking"][0]
-    assert (choice.source, choice.variant, choice.params) == ("table", "tma_wgmma", best["params"])
+    assert (choice.source, choice.variant) == ("table", "tma_wgmma")
+    defaults = load_operation("gemm_fp8").dispatchable["tma_wgmma"].defaults  # Of later parameters.
+    assert choice.params == defaults | best["params"]
 
 
 def test_its_dispatch_table_serves_a_call(stored, driver):
@@ -121,6 +135,7 @@ def test_its_configs_plan(name, races):
 
 
 @pytest.mark.parametrize("name", [path.name for path in sorted(DATA.glob("user/my_*"))] + ["gain"])
+@pytest.mark.slow
 def test_its_starters_are_right(lab, user, name):
     (planned,) = plain_value(read_layer(Path(name, "config.yaml")).content["experiments"])
     assert "ok: " in (found := set(outcomes(lab.rows_of(planned, edge=True)).values()))

@@ -1,4 +1,4 @@
-"""What an `operation.py` imports. docs/your_kernels.md describes it."""
+"""What an `operation.py` imports. docs/your_operations.md describes it."""
 
 from ridgepoint.spec.buffers import Trial
 from ridgepoint.spec.declarations import Function, Kernel

@@ -3,9 +3,10 @@
 import itertools
 import math
 import sys
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from ridgepoint.device.base import numpy_type
 from ridgepoint.spec.buffers import ITEM_BYTES, TYPE_NAMES
 
 _OUR_NAMES = {theirs: ours for ours, theirs in TYPE_NAMES.items()}
+DEFAULT_STREAM, PER_THREAD_STREAM = (0, 1), 2  # The handles that the driver gives a meaning.
 
 
 class Typed:
@@ -33,36 +35,86 @@ class Packed:
     def __init__(self, array: Any) -> None:
         self.array, self._serial = array, next(self._serials)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy is a promise of its own, whose rearranged weights live as long as it does."""
+        return Packed, (self.array,)
+
 
 @dataclass(frozen=True)
 class Described:
-    """`device` is a card's index, None for the host, or the name of anything else."""
+    """`strides` count elements, and are None where any would do. `device` is a card's index, None
+    for the host, or the name of anything else. With `states_pitch`, a call is told the pitch even
+    of contiguous rows."""
 
     address: int
     shape: tuple[int, ...]
+    strides: tuple[float, ...] | None
     dtype: str
-    nbytes: int
-    is_contiguous: bool
+    item_bytes: int
     device: int | str | None
     is_writable: bool = True
     packed: Packed | None = None
+    states_pitch: bool = False
 
     @property
     def rows(self) -> int:
         return math.prod(self.shape[:-1])
 
+    @property
+    def columns(self) -> int:
+        return self.shape[-1] if self.shape else 1
+
+    @property
+    def is_empty(self) -> bool:
+        return 0 in self.shape
+
+    @cached_property
+    def pitch(self) -> int | None:
+        """The elements from one row to the next, if each row is contiguous, and they are evenly
+        spaced without overlapping."""
+        if self.strides is None:
+            return self.columns
+        if self.columns > 1 and self.strides[-1] != 1:
+            return None
+        pairs = zip(self.shape[:-1], self.strides[:-1], strict=True)
+        leading = [(size, stride) for size, stride in pairs if size > 1]
+        pitch = leading[-1][1] if leading else self.columns
+        is_even = all(a == size * b for (_, a), (size, b) in itertools.pairwise(leading))
+        return int(pitch) if is_even and self.columns <= pitch == int(pitch) else None
+
+    @property
+    def is_contiguous(self) -> bool:
+        return self.pitch == self.columns
+
+    @property
+    def nbytes(self) -> int:
+        """From its first element to its last."""
+        return ((self.rows - 1) * (self.pitch or 0) + self.columns) * self.item_bytes
+
+    @property
+    def transposed(self) -> "Described":
+        return replace(self, shape=self.shape[::-1], strides=self.strides and self.strides[::-1])
+
 
 @dataclass(frozen=True)
 class ArrayLibrary:
-    """How to read the arrays of one library. `signature` changes whenever `describe` does, and
-    is much faster."""
+    """How to work with the arrays of one library.
 
-    signature: Callable[[Any], Hashable]
+    `read` gives an array's address, and a value that changes whenever the rest of `describe` does.
+    It is much faster. `written` tells the library that an array's values have changed.
+    """
+
+    read: Callable[[Any], tuple[int, Hashable]]
     describe: Callable[[Any], Described]
-    current_stream: Callable[[int], int]
-    empty: Callable[[Any, tuple[int, ...], str], Any]
+    current_stream: Callable[[int], int] = lambda index: 0
+    empty: Callable[[Any, tuple[int, ...], str], Any] = lambda like, shape, dtype: None
+    allocating_on: Callable[[Any, int | None], AbstractContextManager[Any]] = lambda like, stream: (
+        nullcontext()
+    )
+    written: Callable[[Any], None] = lambda array: None
 
 
+@cache
 def _name(dtype: Any) -> str:
     name = str(dtype).removeprefix("torch.")
     return _OUR_NAMES.get(name, name)
@@ -72,75 +124,95 @@ def _torch() -> ArrayLibrary:
     torch = sys.modules["torch"]
 
     def describe(a: Any) -> Described:
+        try:
+            address, strides = a.data_ptr(), a.stride()
+        except RuntimeError:
+            address, strides = 0, (0,) * a.dim()
         device = {"cuda": a.device.index, "cpu": None}.get(a.device.type, str(a.device))
-        nbytes = a.numel() * a.element_size()
-        return Described(
-            a.data_ptr(), tuple(a.shape), _name(a.dtype), nbytes, a.is_contiguous(), device
-        )
+        return Described(address, tuple(a.shape), strides, _name(a.dtype), a.element_size(), device)
 
     def slow_stream(index: int) -> int:
         return int(torch.cuda.current_stream(index).cuda_stream)
 
+    def allocating_on(like: Any, stream: int | None) -> Any:
+        if stream is None or not like.is_cuda:
+            return nullcontext()
+        if stream in DEFAULT_STREAM:
+            return torch.cuda.stream(torch.cuda.default_stream(like.device))
+        return torch.cuda.stream(torch.cuda.ExternalStream(stream, like.device))
+
     return ArrayLibrary(
-        lambda a: (a.data_ptr(), a.shape, a.dtype, a.is_contiguous()),
+        lambda a: (a.data_ptr(), (a.shape, a.stride(), a.dtype, a.get_device())),
         describe,
         getattr(torch._C, "_cuda_getCurrentRawStream", slow_stream),
         lambda like, shape, dtype: like.new_empty(shape, dtype=getattr(torch, TYPE_NAMES[dtype])),
+        allocating_on,
+        torch.autograd.graph.increment_version,
     )
+
+
+def _of_numpy_kind(a: Any, address: int, device: int | None, is_writable: bool = True) -> Described:
+    item = a.dtype.itemsize
+    strides = tuple(stride / item for stride in a.strides)
+    return Described(address, a.shape, strides, _name(a.dtype), item, device, is_writable)
 
 
 def _cupy() -> ArrayLibrary:
     cupy = sys.modules["cupy"]
 
     def empty(like: Any, shape: tuple[int, ...], dtype: str) -> Any:
-        with like.device:
-            if ITEM_BYTES[dtype] == 1:
-                return Typed(cupy.empty(shape, "uint8"), dtype)
-            return cupy.empty(shape, TYPE_NAMES[dtype])
+        if ITEM_BYTES[dtype] == 1:
+            return Typed(cupy.empty(shape, "uint8"), dtype)
+        return cupy.empty(shape, TYPE_NAMES[dtype])
+
+    @contextmanager
+    def allocating_on(like: Any, stream: int | None) -> Iterator[None]:
+        with like.device, nullcontext() if stream is None else cupy.cuda.ExternalStream(stream):
+            yield
 
     return ArrayLibrary(
-        lambda a: (a.data.ptr, a.shape, a.dtype, a.strides),
-        lambda a: Described(
-            a.data.ptr, a.shape, _name(a.dtype), a.nbytes, a.flags.c_contiguous, a.device.id
-        ),
+        lambda a: (a.data.ptr, (a.shape, a.strides, a.dtype, a.data.device_id)),
+        lambda a: _of_numpy_kind(a, a.data.ptr, a.data.device_id),
         lambda index: int(cupy.cuda.get_current_stream(index).ptr),
         empty,
+        allocating_on,
     )
 
 
-def _describe_numpy(a: Any) -> Described:
-    layout = (a.shape, _name(a.dtype), a.nbytes, a.flags.c_contiguous)
-    return Described(a.ctypes.data, *layout, None, a.flags.writeable)
-
-
 _NUMPY = ArrayLibrary(
-    lambda a: (a.ctypes.data, a.shape, a.dtype, a.strides, a.flags.writeable),
-    _describe_numpy,
-    lambda index: 0,
-    lambda like, shape, dtype: np.empty(shape, numpy_type(dtype)),
+    lambda a: (a.ctypes.data, (a.shape, a.strides, a.dtype, a.flags.writeable)),
+    lambda a: _of_numpy_kind(a, a.ctypes.data, None, a.flags.writeable),
+    empty=lambda like, shape, dtype: np.empty(shape, numpy_type(dtype)),
 )
 
 
-def _wrapping(mark: Callable[[Any], Hashable], change: Callable[..., Described]) -> ArrayLibrary:
+def _wrapping(
+    mark: Callable[[Any, int], Hashable], change: Callable[..., Described]
+) -> ArrayLibrary:
+    def read(wrapper: Any) -> tuple[int, Hashable]:
+        address, form = library_of(type(wrapper.array)).read(wrapper.array)
+        return address, (form, mark(wrapper, address))
+
     return ArrayLibrary(
-        lambda a: (library_of(type(a.array)).signature(a.array), mark(a)),
+        read,
         lambda a: change(library_of(type(a.array)).describe(a.array), a),
-        lambda index: 0,
-        lambda like, shape, dtype: None,
+        written=lambda a: library_of(type(a.array)).written(a.array),
     )
 
 
 def _retyped(found: Described, typed: Typed) -> Described:
-    if found.nbytes != math.prod(found.shape) * ITEM_BYTES[typed.dtype]:
+    if found.item_bytes != ITEM_BYTES[typed.dtype]:
         raise TypeError(f"an array of {found.dtype} does not hold the bits of {typed.dtype}")
     return replace(found, dtype=typed.dtype)
 
 
 def _library_of(kind: type) -> ArrayLibrary:
     if kind is Typed:
-        return _wrapping(lambda typed: typed.dtype, _retyped)
+        return _wrapping(lambda typed, _: typed.dtype, _retyped)
     if kind is Packed:
-        return _wrapping(lambda packed: packed._serial, lambda found, p: replace(found, packed=p))
+        return _wrapping(
+            lambda p, address: (p._serial, address), lambda found, p: replace(found, packed=p)
+        )
     bases = {(base.__module__.partition(".")[0], base.__name__) for base in kind.__mro__}
     if ("torch", "Tensor") in bases:
         return _torch()

@@ -1,17 +1,20 @@
 """Picks what a call runs: the table's best that the call allows, or else the heuristic's choice."""
 
+import itertools
 import warnings
-from collections.abc import Callable, Hashable, Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from ridgepoint.errors import Unsupported, require
 from ridgepoint.files import project_root
 from ridgepoint.plan.space import choose_points, products_of
+from ridgepoint.spec.buffers import Buffer, Role
 from ridgepoint.spec.card import Card
 from ridgepoint.spec.case import Case, Params
 from ridgepoint.spec.launch import Program, matmuls, require_fit, with_matmuls
 from ridgepoint.spec.operation import Operation
+from ridgepoint.spec.parameters import FLAGS
 from ridgepoint.spec.variant import Variant
 from ridgepoint.store.dispatch import DispatchTable, Ranked, read_dispatch_table, table_name
 from ridgepoint.store.layout import Store
@@ -19,6 +22,10 @@ from ridgepoint.store.layout import Store
 
 class TableWarning(UserWarning):
     """A dispatch table, or an entry of it, is not used."""
+
+
+class SlowCallWarning(UserWarning):
+    """No tuned kernel and no library takes a call, so it runs on a teaching variant."""
 
 
 @dataclass(frozen=True)
@@ -40,48 +47,75 @@ class Chosen:
     program: Program
     chained: bool
     source: str
+    passed_over: tuple[str, ...] = ()  # Why each better choice cannot run.
 
 
-def table_for(card: Card, cublas: str, given: Path | None) -> tuple[str, DispatchTable] | None:
-    """The given table, or else the recorded one, if it is valid here; with "table" or "recorded"
-    to say which."""
+def _identity(operation: Operation, case: Case) -> Hashable:
+    """What makes two cases the same for dispatch: the operands' shapes and the options with
+    choices. So 8x1024 tokens equal 1x8192, and neither a pitch nor a factor like alpha counts."""
+    kinds = tuple(case.options[name] for name, o in operation.options.items() if o.choices)
+    return kinds, tuple(o.shape for o in operation.buffers(Case(case.shape, case.options)))
+
+
+@dataclass(frozen=True)
+class Table:
+    """A dispatch table. `source` is table or recorded."""
+
+    source: str
+    content: DispatchTable
+    _rankings: dict[str, dict[Hashable, tuple[Ranked, ...]]] = field(default_factory=dict)
+
+    def ranking(self, operation: Operation, case: Case) -> tuple[Ranked, ...]:
+        if (location := operation.location) not in self._rankings:
+            found = self._rankings.setdefault(location, {})
+            for entry in self.content.entries:
+                has_sizes = set(entry.shape) == set(operation.dimensions)
+                if entry.operation == table_name(operation) and has_sizes:
+                    its = operation.case(*map(entry.shape.__getitem__, operation.dimensions))
+                    its = replace(its, options=its.options | entry.options)
+                    found.setdefault(_identity(operation, its), entry.ranking)
+        rankings = self._rankings[location]
+        return rankings.get(_identity(operation, case), ()) if rankings else ()
+
+
+def table_for(card: Card, cublas: str, given: Path | None) -> Table | None:
+    """The given table, or else the recorded one, if it is valid here."""
     recorded = Store(project_root() / "results" / "recorded" / card.slug).dispatch_table
     for source, path in (("table", given), ("recorded", recorded if recorded.exists() else None)):
         if path is not None:
             table = read_dispatch_table(path)
             if not (objection := table.objection(card.name, cublas)):
-                return source, table
+                return Table(source, table)
             warnings.warn(f"{path} is not used: {objection}.", TableWarning, stacklevel=3)
     return None
 
 
-def _identity(operation: Operation, case: Case) -> Hashable:
-    """What makes two cases the same for dispatch: the operands' shapes and the options with
-    choices. So 8x1024 tokens equal 1x8192, and a factor such as alpha does not count."""
-    kinds = tuple(case.options[name] for name, o in operation.options.items() if o.choices)
-    return kinds, tuple(operand.shape for operand in operation.buffers(case))
-
-
-def _ranking(table: DispatchTable, operation: Operation, case: Case) -> tuple[Ranked, ...]:
-    wanted = _identity(operation, case)
-    for entry in table.entries:
-        if entry.operation == table_name(operation) and set(entry.shape) == set(
-            operation.dimensions
-        ):
-            its = operation.case(*map(entry.shape.__getitem__, operation.dimensions))
-            if _identity(operation, replace(its, options=its.options | entry.options)) == wanted:
-                return entry.ranking
-    return ()
-
-
-def _untuned(operation: Operation, allowed: Allowed) -> Iterator[Ranked]:
+def _untuned(operation: Operation, allowed: Allowed, first: str) -> Iterator[Ranked]:
     """The choices for a case that is in no table. If weights are Packed, variants that can
     repack them come first."""
-    mode = "chained" if allowed.chained else "serial"
+    mode, variants = "chained" if allowed.chained else "serial", operation.dispatchable
     if allowed.packed:
-        packing = (variant for variant in operation.dispatchable.values() if variant.packing)
+        packing = (variant for variant in variants.values() if variant.packing)
         yield from (Ranked(variant.name, dict(variant.packing), mode, 0) for variant in packing)
-    yield from (Ranked(name, {}, mode, 0) for name in operation.untuned or operation.dispatchable)
+    names = dict.fromkeys(filter(None, (first, *(operation.untuned or variants))))
+    yield from (Ranked(name, {}, mode, 0) for name in names)
+
+
+def _params(ranked: Ranked, variant: Variant, case: Case) -> Params:
+    """All of a choice's parameters, checked."""
+    if not ranked.params and not variant.condition:
+        return variant.defaults | ({FLAGS: variant.flags} if variant.source else {})
+    swept = replace(variant, sweep=(ranked.params,))
+    points = choose_points(products_of(swept, names=[*case.shape, *case.options]), [case])
+    require(bool(points), f"needs {variant.condition}")
+    return points[0][0]
+
+
+def _reads_in_time(program: Program, operands: Iterable[Buffer], allowed: Allowed) -> bool:
+    """Whether a chained launch waits before it reads any weights that may change. Not only the
+    kernel just before it can still be writing them: so can any that this one has overtaken."""
+    constants = {operand.name for operand in operands if operand.role is Role.CONSTANT}
+    return (constants if program.read_early is None else program.read_early) <= allowed.packed
 
 
 def _realised(
@@ -91,14 +125,13 @@ def _realised(
     ValueError if no call could."""
     if (variant := operation.dispatchable.get(ranked.variant)) is None:
         raise ValueError(f"this release cannot call {ranked.variant!r}")
-    products = products_of(
-        replace(variant, sweep=(ranked.params,)), names=[*case.shape, *case.options]
-    )
-    points = choose_points(products, [case])
-    require(bool(points), f"needs {variant.condition}")
-    ((params, _),) = points
+    require(allowed.chained or ranked.mode != "chained", "needs chained=True")
+    params, chained = _params(ranked, variant, case), ranked.mode == "chained"
     require(not (objection := variant.objection(card, case.options, params)), objection)
     program = variant.program(case, params, card)
+    if chained and not _reads_in_time(program, operands := operation.buffers(case), allowed):
+        program = variant.program(case, params := {**params, **variant.waiting}, card)
+        chained = _reads_in_time(program, operands, allowed)
     require_fit(program, card)
     if ranked.algorithms:
         require(allowed.well_aligned, "needs arrays that are aligned to 256 bytes")
@@ -106,27 +139,29 @@ def _realised(
         program = with_matmuls(program, [replace(step, algorithm=saved) for step, saved in pairs])
     read = program.prepared_from
     require(read <= allowed.packed, f"needs {', '.join(sorted(read))} to be Packed")
-    require(allowed.chained or ranked.mode != "chained", "needs chained=True")
     require(allowed.atomic or not program.atomic, "needs atomic=True")
     require(allowed.fast_accumulation or program.accuracy != "fast", "needs fast accumulation")
-    return Chosen(variant, params, program, ranked.mode == "chained", source)
+    return Chosen(variant, params, program, chained, source)
 
 
 def choose(
     operation: Operation,
     case: Case,
     card: Card,
-    table: tuple[str, DispatchTable] | None,
+    table: Table | None,
     allowed: Allowed,
     require_support: Callable[[Program], None] = lambda program: None,
+    first: str = "",
 ) -> Chosen:
-    listed = [(table[0], each) for each in _ranking(table[1], operation, case)] if table else []
-    objections = []
-    for source, ranked in (*listed, *(("heuristic", r) for r in _untuned(operation, allowed))):
+    """`first` names the variant to try first where the table has no choice."""
+    listed = [(table.source, each) for each in table.ranking(operation, case)] if table else []
+    untuned = (("heuristic", ranked) for ranked in _untuned(operation, allowed, first))
+    objections: list[str] = []
+    for source, ranked in itertools.chain(listed, untuned):
         try:
             chosen = _realised(ranked, source, operation, case, card, allowed)
             require_support(chosen.program)
-            return chosen
+            return replace(chosen, passed_over=tuple(objections)) if objections else chosen
         except Unsupported as objection:
             objections.append(f"{ranked.variant} {objection}")
         except ValueError as error:

@@ -3,8 +3,9 @@
 import math
 from typing import TypeVar
 
+from ridgepoint.calls.arrays import library_of
 from ridgepoint.calls.caller import caller_of
-from ridgepoint.calls.checking import one_of
+from ridgepoint.calls.checking import one_of, require_address, require_layout
 from ridgepoint.device.base import View
 from ridgepoint.device.context import Context
 from ridgepoint.spec.arguments import Pointer
@@ -19,17 +20,20 @@ def _fill(context: Context, array: Array, values: Distribution) -> Array:
     caller = caller_of(context)
     found, stream = caller.described({"array": array})["array"], caller.stream_for(array)
     dtype = one_of("array", found.dtype, ("fp32", "fp16", "bf16", "e4m3", "e5m2"), "dtype")
+    require_layout("array", found)
+    require_address("array", found.address, found.item_bytes)
     if not found.is_writable:
         raise ValueError("array: is read-only")
     buffer = Buffer("array", (math.prod(found.shape),), dtype, Role.OUTPUT)
     grid = (min(ceil_div(buffer.count, 1024), 8 * context.card.multiprocessors),)
-    with context.preparing(), context.using(stream):
+    with caller.lock, context.preparing(), context.using(stream):
         if context.is_capturing(stream):
             raise RuntimeError("A fill cannot be captured: every replay would repeat its values.")
         build = caller.compiled(caller.builds.of_source("harness/operands.cu"))
         draw = draw_argument(buffer, values, *context.advance(buffer.count))
         launch = Launch(f"draw_{dtype}", grid, (256,), (Pointer(buffer.name), draw))
         context.bind(launch, build, {buffer.name: View(buffer, found.address)}, False)()
+    library_of(type(array)).written(array)
     return array
 
 

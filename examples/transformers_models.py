@@ -1,0 +1,122 @@
+"""ridgepoint.torch on models of `transformers`, with random weights: python transformers_models.py
+
+A Llama is converted to FP8, and held against the same quantisation in plain PyTorch. A GPT-2 trains
+with our loss and with PyTorch's. With --small both are tiny, and run on the CPU executor too.
+"""
+
+import copy
+import time
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import torch
+import transformers
+import typer
+
+import ridgepoint.torch as rp
+
+DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+
+
+def seconds(function: Callable[[], object], repeats: int) -> float:
+    """Of one call, after one that warms up."""
+    wait = getattr(torch, DEVICE).synchronize
+    function()
+    wait()
+    start = time.perf_counter()
+    for _ in range(repeats):
+        function()
+    wait()
+    return (time.perf_counter() - start) / repeats
+
+
+def quantised(tensor: Any) -> Any:
+    """Each row rounded to e4m3 under its own scale, and back in FP32."""
+    scale = tensor.float().abs().amax(-1, keepdim=True) / 448
+    return (tensor.float() / scale).to(torch.float8_e4m3fn).float() * scale
+
+
+def in_plain_pytorch(model: Any) -> Any:
+    def forward(weight: Any, x: Any) -> Any:
+        return (quantised(x) @ quantised(weight).T).to(x.dtype)
+
+    for name, layer in model.named_modules():
+        if isinstance(layer, torch.nn.Linear) and name != "lm_head":
+            layer.forward = partial(forward, layer.weight)
+    return model
+
+
+def llama(small: bool) -> tuple[float, float]:
+    """How far our logits, and the unquantised model's, lie from the plain quantisation's."""
+    hidden, inner, layers = (64, 88, 1) if small else (4096, 14336, 4)
+    config = transformers.LlamaConfig(
+        hidden_size=hidden,
+        intermediate_size=inner,
+        num_hidden_layers=layers,
+        num_attention_heads=max(2, hidden // 128),
+        num_key_value_heads=max(1, hidden // 512),
+        vocab_size=1000,
+    )
+    torch.manual_seed(0)
+    with torch.device(DEVICE):
+        original = transformers.LlamaForCausalLM(config).to(torch.bfloat16).eval()
+        original.requires_grad_(False)
+        tokens = torch.randint(1000, (2, 8))
+    ours = rp.convert(copy.deepcopy(original), "fp8", skip="lm_head")
+    wanted = in_plain_pytorch(copy.deepcopy(original))(tokens).logits.float()
+    distances = []
+    for name, model in (("FP8, ours", ours), ("bf16", original)):
+        distances.append(float((model(tokens).logits - wanted).norm() / wanted.norm()))
+        ms = 1000 * seconds(partial(model, tokens), 1 if small else 50)
+        print(f"Llama in {name}: {ms:.2f} ms a pass, {distances[-1]:.2%} from plain PyTorch's FP8")
+    return distances[0], distances[1]
+
+
+def _loss_of_pytorch(hidden: Any, weight: Any, targets: Any) -> Any:
+    return torch.nn.functional.cross_entropy((hidden @ weight.T).flatten(0, 1), targets.flatten())
+
+
+def _curve(
+    name: str, model: Any, loss_of: Callable[..., Any], tokens: Any, steps: int
+) -> list[float]:
+    optimiser, losses = torch.optim.AdamW(model.parameters(), 3e-4), []
+
+    def step() -> None:
+        with torch.autocast(DEVICE, torch.bfloat16):
+            hidden = model.transformer(tokens[:, :-1]).last_hidden_state
+            loss = loss_of(hidden, model.lm_head.weight, tokens[:, 1:])
+        loss.backward()
+        optimiser.step()
+        optimiser.zero_grad()
+        losses.append(loss.detach())
+
+    ms = 1000 * seconds(step, steps - 1)
+    print(f"GPT-2 with {name}: {ms:.1f} ms a step, loss {losses[0]:.3f} to {losses[-1]:.3f}")
+    return list(map(float, losses))
+
+
+def gpt2(small: bool) -> tuple[list[float], list[float]]:
+    """The training curves with our loss and with PyTorch's."""
+    sizes = {"n_embd": 32, "n_layer": 1, "n_head": 2, "vocab_size": 101} if small else {}
+    config = transformers.GPT2Config(**sizes, resid_pdrop=0, embd_pdrop=0, attn_pdrop=0)
+    torch.manual_seed(0)
+    with torch.device(DEVICE):
+        model = transformers.GPT2LMHeadModel(config)
+        tokens = torch.randint(config.vocab_size, (2, 5) if small else (8, 1025))
+    ours = _curve("our loss", copy.deepcopy(model), rp.linear_cross_entropy, tokens, 50)
+    theirs = _curve("PyTorch's", model, _loss_of_pytorch, tokens, 50)
+    apart = max(abs(a - b) for a, b in zip(ours, theirs, strict=True))
+    print(f"The curves differ by {apart:.4f} at most.")
+    return ours, theirs
+
+
+def main(small: bool = False) -> None:
+    if DEVICE == "cpu" and not small:
+        raise typer.BadParameter("The full models need a GPU. Add --small.")
+    llama(small)
+    gpt2(small)
+
+
+if __name__ == "__main__":
+    typer.run(main)

@@ -1,0 +1,17 @@
+"""The operations as PyTorch operators, layers and losses. docs/torch.md describes them."""
+
+from ridgepoint.torch.contexts import use_table as use_table
+from ridgepoint.torch.layers import Fp8Linear as Fp8Linear
+from ridgepoint.torch.layers import LoraLinear as LoraLinear
+from ridgepoint.torch.layers import convert as convert
+from ridgepoint.torch.linear_loss import linear_cross_entropy as linear_cross_entropy
+from ridgepoint.torch.loss import cross_entropy as cross_entropy
+
+__all__ = [
+    "Fp8Linear",
+    "LoraLinear",
+    "convert",
+    "cross_entropy",
+    "linear_cross_entropy",
+    "use_table",
+]

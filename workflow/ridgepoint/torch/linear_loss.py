@@ -1,0 +1,179 @@
+"""The projection to the vocabulary and the loss together, a chunk of tokens at a time.
+
+Each chunk's logits become their gradient in place, and are multiplied out at once. Where the losses
+are added up, that happens in the forward pass, and the backward pass only scales the gradients.
+"""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.library import custom_op
+
+from ridgepoint import calls
+from ridgepoint.spec.launch import ceil_div, round_up
+from ridgepoint.torch.contexts import context_of
+from ridgepoint.torch.loss import require_indices
+from ridgepoint.torch.tensors import autocast
+
+CHUNK_BYTES = 512 << 20
+TILE = 128  # A chunk's rows, and the pitch of its logits, are multiples of this.
+
+
+def _chunk_rows(x: Tensor, w: Tensor, chunk_tokens: int) -> int:
+    """By default, even shares for the fewest chunks of CHUNK_BYTES, and for two at least."""
+    most = max(1, CHUNK_BYTES // (len(w) * w.element_size()) // TILE) * TILE
+    return chunk_tokens or round_up(ceil_div(max(1, len(x)), max(2, ceil_div(len(x), most))), TILE)
+
+
+@custom_op("ridgepoint::linear_cross_entropy_and_gradients", mutates_args=())
+def with_gradients(
+    x: Tensor,
+    w: Tensor,
+    targets: Tensor,
+    dlosses: Tensor,
+    wants_dx: bool,
+    wants_dw: bool,
+    ignore_index: int,
+    label_smoothing: float,
+    softcap: float,
+    chunk_tokens: int,
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Each row's loss, and the gradients of x and w. One that is not wanted has no rows."""
+    losses, dx, dw = _results(x, w, targets, dlosses, wants_dx, wants_dw)
+    step, context = _chunk_rows(x, w, chunk_tokens), context_of(x)
+    # Rows of an odd length would keep cuBLAS from its fastest kernels.
+    room = x.new_empty((min(step, len(x)), round_up(len(w), TILE)))[:, : len(w)]
+    targets, dlosses = targets.contiguous(), dlosses.contiguous()
+    for first in range(0, len(x), step):
+        chunk = slice(first, first + step)
+        logits = torch.mm(x[chunk], w.T, out=room[: len(x) - first])
+        calls.cross_entropy(
+            context,
+            logits,
+            targets[chunk],
+            dlosses[chunk] if wants_dx or wants_dw else None,
+            losses[chunk],
+            ignore_index=ignore_index,
+            label_smoothing=label_smoothing,
+            softcap=softcap,
+        )
+        if wants_dx:
+            torch.mm(logits, w, out=dx[chunk])
+        if wants_dw:
+            dw.addmm_(logits.T, x[chunk], beta=min(first, 1))  # A beta of 0 reads nothing.
+    return losses, dx, dw if len(x) else dw.zero_()
+
+
+@with_gradients.register_fake
+def _results(
+    x: Tensor,
+    w: Tensor,
+    targets: Tensor,
+    dlosses: Tensor,
+    wants_dx: bool,
+    wants_dw: bool,
+    *rest: Any,
+) -> tuple[Tensor, Tensor, Tensor]:
+    dx, dw = x.new_empty(x.shape if wants_dx else 0), w.new_empty(w.shape if wants_dw else 0)
+    return x.new_empty(x.shape[0], dtype=torch.float32), dx, dw
+
+
+@custom_op("ridgepoint::linear_cross_entropy", mutates_args=())
+def reduced(
+    x: Tensor,
+    w: Tensor,
+    targets: Tensor,
+    is_summed: bool,
+    wants_dx: bool,
+    wants_dw: bool,
+    ignore_index: int,
+    label_smoothing: float,
+    softcap: float,
+    chunk_tokens: int,
+) -> tuple[Tensor, Tensor, Tensor]:
+    """The losses or their sum; and for the backward pass, the gradients of that sum."""
+    ones, wants = (
+        x.new_ones(len(x), dtype=torch.float32),
+        (is_summed and wants_dx, is_summed and wants_dw),
+    )
+    options = (ignore_index, label_smoothing, softcap, chunk_tokens)
+    losses, dx, dw = with_gradients(x, w, targets, ones, *wants, *options)
+    return losses.sum() if is_summed else losses, dx, dw
+
+
+@reduced.register_fake
+def _(
+    x: Tensor,
+    w: Tensor,
+    targets: Tensor,
+    is_summed: bool,
+    wants_dx: bool,
+    wants_dw: bool,
+    *rest: Any,
+) -> tuple[Tensor, Tensor, Tensor]:
+    losses, dx, dw = _results(
+        x, w, targets, targets, is_summed and wants_dx, is_summed and wants_dw
+    )
+    return losses.new_empty(()) if is_summed else losses, dx, dw
+
+
+def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
+    x, w, targets, is_summed, wants_dx, wants_dw, *ctx.options = inputs
+    ctx.has_gradients = is_summed and (wants_dx, wants_dw) == (x.requires_grad, w.requires_grad)
+    ctx.mark_non_differentiable(*output[1:])
+    ctx.set_materialize_grads(False)  # Zeros as large as w would be made, and never read.
+    ctx.save_for_backward(*output[1:] if ctx.has_gradients else (x, w, targets))
+
+
+def _scaled(gradient: Tensor, factor: Tensor) -> Tensor:
+    """A copy would be as large as w. A compiler avoids it by itself, and traces with a subclass."""
+    factor = factor.reshape((1,) * gradient.dim())  # With no dimensions, it would be rounded first.
+    return (
+        gradient.mul_(factor)
+        if type(gradient) is Tensor
+        else (gradient * factor).to(gradient.dtype)
+    )
+
+
+def _backward(ctx: Any, dloss: Tensor, *unused: None) -> tuple[Tensor | None, ...]:
+    wants = ctx.needs_input_grad[:2]
+    if ctx.has_gradients:
+        gradients = [_scaled(each, dloss) for each in ctx.saved_tensors]
+    else:
+        x, w, targets = ctx.saved_tensors
+        gradients = with_gradients(
+            x, w, targets, dloss.expand(targets.shape), *wants, *ctx.options
+        )[1:]
+    dx, dw = (each if is_wanted else None for each, is_wanted in zip(gradients, wants, strict=True))
+    return dx, dw, *[None] * 8
+
+
+reduced.register_autograd(_backward, setup_context=_save)
+
+
+def linear_cross_entropy(
+    input: Tensor,
+    weight: Tensor,
+    target: Tensor,
+    *,
+    ignore_index: int = -100,
+    reduction: str = "mean",
+    label_smoothing: float = 0.0,
+    softcap: float | None = None,
+    chunk_tokens: int | None = None,
+) -> Tensor:
+    """The cross-entropy of the logits `input @ weight.T`, in FP32, without holding them all."""
+    require_indices(target, input.shape[:-1], reduction)
+    if weight.shape[1:] != input.shape[-1:]:
+        wanted = f"(classes, {input.shape[-1]})"
+        raise ValueError(f"weight: has the shape {tuple(weight.shape)}, and should have {wanted}")
+    if chunk_tokens is not None and chunk_tokens < 1:
+        raise ValueError(f"chunk_tokens: found {chunk_tokens}, which should be 1 or more")
+    x, w = autocast(input).reshape(-1, input.shape[-1]), autocast(weight)
+    wants = (torch.is_grad_enabled() and each.requires_grad for each in (x, w))
+    options = (ignore_index, label_smoothing, softcap or 0.0, chunk_tokens or 0)
+    loss, _, _ = reduced(x, w, target.reshape(-1), reduction != "none", *wants, *options)
+    if reduction == "mean":
+        return loss / (target != ignore_index).sum().clamp(min=1)
+    return loss if reduction == "sum" else loss.view(target.shape)

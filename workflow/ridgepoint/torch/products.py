@@ -1,0 +1,188 @@
+"""The matrix products and quantising, as custom operators."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.library import custom_op
+
+from ridgepoint import calls
+from ridgepoint.torch.contexts import context_of
+from ridgepoint.torch.tensors import dense, rows, vector
+
+FP8 = {torch.float8_e4m3fn: "e4m3", torch.float8_e5m2: "e5m2"}
+
+
+def _product_like(x: Tensor, w: Tensor, dtype: torch.dtype | None = None) -> Tensor:
+    return x.new_empty((*x.shape[:-1], w.shape[0]), dtype=dtype)
+
+
+def _as_matrix(tensor: Tensor) -> Tensor:
+    return tensor.unsqueeze(0) if tensor.dim() == 1 else tensor
+
+
+def _flat(tensor: Tensor) -> Tensor:
+    return _as_matrix(tensor).flatten(0, -2)
+
+
+@custom_op("ridgepoint::quantise_fp8", mutates_args=())
+def quantise_fp8(
+    wide: Tensor,
+    scaling: str = "tensor",
+    is_weight: bool = False,
+    dtype: torch.dtype = torch.float8_e4m3fn,
+) -> tuple[Tensor, Tensor]:
+    quantise: Any = calls.quantise_weights if is_weight else calls.quantise_activations
+    values, scales = quantise(
+        context_of(wide), rows(_as_matrix(wide)), scaling=scaling, dtype=FP8.get(dtype, dtype)
+    )
+    return values.view(wide.shape), scales
+
+
+@quantise_fp8.register_fake
+def _(
+    wide: Tensor,
+    scaling: str = "tensor",
+    is_weight: bool = False,
+    dtype: torch.dtype = torch.float8_e4m3fn,
+) -> tuple[Tensor, Tensor]:
+    shape = scale_shape(_flat(wide).shape[0], wide.shape[-1], scaling, is_weight)
+    return wide.new_empty(wide.shape, dtype=dtype), wide.new_empty(shape, dtype=torch.float32)
+
+
+def scale_shape(height: int, width: int, scaling: str, is_weight: bool) -> tuple[int, ...]:
+    """As docs/gemm_fp8.md gives it. It branches on no size, so those may be symbolic."""
+    if scaling != "block":
+        return (height if scaling == "row" or (scaling == "channel" and is_weight) else 1,)
+    depth = (width + 127) // 128
+    down, across = ((height + 127) // 128, depth) if is_weight else (depth, height)
+    return down, (across + 3) // 4 * 4
+
+
+def _fp8(tensor: Tensor) -> Tensor:
+    """Bytes stand for e4m3, since much of PyTorch cannot work with its FP8 types."""
+    return tensor.view(torch.float8_e4m3fn) if tensor.dtype == torch.uint8 else tensor
+
+
+@custom_op("ridgepoint::gemm_fp8", mutates_args=())
+def gemm_fp8(
+    x: Tensor,
+    w: Tensor,
+    x_scale: Tensor,
+    w_scale: Tensor,
+    bias: Tensor | None = None,
+    scaling: str = "tensor",
+    dtype: torch.dtype = torch.bfloat16,
+    fast_accumulation: bool = False,
+) -> Tensor:
+    y = _product_like(x, w, dtype)
+    multiply: Any = calls.gemm_fp8
+    multiply(
+        context_of(x),
+        _fp8(rows(_as_matrix(x))),
+        _fp8(rows(w)),
+        x_scale,
+        w_scale,
+        _as_matrix(y),
+        bias=vector(bias),
+        scaling=scaling,
+        fast_accumulation=fast_accumulation,
+    )
+    return y
+
+
+@gemm_fp8.register_fake
+def _(
+    x: Tensor,
+    w: Tensor,
+    x_scale: Tensor,
+    w_scale: Tensor,
+    bias: Tensor | None = None,
+    scaling: str = "tensor",
+    dtype: torch.dtype = torch.bfloat16,
+    fast_accumulation: bool = False,
+) -> Tensor:
+    return _product_like(x, w, dtype)
+
+
+def _gemm_like(x: Tensor, w: Tensor, bias: Tensor | None = None, layout: str = "nt") -> Tensor:
+    leading = (*x.shape[:-2], x.shape[-1]) if layout.startswith("t") else x.shape[:-1]
+    return x.new_empty((*leading, w.shape[-2 if layout.endswith("t") else -1]))
+
+
+@custom_op("ridgepoint::gemm", mutates_args=())
+def gemm(x: Tensor, w: Tensor, bias: Tensor | None = None, layout: str = "nt") -> Tensor:
+    y = _gemm_like(x, w, bias, layout)
+    if x.shape[-2 if layout.startswith("t") else -1] == 0:  # As in the gradient of no rows.
+        return y.zero_() if bias is None else y.copy_(bias)
+    multiply: Any = calls.gemm
+    multiply(context_of(x), rows(x), rows(w), y, bias=vector(bias), layout=layout)
+    return y
+
+
+gemm.register_fake(_gemm_like)
+
+
+def _save_for_gemm(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+    x, w, _, ctx.layout = inputs
+    ctx.save_for_backward(x, w)
+
+
+def _gemm_backward(ctx: Any, dy: Tensor) -> tuple[Tensor | None, ...]:
+    (x, w), (of_x, of_w), wants = ctx.saved_tensors, ctx.layout, (*ctx.needs_input_grad, False)
+    other = {"n": "t", "t": "n"}
+    dx = dw = None
+    if wants[0]:
+        dx = gemm(w, dy, None, of_w + "t") if of_x == "t" else gemm(dy, w, None, "n" + other[of_w])
+    if wants[1]:
+        x, rest = (_flat(x), _flat(dy)) if w.dim() == 2 else (x, dy)
+        dw = (
+            gemm(rest, x, None, "t" + of_x)
+            if of_w == "t"
+            else gemm(x, rest, None, other[of_x] + "n")
+        )
+    return dx, dw, _flat(dy).sum(0) if wants[2] else None, None
+
+
+gemm.register_autograd(_gemm_backward, setup_context=_save_for_gemm)
+
+
+@custom_op("ridgepoint::lora", mutates_args=())
+def lora(
+    x: Tensor, w: Tensor, a: Tensor, b: Tensor, bias: Tensor | None = None, alpha: float = 1.0
+) -> Tensor:
+    y, weights = _product_like(x, w), map(dense, (w, a, b))
+    multiply: Any = calls.lora
+    multiply(
+        context_of(x), rows(_as_matrix(x)), *weights, _as_matrix(y), bias=vector(bias), alpha=alpha
+    )
+    return y
+
+
+@lora.register_fake
+def _(
+    x: Tensor, w: Tensor, a: Tensor, b: Tensor, bias: Tensor | None = None, alpha: float = 1.0
+) -> Tensor:
+    return _product_like(x, w)
+
+
+def _save_for_lora(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+    *tensors, _, ctx.alpha = inputs
+    ctx.save_for_backward(*tensors)
+
+
+def _lora_backward(ctx: Any, dy: Tensor) -> tuple[Tensor | None, ...]:
+    (given, w, a, b), wants = ctx.saved_tensors, (*ctx.needs_input_grad, False)
+    x, dy = _flat(given), _flat(dy)
+    dxa = ctx.alpha * (dy @ b)
+    return (
+        torch.addmm(dxa @ a, dy, w).view(given.shape) if wants[0] else None,
+        dy.T @ x if wants[1] else None,
+        dxa.T @ x if wants[2] else None,
+        ctx.alpha * (dy.T @ (x @ a.T)) if wants[3] else None,
+        dy.sum(0) if wants[4] else None,
+        None,
+    )
+
+
+lora.register_autograd(_lora_backward, setup_context=_save_for_lora)

@@ -1,0 +1,32 @@
+"""Brings tensors into the forms that `ridgepoint.calls` takes, with a copy only where it must."""
+
+import torch
+from torch import Tensor
+
+from ridgepoint.calls.arrays import describe
+from ridgepoint.calls.checking import ALIGNMENT
+
+
+def _copied(tensor: Tensor) -> Tensor:
+    return tensor.clone(memory_format=torch.contiguous_format)
+
+
+def dense(tensor: Tensor) -> Tensor:
+    is_usable = tensor.is_contiguous() and tensor.data_ptr() % ALIGNMENT == 0
+    return tensor if is_usable else _copied(tensor)
+
+
+def rows(tensor: Tensor) -> Tensor:
+    """Its rows may lie apart."""
+    is_even = tensor.is_contiguous() or describe("", tensor).pitch is not None
+    return tensor if is_even and tensor.data_ptr() % ALIGNMENT == 0 else _copied(tensor)
+
+
+def vector(tensor: Tensor | None) -> Tensor | None:
+    return None if tensor is None else tensor.contiguous()
+
+
+def autocast(tensor: Tensor) -> Tensor:
+    """The tensor as autocast would give it to a matrix product."""
+    kind = tensor.device.type
+    return tensor.to(torch.get_autocast_dtype(kind)) if torch.is_autocast_enabled(kind) else tensor
