@@ -2,7 +2,7 @@ device: auto
 seed: 0
 label: first
 timeout_s: 60.0
-budget_s: 4.0
+budget_s: 3.0
 experiments:
 - name: skinny_fp8
   operation: gemm_fp8
@@ -17,6 +17,7 @@ experiments:
     cublaslt: [null]
     cutlass: [null]
   modes: [serial, chained, activated]
+  cache: resident
   compare: []
   l2_multiple: 3
 - name: skinny_fp8_cold
@@ -27,24 +28,16 @@ experiments:
     K: [4096]
   options: {}
   variants:
-    floor_bulk:
-    - stages: [2, 3, 4]
-      cache_hint: [none, evict_first]
-    floor_vector:
-    - block_size: [1024]
-      cache_hint: [none, evict_first]
-    tma_wgmma:
-    - weights: [row_major, packed]
-      in_flight: [4, 5, 8]
-      tile_n: [112, 128]
-      cache_hint: [none, evict_first]
+    tma_wgmma: [null]
   kernels: {}
   callables: {}
   peers:
     cublaslt: [null]
+    cutlass: [null]
   modes: [serial, chained]
+  cache: cold
   compare: []
-  l2_multiple: 64
+  l2_multiple: 3
 - name: block_scaled
   operation: gemm_fp8
   shapes:
@@ -64,8 +57,10 @@ experiments:
   variants:
     floor_vector:
     - block_size: [1024]
+      cache_hint: [evict_first, none]
     floor_bulk:
     - stages: [2, 3, 6]
+      cache_hint: [evict_first, none]
     tma_wgmma:
     - weights: [row_major, packed]
       in_flight: [auto, 3, 6]
@@ -100,6 +95,7 @@ experiments:
     deepgemm: [null]
     cutlass: [null]
   modes: [serial, chained]
+  cache: resident
   compare: []
   l2_multiple: 3
 - name: block_scaled_tall
@@ -118,10 +114,13 @@ experiments:
   variants:
     floor_vector:
     - block_size: [1024]
+      cache_hint: [evict_first, none]
     floor_bulk:
     - stages: [3]
+      cache_hint: [evict_first, none]
     tma_wgmma:
     - weights: [row_major, packed]
+      cache_hint: [auto, none]
     - schedule: [data_parallel]
       tile_m: [128]
       tile_n: [128, 144, 192]
@@ -145,6 +144,7 @@ experiments:
     deepgemm: [null]
     cutlass: [null]
   modes: [serial]
+  cache: cold
   compare: []
   l2_multiple: 3
 - name: tensor_scaled
@@ -163,8 +163,10 @@ experiments:
   variants:
     floor_vector:
     - block_size: [1024]
+      cache_hint: [evict_first, none]
     floor_bulk:
     - stages: [2, 3, 6]
+      cache_hint: [evict_first, none]
     tma_wgmma:
     - weights: [row_major, packed]
       in_flight: [auto, 3, 6]
@@ -199,6 +201,7 @@ experiments:
     deepgemm: [null]
     cutlass: [null]
   modes: [serial, chained]
+  cache: resident
   compare: []
   l2_multiple: 3
 - name: tensor_scaled_tall
@@ -217,10 +220,13 @@ experiments:
   variants:
     floor_vector:
     - block_size: [1024]
+      cache_hint: [evict_first, none]
     floor_bulk:
     - stages: [3]
+      cache_hint: [evict_first, none]
     tma_wgmma:
     - weights: [row_major, packed]
+      cache_hint: [auto, none]
     - schedule: [data_parallel]
       tile_m: [128]
       tile_n: [128, 144, 192]
@@ -244,6 +250,7 @@ experiments:
     deepgemm: [null]
     cutlass: [null]
   modes: [serial]
+  cache: cold
   compare: []
   l2_multiple: 3
 - name: transformer
@@ -256,6 +263,7 @@ experiments:
   kernels: {}
   callables: {}
   modes: [serial]
+  cache: cold
   compare: []
   l2_multiple: 3
 - name: old_ids
@@ -274,6 +282,7 @@ experiments:
     cublas: [null]
     cublas_old_ids: [null]
   modes: [serial]
+  cache: cold
   compare: [id]
   l2_multiple: 3
 - name: searched
@@ -293,6 +302,7 @@ experiments:
     cublaslt: [null]
     cublaslt_search: [null]
   modes: [serial]
+  cache: cold
   compare: []
   l2_multiple: 3
 - name: sustained
@@ -306,8 +316,10 @@ experiments:
   variants:
     floor_vector:
     - block_size: [1024]
+      cache_hint: [evict_first, none]
     floor_bulk:
     - stages: [3]
+      cache_hint: [evict_first, none]
     tma_wgmma:
     - stages: [auto]
   kernels: {}
@@ -316,6 +328,7 @@ experiments:
     cublas: [null]
     cublaslt: [null]
   modes: [sustained]
+  cache: cold
   compare: []
   l2_multiple: 3
 - name: cross_entropy_backward
@@ -328,6 +341,7 @@ experiments:
   kernels: {}
   callables: {}
   modes: [serial]
+  cache: cold
   compare: []
   l2_multiple: 3
 - name: cross_entropy
@@ -340,6 +354,7 @@ experiments:
   kernels: {}
   callables: {}
   modes: [serial]
+  cache: cold
   compare: []
   l2_multiple: 3
 - name: lora_fp32
@@ -353,6 +368,7 @@ experiments:
   kernels: {}
   callables: {}
   modes: [serial]
+  cache: cold
   compare: []
   l2_multiple: 3
 - name: lora_decode
@@ -378,6 +394,7 @@ experiments:
   kernels: {}
   callables: {}
   modes: [serial]
+  cache: resident
   compare: []
   l2_multiple: 3
 - name: lora_rank_64
@@ -393,6 +410,7 @@ experiments:
   kernels: {}
   callables: {}
   modes: [serial]
+  cache: resident
   compare: []
   l2_multiple: 3
 - name: lora_large
@@ -413,6 +431,7 @@ experiments:
   kernels: {}
   callables: {}
   modes: [serial]
+  cache: cold
   compare: []
   l2_multiple: 3
 - name: memset
@@ -433,6 +452,7 @@ experiments:
   peers:
     cublaslt: [null]
   modes: [serial, chained]
+  cache: resident
   compare: [counters]
   l2_multiple: 3
 - name: split_factor
@@ -456,6 +476,7 @@ experiments:
   peers:
     cublaslt: [null]
   modes: [serial]
+  cache: resident
   compare: [exchange, reduction]
   l2_multiple: 3
 - name: fp8_output
@@ -475,6 +496,7 @@ experiments:
   peers:
     cublaslt: [null]
   modes: [serial, chained]
+  cache: resident
   compare: []
   l2_multiple: 3
 - name: model_layers
@@ -508,8 +530,10 @@ experiments:
   variants:
     floor_bulk:
     - stages: [3]
+      cache_hint: [evict_first, none]
     floor_vector:
     - block_size: [1024]
+      cache_hint: [evict_first, none]
     tma_wgmma:
     - schedule: [auto]
     - schedule: [data_parallel]
@@ -534,6 +558,7 @@ experiments:
     deepgemm: [null]
     cutlass: [null]
   modes: [serial]
+  cache: resident
   compare: [schedule]
   l2_multiple: 3
 - name: waves
@@ -546,8 +571,10 @@ experiments:
   variants:
     floor_bulk:
     - stages: [3]
+      cache_hint: [evict_first, none]
     floor_vector:
     - block_size: [1024]
+      cache_hint: [evict_first, none]
     tma_wgmma:
     - tile_m: [128]
       tile_n: [128]
@@ -568,5 +595,6 @@ experiments:
   peers:
     cublaslt: [null]
   modes: [serial]
+  cache: cold
   compare: [schedule]
   l2_multiple: 3
