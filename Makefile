@@ -2,9 +2,9 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 PYTEST := $(BIN)/python -m pytest --numprocesses auto --dist loadfile --no-loadscope-reorder
-CUDA_SOURCES = $(shell find kernels workflow tests/support -name '*.cu' -o -name '*.cuh' -o -name '*.h' -o -name '*.cpp')
+CUDA_SOURCES = $(shell find examples kernels workflow tests/support -name '*.cu' -o -name '*.cuh' -o -name '*.h' -o -name '*.cpp')
 
-.PHONY: run setup test test-slow lint format docs
+.PHONY: run setup test test-slow test-system lint format docs
 
 run: $(READY)
 	$(BIN)/snakemake --cores 1
@@ -12,11 +12,15 @@ run: $(READY)
 setup: $(READY)
 
 test: $(READY)
-	$(PYTEST) -m "not slow"
+	$(PYTEST) -m "not slow and not system"
 
-# The tutorial, stopped runs, the wheel in a new environment, other architectures, and a one-node SLURM.
+# What would take `make test` past ten minutes on two cores. docs/architecture.md lists it.
 test-slow: $(READY)
 	$(PYTEST) -m slow
+
+# What would take CI past 35 minutes. Run it before a release.
+test-system: $(READY)
+	$(PYTEST) -m system
 
 lint: $(READY)
 	$(BIN)/ruff check .
