@@ -9,16 +9,26 @@ from ridgepoint.catalog.loading import load_operation
 from ridgepoint.device.context import Context
 
 from ..gemm_pipeline.heuristic import beats_cublas
+from ..harness import epilogue
 
 Result = TypeVar("Result")
 
 
 def _resolve(
-    caller: Caller, arrays: DescribedArrays, layout: str, chained: bool, atomic: bool
+    caller: Caller,
+    arrays: DescribedArrays,
+    layout: str,
+    activation: str,
+    chained: bool,
+    atomic: bool,
 ) -> ResolvedCall:
     operation = load_operation("gemm")
     options = options_of(
-        operation, arrays, {"dtype": "x"}, layout=layout, has_bias="bias" in arrays
+        operation,
+        arrays,
+        {"dtype": "x"},
+        layout=layout,
+        **epilogue.call_options(arrays, activation),
     )
     x_order, w_order = (-1 if letter == "t" else 1 for letter in options["layout"])
     (m, k), (_, n) = matrix("x", arrays)[::x_order], matrix("w", arrays)[::w_order]
@@ -29,11 +39,11 @@ def _resolve(
         require_same_leading({name: arrays[name].shape[:-2] for name in "wx"})
     if batch > 1:
         require_same_leading({"w": (*arrays["w"].shape[:-2], m), "y": arrays["y"].shape[:-1]})
-    case = operation.case(m, n, k, batch, **options)
+    case = operation.case(m, epilogue.columns_of(n, options), k, batch, **options)
     wins = beats_cublas(options["layout"], (m, n, k, batch), caller.context.card)
     first = "tma_wgmma" if wins else ""
     return caller.resolve(
-        operation, case, arrays, ("x", "w", "y"), first, chained=chained, atomic=atomic
+        operation, case, arrays, ("x", "w", "y", "residual"), first, chained=chained, atomic=atomic
     )
 
 
@@ -44,13 +54,18 @@ def gemm(
     y: Result,
     *,
     bias: Any = None,
+    activation: epilogue.Activation = "none",
+    residual: Any = None,
     layout: Literal["nt", "nn", "tn", "tt"] = "nt",
     chained: bool = False,
     atomic: bool = False,
 ) -> Result:
-    """y = x w + bias in fp16, bf16 or fp32. `layout` says which are transposed: nt is x wᵀ."""
+    """y = activation(x w + bias) + residual, in fp16, bf16 or fp32. `layout` says which are
+    transposed: nt is x wᵀ."""
     arrays = {"x": x, "w": w, "y": y}
     if bias is not None:
         arrays["bias"] = bias
-    caller_of(context).call(_resolve, arrays, layout, chained, atomic)
+    if residual is not None:
+        arrays["residual"] = residual
+    caller_of(context).call(_resolve, arrays, layout, activation, chained, atomic)
     return y

@@ -15,7 +15,7 @@ from ridgepoint.spec.parameters import Parameter
 from ridgepoint.spec.reference import DeviceReference, Expected
 from ridgepoint.spec.variant import Variant
 
-from ..harness import bias
+from ..harness import epilogue
 from . import peers, tma_wgmma, transformer
 from .problem import operands, problem, sizes, transposed
 
@@ -28,8 +28,7 @@ def reference(case: Case, inputs: Arrays, rows: range) -> Expected:
     stacks = (stack.reshape(batch, -1, stack.shape[1]) for stack in stacks)
     x, w = (s.mT if is_so else s for s, is_so in zip(stacks, transposed(case), strict=True))
     value, magnitude = (y.reshape(-1, n)[rows.start : rows.stop] for y in (x @ w, abs(x) @ abs(w)))
-    offset = np.asarray(inputs.get("bias", 0), np.float64)
-    return {"y": (value + offset, magnitude + abs(offset))}
+    return {"y": epilogue.reference(case, inputs, rows, value, magnitude)}
 
 
 def reference_launch(case: Case, rows: range) -> Launch:
@@ -66,7 +65,7 @@ OPERATION = Operation(
     options={
         "dtype": Parameter("fp16", ("fp16", "bf16", "fp32"), compile_time=True),
         "layout": Parameter("nt", ("nt", "nn", "tn", "tt")),
-        **bias.OPTION,
+        **epilogue.OPTIONS,
     },
     presets={"transformer": transformer.PRESET},
     operands=operands,
@@ -86,7 +85,12 @@ OPERATION = Operation(
     ],
     variants=(
         Variant(
-            "naive", "gemm/naive.cu", naive, {"block_size": Parameter(256, minimum=1)}, teaches=True
+            "naive",
+            "gemm/naive.cu",
+            naive,
+            {"block_size": Parameter(256, minimum=1)},
+            teaches=True,
+            takes=lambda options, _: epilogue.require_ungated(options),
         ),
         tma_wgmma.VARIANT,
         *peers.PEERS,

@@ -2,14 +2,13 @@
 
 from dataclasses import replace
 
-from ridgepoint.errors import require
 from ridgepoint.spec.card import Card
 from ridgepoint.spec.case import Case, Params
 from ridgepoint.spec.launch import GemmEx, Matmul, Program
 from ridgepoint.spec.parameters import Parameter
 from ridgepoint.spec.variant import Variant
 
-from ..harness import bias
+from ..harness import epilogue
 from ..harness.libraries import WORKSPACE
 
 DEFAULT, AUTOTUNE = -1, 999  # cublasGemmAlgo_t
@@ -23,15 +22,14 @@ def _program(step: GemmEx | Matmul, case: Case) -> Program:
 
 
 def gemm_ex(case: Case, algorithm: int) -> Program:
-    require(not case.options["has_bias"], "takes no bias")
+    epilogue.require_none(case.options)
     return _program(GemmEx("x", "w", "y", WORKSPACE.name, algorithm), case)
 
 
 def cublaslt(case: Case, params: Params, card: Card) -> Program:
     search_s = float(params.get("seconds", 0))
-    return _program(
-        Matmul("x", "w", "y", WORKSPACE.name, search_s=search_s, bias=bias.name(case)), case
-    )
+    step = Matmul("x", "w", "y", WORKSPACE.name, search_s=search_s)
+    return _program(epilogue.in_cublaslt(step, case), case)
 
 
 PEERS = (

@@ -4,6 +4,7 @@
 #include <stdint.h>
 
 #include <formats.cuh>
+#include <harness/activations.cuh>
 
 using Value = DTYPE;
 
@@ -19,14 +20,26 @@ struct Factor {
 };
 
 struct Problem {
+  static constexpr auto kActivation = activations::Kind::RIDGEPOINT_ACTIVATION;
+
   Factor x, w;
   Value* y;
-  int m, n, k, y_pitch;
-  const Value* bias;  // Or null.
+  int m, n, k, y_pitch;  // n counts the weight rows.
+  const Value* bias;     // Or null, as is the next.
+  const Value* residual;
+  int residual_pitch;
 
   __device__ float bias_of(int column) const { return bias ? static_cast<float>(bias[column]) : 0; }
+  __device__ float residual_of(int64_t row, int column) const {
+    return static_cast<float>(residual[row * residual_pitch + column]);
+  }
+
+  // The whole epilogue, unless it has SwiGLU.
   __device__ void store(int64_t row, int column, float sum) const {
-    y[row * y_pitch + column] = static_cast<Value>(sum + bias_of(column));
+    float value = sum + bias_of(column);
+    if (kActivation == activations::Kind::gelu) value = activations::gelu(value);
+    if (RIDGEPOINT_HAS_RESIDUAL) value += residual_of(row, column);
+    y[row * y_pitch + column] = static_cast<Value>(value);
   }
 
   // Visits the terms of one element. `row` counts through all batches.

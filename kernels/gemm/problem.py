@@ -6,11 +6,12 @@ from ridgepoint.spec.arguments import I64, Pointer, Struct
 from ridgepoint.spec.buffers import EXACT, Buffer, Distribution, Law, Role
 from ridgepoint.spec.case import Case
 
-from ..harness import bias
+from ..harness import bias, epilogue
 
 
 def sizes(case: Case) -> tuple[int, int, int, int]:
-    return case.shape["M"], case.shape["N"], case.shape["K"], case.shape["batch"]
+    """M, the weight rows, K and the batch."""
+    return case.shape["M"], epilogue.weight_rows(case), case.shape["K"], case.shape["batch"]
 
 
 def transposed(case: Case) -> tuple[bool, bool]:
@@ -27,12 +28,14 @@ def operands(case: Case) -> tuple[Buffer, ...]:
     integers = {EXACT: Distribution(Law.SPARSE_INTEGERS, min(0.75, 6 / math.sqrt(k)), 1)}
     x_shape = (batch * k, m) if x_transposed else (batch * m, k)
     w_shape = (batch * n, k) if w_transposed else (batch * k, n)
-    return (
+    buffers = (
         Buffer("x", x_shape, dtype, Role.INPUT, Distribution(Law.NORMAL, 0, 1), integers),
         Buffer("w", w_shape, dtype, Role.CONSTANT, Distribution(Law.NORMAL, 0, k**-0.5), integers),
-        *bias.operand(case, dtype, 1),
-        Buffer("y", (batch * m, n), dtype, Role.OUTPUT),
+        *epilogue.operands(case, dtype, batch * m, 1),
+        Buffer("y", (batch * m, case.shape["N"]), dtype, Role.OUTPUT),
     )
+    is_linear = case.options["activation"] == "none"
+    return buffers if is_linear else epilogue.without_exact_trial(buffers)
 
 
 class Factor(Struct):
@@ -51,6 +54,8 @@ class Problem(Struct):
     k: int
     y_pitch: int
     bias: Pointer | None
+    residual: Pointer | None
+    residual_pitch: int
 
 
 def _factor(case: Case, name: str, outer: int, is_k_major: bool) -> Factor:
@@ -68,5 +73,15 @@ def _factor(case: Case, name: str, outer: int, is_k_major: bool) -> Factor:
 def problem(case: Case) -> Problem:
     (m, n, k, _), (x_transposed, w_transposed) = sizes(case), transposed(case)
     x, w = _factor(case, "x", m, not x_transposed), _factor(case, "w", n, w_transposed)
-    pitch = case.pitch("y", n)
-    return Problem(x=x, w=w, y=Pointer("y"), m=m, n=n, k=k, y_pitch=pitch, bias=bias.pointer(case))
+    return Problem(
+        x=x,
+        w=w,
+        y=Pointer("y"),
+        m=m,
+        n=n,
+        k=k,
+        y_pitch=case.pitch("y", case.shape["N"]),
+        bias=bias.pointer(case),
+        residual=epilogue.residual_pointer(case),
+        residual_pitch=case.pitch("residual", case.shape["N"]),
+    )

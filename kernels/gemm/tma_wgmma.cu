@@ -10,12 +10,15 @@ constexpr Layout kLayout = Layout::LAYOUT;
 constexpr Major kOrderOfX = kLayout == Layout::nt || kLayout == Layout::nn ? kKMajor : kMnMajor;
 constexpr Major kOrderOfW = kLayout == Layout::nt || kLayout == Layout::tt ? kKMajor : kMnMajor;
 
+constexpr auto kActivation = activations::Kind::RIDGEPOINT_ACTIVATION;
+
 struct Maps {
   ptx::TensorMap w, x, y;
 };
 
 // `m` counts the rows of one matrix.
 struct BatchedOutput {
+  static constexpr int kSums = activations::kSums<kActivation>;
   Value* values;
   int m, n, pitch;
   Divisor tiles_of_a_matrix;  // Rows of tiles.
@@ -28,7 +31,8 @@ struct BatchedOutput {
 
 struct Arguments {
   BatchedOutput y;
-  const Value* bias;
+  const Value *bias, *residual;
+  int residual_pitch;
 };
 
 __device__ inline BatchedOutput output_of(const Arguments& arguments) { return arguments.y; }
@@ -52,14 +56,18 @@ struct BatchedOperands : PlainOperands<Value, Maps> {
   }
 };
 
-struct BiasEpilogue {
+struct OptionalEpilogue {
   const Arguments& arguments;
 
-  __device__ explicit BiasEpilogue(const Arguments& arguments) : arguments(arguments) {}
+  __device__ explicit OptionalEpilogue(const Arguments& arguments) : arguments(arguments) {}
 
-  template <int Count, typename Position>
-  __device__ void operator()(float (&acc)[Count], Position position) const {
+  template <typename T>
+  __device__ void operator()(float (&acc)[T::kAccumulators], Positions<T> position) const {
     add_bias(acc, position, arguments.bias, arguments.y.n);
+    activate<kActivation, T>(acc);
+    if (RIDGEPOINT_HAS_RESIDUAL) {
+      add_residual(acc, position, arguments.residual, arguments.residual_pitch, arguments.y);
+    }
   }
 };
 
@@ -68,7 +76,7 @@ struct Gemm {
   using Tile = T;
   using Operands = BatchedOperands;
   using MainLoop = AccumulatingLoop<T, Value, Value, kOrderOfW, kOrderOfX>;
-  using Epilogue = BiasEpilogue;
+  using Epilogue = OptionalEpilogue;
 };
 
 extern "C" __global__ void pack_weights(const uint8_t* w, uint4* packed, int n, int row_bytes,

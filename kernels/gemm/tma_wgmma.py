@@ -16,7 +16,7 @@ from ..gemm_pipeline.parameters import FOR_LARGE_SHAPES, PACKING, WAITING, param
 from ..gemm_pipeline.pipeline import first_that_fits
 from ..gemm_pipeline.structs import Divisor, divisor
 from ..gemm_pipeline.tiling import Gemm
-from ..harness import bias
+from ..harness import bias, epilogue
 from .problem import operands, sizes
 
 FAMILY = Family("tma_wgmma", "accumulating")
@@ -33,6 +33,8 @@ class BatchedOutput(Struct):
 class Arguments(Struct):
     y: BatchedOutput
     bias: Pointer | None
+    residual: Pointer | None
+    residual_pitch: int
 
 
 class Maps(Struct):
@@ -45,6 +47,8 @@ def takes(options: Params, params: Params) -> None:
     require(options["dtype"] != "fp32", "needs fp16 or bf16")
     can_pack = options["layout"] in ("nt", "tt")
     require(params["weights"] == "row_major" or can_pack, "needs the layout nt or tt to pack")
+    is_direct = params["store"] == "direct"
+    require(is_direct or not epilogue.is_gated(options), "needs the store direct for swiglu")
 
 
 def gemm_of(case: Case, params: Params) -> Gemm:
@@ -68,7 +72,13 @@ def program(case: Case, params: Params, card: Card) -> Program:
     )
     w_map = x_map if is_packed else pipeline.weights_map(padding["w"].name)  # It is prefetched.
     maps = Maps(w=w_map, x=x_map, y=pipeline.y_map(y.name))
-    found = pipeline.program(FAMILY, Arguments(y=output, bias=bias.pointer(case)), maps)
+    arguments = Arguments(
+        y=output,
+        bias=bias.pointer(case),
+        residual=epilogue.residual_pointer(case),
+        residual_pitch=case.pitch("residual", case.shape["N"]),
+    )
+    found = pipeline.program(FAMILY, arguments, maps)
     return padding.around(replace(found, prepare=pipeline.packing(w)))
 
 

@@ -9,7 +9,8 @@ from ridgepoint.catalog.loading import load_operation
 from ridgepoint.device.context import Context
 from ridgepoint.spec.case import Case
 
-from .problem import scale_shapes
+from ..harness import epilogue
+from .problem import finds_scales, scale_shapes
 
 Scaling = Literal["tensor", "row", "block", "channel"]
 Result = TypeVar("Result")
@@ -38,15 +39,27 @@ def _block_scales(arrays: DescribedArrays, case: Case) -> DescribedArrays:
 
 
 def _resolve(
-    caller: Caller, arrays: DescribedArrays, scaling: str, chained: bool, atomic: bool, fast: bool
+    caller: Caller,
+    arrays: DescribedArrays,
+    scaling: str,
+    activation: str,
+    out_scaling: str,
+    chained: bool,
+    atomic: bool,
+    fast: bool,
 ) -> ResolvedCall:
-    operation, strided = load_operation("gemm_fp8"), ["x", "w", "y"]
+    operation, strided = load_operation("gemm_fp8"), ["x", "w", "y", "residual"]
     dtypes = {"x_dtype": "x", "w_dtype": "w", "out_dtype": "y"}
-    options = options_of(operation, arrays, dtypes, scaling=scaling, has_bias="bias" in arrays)
+    given = epilogue.call_options(arrays, activation)
+    options = options_of(
+        operation, arrays, dtypes, scaling=scaling, out_scaling=out_scaling, **given
+    )
+    if finds_scales(options) and options["out_dtype"] != "e4m3":
+        raise ValueError("out_scaling: block needs a y of e4m3")
     if ("y_scale" in arrays) != (options["out_dtype"] == "e4m3"):
         raise ValueError("y_scale: goes with a y of e4m3, and that needs it")
     (m, k), (n, _) = rows_and_width("x", arrays), rows_and_width("w", arrays)
-    case = operation.case(m, n, k, **options)
+    case = operation.case(m, epilogue.columns_of(n, options), k, **options)
     if options["scaling"] == "block":
         arrays, strided = _block_scales(arrays, case), [*strided, "x_scale", "w_scale"]
     return caller.resolve(
@@ -64,16 +77,24 @@ def gemm_fp8(
     *,
     scaling: Scaling = "tensor",
     y_scale: Any = None,
+    out_scaling: Literal["given", "block"] = "given",
     bias: Any = None,
+    activation: epilogue.Activation = "none",
+    residual: Any = None,
     chained: bool = False,
     atomic: bool = False,
     fast_accumulation: bool = False,
 ) -> Result:
-    """y = x wᵀ + bias, of scaled FP8 operands. y is bf16, fp16, or with `y_scale` e4m3."""
+    """y = activation(x wᵀ + bias) + residual, of scaled FP8 operands. y is bf16, fp16, or with
+    `y_scale` e4m3. With `out_scaling="block"`, the call writes `y_scale`."""
     arrays = {"x": x, "w": w, "x_scale": x_scale, "w_scale": w_scale, "y": y}
     if y_scale is not None:
         arrays["y_scale"] = y_scale
     if bias is not None:
         arrays["bias"] = bias
-    caller_of(context).call(_resolve, arrays, scaling, chained, atomic, fast_accumulation)
+    if residual is not None:
+        arrays["residual"] = residual
+    caller_of(context).call(
+        _resolve, arrays, scaling, activation, out_scaling, chained, atomic, fast_accumulation
+    )
     return y

@@ -9,7 +9,14 @@ from ridgepoint.spec.launch import Launch, Program, ceil_div
 from ridgepoint.spec.parameters import Parameter
 from ridgepoint.spec.variant import Variant
 
-from .problem import problem, sizes
+from ..harness import epilogue
+from .problem import finds_scales, problem, sizes
+
+
+def takes(options: Params, params: Params) -> None:
+    """Each of these stores one element at a time."""
+    epilogue.require_ungated(options)
+    require(not finds_scales(options), "needs the out_scaling given")
 
 
 def whole_warps(params: Params) -> int:
@@ -82,4 +89,4 @@ _STEPS = (
         min_capability=89,
     ),
 )
-VARIANTS = tuple(replace(variant, teaches=True) for variant in _STEPS)
+VARIANTS = tuple(replace(variant, teaches=True, takes=takes) for variant in _STEPS)

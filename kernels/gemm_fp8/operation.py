@@ -7,15 +7,28 @@ import numpy as np
 from ridgepoint.api import Operation
 from ridgepoint.spec.arguments import Pointer
 from ridgepoint.spec.case import Arrays, Case
-from ridgepoint.spec.launch import Launch, ceil_div
+from ridgepoint.spec.launch import Launch, ceil_div, round_up
 from ridgepoint.spec.parameters import Parameter
 from ridgepoint.spec.reference import DeviceReference, Expected
 
-from ..harness import bias
+from ..harness import epilogue
 from . import ladder, peers, tma_wgmma
-from .problem import SCALE_BLOCK, operands, problem, sizes
+from .problem import SCALE_BLOCK, finds_scales, operands, problem, sizes
 
 LARGEST_E4M3 = 448
+
+
+def _with_block_scales(value: np.ndarray, magnitude: np.ndarray) -> Expected:
+    """An error in a group's largest value moves its scale, and with that all of its values."""
+    (m, n), starts = value.shape, np.arange(0, value.shape[1], SCALE_BLOCK)
+    largest, moved = (
+        np.pad(np.maximum.reduceat(part, starts, axis=1), ((0, -m % 4), (0, 0))) / LARGEST_E4M3
+        for part in (np.abs(value), magnitude)
+    )
+    scales, own = np.where(largest == 0, 1, largest), (slice(m), np.arange(n) // SCALE_BLOCK)
+    y = value / scales[own]
+    of_y = (magnitude + np.abs(y) * moved[own]) / scales[own]
+    return {"y": (y, of_y), "y_scale": (scales.T[None], moved.T[None])}
 
 
 def reference(case: Case, inputs: Arrays, rows: range) -> Expected:
@@ -28,10 +41,9 @@ def reference(case: Case, inputs: Arrays, rows: range) -> Expected:
         x_scale, w_scale = x_scale[:, None], w_scale[:, None]
     x = (inputs["x"].astype(np.float64) * x_scale)[rows.start : rows.stop]
     w = inputs["w"].astype(np.float64) * w_scale
-    value, magnitude = x @ w.T, np.abs(x) @ np.abs(w).T
-    if "bias" in inputs:
-        offset = inputs["bias"].astype(np.float64)
-        value, magnitude = value + offset, magnitude + np.abs(offset)
+    value, magnitude = epilogue.reference(case, inputs, rows, x @ w.T, np.abs(x) @ np.abs(w).T)
+    if finds_scales(case.options):
+        return _with_block_scales(value, magnitude)
     if "y_scale" in inputs:
         value = np.clip(value * inputs["y_scale"], -LARGEST_E4M3, LARGEST_E4M3)
         magnitude = magnitude * inputs["y_scale"]
@@ -39,8 +51,11 @@ def reference(case: Case, inputs: Arrays, rows: range) -> Expected:
 
 
 def reference_launch(case: Case, rows: range) -> Launch:
-    arguments = (problem(case), rows.start, len(rows), Pointer("y_value"), Pointer("y_magnitude"))
-    return Launch("reference", (ceil_div(len(rows) * case.shape["N"], 8),), (256,), arguments)
+    finds = finds_scales(case.options)
+    scales = (Pointer("y_scale_value"), Pointer("y_scale_magnitude")) if finds else (None, None)
+    arguments = (problem(case), rows.start, Pointer("y_value"), Pointer("y_magnitude"), *scales)
+    blocks = round_up(len(rows), 4 if finds else 1) * ceil_div(case.shape["N"], SCALE_BLOCK)
+    return Launch("reference", (blocks,), (256,), arguments)
 
 
 def tolerance(case: Case, accuracy: str) -> float:
@@ -60,7 +75,8 @@ OPERATION = Operation(
         "x_dtype": Parameter("e4m3", ("e4m3", "e5m2"), compile_time=True),
         "w_dtype": Parameter("e4m3", ("e4m3", "e5m2"), compile_time=True),
         "out_dtype": Parameter("bf16", ("bf16", "fp16", "e4m3"), compile_time=True),
-        **bias.OPTION,
+        "out_scaling": Parameter("given", ("given", "block"), macro="RIDGEPOINT_OUT_SCALING"),
+        **epilogue.OPTIONS,
     },
     operands=operands,
     flops=lambda case: 2 * math.prod(sizes(case)),

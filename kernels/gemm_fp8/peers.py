@@ -1,6 +1,5 @@
 """The libraries to beat, each at the same scaling as ours."""
 
-from dataclasses import replace
 from typing import Any
 
 from ridgepoint.errors import require
@@ -11,10 +10,10 @@ from ridgepoint.spec.launch import HostCall, Matmul, Program
 from ridgepoint.spec.parameters import Parameter
 from ridgepoint.spec.variant import Package, Variant
 
-from ..harness import bias
+from ..harness import epilogue
 from ..harness.libraries import WORKSPACE
 from ..harness.pytorch import torch_program
-from .problem import SCALE_BLOCK, scales_output
+from .problem import SCALE_BLOCK, finds_scales, scales_output
 
 ACCUMULATION = ("fp32", "fast")
 CUTLASS_KERNELS = (
@@ -35,18 +34,18 @@ def cublaslt(case: Case, params: Params, card: Card) -> Program:
     scaling, fast = str(case.options["scaling"]), params["accumulation"] == "fast"
     require(scaling != "channel", "takes no scale for the tensor beside one for each channel")
     require(not case.pitches.keys() & {"x_scale", "w_scale"}, "needs its own layout of scales")
+    require(not finds_scales(case.options), "finds no scales for its output on Hopper")
     if scaling == "block":
         case.require_multiple(4, "M", "N")
     y_scale = "y_scale" if scales_output(case) else None
     step = Matmul("x", "w", "y", WORKSPACE.name, "x_scale", "w_scale", y_scale, scaling, fast)
-    step = replace(step, bias=bias.name(case))
-    return Program((step,), (WORKSPACE,), accuracy=_accuracy(params))
+    return Program((epilogue.in_cublaslt(step, case),), (WORKSPACE,), accuracy=_accuracy(params))
 
 
 def deepgemm_takes(options: Params, params: Params) -> None:
     wanted = {"scaling": "block", "x_dtype": "e4m3", "w_dtype": "e4m3", "out_dtype": "bf16"}
     require(wanted.items() <= options.items(), "takes block-scaled e4m3 with bf16 output only")
-    require(not options["has_bias"], "takes no bias")
+    epilogue.require_none(options)
 
 
 def deepgemm(case: Case, params: Params, card: Card) -> Program:
@@ -71,7 +70,7 @@ def cutlass_takes(options: Params, params: Params) -> None:
     require(
         options["scaling"] in ("tensor", "block"), "is set up for tensor and block scaling only"
     )
-    require(not options["has_bias"], "is set up without a bias")
+    epilogue.require_none(options)
     require(options["out_dtype"] != "e4m3", "is set up for 16-bit output only")
     fast = params["accumulation"] == "fast"
     require(not (fast and options["scaling"] == "block"), "block scaling has no fast accumulation")

@@ -4,6 +4,7 @@
 #include <stdint.h>
 
 #include <formats.cuh>
+#include <harness/activations.cuh>
 #include <type_traits>
 
 using X = X_DTYPE;
@@ -20,16 +21,30 @@ template <typename Element>
 using Quad = std::conditional_t<std::is_same_v<Element, e4m3>, __nv_fp8x4_e4m3, __nv_fp8x4_e5m2>;
 
 struct Problem {
+  enum class OutScaling { given, block };
+  static constexpr auto kActivation = activations::Kind::RIDGEPOINT_ACTIVATION;
+  static constexpr bool kFindsScales = OutScaling::RIDGEPOINT_OUT_SCALING == OutScaling::block;
+  static constexpr bool kHasScale = sizeof(Y) == 1 && !kFindsScales;
+  // Where nothing comes between, y's scale joins the others.
+  static constexpr bool kScalesEarly =
+      kHasScale && kActivation == activations::Kind::none && !RIDGEPOINT_HAS_RESIDUAL;
+
   const X* x;
   const W* w;
   const float* x_scale;
   const float* w_scale;
-  const float* y_scale;  // For FP8 output only.
+  const float* y_scale;  // For FP8 output with a given scale only.
   Y* y;
-  int m, n, k;
+  int m, n, k;                       // n counts the weight rows.
   int x_scale_pitch, w_scale_pitch;  // For block scaling only.
   int x_pitch, w_pitch, y_pitch;
-  const Bias* bias;  // Or null.
+  const Bias* bias;  // Or null, as is the next.
+  const Bias* residual;
+  int residual_pitch;
+  struct {
+    float *scales, *wide;
+    uint32_t* counters;
+  } groups;  // For a kernel that finds y's scales.
 
   __device__ const X* x_row(int64_t row) const { return x + row * x_pitch; }
   __device__ const W* w_row(int64_t row) const { return w + row * w_pitch; }
@@ -46,7 +61,7 @@ struct Problem {
   // All other scales of y[row, column].
   template <typename Real = float>
   __device__ Real outer_scale(int row, int column) const {
-    const Real scale = sizeof(Y) == 1 ? *y_scale : 1;
+    const Real scale = kScalesEarly ? *y_scale : 1;
     if (kScaling == Scaling::row) return scale * x_scale[row] * w_scale[column];
     if (kScaling == Scaling::channel) return scale * *x_scale * w_scale[column];
     return kScaling == Scaling::tensor ? scale * *x_scale * *w_scale : scale;
@@ -56,13 +71,22 @@ struct Problem {
   template <typename Real = float>
   __device__ Real offset(int column) const {
 #if RIDGEPOINT_HAS_BIAS
-    return static_cast<Real>(sizeof(Y) == 1 ? *y_scale : 1) * static_cast<float>(bias[column]);
+    return static_cast<Real>(kScalesEarly ? *y_scale : 1) * static_cast<float>(bias[column]);
 #else
     return -0.0f;  // Adding it changes nothing, so the compiler drops the addition.
 #endif
   }
 
+  __device__ float residual_of(int64_t row, int column) const {
+    return static_cast<float>(residual[row * residual_pitch + column]);
+  }
+  __device__ float last_scale() const { return kHasScale && !kScalesEarly ? *y_scale : 1; }
+
+  // The whole epilogue, unless it has SwiGLU or finds y's scales.
   __device__ void store(int64_t row, int column, float sum) const {
-    y[row * y_pitch + column] = static_cast<Y>(sum * outer_scale(row, column) + offset(column));
+    float value = sum * outer_scale(row, column) + offset(column);
+    if (kActivation == activations::Kind::gelu) value = activations::gelu(value);
+    if (RIDGEPOINT_HAS_RESIDUAL) value += residual_of(row, column);
+    y[row * y_pitch + column] = static_cast<Y>(value * last_scale());
   }
 };

@@ -2,18 +2,21 @@
 
 import math
 
+from ridgepoint.errors import UserError
 from ridgepoint.spec.arguments import Pointer, Struct
 from ridgepoint.spec.buffers import EXACT, Buffer, Distribution, Law, Role
-from ridgepoint.spec.case import Case
+from ridgepoint.spec.case import Case, Params
 from ridgepoint.spec.launch import ceil_div, round_up
 
-from ..harness import bias
+from ..gemm_pipeline.structs import Groups
+from ..harness import bias, epilogue
 
 SCALE_BLOCK = 128
 
 
 def sizes(case: Case) -> tuple[int, int, int]:
-    return case.shape["M"], case.shape["N"], case.shape["K"]
+    """M, the weight rows, and K."""
+    return case.shape["M"], epilogue.weight_rows(case), case.shape["K"]
 
 
 def scale_shapes(case: Case) -> tuple[tuple[int, ...], tuple[int, ...]]:
@@ -28,21 +31,32 @@ def scale_shapes(case: Case) -> tuple[tuple[int, ...], tuple[int, ...]]:
     return (m if scaling == "row" else 1,), (1 if scaling == "tensor" else n,)
 
 
+def finds_scales(options: Params) -> bool:
+    return bool(options["out_scaling"] == "block")
+
+
 def scales_output(case: Case) -> bool:
-    return case.options["out_dtype"] == "e4m3"
+    """Whether y has a given scale."""
+    return case.options["out_dtype"] == "e4m3" and not finds_scales(case.options)
 
 
 def operands(case: Case) -> tuple[Buffer, ...]:
     m, n, k = sizes(case)
     x_dtype, w_dtype, out_dtype = (str(case.options[f"{name}_dtype"]) for name in ("x", "w", "out"))
-    x_scales, w_scales = scale_shapes(case)
+    if finds_scales(case.options) and out_dtype != "e4m3":
+        raise UserError(f"gemm_fp8: out_scaling block needs the out_dtype e4m3, not {out_dtype}.")
+    (x_scales, w_scales), columns = scale_shapes(case), case.shape["N"]
     # As after quantising: the values use e4m3's range, and the scales bring them back to about 1.
     values = Distribution(Law.NORMAL, 0, 64)
     scales = Distribution(Law.UNIFORM, 1 / 128, 1 / 32)
     # About 256 terms of a sum are not zero, so it stays a small whole number at any K.
     integers = {EXACT: Distribution(Law.SPARSE_INTEGERS, min(0.75, 16 / math.sqrt(k)), 2)}
     powers = {EXACT: Distribution(Law.POWERS_OF_TWO, -1, 1)}
-    into_range = Distribution(Law.UNIFORM, 4 / math.sqrt(k), 16 / math.sqrt(k))
+    # An activation bends only near zero, so before one x's scales bring the sums to about 1.
+    is_linear, root = case.options["activation"] == "none", math.sqrt(k)
+    shrink = 1 if is_linear else 1 / (1.6 * root)
+    of_x = Distribution(Law.UNIFORM, shrink / 128, shrink / 32)
+    into_range = Distribution(Law.UNIFORM, 4 / root / shrink, 16 / root / shrink)
     y_scale = Buffer(
         "y_scale",
         (1,),
@@ -51,15 +65,22 @@ def operands(case: Case) -> tuple[Buffer, ...]:
         into_range,
         {EXACT: Distribution(Law.POWERS_OF_TWO, -2, -1)},
     )
-    return (
+    # The leading 1 keeps a check from taking its rows for those of y.
+    found_scales = (1, ceil_div(columns, SCALE_BLOCK), round_up(m, 4))
+    buffers = (
         Buffer("x", (m, k), x_dtype, Role.INPUT, values, integers),
         Buffer("w", (n, k), w_dtype, Role.CONSTANT, values, integers),
-        Buffer("x_scale", x_scales, "fp32", Role.INPUT, scales, powers),
+        Buffer("x_scale", x_scales, "fp32", Role.INPUT, of_x, powers),
         Buffer("w_scale", w_scales, "fp32", Role.CONSTANT, scales, powers),
         *([y_scale] if scales_output(case) else []),
-        *bias.operand(case, "bf16" if scales_output(case) else out_dtype, 1.6 * math.sqrt(k)),
-        Buffer("y", (m, n), out_dtype, Role.OUTPUT),
+        *epilogue.operands(case, out_dtype.replace("e4m3", "bf16"), m, 1.6 * root * shrink),
+        Buffer("y", (m, columns), out_dtype, Role.OUTPUT),
     )
+    if finds_scales(case.options):
+        buffers += (Buffer("y_scale", found_scales, "fp32", Role.OUTPUT),)
+    elif is_linear:
+        return buffers
+    return epilogue.without_exact_trial(buffers)
 
 
 class Problem(Struct):
@@ -78,6 +99,9 @@ class Problem(Struct):
     w_pitch: int
     y_pitch: int
     bias: Pointer | None
+    residual: Pointer | None
+    residual_pitch: int
+    groups: Groups = Groups()
 
 
 def problem(case: Case) -> Problem:
@@ -96,6 +120,8 @@ def problem(case: Case) -> Problem:
         w_scale_pitch=case.pitch("w_scale", w_scales[-1]),
         x_pitch=case.pitch("x", k),
         w_pitch=case.pitch("w", k),
-        y_pitch=case.pitch("y", n),
+        y_pitch=case.pitch("y", case.shape["N"]),
         bias=bias.pointer(case),
+        residual=epilogue.residual_pointer(case),
+        residual_pitch=case.pitch("residual", case.shape["N"]),
     )

@@ -1,9 +1,9 @@
 // Warp specialisation: TMA streams the operands through a ring of stages in shared memory, and
 // warpgroups multiply each stage with wgmma as it arrives.
 // Limit: memory bandwidth for small M, where each weight is read once; else the tensor cores.
+#include <gemm_pipeline/block_scales.cuh>
 #include <gemm_pipeline/kernel.cuh>
 
-#include "block_scales.cuh"
 #include "problem.cuh"
 
 using namespace gemm_pipeline;
@@ -15,9 +15,17 @@ struct Maps {
   ptx::TensorMap w, x, x_scale, y;
 };
 
-__device__ inline Output<Y> output_of(const Problem& p) { return {p.y, p.m, p.n, p.y_pitch}; }
+__device__ inline auto output_of(const Problem& p) {
+  constexpr int kSums = activations::kSums<Problem::kActivation>;
+  if constexpr (Problem::kFindsScales) {
+    return QuantisedOutput<kSums>{{reinterpret_cast<e4m3*>(p.y), p.m, p.n, p.y_pitch},
+                                  {p.groups.scales, p.groups.wide, p.groups.counters}};
+  } else {
+    return Output<Y, kSums>{p.y, p.m, p.n, p.y_pitch};
+  }
+}
 
-// Applies the scales that do not change along K, and the bias.
+// Applies the scales that do not change along K, and then whatever the options add.
 struct ScaleEpilogue {
   static constexpr bool kVaries = kScaling == Scaling::row || kScaling == Scaling::channel;
   const Problem& p;
@@ -26,15 +34,21 @@ struct ScaleEpilogue {
   __device__ explicit ScaleEpilogue(const Problem& p)
       : p(p), common(kVaries ? 0 : p.outer_scale(0, 0)) {}
 
-  template <int Count, typename Position>
-  __device__ void operator()(float (&acc)[Count], Position position) const {
+  template <typename T>
+  __device__ void operator()(float (&acc)[T::kAccumulators], Positions<T> position) const {
 #pragma unroll
-    for (int i = 0; i < Count; ++i) {
+    for (int i = 0; i < T::kAccumulators; ++i) {
       const Coord at = position(i);
       const int column = min(at.n, p.n - 1);
       acc[i] *= kVaries ? p.outer_scale(min(at.m, p.m - 1), column) : common;
       if (RIDGEPOINT_HAS_BIAS) acc[i] += p.offset(column);
     }
+    activate<Problem::kActivation, T>(acc);
+    if (RIDGEPOINT_HAS_RESIDUAL) {
+      add_residual(acc, position, p.residual, p.residual_pitch, output_of(p));
+    }
+#pragma unroll
+    for (float& value : acc) value *= p.last_scale();
   }
 };
 
@@ -43,10 +57,10 @@ struct Gemm {
   static constexpr bool kBlockScaled = kScaling == Scaling::block;
   using Tile = T;
   using Operands =
-      std::conditional_t<kBlockScaled, BlockScaledOperands<T, Maps>, PlainOperands<W, Maps>>;
+      std::conditional_t<kBlockScaled, BlockScaledOperands<T, W, Maps>, PlainOperands<W, Maps>>;
   using PlainLoop = std::conditional_t<Accumulation::ACCUMULATION == Accumulation::fast,
                                        AccumulatingLoop<T, W, X>, PromotingLoop<T, W, X>>;
-  using MainLoop = std::conditional_t<kBlockScaled, BlockScaledLoop<T>, PlainLoop>;
+  using MainLoop = std::conditional_t<kBlockScaled, BlockScaledLoop<T, W, X, Problem>, PlainLoop>;
   using Epilogue = ScaleEpilogue;
 };
 

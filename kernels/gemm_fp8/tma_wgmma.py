@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from ridgepoint.errors import require
 from ridgepoint.spec.arguments import NoMap, Pointer, Struct, TensorMap
+from ridgepoint.spec.buffers import Buffer
 from ridgepoint.spec.card import Card
 from ridgepoint.spec.case import Case, Params
 from ridgepoint.spec.launch import Program
@@ -15,8 +16,10 @@ from ..gemm_pipeline.instances import Family, is_ping_pong
 from ..gemm_pipeline.padding import Padding
 from ..gemm_pipeline.parameters import FOR_LARGE_SHAPES, LAYOUTS, PACKING, WAITING, parameters
 from ..gemm_pipeline.pipeline import first_that_fits
+from ..gemm_pipeline.quantising_store import quantising
 from ..gemm_pipeline.tiling import Gemm, Tiling
-from .problem import operands, problem, sizes
+from ..harness import epilogue
+from .problem import finds_scales, operands, problem, sizes
 
 # For each value of `accumulation`.
 FAMILIES = {"fp32": Family("tma_wgmma", "promoting"), "fast": Family("tma_wgmma", "accumulating")}
@@ -37,6 +40,7 @@ def takes(options: Params, params: Params) -> None:
         require(not is_ping_pong(params), "needs fast accumulation for ping_pong")
     by_tma = params["store"] != "direct"
     require(not (by_tma and options["out_dtype"] == "e4m3"), "needs 16-bit output to store by TMA")
+    require(not (by_tma and epilogue.is_gated(options)), "needs the store direct for swiglu")
 
 
 def gemm_of(case: Case, params: Params) -> Gemm:
@@ -46,7 +50,8 @@ def gemm_of(case: Case, params: Params) -> Gemm:
 
 def program(case: Case, params: Params, card: Card) -> Program:
     has_scales, is_packed = case.options["scaling"] == "block", params["weights"] == "packed"
-    x, w, x_scale, *_, y = case.with_pitches(operands(case))
+    given = {operand.name: operand for operand in case.with_pitches(operands(case))}
+    x, w, x_scale, y = (given[name] for name in ("x", "w", "x_scale", "y"))
     padding = Padding((x, y, *([] if is_packed else [w]), *([x_scale] if has_scales else [])))
     if padding.copies("w"):
         params = {**params, **WAITING}
@@ -66,7 +71,12 @@ def program(case: Case, params: Params, card: Card) -> Program:
     arguments = problem(case)
     if padding.copies("y"):
         arguments = replace(arguments, y=Pointer(y.name), y_pitch=y.row_pitch)
+    workspace: tuple[Buffer, ...] = ()
+    if finds_scales(case.options):
+        groups, workspace = quantising(case.shape["M"], case.shape["N"], "y_scale")
+        arguments = replace(arguments, groups=groups)
     found = pipeline.program(FAMILIES[params["accumulation"]], arguments, maps)
+    found = replace(found, buffers=found.buffers + workspace)
     accuracy = "fast" if params["accumulation"] == "fast" else "standard"
     return padding.around(replace(found, prepare=pipeline.packing(w), accuracy=accuracy))
 

@@ -17,6 +17,8 @@ struct Stages {
 
 template <typename Y>
 using ElementOf = std::remove_pointer_t<decltype(Y::values)>;
+template <typename Y>
+using TileOf = OutputTile<ElementOf<Y>, Y::kSums>;
 
 template <typename T>
 struct Consumer {
@@ -50,10 +52,10 @@ struct Consumer {
     return y.rows_of(config.coord_of(segment.tile).m, config.tile_rows).matrix;
   }
   template <typename Y>
-  __device__ OutputTile<ElementOf<Y>> tile_of(Segment segment, const Y& y) const {
+  __device__ TileOf<Y> tile_of(Segment segment, const Y& y) const {
     const Coord corner = corner_of(segment, y);
     const int64_t row = matrix_of(segment, y) * y.m + corner.m;
-    return {y.values + row * y.pitch + corner.n,
+    return {y.values + row * y.pitch + corner.n / Y::kSums,
             y.pitch,
             {min(config.tile_rows, y.m - corner.m), min(config.tile_n, y.n - corner.n)}};
   }

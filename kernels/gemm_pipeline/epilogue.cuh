@@ -4,14 +4,28 @@
 //
 //   a constructor from the kernel's arguments, which runs once in each consumer thread, after the
 //     wait for the previous kernel, and so may read any input;
-//   operator()(float (&acc)[Count], position), which changes the accumulators in place.
-//     position(i) is the row and column of acc[i] in the output, and may lie beyond its edge.
+//   operator()(float (&acc)[Count], Positions<T> position), which changes the accumulators in
+//   place.
 //
-// It runs once for each element, after any split-K reduction.
+// It runs once for each element, after any split-K reduction, and in whole warps. It is usually a
+// few of the functions below.
 #pragma once
 #include <gemm_pipeline/tile.cuh>
+#include <harness/activations.cuh>
 
 namespace gemm_pipeline {
+
+// position(i) is the row of x and the weight row of acc[i], and may lie beyond their edges.
+template <typename T>
+struct Positions {
+  Coord corner;
+  int warp, matrix;
+
+  __device__ Coord operator()(int i) const {
+    const Coord within = T::position_of(warp, i);
+    return {corner.m + within.m, corner.n + within.n};
+  }
+};
 
 // Adds bias[column] to each element, where the operation has a bias.
 template <int Count, typename Position, typename Element>
@@ -21,6 +35,35 @@ __device__ inline void add_bias(float (&acc)[Count], Position position, const El
 #pragma unroll
   for (int i = 0; i < Count; ++i) acc[i] += static_cast<float>(bias[min(position(i).n, n - 1)]);
 #endif
+}
+
+// SwiGLU leaves each result in the place of its gate, and the store passes over the other places.
+// In a tall tile a thread has both sums. In a low one, the up's is four lanes further on.
+template <activations::Kind Which, typename T>
+__device__ inline void activate(float (&acc)[T::kAccumulators]) {
+#pragma unroll
+  for (int i = 0; i < T::kAccumulators; ++i) {
+    if constexpr (Which == activations::Kind::gelu) {
+      acc[i] = activations::gelu(acc[i]);
+    } else if constexpr (Which == activations::Kind::swiglu && T::kTransposed) {
+      acc[i] = activations::silu(acc[i]) * __shfl_xor_sync(~0u, acc[i], 4);
+    } else if constexpr (Which == activations::Kind::swiglu) {
+      if (i % 2 == 0) acc[i] = activations::silu(acc[i]) * acc[i + 1];
+    }
+  }
+}
+
+// `residual` has the shape of the output `y`.
+template <typename T, typename Element, typename Y>
+__device__ inline void add_residual(float (&acc)[T::kAccumulators], Positions<T> position,
+                                    const Element* residual, int pitch, const Y& y) {
+  residual += static_cast<int64_t>(position.matrix) * y.m * pitch;
+#pragma unroll
+  for (int i = 0; i < T::kAccumulators; ++i) {
+    const Coord at = position(i);
+    const Element* const row = residual + static_cast<int64_t>(min(at.m, y.m - 1)) * pitch;
+    acc[i] += static_cast<float>(row[min(at.n, y.n - 1) / Y::kSums]);
+  }
 }
 
 }  // namespace gemm_pipeline

@@ -17,6 +17,7 @@
 #include <gemm_pipeline/main_loop.cuh>
 #include <gemm_pipeline/pack.cuh>
 #include <gemm_pipeline/producers.cuh>
+#include <gemm_pipeline/quantising_store.cuh>
 #include <gemm_pipeline/store.cuh>
 #include <ptx/warp.cuh>
 #include <timeline.cuh>
@@ -30,7 +31,8 @@ __device__ inline void consume(Consumer<T> me, const Arguments& arguments, const
   using Y = decltype(output_of(arguments));
   constexpr bool kDefers = Gemm::MainLoop::kOverlapsStores && !T::kTransposed && !T::kPingPong;
   using Direct = std::conditional_t<kDefers, DeferredStore<T, Y>, ImmediateStore<T, Y>>;
-  using Store = std::conditional_t<TmaParts == 0, Direct, TmaStore<T, Y, TmaParts>>;
+  using Plain = std::conditional_t<TmaParts == 0, Direct, TmaStore<T, Y, TmaParts>>;
+  using Store = std::conditional_t<kIsQuantised<Y>, QuantisingStore<T, Y>, Plain>;
   const Schedule& schedule = me.config.schedule;
   Segment segment = schedule.first_segment(me.config.worker());
   track.mark("previous kernel");
@@ -57,12 +59,7 @@ __device__ inline void consume(Consumer<T> me, const Arguments& arguments, const
     track.mark("reduce");
     const bool is_finished = me.reduce(acc, segment, store.tile.size);
     track.mark("epilogue");
-    if (is_finished) {
-      epilogue(acc, [&](int i) {
-        const Coord within = T::position_of(me.warp, i);
-        return Coord{corner.m + within.m, corner.n + within.n};
-      });
-    }
+    if (is_finished) epilogue(acc, Positions<T>{corner, me.warp, me.matrix_of(segment, store.y)});
     track.mark("store");
     store.finish(me, segment, acc, is_finished);
     if (segment.is_last) break;

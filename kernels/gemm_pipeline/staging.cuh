@@ -10,8 +10,11 @@ namespace gemm_pipeline {
 // A staging row holds 64 values of 16 bits. The padding spreads eight rows over all banks.
 constexpr int kStagingPitch = 64 * 2 + 16;
 
-template <typename Element>
+// `n` and all columns count weight rows. Each column of the output takes `Sums` of them, and its
+// result lies in the place of the first.
+template <typename Element, int Sums = 1>
 struct Output {
+  static constexpr int kSums = Sums;
   Element* values;
   int m, n, pitch;
 
@@ -20,7 +23,7 @@ struct Output {
 };
 
 // The part of a tile that lies within the output. Its rows are written up to a multiple of 8.
-template <typename Element>
+template <typename Element, int Sums>
 struct OutputTile {
   Element* corner;
   int pitch;
@@ -29,8 +32,14 @@ struct OutputTile {
   __device__ void write_eight(Coord at, const uint8_t* staged) const {
     const uint4 v = *reinterpret_cast<const uint4*>(staged);
     if (at.m >= size.m || at.n >= size.n) return;
-    Element* const to = corner + static_cast<int64_t>(at.m) * pitch + at.n;
-    if constexpr (sizeof(Element) == 2) {
+    Element* const to = corner + static_cast<int64_t>(at.m) * pitch + at.n / Sums;
+    if constexpr (Sums == 2 && sizeof(Element) == 2) {
+      *reinterpret_cast<uint2*>(to) = {__byte_perm(v.x, v.y, 0x5410),
+                                       __byte_perm(v.z, v.w, 0x5410)};
+    } else if constexpr (Sums == 2) {
+      *reinterpret_cast<uint32_t*>(to) =
+          __byte_perm(__byte_perm(v.x, v.y, 0x40), __byte_perm(v.z, v.w, 0x40), 0x5410);
+    } else if constexpr (sizeof(Element) == 2) {
       *reinterpret_cast<uint4*>(to) = v;
     } else {
       *reinterpret_cast<uint2*>(to) = {__byte_perm(v.x, v.y, 0x6420),
@@ -91,9 +100,9 @@ __device__ inline void stage_columns(const float (&acc)[T::kAccumulators], int w
 template <typename T>
 constexpr int kStrips = (T::kColumns + 63) / 64 * T::kSlabs;
 
-template <typename T, typename Pairs, typename Element>
+template <typename T, typename Pairs, typename Element, int Sums>
 __device__ inline void store_strip(Pairs pair, int strip, int warp, uint8_t* staging,
-                                   OutputTile<Element> tile) {
+                                   OutputTile<Element, Sums> tile) {
   constexpr int kSquares = T::kColumns / 16, kOfASlab = kStrips<T> / T::kSlabs;
   const int lane = threadIdx.x % 32, slab = strip / kOfASlab, first = strip % kOfASlab * 4;
   staging += warp * 16 * kStagingPitch;
@@ -113,10 +122,10 @@ __device__ inline void store_strip(Pairs pair, int strip, int warp, uint8_t* sta
 
 // `staging` has min(T::kM, 64) rows for each warpgroup. A warp of a low tile has only 16 elements
 // of each output row, so if the `whole_warpgroup` calls this, its warps write the rows together.
-template <typename T, typename Element>
+template <typename T, typename Element, int Sums>
 __device__ inline void store_tile(const float (&acc)[T::kAccumulators], int warp,
                                   bool whole_warpgroup, uint8_t* staging,
-                                  OutputTile<Element> tile) {
+                                  OutputTile<Element, Sums> tile) {
   if constexpr (T::kTransposed) {
     const int lane = threadIdx.x % 32;
     stage_columns<T, Element>(acc, warp, staging);

@@ -14,7 +14,7 @@ struct ImmediateStore {
   static constexpr int kOverlappedSteps = 0;
   Y y;
   const ptx::TensorMap& map;
-  OutputTile<ElementOf<Y>> tile;
+  TileOf<Y> tile;
 
   __device__ void start(const Consumer<T>& me, Segment segment) { tile = me.tile_of(segment, y); }
   __device__ void overlap(const Consumer<T>&, Segment, int) {}
@@ -34,7 +34,7 @@ struct DeferredStore {
   static constexpr int kOverlappedSteps = kStrips<T>;
   Y y;
   const ptx::TensorMap& map;
-  OutputTile<Element> tile{};  // Until overlap() has written all strips, that of the waiting tile.
+  TileOf<Y> tile{};  // Until overlap() has written all strips, that of the waiting tile.
   uint32_t rounded[T::kAccumulators / 2];
 
   __device__ void start(const Consumer<T>&, Segment) {}
@@ -64,6 +64,7 @@ struct DeferredStore {
 template <typename T, typename Y, int Parts>
 struct TmaStore : ImmediateStore<T, Y> {
   static_assert(sizeof(ElementOf<Y>) == 2, "stmatrix stores 16 bits");
+  static_assert(Y::kSums == 1, "TMA stores every column");
   static constexpr int kWidth = T::kColumns % 64 == 0 ? 64 : T::kColumns % 32 == 0 ? 32 : 16;
   static constexpr int kOfASlab = T::kColumns / kWidth, kAll = kOfASlab * T::kSlabs;
   static constexpr int kOfAPart = (kAll + Parts - 1) / Parts, kStripBytes = 16 * kWidth * 2;

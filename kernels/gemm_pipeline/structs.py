@@ -87,6 +87,12 @@ class Output(Struct):
     pitch: int
 
 
+class Groups(Struct):
+    scales: Pointer | None = None
+    wide: Pointer | None = None
+    counters: Pointer | None = None
+
+
 class RowCopy(Struct):
     source: Pointer
     to: Pointer

@@ -82,8 +82,10 @@ def _descriptor(step: Matmul, views: Views) -> _Descriptor:
     }
     settings[names.A_SCALE_MODE], settings[names.B_SCALE_MODE] = _SCALE_MODES[step.scaling]
     settings |= {name: views[scale].address for name, scale in scales.items() if scale}
+    if step.gelu:
+        settings[names.EPILOGUE] = lt.Epilogue.GELU
     if step.bias:
-        settings[names.EPILOGUE] = lt.Epilogue.BIAS
+        settings[names.EPILOGUE] = lt.Epilogue.GELU_BIAS if step.gelu else lt.Epilogue.BIAS
         settings[names.BIAS_POINTER] = views[step.bias].address
         settings[names.BIAS_DATA_TYPE] = TYPES[views[step.bias].buffer.dtype]
     return _descriptor_with(tuple(settings.items()))
@@ -174,7 +176,7 @@ class CublasLt:
             (views[each.buffer].address + each.offset, _layout(each))
             for each in _matrices(step, views)
         )
-        if views[step.y].buffer.dtype == "e4m3":
+        if views[step.y].buffer.dtype == "e4m3" and not step.addend:
             addend = (0, addend[1])
         descriptor, workspace = _descriptor(step, views), views[step.workspace]
         factors = np.array([step.alpha, step.addend is not None], np.float32)

@@ -24,7 +24,7 @@ from ridgepoint.spec.buffers import RANGES, Buffer, Role, Trial
 from ridgepoint.spec.case import Arrays, Case
 from ridgepoint.spec.launch import Program
 from ridgepoint.spec.operation import Operation
-from ridgepoint.spec.reference import REFERENCE_PARTS, DeviceReference, Parts
+from ridgepoint.spec.reference import REFERENCE_PARTS, DeviceReference, Parts, shape_of_rows
 from ridgepoint.store.jobs import Candidate
 from ridgepoint.store.keys import key_of
 
@@ -117,7 +117,7 @@ class Judge:
         outputs = [allocation.buffer for allocation in self._outputs]
         buffers = {
             f"{o.name}_{part}": Buffer(
-                f"{o.name}_{part} {draw}", (len(rows), *o.shape[1:]), "fp64", Role.SCRATCH
+                f"{o.name}_{part} {draw}", shape_of_rows(o, outputs, rows), "fp64", Role.SCRATCH
             )
             for o in outputs
             for part in REFERENCE_PARTS

@@ -92,6 +92,7 @@ class Matmul:
     algorithm: str = ""  # Its 64 bytes in hexadecimal, which hold for one version of cuBLAS.
     search_s: float = 0
     bias: str | None = None  # It is added to each row of y.
+    gelu: bool = False  # Of all that comes before, the addend too.
 
 
 @dataclass(frozen=True)

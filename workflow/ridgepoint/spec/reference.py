@@ -32,6 +32,12 @@ class DeviceReference:
     launch: Callable[[Case, range], Launch]
 
 
+def shape_of_rows(output: Buffer, outputs: Sequence[Buffer], rows: range) -> tuple[int, ...]:
+    """All rows of the first output stand for the whole of each, whatever its height."""
+    is_whole = len(rows) == outputs[0].shape[0]
+    return output.shape if is_whole else (len(rows), *output.shape[1:])
+
+
 def _as_parts(result: Any, shape: tuple[int, ...], output: Buffer) -> Parts:
     """An i64 output stays in integers, since FP64 cannot hold them all."""
     import numpy as np
@@ -109,7 +115,7 @@ def run_reference(
         raise ValueError(f"the reference must give {', '.join(o.name for o in outputs)}")
     expected = {}
     for output in outputs:
-        shape = (len(rows), *output.shape[1:]) if gives_rows else output.shape
+        shape = shape_of_rows(output, outputs, rows) if gives_rows else output.shape
         parts = _as_parts(results[output.name], shape, output)
         needs_cut = not gives_rows and len(rows) < outputs[0].shape[0]
         expected[output.name] = tuple(part[cut] for part in parts) if needs_cut else parts

@@ -11,6 +11,7 @@ import pandas as pd
 from ridgepoint.plan.space import canonical
 
 _MOVED_FOLDERS = {"common": "harness"}
+_NO_EPILOGUE = {"has_bias": False, "activation": "none", "has_residual": False}
 # The options that operations have gained, with the values that earlier runs had in effect.
 _ADDED_OPTIONS: dict[str, dict[str, Any]] = {
     "cross_entropy": {
@@ -20,8 +21,8 @@ _ADDED_OPTIONS: dict[str, dict[str, Any]] = {
         "target_dtype": "i64",
     },
     "cross_entropy_backward": {"target_dtype": "i64"},
-    "gemm": {"has_bias": False},
-    "gemm_fp8": {"has_bias": False},
+    "gemm": _NO_EPILOGUE,
+    "gemm_fp8": _NO_EPILOGUE | {"out_scaling": "given"},
     "lora": {"has_bias": False},
 }
 # The first release stored a GEMM's decision only as this label.

@@ -1,18 +1,19 @@
 // The operands and the main loop for block scales. Each stage's partial sums are scaled as they are
-// promoted to FP32.
+// promoted to FP32. x's scales come through the tensor map `x_scale`. The arguments have `n`, and
+// w_inner_scale(row, k) for the weights'.
 #pragma once
 #include <gemm_pipeline/kernel.cuh>
 
-#include "problem.cuh"
+namespace gemm_pipeline {
 
-using namespace gemm_pipeline;
+constexpr int kScaleRows = 128, kScaleDepth = 128;  // Of a block of weights.
 
 // The room for x's scales in one stage, in floats. TMA needs each such row aligned to 128 bytes.
 template <typename T>
 constexpr int kStageScales = T::kM < 32 ? 32 : T::kM;
 
 // Loads x's scales with each stage of x.
-template <typename T, typename Maps>
+template <typename T, typename W, typename Maps>
 struct BlockScaledOperands : PlainOperands<W, Maps> {
   using PlainOperands<W, Maps>::PlainOperands;
 
@@ -32,7 +33,7 @@ struct BlockScaledOperands : PlainOperands<W, Maps> {
 
 // A tall tile whose width does not divide 128 reaches into a second block of weight rows.
 template <typename T>
-constexpr bool kStraddles = !T::kTransposed && kScaleBlock % T::kColumns != 0;
+constexpr bool kStraddles = !T::kTransposed && kScaleRows % T::kColumns != 0;
 
 // The scales that one thread needs in one stage: one for each row of x in its accumulators, and in
 // a straddling tile one for each square of 16 columns too. The first `border` squares take
@@ -71,7 +72,7 @@ struct StageScales {
 
 // The weights' scales of a warp's segment. Each lane holds those of one step, loaded 32 steps
 // before they are needed.
-template <typename T>
+template <typename T, typename Problem>
 struct WeightScales {
   int row, first, end;  // The warp's first weight row, and the steps.
   float2 next;
@@ -84,28 +85,28 @@ struct WeightScales {
   }
 
   __device__ void load(const Problem& p, int step) {
-    const int at = min(step + static_cast<int>(threadIdx.x % 32), end - 1) * kScaleBlock;
+    const int at = min(step + static_cast<int>(threadIdx.x % 32), end - 1) * kScaleDepth;
     next = {p.w_inner_scale(min(row, p.n - 1), at),
-            kStraddles<T> ? p.w_inner_scale(min(row + kScaleBlock, p.n - 1), at) : 0};
+            kStraddles<T> ? p.w_inner_scale(min(row + kScaleRows, p.n - 1), at) : 0};
   }
 };
 
-template <typename T>
+template <typename T, typename W, typename X, typename Problem>
 struct BlockScaledLoop {
   static constexpr bool kOverlapsStores = false;
   const Problem& p;
-  WeightScales<T> upcoming;  // For the next segment to run.
+  WeightScales<T, Problem> upcoming;  // For the next segment to run.
 
   __device__ BlockScaledLoop(const Problem& p, const Consumer<T>& me, Segment first)
       : p(p), upcoming(p, me, first) {}
 
   template <typename Store>
   __device__ void run(Consumer<T>& me, Segment segment, float (&acc)[T::kAccumulators], Store&) {
-    WeightScales<T> w = upcoming;
+    WeightScales<T, Problem> w = upcoming;
     const float* const x_scales = me.config.template shared<float>(me.config.layout.extra_offset);
     // This is the same in all lanes. If the compiler could tell, it would use uniform registers,
     // which are slow here.
-    const int border = (kScaleBlock + 15 - (w.row + threadIdx.x % 16) % kScaleBlock) / 16;
+    const int border = (kScaleRows + 15 - (w.row + threadIdx.x % 16) % kScaleRows) / 16;
     clear(acc);
 #pragma unroll 1
     for (int first = w.first; first < w.end; first += 32) {
@@ -124,3 +125,5 @@ struct BlockScaledLoop {
     if (!segment.is_last) upcoming = {p, me, me.config.schedule.after(segment)};
   }
 };
+
+}  // namespace gemm_pipeline

@@ -1,0 +1,40 @@
+// Quantises 128 neighbouring values of a row to e4m3 with one scale, as gemm_fp8 takes a
+// block-scaled x. Eight neighbouring lanes hold such a group, so a warp does four at a time.
+#pragma once
+#include <formats.cuh>
+
+struct Fp8Group {
+  static constexpr int kSize = 128, kLanes = 8, kQuads = kSize / kLanes / 4;
+  float4 quads[kQuads];
+
+  // The column within the group at which one of this lane's quads starts.
+  __device__ static int column_of(int quad) { return 4 * (quad * kLanes + threadIdx.x % kLanes); }
+
+  // The whole warp calls this. The bits of a magnitude sort as it does, with NaN on top.
+  __device__ float scale() const {
+    uint32_t largest = 0;
+#pragma unroll
+    for (const float4& quad : quads) {
+      const float values[] = {quad.x, quad.y, quad.z, quad.w};
+      for (const float value : values) largest = max(largest, __float_as_uint(value) & 0x7FFFFFFF);
+    }
+    for (int by = kLanes / 2; by > 0; by /= 2) {
+      largest = max(largest, __shfl_xor_sync(~0u, largest, by));
+    }
+    const float found = __uint_as_float(largest) / 448;
+    return found < 0x1p-126f ? 1 : found;  // A smaller scale has no inverse.
+  }
+
+  // Writes the quads that start before `columns`. `to` must be aligned to 4 bytes.
+  __device__ void store(e4m3* to, int columns, float scale) const {
+    const float inverse = 1 / scale;
+    const auto pair = [&](float low, float high) -> uint32_t {
+      return __nv_cvt_float2_to_fp8x2({low * inverse, high * inverse}, __NV_SATFINITE, __NV_E4M3);
+    };
+#pragma unroll
+    for (int i = 0; i < kQuads; ++i) {
+      const uint32_t word = pair(quads[i].x, quads[i].y) | pair(quads[i].z, quads[i].w) << 16;
+      if (column_of(i) < columns) *reinterpret_cast<uint32_t*>(to + column_of(i)) = word;
+    }
+  }
+};
