@@ -1,4 +1,4 @@
-// A floor for Hopper: one thread streams the largest weight through shared memory with TMA, while
+// A floor for Hopper: one thread streams the large weights through shared memory with TMA, while
 // the other warps move the rest of the operation's bytes. It computes nothing.
 #include <ptx/bulk_copy.cuh>
 #include <ptx/dependent_launch.cuh>
@@ -8,43 +8,53 @@
 #include "spans.cuh"
 
 struct Stream {
-  int64_t bytes;        // The size of constants[0], rounded down to 16 bytes.
+  int64_t bytes;        // The size of its constant, rounded down to 16 bytes; or zero.
   int64_t block_bytes;  // The distance between the first chunks of two blocks.
   int64_t step_bytes;   // The distance between two chunks of one block.
   int chunks;           // For each block.
-  int chunk_bytes, stages, evict_first;
+  int chunk_bytes;
 };
 
-__device__ inline void stream_weights(const uint8_t* weights, const Stream& s) {
+struct Streams {
+  Stream of_constants[kSpans];
+  int stage_bytes, stages, evict_first;
+};
+
+__device__ inline void stream_weights(const Traffic& traffic, const Streams& s) {
   uint8_t* const stages = ptx::dynamic_shared();
-  auto* const barriers = reinterpret_cast<uint64_t*>(stages + s.stages * s.chunk_bytes);
+  auto* const barriers = reinterpret_cast<uint64_t*>(stages + s.stages * s.stage_bytes);
   for (int stage = 0; stage < s.stages; ++stage) ptx::mbarrier_init(barriers + stage, 1);
   ptx::fence_mbarrier_init();
 
   const uint64_t policy = ptx::l2_policy(s.evict_first);
-  int64_t offset = blockIdx.x * s.block_bytes;
   int stage = 0;
   uint32_t parity = 1;
   const auto advance = [&] {
     if (++stage == s.stages) stage = 0, parity ^= 1;
   };
-  for (int chunk = 0; chunk < s.chunks && offset < s.bytes; ++chunk, offset += s.step_bytes) {
-    const int bytes = s.bytes - offset < s.chunk_bytes ? s.bytes - offset : s.chunk_bytes;
-    ptx::mbarrier_wait(barriers + stage, parity);
-    ptx::mbarrier_arrive_expecting(barriers + stage, bytes);
-    ptx::load_bulk(stages + stage * s.chunk_bytes, weights + offset, bytes, barriers + stage,
-                   policy);
-    advance();
+#pragma unroll
+  for (int i = 0; i < kSpans; ++i) {
+    const Stream& one = s.of_constants[i];
+    int64_t offset = blockIdx.x * one.block_bytes;
+    for (int chunk = 0; chunk < one.chunks && offset < one.bytes;
+         ++chunk, offset += one.step_bytes) {
+      const int bytes = one.bytes - offset < one.chunk_bytes ? one.bytes - offset : one.chunk_bytes;
+      ptx::mbarrier_wait(barriers + stage, parity);
+      ptx::mbarrier_arrive_expecting(barriers + stage, bytes);
+      ptx::load_bulk(stages + stage * s.stage_bytes, traffic.constants[i].start + offset, bytes,
+                     barriers + stage, policy);
+      advance();
+    }
   }
   for (int left = s.stages; left > 0; --left, advance()) {
     ptx::mbarrier_wait(barriers + stage, parity);
   }
 }
 
-extern "C" __global__ void floor_bulk(const __grid_constant__ Traffic traffic, const Stream s) {
-  const Span largest = traffic.constants[0];
+extern "C" __global__ void floor_bulk(const __grid_constant__ Traffic traffic,
+                                      const __grid_constant__ Streams s) {
   if (ptx::warp_index() == 0) {
-    if (ptx::elect_one()) stream_weights(largest.start, s);
+    if (ptx::elect_one()) stream_weights(traffic, s);
     return;
   }
   const int movers = blockDim.x - 32;
@@ -55,10 +65,11 @@ extern "C" __global__ void floor_bulk(const __grid_constant__ Traffic traffic, c
   ptx::release_next_kernel();
   uint32_t mix = move_variables(traffic, team);
   const uint64_t policy = ptx::l2_policy(false);
-  mix ^= read_span({largest.start + s.bytes, largest.bytes - s.bytes}, team, policy);
 #pragma unroll 1
-  for (int i = 1; i < kSpans && traffic.constants[i].bytes; ++i) {
-    mix ^= read_span(traffic.constants[i], team, policy);
+  for (int i = 0; i < kSpans && traffic.constants[i].bytes; ++i) {
+    const Span all = traffic.constants[i];
+    const int64_t streamed = s.of_constants[i].bytes;
+    mix ^= read_span({all.start + streamed, all.bytes - streamed}, team, policy);
   }
   keep(traffic, mix);
 }

@@ -16,6 +16,7 @@ Operands = Callable[[Case], tuple[Buffer, ...]]
 
 SPANS = 4  # kSpans in harness/spans.cuh.
 SLIGHT = 0.005  # The share of the bytes that a floor may leave unread, in operands beyond SPANS.
+STREAMED = 1 / 8  # floor_bulk streams the constants that have this share of the largest one's size.
 SINK = Buffer("sink", (1,), "fp32", Role.SCRATCH)
 BOTH_HINTS = ["evict_first", "none"]  # Which is faster depends on what L2 holds.
 CACHE_HINT = Parameter("evict_first", ("none", "evict_first"))
@@ -43,6 +44,11 @@ class Stream(Struct):
     step_bytes: I64
     chunks: int
     chunk_bytes: int
+
+
+class Streams(Struct):
+    of_constants: tuple[Stream, ...]
+    stage_bytes: int
     stages: int
     evict_first: int
 
@@ -60,7 +66,7 @@ def _traffic(operands: tuple[Buffer, ...]) -> Traffic:
         chosen = _of_role(operands, role)
         chosen, rest = chosen[:SPANS], sum(buffer.nbytes for buffer in chosen[SPANS:])
         is_slight = role is not Role.OUTPUT and rest <= SLIGHT * sum(o.nbytes for o in operands)
-        require(is_slight or not rest, f"the floor moves at most {SPANS} operands of each role")
+        require(is_slight or not rest, f"needs at most {SPANS} large operands of each role")
         return (*map(_span, chosen), *[Span(start=None, bytes=0)] * (SPANS - len(chosen)))
 
     return Traffic(
@@ -94,33 +100,39 @@ def vector_floor(operands: Operands) -> Variant:
     )
 
 
+def _stream(nbytes: int, params: Params, card: Card) -> Stream:
+    total, blocks = nbytes // 16 * 16, card.multiprocessors
+    # Every block takes the same number of chunks, so the chunks shrink to fit.
+    chunks = max(1, ceil_div(total, blocks * params["chunk_kib"] * 1024))
+    chunk = round_up(ceil_div(total, blocks * chunks), 128)
+    is_interleaved = params["order"] == "interleaved"
+    return Stream(
+        bytes=total,
+        block_bytes=chunk if is_interleaved else chunk * chunks,
+        step_bytes=chunk * blocks if is_interleaved else chunk,
+        chunks=chunks,
+        chunk_bytes=chunk,
+    )
+
+
 def bulk_floor(operands: Operands) -> Variant:
     def program(case: Case, params: Params, card: Card) -> Program:
         constants = _of_role(operands(case), Role.CONSTANT)
         require(bool(constants), "the operation has no weights to stream")
-        total, blocks = constants[0].nbytes // 16 * 16, card.multiprocessors
-        # Every block takes the same number of chunks, so the chunks shrink to fit.
-        chunks = max(1, ceil_div(total, blocks * params["chunk_kib"] * 1024))
-        chunk = round_up(ceil_div(total, blocks * chunks), 128)
-        if params["order"] == "interleaved":
-            block_bytes, step_bytes = chunk, chunk * blocks
-        else:
-            block_bytes, step_bytes = chunk * chunks, chunk
-        stream = Stream(
-            bytes=total,
-            block_bytes=block_bytes,
-            step_bytes=step_bytes,
-            chunks=chunks,
-            chunk_bytes=chunk,
+        large = [c.nbytes for c in constants if c.nbytes >= STREAMED * constants[0].nbytes]
+        each = tuple(_stream(n, params, card) for n in (*large, *[0] * SPANS)[:SPANS])
+        streams = Streams(
+            of_constants=each,
+            stage_bytes=max(stream.chunk_bytes for stream in each),
             stages=params["stages"],
             evict_first=params["cache_hint"] == "evict_first",
         )
         launch = Launch(
             "floor_bulk",
-            (blocks,),
+            (card.multiprocessors,),
             (32 + 128,),
-            (_traffic(operands(case)), stream),
-            shared_bytes=params["stages"] * (chunk + 8),
+            (_traffic(operands(case)), streams),
+            shared_bytes=streams.stages * (streams.stage_bytes + 8),
             chainable=True,
         )
         return Program((launch,), (SINK,))
