@@ -39,6 +39,9 @@ KERNEL(dynamic) {
   __syncthreads();
   OUT = reinterpret_cast<float*>(outside)[63 - I];
 }
+namespace outer { namespace { int unused; } namespace a::b {
+extern "C" { KERNEL(in_a_namespace) { OUT = 3; } }
+} }
 KERNEL(by_arch) {
 #if defined(__CUDACC__) && __CUDA_ARCH__ >= 800
   OUT = 1;
@@ -108,6 +111,7 @@ PLACE = np.arange(128)
 THREAD, TILE = PLACE % 64, np.arange(256).reshape(16, 16)
 EXPECTED = {
     "dynamic": PLACE // 64 * 64 + 63 - THREAD,
+    "in_a_namespace": np.full(128, 3),
     "by_arch": np.ones(128),
     "groups": (THREAD | 7) + 100 * (THREAD % 8) + 1000 * (THREAD // 8) + 20000,
     "votes": np.where(THREAD < 32, 10032, 8) + 3200 + 20000,

@@ -22,6 +22,11 @@ _CONSTRUCT = re.compile(
     re.DOTALL,
 )
 _BRACKET = re.compile(rf"{_LITERAL}|[(){{}}]", re.DOTALL)
+_SCOPE = re.compile(
+    rf"{_LITERAL}|\bnamespace\s+(?P<namespace>[\w:]+)\s*{{|[{{}}]|\b(?<!::)(?P<function>\w+)\s*\(",
+    re.DOTALL,
+)
+_ENTRY = re.compile(r"(?<=executor::call\(&)(\w+)(?=,)")
 _ENDS_A_SIGNATURE = re.compile(r"\)(?:\s|const|noexcept|override|final|&|->[^;{}]*)*$")
 _PLACE = re.compile(r"^unit:(\d+):(\d+): +(?:(?:fatal )?error: (.*)|required from.*)", re.M)
 
@@ -79,6 +84,20 @@ def _translated(code: str) -> str:
     return code
 
 
+def _with_namespaces(code: str) -> str:
+    """The symbol of an extern "C" kernel does not say its namespace, which its entry must name.
+    Where several functions have that name, a global one is meant, or else the last."""
+    entered, scopes, found_in = set(_ENTRY.findall(code)), list[str](), dict[str, str]()
+    for found in _SCOPE.finditer(code) if entered else ():
+        if found[0].endswith("{"):
+            scopes.append(f"{found['namespace']}::" if found["namespace"] else "")
+        elif found[0] == "}":
+            del scopes[-1:]
+        elif found["function"] in entered and found_in.get(found["function"]) != "":
+            found_in[found["function"]] = "".join(scopes)
+    return _ENTRY.sub(lambda entry: found_in.get(entry[1], "") + entry[1], code)
+
+
 def _functions(code: str) -> Iterator[tuple[range, range]]:
     """The places of each function's signature and of its body."""
     place = 0
@@ -112,7 +131,7 @@ class Unit:
             else:
                 origins[index] = f"{PurePath(file).name}:{number}"
             number += 1
-        return cls(_translated("\n".join(lines)), fixed, origins)
+        return cls(_with_namespaces(_translated("\n".join(lines))), fixed, origins)
 
     @property
     def uses_extern_shared(self) -> bool:
