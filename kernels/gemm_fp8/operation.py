@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from ridgepoint.api import Operation
-from ridgepoint.spec.arguments import Pointer
+from ridgepoint.spec.arguments import Argument, Pointer
 from ridgepoint.spec.case import Arrays, Case
 from ridgepoint.spec.launch import Launch, ceil_div, round_up
 from ridgepoint.spec.parameters import Parameter
@@ -53,7 +53,13 @@ def reference(case: Case, inputs: Arrays, rows: range) -> Expected:
 def reference_launch(case: Case, rows: range) -> Launch:
     finds = finds_scales(case.options)
     scales = (Pointer("y_scale_value"), Pointer("y_scale_magnitude")) if finds else (None, None)
-    arguments = (problem(case), rows.start, Pointer("y_value"), Pointer("y_magnitude"), *scales)
+    arguments: tuple[Argument, ...] = (
+        problem(case),
+        rows.start,
+        Pointer("y_value"),
+        Pointer("y_magnitude"),
+        *scales,
+    )
     blocks = round_up(len(rows), 4 if finds else 1) * ceil_div(case.shape["N"], SCALE_BLOCK)
     return Launch("reference", (blocks,), (256,), arguments)
 

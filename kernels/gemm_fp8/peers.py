@@ -16,6 +16,7 @@ from ..harness.pytorch import torch_program
 from .problem import SCALE_BLOCK, finds_scales, scales_output
 
 ACCUMULATION = ("fp32", "fast")
+DEEPGEMM = Package("sgl-deep-gemm", "pip install sgl-deep-gemm==0.1.4.post1 torch==2.11.0")
 CUTLASS_KERNELS = (
     "pingpong_64x128x128",
     "swapped_64x16x256",
@@ -48,6 +49,13 @@ def deepgemm_takes(options: Params, params: Params) -> None:
     epilogue.require_none(options)
 
 
+def deepgemm_multiply(x: Any, x_scale: Any, w: Any, w_scale: Any, y: Any) -> None:
+    import deep_gemm
+
+    # Compiled for this weight's shape.
+    deep_gemm.fp8_gemm_nt((x, x_scale.T[: len(x)]), (w, w_scale), y, compiled_dims="nk")
+
+
 def deepgemm(case: Case, params: Params, card: Card) -> Program:
     case.require_multiple(16, "N")
     case.require_multiple(4 * SCALE_BLOCK, "K")  # It takes no padding in the weights' scales.
@@ -57,13 +65,8 @@ def deepgemm(case: Case, params: Params, card: Card) -> Program:
 
         deep_gemm.set_pdl(allowed)
 
-    def multiply(x: Any, x_scale: Any, w: Any, w_scale: Any, y: Any) -> None:
-        import deep_gemm
-
-        # Compiled for this weight's shape.
-        deep_gemm.fp8_gemm_nt((x, x_scale.T[: len(x)]), (w, w_scale), y, compiled_dims="nk")
-
-    return torch_program(multiply, "x", "x_scale", "w", "w_scale", "y", allow_overlap=allow_overlap)
+    names = ("x", "x_scale", "w", "w_scale", "y")
+    return torch_program(deepgemm_multiply, *names, allow_overlap=allow_overlap)
 
 
 def cutlass_takes(options: Params, params: Params) -> None:
@@ -117,7 +120,7 @@ PEERS = (
         kind="peer",
         only_arch="sm_90a",
         takes=deepgemm_takes,
-        package=Package("sgl-deep-gemm", "pip install sgl-deep-gemm==0.1.4.post1 torch==2.11.0"),
+        package=DEEPGEMM,
     ),
     Variant(
         "cutlass",

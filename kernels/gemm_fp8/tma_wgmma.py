@@ -15,9 +15,9 @@ from ..gemm_pipeline.heuristic import ranked_tilings
 from ..gemm_pipeline.instances import Family, is_ping_pong
 from ..gemm_pipeline.padding import Padding
 from ..gemm_pipeline.parameters import FOR_LARGE_SHAPES, LAYOUTS, PACKING, WAITING, parameters
-from ..gemm_pipeline.pipeline import first_that_fits
+from ..gemm_pipeline.pipeline import block_scale_bytes, first_that_fits
 from ..gemm_pipeline.quantising_store import quantising
-from ..gemm_pipeline.tiling import Gemm, Tiling
+from ..gemm_pipeline.tiling import Gemm
 from ..harness import epilogue
 from .problem import finds_scales, operands, problem, sizes
 
@@ -55,12 +55,10 @@ def program(case: Case, params: Params, card: Card) -> Program:
     padding = Padding((x, y, *([] if is_packed else [w]), *([x_scale] if has_scales else [])))
     if padding.copies("w"):
         params = {**params, **WAITING}
-
-    def scale_bytes(tiling: Tiling, stages: int) -> int:
-        return stages * 4 * max(32, int(tiling.tile_m)) if has_scales else 0  # kStageScales
-
     ranked = ranked_tilings(gemm_of(case, params), params, card)
-    pipeline = first_that_fits(ranked, params, card, scale_bytes)
+    pipeline = first_that_fits(
+        ranked, params, card, block_scale_bytes if has_scales else lambda *_: 0
+    )
     x_map, y, box = pipeline.x_map(padding["x"].name), padding["y"], (1, pipeline.tiling.tile_m)
     maps = Maps(
         w=x_map if is_packed else pipeline.weights_map(padding["w"].name),  # It is prefetched.

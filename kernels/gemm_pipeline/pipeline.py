@@ -29,14 +29,20 @@ PACKED = "w_packed"
 ExtraBytes = Callable[[Tiling, int], int]
 
 
+def block_scale_bytes(tiling: Tiling, stages: int) -> int:
+    return stages * 4 * max(32, int(tiling.tile_m))  # kStageScales
+
+
 @dataclass(frozen=True)
 class Pipeline:
-    """A tiling with the depth of its ring, and the other tunables."""
+    """A tiling with the depth of its ring, and the other tunables. Where a call has several, each
+    has a `prefix` for the names of its buffers."""
 
     tiling: Tiling
     stages: int
     extra_bytes: int
     params: Params
+    prefix: str = ""
 
     @property
     def decision(self) -> Decision:
@@ -105,7 +111,7 @@ class Pipeline:
         if self.params["weights"] != "packed":
             return ()
         shape = (tiling.grid[1] * tiling.share_n * gemm.steps, tiling.tile_n, gemm.tile_k)
-        return (Buffer(PACKED, shape, gemm.dtype, Role.CONSTANT),)
+        return (Buffer(self.prefix + PACKED, shape, gemm.dtype, Role.CONSTANT),)
 
     def packing(self, w: Buffer) -> tuple[Launch, ...]:
         """The launch of a pack_weights kernel that takes row-major weights."""
@@ -132,8 +138,8 @@ class Pipeline:
         )
         counters_role = Role.SCRATCH if self.params["counters"] == "memset" else Role.STATE
         return (
-            Buffer("partials", slots, "fp32", Role.STATE if atomic else Role.SCRATCH),
-            Buffer("counters", (tiling.split_tiles, warps, 4), "u8", counters_role),
+            Buffer(f"{self.prefix}partials", slots, "fp32", Role.STATE if atomic else Role.SCRATCH),
+            Buffer(f"{self.prefix}counters", (tiling.split_tiles, warps, 4), "u8", counters_role),
         )
 
     @property
@@ -179,9 +185,9 @@ class Pipeline:
         tiling, params, in_flight = self.tiling, self.params, self._in_flight
         in_workspace = Reduction.ATOMIC if self._atomic else Reduction.IN_SLOTS
         return KernelConfig(
-            packed=Pointer(PACKED) if self.packed else None,
-            partials=Pointer("partials") if self.workspace else None,
-            counters=Pointer("counters") if self.workspace else None,
+            packed=Pointer(self.prefix + PACKED) if self.packed else None,
+            partials=Pointer(f"{self.prefix}partials") if self.workspace else None,
+            counters=Pointer(f"{self.prefix}counters") if self.workspace else None,
             schedule=tiling.schedule(params["group_m"]),
             weight_steps=tiling.gemm.steps,
             tile_rows=tiling.tile_rows,
@@ -212,7 +218,7 @@ class Pipeline:
             min(self.params["head_start"], self._in_flight, length // share) if may_start else 0
         )
         return HeadStart(
-            packed=Pointer(PACKED) if self.packed else None,
+            packed=Pointer(self.prefix + PACKED) if self.packed else None,
             copies=copies if one_row and (tiling.pieces == 0 or a_piece_each) else 0,
             tile_n=tiling.tile_n,
             stage_bytes=self.layout.stage_bytes,
@@ -236,7 +242,7 @@ class Pipeline:
             cluster=tiling.splits if tiling.in_cluster else tiling.sharing_blocks,
         )
         return Program(
-            (Memset("counters"), launch) if self._memset else (launch,),
+            (Memset(f"{self.prefix}counters"), launch) if self._memset else (launch,),
             self.workspace + self.packed,
             atomic=self._atomic,
             decision=self.decision,

@@ -23,11 +23,16 @@ def _case(arrays: DescribedArrays, name: str, scaling: str, dtype: str) -> Case:
     return operation.case(*rows_and_width(name, arrays), **options)
 
 
-def _resolve(caller: Caller, arrays: DescribedArrays, name: str, scaling: str) -> ResolvedCall:
+def _resolve(
+    caller: Caller, arrays: DescribedArrays, name: str, scaling: str, epsilon: float, chained: bool
+) -> ResolvedCall:
+    operation, first = load_operation("quantise_fp8"), "in_a_chain" if chained else ""
     case = _case(arrays, name, scaling, arrays["values"].dtype)
+    norm = options_of(operation, arrays, {}, has_norm="gain" in arrays, epsilon=epsilon)
+    case = replace(case, options=case.options | norm)
     renamed = {"wide" if key == name else key: array for key, array in arrays.items()}
     try:
-        found = caller.resolve(load_operation("quantise_fp8"), case, renamed, ("wide",))
+        found = caller.resolve(operation, case, renamed, ("wide",), first, chained=chained)
     except ValueError as error:
         raise ValueError(str(error).replace("wide:", f"{name}:")) from None
     return replace(found, operand_of={name: "wide"})
@@ -39,7 +44,16 @@ def scales_of(rows: int, columns: int, name: str, scaling: str) -> tuple[int, ..
     return scale_shape(case) if 0 not in group_shape(case) else (1,)
 
 
-def _quantise(context: Context, name: str, wide: Any, scaling: str, dtype: str) -> tuple[Any, Any]:
+def _quantise(
+    context: Context,
+    name: str,
+    wide: Any,
+    scaling: str,
+    dtype: str,
+    gain: Any = None,
+    epsilon: float = 1e-5,
+    chained: bool = False,
+) -> tuple[Any, Any]:
     caller, like = caller_of(context), unwrapped(wide)
 
     def shapes(arrays: DescribedArrays) -> tuple[tuple[int, ...], tuple[int, ...]]:
@@ -61,7 +75,10 @@ def _quantise(context: Context, name: str, wide: Any, scaling: str, dtype: str) 
             if 0 in shape:
                 scales[...] = 1
                 return values, scales
-        caller.call(_resolve, {name: wide, "values": values, "scales": scales}, name, scaling)
+        arrays = {name: wide, "values": values, "scales": scales}
+        if gain is not None:
+            arrays["gain"] = gain
+        caller.call(_resolve, arrays, name, scaling, epsilon, chained)
     return values, scales
 
 
@@ -74,7 +91,15 @@ def quantise_weights(
 
 
 def quantise_activations(
-    context: Context, x: Any, *, scaling: Scaling = "tensor", dtype: Fp8 = "e4m3"
+    context: Context,
+    x: Any,
+    *,
+    scaling: Scaling = "tensor",
+    dtype: Fp8 = "e4m3",
+    gain: Any = None,
+    epsilon: float = 1e-5,
+    chained: bool = False,
 ) -> tuple[Any, Any]:
-    """Returns new arrays for gemm_fp8's x and x_scale, as quantise_weights does for w."""
-    return _quantise(context, "x", x, scaling, dtype)
+    """Returns new arrays for gemm_fp8's x and x_scale, as quantise_weights does for w. With a
+    `gain`, an RMSNorm comes first."""
+    return _quantise(context, "x", x, scaling, dtype, gain, epsilon, chained)

@@ -9,7 +9,8 @@ from ridgepoint.spec.launch import Decision, Launch, Memset, Program, ceil_div, 
 from ridgepoint.spec.parameters import Parameter
 from ridgepoint.spec.variant import Variant
 
-from .problem import problem
+from . import in_a_chain
+from .problem import is_transposed, problem
 
 CHUNK, RUN = 128, 8  # kChunk, and the elements of a Run.
 MOST_THREADS, THREADS_PER_SM = 512, 1024
@@ -55,8 +56,29 @@ def in_registers(case: Case, params: Params, card: Card) -> Program:
     return Program((launch,), decision=Decision(f"teams of {team}"))
 
 
+def between_gemms(case: Case, params: Params, card: Card) -> Program:
+    require(is_transposed(case), "needs block scaling of x")
+    require(case.options["out_dtype"] == "e4m3", "needs the out_dtype e4m3")
+    case.require_multiple(4, "K")
+    case.require_pitches(4, "wide")
+    shape, pitch = tuple(case.shape.values()), case.pitches.get("wide", 0)
+    wide = Buffer("wide", shape, str(case.options["dtype"]), Role.INPUT, pitch=pitch)
+    epsilon = float(case.options["epsilon"]) if case.options["has_norm"] else None
+    return Program((in_a_chain.launch(wide, "values", "scales", epsilon),), read_early=frozenset())
+
+
+def without_a_norm(options: Params, params: Params) -> None:
+    require(not options["has_norm"], "needs has_norm to be false")
+
+
 VARIANTS = (
-    Variant("three_launches", "quantise_fp8/three_launches.cu", three_launches, teaches=True),
+    Variant(
+        "three_launches",
+        "quantise_fp8/three_launches.cu",
+        three_launches,
+        teaches=True,
+        takes=without_a_norm,
+    ),
     Variant(
         "in_registers",
         "quantise_fp8/in_registers.cu",
@@ -66,5 +88,7 @@ VARIANTS = (
             "block_size": Parameter(256, (64, 128, 256, 512)),
         },
         ({}, {"runs": [1, 2, 4], "block_size": [128, 512]}),
+        takes=without_a_norm,
     ),
+    Variant("in_a_chain", "quantise_fp8/in_a_chain.cu", between_gemms),
 )

@@ -9,6 +9,7 @@ from ridgepoint.spec.parameters import Parameter
 from ridgepoint.spec.reference import Expected
 
 from . import ladder
+from .in_a_chain import EPSILON
 from .problem import is_transposed, problem, scale_shape
 
 SPREAD = Trial("values of any size")  # A scale from the wrong group is then far out.
@@ -24,8 +25,10 @@ def operands(case: Case) -> tuple[Buffer, ...]:
         },
     )
     normal = Distribution(Law.NORMAL, 0, 1)
+    gain = Buffer("gain", shape[1:], str(case.options["dtype"]), Role.CONSTANT, normal)
     return (
         Buffer("wide", shape, str(case.options["dtype"]), Role.INPUT, normal, trials),
+        *([gain] if case.options["has_norm"] else []),
         Buffer("values", shape, str(case.options["out_dtype"]), Role.OUTPUT),
         Buffer("scales", scale_shape(case), "fp32", Role.OUTPUT),
     )
@@ -33,6 +36,9 @@ def operands(case: Case) -> tuple[Buffer, ...]:
 
 def reference(case: Case, inputs: Arrays) -> Expected:
     p, wide = problem(case), inputs["wide"].astype(np.float64)
+    if case.options["has_norm"]:
+        root = np.sqrt(np.mean(wide**2, 1, keepdims=True) + np.float32(case.options["epsilon"]))
+        wide = wide / root * inputs["gain"].astype(np.float64)
     padding = ((0, p.down * p.group_rows - p.rows), (0, p.across * p.group_columns - p.columns))
     groups = np.pad(wide, padding).reshape(p.down, p.group_rows, p.across, p.group_columns)
     largest = np.abs(groups).max((1, 3), keepdims=True)
@@ -50,11 +56,14 @@ OPERATION = Operation(
         "operand": Parameter("x", ("x", "w")),
         "dtype": Parameter("bf16", ("bf16", "fp16", "fp32"), compile_time=True),
         "out_dtype": Parameter("e4m3", ("e4m3", "e5m2"), compile_time=True),
+        "has_norm": Parameter(False, (False, True)),
+        "epsilon": EPSILON,
     },
     operands=operands,
     flops="2 * M * K",  # Compare, and divide.
     reference=reference,
-    tolerance=2.0**-22,  # The scale and the quotient are each rounded.
+    # The scale and the quotient are each rounded. A norm adds a sum, a root and two products.
+    tolerance=lambda has_norm: 2.0**-19 if has_norm else 2.0**-22,
     edge_shapes=[
         (1, 1),
         (3, 53),  # Nothing is aligned.
@@ -62,5 +71,5 @@ OPERATION = Operation(
         (2, 16520),  # More of a row than a block holds.
     ],
     variants=ladder.VARIANTS,
-    untuned=["in_registers", "three_launches"],
+    untuned=["in_registers", "in_a_chain", "three_launches"],
 )

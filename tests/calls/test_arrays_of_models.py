@@ -192,3 +192,27 @@ def test_a_tensor_without_storage_is_refused_also_after_a_right_call(on_cpu):
     for bad in (wrapper, logits.to_sparse(), logits.to("meta")):
         with pytest.raises(ValueError, match=r"^logits: (has no storage|is on the device 'meta')"):
             calls.cross_entropy(on_cpu, bad, *rest)
+
+
+def test_a_residual_may_be_a_slice(library, context):
+    x, w, residual = (integers(shape, "bf16") for shape in ((3, 32), (24, 32), (3, 24)))
+    sliced = library.sliced(library.put(inside(residual, 8, 40)), np.s_[:, 8:32])
+    y = calls.gemm(context, *map(library.put, (x, w, residual)), residual=sliced)
+    assert (library.get(y) == exact(x, w) + residual).all()
+
+
+@pytest.mark.slow
+def test_a_gemm_takes_the_scales_that_the_one_before_it_found(on_cpu):
+    x, w, identity = integers((3, 32), "e4m3"), integers((288, 32), "e4m3"), np.eye(144)
+    inner, scales = np.empty((3, 144), x.dtype), np.empty((2, 4), np.float32)
+    found = {"activation": "swiglu", "out_scaling": "block", "y_scale": scales}
+    calls.gemm_fp8(on_cpu, x, w, ONE, ONE, inner, **found)
+    y, ones = integers((3, 144), "bf16"), np.ones((2, 2), np.float32)
+    calls.gemm_fp8(on_cpu, inner, identity.astype(x.dtype), scales, ones, y, scaling="block")
+    gate, up = exact(x, w[::2]), exact(x, w[1::2])
+    wanted = gate / (1 + np.exp(-gate)) * up
+    np.testing.assert_allclose(y.astype(float), wanted, rtol=0.07, atol=0.01)
+    with pytest.raises(ValueError, match="w: has 287 weight rows"):
+        calls.gemm_fp8(on_cpu, x, w[1:], ONE, ONE, inner, **found)
+    with pytest.raises(ValueError, match="out_scaling: block needs a y of e4m3"):
+        calls.gemm_fp8(on_cpu, x, w, ONE, ONE, y, **found)

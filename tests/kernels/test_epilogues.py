@@ -128,7 +128,9 @@ def test_cublaslt_runs_only_the_epilogues_that_it_has(options, reason):
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("options", [ALL, {"has_bias": True, "activation": "gelu"}])
-@pytest.mark.parametrize(("operation", "shape"), [(FP8, (64, 512, 1024)), (GEMM, (64, 512, 1024, 1))])
+@pytest.mark.parametrize(
+    ("operation", "shape"), [(FP8, (64, 512, 1024)), (GEMM, (64, 512, 1024, 1))]
+)
 def test_cublaslt_meets_the_same_bounds(gpu, operation, shape, options):
     planned = experiment(shape, operation, variants=["naive"], options=options)
     (check,) = gpu.plan(planned).experiments[0].checks

@@ -32,3 +32,11 @@ def test_the_tuned_kernel_divides_as_pytorch_does_and_keeps_a_nan_to_its_row(lab
     np.testing.assert_array_equal(found["scales"], scales)
     wanted = (wide / scales[:, None]).astype(ml_dtypes.float8_e5m2).astype(float)
     np.testing.assert_array_equal(found["values"], wanted)
+
+
+@pytest.mark.parametrize("has_norm", [False, True])
+def test_the_kernel_between_gemms_is_right_at_the_edge_shapes(lab, has_norm):
+    options = {"scaling": "block", "has_norm": has_norm}
+    assert "in_a_chain" in lab.assert_right_at_the_edges(
+        QUANTISE, options=options, variants=["in_a_chain"]
+    )

@@ -14,6 +14,11 @@ __device__ inline uint64_t l2_policy(bool evict_first) {
   return evict_first ? first : unchanged;
 }
 
+// It only brings a line nearer, so it may come before the wait for the previous kernel.
+__device__ inline void prefetch_l2(const void* address) {
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
+}
+
 // Reads 16 bytes without keeping them in L1.
 __device__ inline uint4 load_streaming(const uint4* source, uint64_t policy) {
   uint4 value;

@@ -22,6 +22,7 @@ from ridgepoint_kernels.cross_entropy_backward.call import (
 from ridgepoint_kernels.gemm.call import gemm as gemm
 from ridgepoint_kernels.gemm_fp8.call import gemm_fp8 as gemm_fp8
 from ridgepoint_kernels.lora.call import lora as lora
+from ridgepoint_kernels.mlp_fp8.call import mlp_fp8 as mlp_fp8
 from ridgepoint_kernels.quantise_fp8.call import quantise_activations as quantise_activations
 from ridgepoint_kernels.quantise_fp8.call import quantise_weights as quantise_weights
 

@@ -168,7 +168,7 @@ class Caller(Resolving):
             views = {}
             for operand, array in zip(places.operands, arrays.values(), strict=True):
                 # The CPU executor lets only a constant be read before the previous kernel ends.
-                may_change = operand.role is Role.CONSTANT and not array.packed
+                may_change = resolved.chained and operand.role is Role.CONSTANT and not array.packed
                 views[operand.name] = View(
                     replace(operand, role=Role.INPUT) if may_change else operand, array.address
                 )

@@ -82,7 +82,8 @@ class Context(ABC):
         calls: list[Call] = []
         beside = False
         for step in steps:
-            call = self.bind(step, build, views, chained)
+            overlaps = isinstance(step, Launch) and step.overlaps
+            call = self.bind(step, build, views, chained or overlaps)
             calls.append(self.side_by_side(calls.pop(), call) if beside else call)
             beside = isinstance(step, Matmul) and step.beside
         return calls

@@ -18,7 +18,8 @@ MAX_GRID = (2**31 - 1, 65535, 65535)
 @dataclass(frozen=True)
 class Launch:
     """One kernel launch. `chainable` promises that the kernel runs griddepcontrol.wait before it
-    touches anything but constants, so that it may use programmatic dependent launch."""
+    touches anything but constants, so that it may use programmatic dependent launch. One that
+    `overlaps` follows a launch of the same call, and uses it even where the call is not chained."""
 
     kernel: str
     grid: tuple[int, ...]
@@ -28,6 +29,7 @@ class Launch:
     chainable: bool = False
     cluster: int = 1  # The blocks in a cluster, along x.
     cooperative: bool = False
+    overlaps: bool = False
 
 
 @dataclass(frozen=True)

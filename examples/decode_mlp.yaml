@@ -1,0 +1,21 @@
+# snakemake --cores 8 --configfile examples/decode_mlp.yaml
+# The MLP of a decode step, with x in L2 as in a model. The peers need PyTorch.
+budget_s: 4
+experiments:
+  - name: llama_3_8b
+    operation: mlp_fp8
+    shapes:
+      - {M: [16, 32, 64], H: 4096, I: 14336, scaling: tensor}
+      - {M: [16, 32, 64], H: 4096, I: 14336, scaling: block}
+    cache: resident
+    variants: [separate, chain, fused_chain]
+
+  # With nothing swept but the layout. `{model: config.json, M: [16, 64]}` would give the sizes too.
+  - name: untuned
+    operation: mlp_fp8
+    shapes:
+      - {M: [16, 64], H: 3584, I: 18944} # Qwen2.5 7B
+      - {M: [16, 64], H: 8192, I: 28672} # Llama 3 70B
+    cache: resident
+    variants:
+      chain: {weights: [row_major, packed]}

@@ -1,0 +1,95 @@
+"""The operands, and the Python side of problem.cuh."""
+
+import math
+
+from ridgepoint.spec.arguments import Pointer, Struct
+from ridgepoint.spec.buffers import Buffer, Distribution, Law, Role, Trial
+from ridgepoint.spec.case import Case
+from ridgepoint.spec.launch import ceil_div, round_up
+
+from ..gemm_fp8.problem import SCALE_BLOCK
+
+UNROUNDED = Trial("powers of two")  # See reference.py.
+
+
+def sizes(case: Case) -> tuple[int, int, int]:
+    return case.shape["M"], case.shape["H"], case.shape["I"]
+
+
+def _scale_shape(case: Case, n: int, k: int) -> tuple[int, ...]:
+    if case.options["scaling"] == "tensor":
+        return (1,)
+    return ceil_div(n, SCALE_BLOCK), round_up(ceil_div(k, SCALE_BLOCK), 4)
+
+
+def operands(case: Case) -> tuple[Buffer, ...]:
+    """The gate's sums are about 1, where SiLU bends, and down's are about as large as x, so that
+    neither hides an error in the other."""
+    m, h, i = sizes(case)
+
+    def scales(name: str, n: int, k: int, size: float, exponent: int) -> Buffer:
+        middle = size / (64 * math.sqrt(k))
+        values = Distribution(Law.UNIFORM, middle / 2, 1.5 * middle)
+        powers = {UNROUNDED: Distribution(Law.POWERS_OF_TWO, exponent, exponent + 1)}
+        return Buffer(name, _scale_shape(case, n, k), "fp32", Role.CONSTANT, values, powers)
+
+    weights, gain = Distribution(Law.NORMAL, 0, 64), Distribution(Law.UNIFORM, 0.5, 1.5)
+    few = {UNROUNDED: Distribution(Law.SPARSE_INTEGERS, min(0.75, 256 / i), 1)}
+    one_or_two = {UNROUNDED: Distribution(Law.POWERS_OF_TWO, 0, 1)}
+    return (
+        Buffer("x", (m, h), "bf16", Role.INPUT, Distribution(Law.NORMAL, 0, 2)),
+        Buffer("gain", (h,), "bf16", Role.CONSTANT, gain, one_or_two),
+        Buffer("w_gate_up", (2 * i, h), "e4m3", Role.CONSTANT, weights),
+        scales("gate_up_scale", 2 * i, h, 1, 3),
+        Buffer("w_down", (h, i), "e4m3", Role.CONSTANT, weights, few),
+        scales("down_scale", h, i, 3, -19),
+        Buffer("y", (m, h), "bf16", Role.OUTPUT),
+    )
+
+
+def quantised(name: str, m: int, k: int) -> tuple[Buffer, Buffer]:
+    """The scratch for an activation's values and its block scales."""
+    of_scales = (ceil_div(k, SCALE_BLOCK), round_up(m, 4))
+    return (
+        Buffer(name, (m, k), "e4m3", Role.SCRATCH),
+        Buffer(f"{name}_scale", of_scales, "fp32", Role.SCRATCH),
+    )
+
+
+class Weights(Struct):
+    values: Pointer
+    scales: Pointer
+    k: int
+    scale_pitch: int
+
+
+class Problem(Struct):
+    x: Pointer
+    gain: Pointer
+    gate_up: Weights
+    down: Weights
+    y: Pointer
+    m: int
+    hidden: int
+    intermediate: int
+    epsilon: float
+
+
+def _weights(case: Case, name: str, k: int) -> Weights:
+    values, scales = Pointer(f"w_{name}"), Pointer(f"{name}_scale")
+    return Weights(values=values, scales=scales, k=k, scale_pitch=_scale_shape(case, 1, k)[-1])
+
+
+def problem(case: Case) -> Problem:
+    m, h, i = sizes(case)
+    return Problem(
+        x=Pointer("x"),
+        gain=Pointer("gain"),
+        gate_up=_weights(case, "gate_up", h),
+        down=_weights(case, "down", i),
+        y=Pointer("y"),
+        m=m,
+        hidden=h,
+        intermediate=i,
+        epsilon=float(case.options["epsilon"]),
+    )

@@ -1,0 +1,87 @@
+// Block scales for x between two GEMMs, with or without an RMSNorm first. It releases the next
+// kernel before it waits for the previous one, so that GEMM's weights load all through this launch.
+// Limit: one wait for L2. Each block of a row adds up all its squares, so that none waits for
+// another.
+#pragma once
+#include <harness/fp8_group.cuh>
+#include <ptx/cache.cuh>
+#include <ptx/dependent_launch.cuh>
+
+namespace in_a_chain {
+
+constexpr int kThreads = 256, kGroups = kThreads / Fp8Group::kLanes;
+
+// in_a_chain.py mirrors this. `columns` and `pitch` are multiples of 4.
+template <typename Wide>
+struct Rows {
+  const Wide *wide, *gain;
+  e4m3* values;
+  float* scales;  // [group][row], with the rows padded to the width of the grid.
+  int rows, columns, pitch;
+  float epsilon;
+};
+
+template <typename Wide>
+__device__ inline float4 load_quad(const Wide* from) {
+  struct alignas(4 * sizeof(Wide)) Quad {
+    Wide x, y, z, w;
+  };
+  const Quad quad = *reinterpret_cast<const Quad*>(from);
+  return {quad.x, quad.y, quad.z, quad.w};
+}
+
+// One over the root of a row's mean square. The whole block calls this.
+template <typename Wide>
+__device__ inline float norm_factor(const Wide* row, int columns, float epsilon) {
+  __shared__ float of_warps[kThreads / 32];
+  float sum = 0;
+#pragma unroll 4
+  for (int column = 4 * threadIdx.x; column < columns; column += 4 * kThreads) {
+    const float4 v = load_quad(row + column);
+    sum += v.x * v.x + v.y * v.y + v.z * v.z + v.w * v.w;
+  }
+  for (int by = 16; by > 0; by /= 2) sum += __shfl_xor_sync(~0u, sum, by);
+  if (threadIdx.x % 32 == 0) of_warps[threadIdx.x / 32] = sum;
+  __syncthreads();
+  sum = 0;
+  for (const float part : of_warps) sum += part;
+  return rsqrtf(sum / columns + epsilon);
+}
+
+// A block does kGroups groups of one row.
+template <bool Norms, typename Wide>
+__device__ inline void quantise(const Rows<Wide>& p) {
+  const int64_t row = blockIdx.x, group = blockIdx.y * kGroups + threadIdx.x / Fp8Group::kLanes;
+  const int left = group * Fp8Group::kSize, columns = row < p.rows ? p.columns - left : 0;
+  const Wide* const wide = p.wide + row * p.pitch;
+  ptx::release_next_kernel();
+  const int mine = threadIdx.x % Fp8Group::kLanes * 4 * Fp8Group::kQuads;
+  if (Norms && mine < columns) ptx::prefetch_l2(p.gain + left + mine);
+  ptx::wait_for_previous_kernel();
+
+  Fp8Group held{};
+#pragma unroll
+  for (int i = 0; i < Fp8Group::kQuads; ++i) {
+    const int column = Fp8Group::column_of(i);
+    if (column >= columns) continue;
+    const float4 v = load_quad(wide + left + column);
+    // A caller's vector need only be aligned as its elements are.
+    const auto gain = [&](int j) { return Norms ? float{p.gain[left + column + j]} : 1; };
+    held.quads[i] = {v.x * gain(0), v.y * gain(1), v.z * gain(2), v.w * gain(3)};
+  }
+  if (Norms && row < p.rows) {
+    const float factor = norm_factor(wide, p.columns, p.epsilon);
+    for (float4& v : held.quads) v = {v.x * factor, v.y * factor, v.z * factor, v.w * factor};
+  }
+  const float scale = held.scale();
+  held.store(p.values + row * p.columns + left, columns, scale);
+  if (left < p.columns && mine == 0) p.scales[group * gridDim.x + row] = scale;
+}
+
+}  // namespace in_a_chain
+
+#define QUANTISE_IN_A_CHAIN(NAME, NORMS, WIDE)                       \
+  extern "C" __global__ void __launch_bounds__(in_a_chain::kThreads) \
+      NAME(const __grid_constant__ in_a_chain::Rows<WIDE> p) {       \
+    in_a_chain::quantise<NORMS>(p);                                  \
+  }
