@@ -46,8 +46,8 @@ class Experiment(Model):
     operation: str
     """One of ours, the folder of one of yours, or a file in KernelBench's form."""
     shapes: Annotated[list[SkipValidation[Any]], NOT_EMPTY, one_or_many(Shape)] = [{}]
-    """A map from dimension to sizes, a text such as 16x14336x4096, a CSV file or a preset. Not
-    needed where every dimension has a default."""
+    """A map from dimension to sizes, a text such as 16x14336x4096, a CSV file, a preset, or a
+    map with the `model` of a config.json. Not needed where every dimension has a default."""
     options: dict[str, Any] = {}
     """One value for each of the operation's options."""
     variants: Annotated[Sweeps, NOT_EMPTY, BeforeValidator(_names_alone, Sweeps | Names)] | None = (

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
+from ridgepoint.config.model_shapes import layer_entries, names_a_model
 from ridgepoint.config.shape_files import read_shape_file
 from ridgepoint.config.shape_form import Axes, ShapeForm, Shapes, sizes_of
 from ridgepoint.spec.mistakes import at, unknown
@@ -41,7 +42,13 @@ def read_shapes(entry: Any, form: ShapeForm, say: Callable[[str], None]) -> list
     """Reads one entry of `shapes`. `say` is told what a file holds beside its shapes."""
     if entry is None:
         raise ValueError("is empty; give at least one shape")
-    if isinstance(entry, dict):
+    if names_a_model(entry, form):
+        found = [_from_map(each, form) for each in layer_entries(entry, form, say)]
+    elif str(entry).lower().endswith(".json"):
+        raise ValueError(
+            "a model needs its other sizes too, as in {model: config.json, M: [1, 16]}"
+        )
+    elif isinstance(entry, dict):
         found = [_from_map(entry, form)]
     elif str(entry).lower().endswith((".csv", ".tsv", ".txt")):
         if not (path := Path(entry).expanduser()).is_file():
