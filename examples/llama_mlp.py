@@ -1,99 +1,112 @@
-"""A decode step through Llama 3 8B's MLP layers in FP8: ridgepoint against torch._scaled_mm.
+"""A decode step through Llama 3 8B's layers in FP8: ridgepoint against cuBLASLt with compiled glue.
 
     python examples/llama_mlp.py [results/<device>/dispatch.json]
 
-It needs PyTorch for CUDA 13, a Hopper card and 4 GB of its memory.
+A layer has its four GEMMs, both norms and both residuals. The queries stand in for attention's
+result. It needs PyTorch for CUDA 13, a Hopper card and 6 GB of its memory.
 """
 
 import random
 import statistics
 import sys
-import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
+from typing import Any
 
 import torch
+from torch.nn import functional
 
 from ridgepoint import calls
 
-LAYERS, BATCH, HIDDEN, INTERMEDIATE = 8, 16, 4096, 14336
-ROUNDS, REPLAYS = 31, 5
+LAYERS, BATCHES, HIDDEN, KEYS, INTERMEDIATE = 8, (16, 64), 4096, 1024, 14336
+ROUNDS, REPLAYS, EPSILON = 31, 5, 1e-5
 
 
 @dataclass(frozen=True)
 class Linear:
+    """`block_scales` repeats the one scale, as a GEMM on block-scaled activations takes it."""
+
     weights: torch.Tensor
     packed: calls.Packed
     scale: torch.Tensor
-
-
-Multiply = Callable[[torch.Tensor, Linear], torch.Tensor]
+    block_scales: torch.Tensor
 
 
 class Stack:
-    """Activations are of size 1, so they take a fixed scale, as in a calibrated model."""
-
     def __init__(
-        self, context: calls.Context, device: int | str, layers: int, batch: int, *widths: int
+        self, context: calls.Context, device: int | str, layers: int, *widths: int
     ) -> None:
         self.context, self.device = context, device
-        hidden, intermediate = widths
-        shapes = ((intermediate, hidden), (intermediate, hidden), (hidden, intermediate))
+        hidden, keys, inner = widths
+        shapes = (
+            (hidden + 2 * keys, hidden),
+            (hidden, hidden),
+            (2 * inner, hidden),
+            (hidden, inner),
+        )
         self.layers = [[self._linear(*shape) for shape in shapes] for _ in range(layers)]
-        self.x = self._normal(batch, hidden, deviation=1).bfloat16()
-        self.x_scale = torch.ones((), device=device)
-        self.inputs = {
-            k: self._normal(batch, k, deviation=1).to(torch.float8_e4m3fn) for k in widths
-        }
+        self.gains = [
+            [self.normal(hidden).bfloat16() / 8 + 1 for _ in range(2)] for _ in self.layers
+        ]
+        self.one = torch.ones((), device=device)
 
-    def _normal(self, *shape: int, deviation: float) -> torch.Tensor:
+    def normal(self, *shape: int, deviation: float = 1) -> torch.Tensor:
         return calls.fill_normal(self.context, torch.empty(shape, device=self.device), 0, deviation)
 
     def _linear(self, n: int, k: int) -> Linear:
-        weights, scale = calls.quantise_weights(self.context, self._normal(n, k, deviation=k**-0.5))
-        return Linear(weights, calls.Packed(weights), scale.reshape(()))
+        weights, scale = calls.quantise_weights(self.context, self.normal(n, k, deviation=k**-0.5))
+        block_scales = scale.expand(-(-n // 128), -(-k // 128)).contiguous()
+        return Linear(weights, calls.Packed(weights), scale.reshape(()), block_scales)
 
-    def pytorch(self, fast: bool = False) -> Multiply:
-        return lambda x, linear: torch._scaled_mm(
-            x,
-            linear.weights.T,
-            self.x_scale,
-            linear.scale,
-            out_dtype=torch.bfloat16,
-            use_fast_accum=fast,
-        )
+    def pytorch(self, x: torch.Tensor, fast: bool = False) -> torch.Tensor:
+        """Its activations take a fixed scale, as in a calibrated model: the cheapest glue."""
 
-    def ours(self, packed: bool = False, chained: bool = False) -> Multiply:
-        def multiply(x: torch.Tensor, linear: Linear) -> torch.Tensor:
-            y = x.new_empty((len(x), len(linear.weights)), dtype=torch.bfloat16)
-            w = linear.packed if packed else linear.weights
-            return calls.gemm_fp8(
-                self.context, x, w, self.x_scale, linear.scale, y, chained=chained
-            )
+        def times(x: torch.Tensor, linear: Linear) -> torch.Tensor:
+            factors = (x.to(torch.float8_e4m3fn), linear.weights.T, self.one, linear.scale)
+            return torch._scaled_mm(*factors, out_dtype=torch.bfloat16, use_fast_accum=fast)
 
-        return multiply
-
-    def forward(self, multiply: Multiply) -> torch.Tensor:
-        x = self.x
-        for gate, up, down in self.layers:
-            normal = torch.nn.functional.rms_norm(x, x.shape[1:]).to(torch.float8_e4m3fn)
-            inner = torch.nn.functional.silu(multiply(normal, gate)) * multiply(normal, up)
-            x = x + multiply(inner.to(torch.float8_e4m3fn), down)
+        width = x.shape[1:]
+        for (qkv, output, gate_up, down), gains in zip(self.layers, self.gains, strict=True):
+            heads = times(functional.rms_norm(x, width, gains[0], EPSILON), qkv)
+            x = x + times(heads[:, : x.shape[1]], output)
+            both = times(functional.rms_norm(x, width, gains[1], EPSILON), gate_up)
+            x = x + times(functional.silu(both[:, ::2]) * both[:, 1::2], down)
         return x
 
-    def gemms_alone(self, multiply: Multiply) -> None:
-        for linear in (linear for layer in self.layers for linear in layer):
-            multiply(self.inputs[linear.weights.shape[1]], linear)
+    def ours(self, x: torch.Tensor, chained: bool = False) -> torch.Tensor:
+        """Its activations are scaled on the fly. A chain also packs the weights."""
+        context = self.context
 
-    def disagreement(self, multiply: Multiply) -> float:
-        ours, theirs = (self.forward(each).float() for each in (multiply, self.pytorch()))
+        def held(linear: Linear) -> Any:
+            return linear.packed if chained else linear.weights
+
+        def times(x: torch.Tensor, linear: Linear, gain: Any = None, residual: Any = None) -> Any:
+            values, scales = calls.quantise_activations(
+                context, x, scaling="block", gain=gain, epsilon=EPSILON, chained=chained
+            )
+            y = x.new_empty(len(x), len(linear.weights))
+            operands = (values, held(linear), scales, linear.block_scales, y)
+            return calls.gemm_fp8(
+                context, *operands, scaling="block", residual=residual, chained=chained
+            )
+
+        for (qkv, output, gate_up, down), gains in zip(self.layers, self.gains, strict=True):
+            x = times(times(x, qkv, gains[0])[:, : x.shape[1]], output, residual=x)
+            weights = (held(gate_up), gate_up.scale, held(down), down.scale)
+            y = torch.empty_like(x)
+            x = calls.mlp_fp8(context, x, gains[1], *weights, y, epsilon=EPSILON, chained=chained)
+        return x
+
+    def disagreement(self, x: torch.Tensor, chained: bool) -> float:
+        ours, theirs = self.ours(x, chained).float(), self.pytorch(x).float()
         return float((ours - theirs).norm() / theirs.norm())
 
 
-def captured(work: Callable[[Multiply], object], multiply: Multiply) -> torch.cuda.CUDAGraph:
-    work(multiply)  # A first call prepares all that the captured ones need.
+def captured(work: Callable[[], object]) -> torch.cuda.CUDAGraph:
+    work()  # A first call prepares all that the captured ones need.
     with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
-        work(multiply)
+        work()
     return graph
 
 
@@ -113,34 +126,30 @@ def microseconds(graphs: dict[str, torch.cuda.CUDAGraph]) -> dict[str, float]:
     return {name: statistics.median(times) for name, times in samples.items()}
 
 
-def host_microseconds(stack: Stack) -> float:
-    """Of a warm call, with the launch. Few enough are queued that the host never waits."""
-    linear, count = stack.layers[0][0], 200
-    x = stack.inputs[linear.weights.shape[1]]
-    arguments = (x, linear.weights, stack.x_scale, linear.scale, stack.ours()(x, linear))
-    stack.context.synchronize()
-    start = time.perf_counter()
-    for _ in range(count):
-        calls.gemm_fp8(stack.context, *arguments)
-    return 1e6 * (time.perf_counter() - start) / count
-
-
 def main() -> None:
     context = calls.open_context(table=sys.argv[1] if len(sys.argv) > 1 else None)
-    stack = Stack(context, 0, LAYERS, BATCH, HIDDEN, INTERMEDIATE)
-    peers = {"torch._scaled_mm": stack.pytorch(), "  with fast accumulation": stack.pytorch(True)}
-    ours = {"ridgepoint": stack.ours(), "  packed and chained": stack.ours(True, True)}
-    for name, multiply in ours.items():
-        # Rounding to FP8 between the layers magnifies any difference in a last bit.
-        print(f"{name}: differs from PyTorch by {(share := stack.disagreement(multiply)):.1%}")
-        if not share < 0.15:
+    stack = Stack(context, 0, LAYERS, HIDDEN, KEYS, INTERMEDIATE)
+    compiled = torch.compile(stack.pytorch, fullgraph=True, dynamic=False)
+    for batch in BATCHES:
+        x = stack.normal(batch, HIDDEN).bfloat16()
+        # The two sides round their activations to FP8 under other scales, and each layer adds that.
+        apart = max(stack.disagreement(x, chained) for chained in (False, True))
+        print(f"Batch {batch}, which differs from PyTorch by {apart:.1%}. A layer takes:")
+        if not apart < 0.08 * LAYERS**0.5:
             sys.exit("That is more than rounding explains.")
-    for title, work in (("The GEMMs alone", stack.gemms_alone), ("All of it", stack.forward)):
-        times = microseconds({name: captured(work, each) for name, each in (peers | ours).items()})
-        print(f"{title}, {LAYERS} layers at batch {BATCH}:")
+        peers = {
+            "cuBLASLt": partial(compiled, x),
+            "  with fast accumulation": partial(compiled, x, True),
+        }
+        ours = {
+            "ridgepoint": partial(stack.ours, x),
+            "  packed and chained": partial(stack.ours, x, True),
+        }
+        times = microseconds({name: captured(work) for name, work in (peers | ours).items()})
         for name, us in times.items():
-            print(f"  {name:26}{us:9.1f} µs {min(map(times.__getitem__, peers)) / us:6.2f}x")
-    print(f"A warm call takes the host {host_microseconds(stack):.1f} µs.")
+            print(
+                f"  {name:26}{us / LAYERS:9.1f} µs {min(map(times.__getitem__, peers)) / us:6.2f}x"
+            )
 
 
 if __name__ == "__main__":

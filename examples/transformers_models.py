@@ -63,10 +63,11 @@ def llama(small: bool) -> tuple[float, float]:
         original = transformers.LlamaForCausalLM(config).to(torch.bfloat16).eval()
         original.requires_grad_(False)
         tokens = torch.randint(1000, (2, 8))
-    ours = rp.convert(copy.deepcopy(original), "fp8", skip="lm_head")
+    ours = rp.convert(copy.deepcopy(original), "fp8", skip="lm_head", fuse_mlps=False)
+    fused = rp.convert(copy.deepcopy(original), "fp8", skip="lm_head")  # Its MLPs round otherwise.
     wanted = in_plain_pytorch(copy.deepcopy(original))(tokens).logits.float()
     distances = []
-    for name, model in (("FP8, ours", ours), ("bf16", original)):
+    for name, model in (("FP8, ours", ours), ("bf16", original), ("FP8, fused MLPs", fused)):
         distances.append(float((model(tokens).logits - wanted).norm() / wanted.norm()))
         ms = 1000 * seconds(partial(model, tokens), 1 if small else 50)
         print(f"Llama in {name}: {ms:.2f} ms a pass, {distances[-1]:.2%} from plain PyTorch's FP8")

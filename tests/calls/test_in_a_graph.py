@@ -31,6 +31,9 @@ def test_prepared_calls_are_captured_in_pytorchs_graph():
 @pytest.mark.slow
 def test_the_examples_layers_agree_with_pytorch(device):
     pytest.importorskip("torch")
-    example = runpy.run_path(str(EXAMPLE))
-    stack = example["Stack"](calls.open_context(device), device, 2, 16, 64, 96)
-    assert 0 <= stack.disagreement(stack.ours(packed=True, chained=True)) < 0.02
+    stack = runpy.run_path(str(EXAMPLE))["Stack"](
+        calls.open_context(device), device, 1, 144, 16, 272
+    )
+    x = stack.normal(4, 144).bfloat16()
+    assert 0 < stack.disagreement(x, chained=False) < 0.08
+    assert 0 < stack.disagreement(x, chained=True) < 0.08

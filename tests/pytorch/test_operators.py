@@ -38,6 +38,11 @@ def samples(device):
     logits, targets = normal(device, 6, 16, dtype=torch.float32), torch.arange(6, device=device)
     ones, flat, rest = torch.ones(6, device=device), normal(device, 6, 32), (-100, 0.0, 0.0, 4)
     plain = [each.detach() for each in (flat, w)]
+
+    def as_bytes(*shape):
+        values, scale = ops.quantise_fp8(normal(device, *shape).detach())
+        return values.view(torch.uint8), scale
+
     return {
         "quantise_fp8": (x.detach(), "block"),
         # opcheck cannot compare FP8 arguments with their copies.
@@ -49,6 +54,7 @@ def samples(device):
             bias.detach(),
             "row",
         ),
+        "mlp_fp8": (x.detach(), x[0, 0].detach(), *as_bytes(32, 32), *as_bytes(32, 16)),
         "gemm": (x, w),
         "lora": (x, w, normal(device, 8, 32), normal(device, 16, 8), bias, 0.5),
         "cross_entropy": (logits, targets),

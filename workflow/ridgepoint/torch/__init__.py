@@ -6,9 +6,11 @@ from ridgepoint.torch.layers import LoraLinear as LoraLinear
 from ridgepoint.torch.layers import convert as convert
 from ridgepoint.torch.linear_loss import linear_cross_entropy as linear_cross_entropy
 from ridgepoint.torch.loss import cross_entropy as cross_entropy
+from ridgepoint.torch.mlp import Fp8Mlp as Fp8Mlp
 
 __all__ = [
     "Fp8Linear",
+    "Fp8Mlp",
     "LoraLinear",
     "convert",
     "cross_entropy",

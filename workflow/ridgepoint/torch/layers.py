@@ -1,7 +1,7 @@
 """Stand-ins for torch.nn.Linear, and the function that swaps them into a model."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from fnmatch import fnmatchcase
 from typing import Any, Literal, Self
 
@@ -10,15 +10,19 @@ from torch import Tensor, nn
 
 from ridgepoint.calls.checking import one_of
 from ridgepoint.spec.launch import round_up
+from ridgepoint.torch import mlp
 from ridgepoint.torch.products import gemm_fp8, lora, quantise_fp8, scale_shape
+from ridgepoint.torch.quantised import QuantisedModule
 from ridgepoint.torch.tensors import autocast
 
 SCALINGS = ("row", "block", "channel", "tensor")
 
 
-class Fp8Linear(nn.Module):
+class Fp8Linear(QuantisedModule):
     """For inference. It holds its weights in e4m3, and quantises each input. Rows of weights are
     padded to 16 bytes, so that TMA can read them at any width."""
+
+    quantised, scales = ("weight",), ("weight_scale",)
 
     def __init__(
         self,
@@ -54,32 +58,6 @@ class Fp8Linear(nn.Module):
             if has_bias:
                 made.bias.copy_(linear.bias.detach())
         return made
-
-    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
-        """`.to(dtype)` and its like convert every floating-point buffer, so these two pose as
-        integers meanwhile."""
-        types = {"weight": torch.uint8, "weight_scale": torch.int32}
-        before = {name: getattr(self, name).dtype for name in types}
-        try:
-            for name, whole in types.items():
-                setattr(self, name, getattr(self, name).view(whole))
-            super()._apply(fn, recurse)
-        finally:
-            for name, dtype in before.items():
-                setattr(self, name, getattr(self, name).view(dtype))
-        return self
-
-    def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *rest: Any) -> None:
-        """Copying wider weights into e4m3 would round them without a scale."""
-        if (
-            weight := state.get(prefix + "weight")
-        ) is not None and weight.dtype != self.weight.dtype:
-            errors = rest[-1]
-            errors.append(
-                f"{prefix}weight is {weight.dtype}. Load such weights first, and then convert."
-            )
-        else:
-            super()._load_from_state_dict(state, prefix, *rest)
 
     def forward(self, x: Tensor) -> Tensor:
         x = autocast(x)
@@ -151,18 +129,34 @@ def _matches(name: str, pattern: str) -> bool:
     return fnmatchcase(f".{name}.", f"*.{pattern}.*")
 
 
+def _fuse_mlps(model: nn.Module, chosen: list[str], scaling: str) -> list[str]:
+    """Fuses each MLP whose three layers are all chosen. Returns the names that are left."""
+    left = dict.fromkeys(chosen)
+    for name in [name for name, _ in model.named_modules(remove_duplicate=False)]:
+        its = {f"{name}.mlp.{each}".lstrip(".") for each in mlp.PROJECTIONS}
+        if not its <= left.keys():
+            continue
+        if mlp.can_fuse(layer := model.get_submodule(name)):
+            mlp.fuse(layer, scaling)
+        if isinstance(layer.mlp, mlp.Fp8Mlp):  # A layer may stand twice.
+            left = {name: None for name in left if name not in its}
+    return list(left)
+
+
 def convert(
     model: nn.Module,
     to: Literal["fp8", "lora"] = "fp8",
     *,
     only: str | Iterable[str] = (),
     skip: str | Iterable[str] = (),
+    fuse_mlps: bool = True,
     **options: Any,
 ) -> nn.Module:
     """Replaces the model's torch.nn.Linear layers in place, and returns it.
 
     `only` and `skip` name layers, or modules that hold them, with wildcards. `options` go to the
-    new layer's `from_linear`.
+    new layer's `from_linear`. With `fuse_mlps`, the norm and the MLP of a known kind of decoder
+    layer become an Fp8Mlp.
     """
     kind = LAYERS[one_of("to", to, list(LAYERS))]
     if type(model) is nn.Linear:
@@ -183,6 +177,11 @@ def convert(
             chosen = [n for n in chosen if any(_matches(n, p) for p in patterns) == keeps]
     if not chosen:
         raise ValueError("model: has no torch.nn.Linear to convert")
+    if to == "fp8" and fuse_mlps:
+        Fp8Linear.from_linear(nn.Linear(1, 1, device="meta"), **options)  # It checks the options.
+        chosen = _fuse_mlps(
+            model, chosen, "tensor" if options.get("scaling") == "tensor" else "block"
+        )
     places: dict[int, list[str]] = {}  # A layer that stands in several places stays one layer.
     for name in chosen:
         places.setdefault(id(model.get_submodule(name)), []).append(name)

@@ -59,7 +59,7 @@ def scale_shape(height: int, width: int, scaling: str, is_weight: bool) -> tuple
     return down, (across + 3) // 4 * 4
 
 
-def _fp8(tensor: Tensor) -> Tensor:
+def as_fp8(tensor: Tensor) -> Tensor:
     """Bytes stand for e4m3, since much of PyTorch cannot work with its FP8 types."""
     return tensor.view(torch.float8_e4m3fn) if tensor.dtype == torch.uint8 else tensor
 
@@ -79,8 +79,8 @@ def gemm_fp8(
     multiply: Any = calls.gemm_fp8
     multiply(
         context_of(x),
-        _fp8(rows(_as_matrix(x))),
-        _fp8(rows(w)),
+        as_fp8(rows(_as_matrix(x))),
+        as_fp8(rows(w)),
         x_scale,
         w_scale,
         _as_matrix(y),
