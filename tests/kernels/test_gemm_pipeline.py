@@ -44,7 +44,7 @@ def test_one_build_holds_the_tiles_that_a_sweep_can_choose(cpu, name, sweep, til
     "tiling", [{"tile_m": 16, "splits": 2}, {"tile_m": 128, "tile_n": 64, "blocks": 1}]
 )
 def test_an_epilogue_is_one_struct_and_sees_each_elements_position(lab, write, tiling):
-    edits = ("struct BatchedOperands", TWICE), ("Epilogue = BiasEpilogue", "Epilogue = Twice")
+    edits = ("struct BatchedOperands", TWICE), ("Epilogue = OptionalEpilogue", "Epilogue = Twice")
     write("mine.cu", mutant("gemm/tma_wgmma.cu", *edits))
     keys = {
         "kernels": {"mine": {"source": "mine.cu", "like": "tma_wgmma"}},
