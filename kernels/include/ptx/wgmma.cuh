@@ -20,6 +20,12 @@ __device__ inline void pin(float (&values)[Count]) {
   for (int i = 0; i < Count; ++i) asm volatile("" : "+f"(values[i])::"memory");
 }
 
+template <int Count>
+__device__ inline void pin(uint32_t (&words)[Count]) {
+#pragma unroll
+  for (int i = 0; i < Count; ++i) asm volatile("" : "+r"(words[i])::"memory");
+}
+
 // Keeps ptxas from moving instructions across this point. It is a performance event, and has no
 // other effect.
 __device__ inline void scheduling_fence() { asm volatile("pmevent 0;" ::: "memory"); }
@@ -113,5 +119,27 @@ __device__ inline void wgmma_wait_for_all_but_newest() {
 FOR_EACH_FP8_PAIR(WGMMA_DEFINE_FP8)
 WGMMA_DEFINE_WIDTHS(bf16, bf16, "k16.f32.bf16.bf16", WGMMA_TRANSPOSES)
 WGMMA_DEFINE_WIDTHS(fp16, fp16, "k16.f32.f16.f16", WGMMA_TRANSPOSES)
+
+// The same with `a` in registers, where each warp holds its 16 rows as for mma. They must stay as
+// they are until the wgmma has been waited for. A_NAMES are the four inputs after the accumulators.
+#define WGMMA_DEFINE_FROM_REGISTERS(N, COUNT, A_NAMES, VALUE, TYPES)                             \
+  __device__ inline void wgmma(Formats<VALUE, VALUE>, float (&d)[COUNT], const uint32_t (&a)[4], \
+                               uint64_t b, int accumulate) {                                     \
+    uint64_t unused = 0;                                                                         \
+    asm volatile(                                                                                \
+        "{ .reg .pred p; setp.ne.b32 p, %2, 0;"                                                  \
+        "  wgmma.mma_async.sync.aligned.m64n" #N "k16.f32." TYPES " {" WGMMA_NAMES_##COUNT       \
+        "}, {" A_NAMES "}, %1, p, 1, 1, 0; }"                                                    \
+        : "+l"(unused), "+l"(b), "+r"(accumulate), WGMMA_BIND_##COUNT(0)                         \
+        : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3])                                             \
+        : "memory");                                                                             \
+  }
+#define WGMMA_DEFINE_LOW_WIDTHS(...)                                     \
+  WGMMA_DEFINE_FROM_REGISTERS(16, 8, "%11, %12, %13, %14", __VA_ARGS__)  \
+  WGMMA_DEFINE_FROM_REGISTERS(32, 16, "%19, %20, %21, %22", __VA_ARGS__) \
+  WGMMA_DEFINE_FROM_REGISTERS(64, 32, "%35, %36, %37, %38", __VA_ARGS__)
+
+WGMMA_DEFINE_LOW_WIDTHS(bf16, "bf16.bf16")
+WGMMA_DEFINE_LOW_WIDTHS(fp16, "f16.f16")
 
 }  // namespace ptx

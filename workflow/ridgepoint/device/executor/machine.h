@@ -86,6 +86,10 @@ struct Wgmma {
   int count;
   uint64_t a, b;
   bool accumulate;
+  // Where `a` is in registers: this thread's, and what the four lanes of its rows held at the
+  // issue.
+  const uint32_t* registers = nullptr;
+  uint32_t of_lanes[4][4];
 };
 
 struct Block;

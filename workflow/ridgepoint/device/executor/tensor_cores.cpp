@@ -74,11 +74,26 @@ Row shared_row(uint64_t descriptor, Format format, bool is_mn_major, int row) {
   return values;
 }
 
+Row register_row(const Wgmma& wgmma, int half) {
+  if (memcmp(wgmma.registers, wgmma.of_lanes[lane_index() % 4], sizeof wgmma.of_lanes[0])) {
+    fail("changes the registers of a wgmma's operand before it has waited for that wgmma");
+  }
+  Row values;
+  for (int k = 0; k < kDepth; k += 4) {
+    const uint32_t& word = wgmma.of_lanes[k % 16 / 4][k / 16 * 2 + half];
+    decode(wgmma.operands.a, reinterpret_cast<const uint8_t*>(&word), 4, &values[k]);
+  }
+  return values;
+}
+
 void multiply(const Wgmma& wgmma, std::vector<float>& d) {
   const Operands& operands = wgmma.operands;
   const int top = thread->rank % 128 / 32 * 16 + lane_index() / 4;
-  const Row a[2] = {shared_row(wgmma.a, operands.a, operands.a_is_mn_major, top),
-                    shared_row(wgmma.a, operands.a, operands.a_is_mn_major, top + 8)};
+  const auto row = [&](int half) {
+    if (wgmma.registers) return register_row(wgmma, half);
+    return shared_row(wgmma.a, operands.a, operands.a_is_mn_major, top + 8 * half);
+  };
+  const Row a[2] = {row(0), row(1)};
   for (int group = 0; group < wgmma.count / 4; ++group) {
     for (int column = 0; column < 2; ++column) {
       const Row b = shared_row(wgmma.b, operands.b, operands.b_is_mn_major,
@@ -100,6 +115,16 @@ void issue_wgmma(Operands operands, float* d, int count, uint64_t a, uint64_t b,
   thread->accumulators.try_emplace(d, d, d + count);
   memset(d, kPoison, count * sizeof *d);
   thread->wgmmas.push_back({operands, d, count, a, b, accumulate});
+}
+
+void issue_wgmma(Operands operands, float* d, int count, const uint32_t (&a)[4], uint64_t b,
+                 bool accumulate) {
+  const Lanes& lanes = exchange(~0u, a, sizeof a);
+  issue_wgmma(operands, d, count, uint64_t{0}, b, accumulate);
+  Wgmma& issued = thread->wgmmas.back();
+  issued.registers = a;
+  for (int i = 0; i < 4; ++i)
+    memcpy(issued.of_lanes[i], &lanes[lane_index() / 4 * 4 + i][0], sizeof a);
 }
 
 // An accumulator gets its value back once nothing is in flight.

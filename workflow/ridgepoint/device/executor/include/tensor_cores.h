@@ -13,6 +13,8 @@ struct Operands {
 
 void mma(Operands, float (&d)[4], const uint32_t (&a)[4], const uint32_t (&b)[2]);
 void issue_wgmma(Operands, float* d, int count, uint64_t a, uint64_t b, bool accumulate);
+void issue_wgmma(Operands, float* d, int count, const uint32_t (&a)[4], uint64_t b,
+                 bool accumulate);
 void commit_wgmma();
 void finish_wgmma(bool leave_newest_group);
 

@@ -6,8 +6,8 @@
 
 namespace ptx {
 
-template <int Count>
-void pin(float (&)[Count]) {}
+template <typename Word, int Count>
+void pin(Word (&)[Count]) {}
 
 inline void scheduling_fence() {}
 inline void wgmma_fence() {}
@@ -23,6 +23,12 @@ template <bool MnMajorA = false, bool MnMajorB = false, typename A, typename B, 
 void wgmma(Formats<A, B>, float (&d)[Count], uint64_t a, uint64_t b, int accumulate) {
   executor::issue_wgmma({executor::kFormatOf<A>, executor::kFormatOf<B>, MnMajorA, MnMajorB}, d,
                         Count, a, b, accumulate);
+}
+
+template <typename A, typename B, int Count>
+void wgmma(Formats<A, B>, float (&d)[Count], const uint32_t (&a)[4], uint64_t b, int accumulate) {
+  executor::issue_wgmma({executor::kFormatOf<A>, executor::kFormatOf<B>}, d, Count, a, b,
+                        accumulate);
 }
 
 }  // namespace ptx
