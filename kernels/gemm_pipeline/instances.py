@@ -92,7 +92,8 @@ class Family:
     @cached_property
     def instances(self) -> list[Instance]:
         usable = (instance for instance in INSTANCES if instance.only in (None, self.loop))
-        return [i for i in usable if not self.tall_widths or i.tile_n in (None, *self.tall_widths)]
+        widths = self.tall_widths
+        return [i for i in usable if widths is None or i.tile_n in (None, *widths)]
 
     def tall_tiles(self, params: Params) -> Tiles:
         return tuple(

@@ -83,7 +83,7 @@ __device__ inline void run(const HeadStart& head, const KernelConfig& config,
   // A tensor map is read from global memory too. Fetched later, it would queue behind the weights.
   if (warp == blockDim.x / 32 - 2 && ptx::elect_one()) operands.prefetch_maps();
   if (warp == 0 && ptx::elect_one()) {
-    head.run<typename Operands::Element>(operands.weights_at(0, config).map);
+    head.run<Operands>(operands.weights_at(0, config).map);
   }
   const int warps = config.consumer_warps, producer = warp - warps;
   auto* const barriers = config.shared<uint64_t>(config.layout.barriers_offset);

@@ -141,18 +141,19 @@ __device__ inline void promote_stages(Ring& ring, Stages stages, int warp, int s
 
 // The main loop for 16-bit operands, and for FP8 with fast accumulation. The sums stay in the wgmma
 // accumulators, and the next stage is issued before the last has finished, which takes a ring of
-// two stages or more.
-template <typename T, typename W, typename X = W, Major WOrder = kKMajor, Major XOrder = kKMajor>
-struct AccumulatingLoop {
+// two stages or more. A Reader that decodes its weights derives from StageReader, and hides
+// start_all().
+template <typename T, typename Reader>
+struct AccumulatingLoopOver {
   static constexpr bool kOverlapsStores = true;
 
   template <typename Arguments>
-  __device__ AccumulatingLoop(const Arguments&, const Consumer<T>&, Segment) {}
+  __device__ AccumulatingLoopOver(const Arguments&, const Consumer<T>&, Segment) {}
 
   template <typename Store>
   __device__ void run(Consumer<T>& me, Segment segment, float (&acc)[T::kAccumulators],
                       Store& store) const {
-    StageReader<T, W, X, WOrder, XOrder> reader(me.ring, me.stages(), me.warp);
+    Reader reader(me.ring, me.stages(), me.warp);
     int before = 0;
     const auto multiply = [&](int step) {
       reader.start_all(step > 0, acc);
@@ -173,6 +174,9 @@ struct AccumulatingLoop {
     me.ring.release(before);
   }
 };
+
+template <typename T, typename W, typename X = W, Major WOrder = kKMajor, Major XOrder = kKMajor>
+using AccumulatingLoop = AccumulatingLoopOver<T, StageReader<T, W, X, WOrder, XOrder>>;
 
 // The main loop for FP8 operands whose scales do not change along K.
 template <typename T, typename W, typename X>

@@ -12,7 +12,7 @@ from ridgepoint.errors import UserError
 from ridgepoint.spec.card import Card
 from ridgepoint.spec.launch import ceil_div
 
-from .tiling import Size, Tiling, least, most, pick
+from .tiling import STEP_BYTES, Size, Tiling, least, most, pick
 
 SHIPPED = Path(__file__).with_name("heuristic.json")
 Cost = Annotated[float, Field(ge=0)]
@@ -109,6 +109,7 @@ def _step_us(tiling: Tiling, c: Constants) -> Size:
     width = pick(low, 16 * tiling.consumer_warps, tiling.tile_n)
     busy = least(1, tiling.workers * tiling.sharing_blocks / tiling.blocks)
     multiplying = (fixed + each * tiling.tile_m * width) * (1 + c.full_card_drag * busy)
+    multiplying = multiplying * tiling.gemm.x_boxes
     return most(multiplying, tiling.loaded_bytes / c.block_rate)
 
 
@@ -120,8 +121,9 @@ def estimated_us(tiling: Tiling, heuristic: Heuristic) -> Size:
     pieces = ceil_div(tiling.pieces, resident)  # This and the next two count for one worker.
     whole_tiles = ceil_div(tiling.tiles - tiling.split_tiles, resident)
     steps = pieces * ceil_div(*tiling.piece_length) + whole_tiles * tiling.steps
-    rows = tiling.tile_rows * tiling.share_m + tiling.weight_rows * tiling.share_n
-    weights = pick(tiling.rows_of_a_matrix > 1, c.shared_weights * n, n)
+    narrow = gemm.row_bytes / (gemm.x_boxes * STEP_BYTES)  # A weight's size, as a share of x's.
+    rows = tiling.tile_rows * tiling.share_m + narrow * tiling.weight_rows * tiling.share_n
+    weights = narrow * pick(tiling.rows_of_a_matrix > 1, c.shared_weights * n, n)
     limits = (
         steps * _step_us(tiling, c),
         ((m + weights) * k + 2.0 * m * n) * (gemm.batch / c.memory_rate),

@@ -40,6 +40,8 @@ template <typename Weight, typename Maps>
 struct PlainOperands {
   using Element = Weight;
   static constexpr Major kWeightsOrder = kKMajor, kXOrder = kKMajor;
+  // A step's bytes in each row of packed weights, and its boxes of x with the bytes between them.
+  static constexpr int kRowBytes = kSwizzleBytes, kXBoxes = 1, kXBoxBytes = 0;
   const Maps& maps;
 
   template <typename Arguments>
@@ -54,8 +56,8 @@ struct PlainOperands {
   __device__ TmaSource weights_at(int step, const KernelConfig&) const {
     return {maps.w, step * kStepElements<Element>};
   }
-  __device__ TmaSource x_at(int step, const KernelConfig&) const {
-    return {maps.x, step * kStepElements<Element>};
+  __device__ TmaSource x_at(int box, const KernelConfig&) const {
+    return {maps.x, box * kStepElements<Element>};
   }
 
   // Whatever else arrives with each stage of x, such as its scales, and completes on `full`.

@@ -3,7 +3,7 @@
 from ridgepoint.spec.parameters import Parameter
 
 from .candidates import CLUSTERS
-from .instances import LOW_TILES_M, LOW_TILES_N, TMA_PARTS, Family
+from .instances import LOW_TILES_N, TMA_PARTS, Family
 
 LAYOUTS = ("row_major", "packed")
 PACKING, WAITING = {"weights": "packed"}, {"early_weights": False}
@@ -18,11 +18,11 @@ def _auto(*choices: int | str, minimum: int | None = None) -> Parameter:
 
 
 def parameters(*families: Family, fewest_stages: int) -> dict[str, Parameter]:
-    tall = ((i.tile_m, i.tile_n) for family in families for i in family.instances if i.tile_n)
-    heights, widths = zip(*tall, strict=True)
+    tiles = [instance for family in families for instance in family.instances]
+    heights, widths = (i.tile_m for i in tiles), (i.tile_n for i in tiles if i.tile_n)
     return {
         "weights": Parameter("row_major", LAYOUTS),
-        "tile_m": _auto(*sorted({*LOW_TILES_M, *heights})),
+        "tile_m": _auto(*sorted(set(heights))),
         "tile_n": _auto(*sorted({*LOW_TILES_N, *widths})),
         "stages": _auto(minimum=fewest_stages),
         "in_flight": _auto(minimum=1),

@@ -77,8 +77,9 @@ class Pipeline:
     @cached_property
     def layout(self) -> SharedLayout:
         tiling, warps = self.tiling, self.tiling.consumer_warps
-        x_offset = (16 * warps if tiling.transposed else tiling.tile_n) * STEP_BYTES
-        stage_bytes = x_offset + tiling.tile_m * STEP_BYTES
+        rows = 16 * warps if tiling.transposed else tiling.tile_n
+        x_offset = round_up(rows * tiling.gemm.row_bytes, 1024)
+        stage_bytes = x_offset + tiling.gemm.x_boxes * tiling.tile_m * STEP_BYTES
         extra_offset = self.stages * stage_bytes
         staging_offset = round_up(extra_offset + self.extra_bytes, 1024 if self._tma_parts else 1)
         inbox_offset = staging_offset + self._staging_bytes
@@ -110,8 +111,8 @@ class Pipeline:
         tiling, gemm = self.tiling, self.tiling.gemm
         if self.params["weights"] != "packed":
             return ()
-        shape = (tiling.grid[1] * tiling.share_n * gemm.steps, tiling.tile_n, gemm.tile_k)
-        return (Buffer(self.prefix + PACKED, shape, gemm.dtype, Role.CONSTANT),)
+        shape = (tiling.grid[1] * tiling.share_n * gemm.steps, tiling.tile_n, gemm.row_bytes)
+        return (Buffer(self.prefix + PACKED, shape, "u8", Role.CONSTANT),)
 
     def packing(self, w: Buffer) -> tuple[Launch, ...]:
         """The launch of a pack_weights kernel that takes row-major weights."""
@@ -155,7 +156,8 @@ class Pipeline:
             return self.stages
         blocks = min(BUSY_BLOCKS, tiling.workers * tiling.sharing_blocks)
         enough = ceil_div(BYTES_IN_FLIGHT * BUSY_BLOCKS, blocks * tiling.loaded_bytes)
-        return min(self.stages, max(enough, FEWEST_IN_FLIGHT[self.params["weights"]]))
+        fewest = FEWEST_IN_FLIGHT[self.params["weights"]] * STEP_BYTES  # For each weight row.
+        return min(self.stages, max(enough, ceil_div(fewest, tiling.gemm.row_bytes)))
 
     @property
     def _evicts_first(self) -> bool:
@@ -164,7 +166,8 @@ class Pipeline:
 
     def _map(self, name: str, rows: int, is_k_major: bool, promotion: int = 128) -> TensorMap:
         gemm = self.tiling.gemm
-        box = (rows, gemm.tile_k) if is_k_major else (gemm.tile_k, BOX_ROWS)
+        depth = gemm.tile_k // gemm.x_boxes
+        box = (rows, depth) if is_k_major else (depth, BOX_ROWS)
         return TensorMap(name, box, 128, promotion, 0 if is_k_major else gemm.batch)
 
     def weights_map(self, name: str) -> TensorMap:

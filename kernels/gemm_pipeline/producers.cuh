@@ -31,9 +31,10 @@ struct HeadStart {
   int piece_steps;
   Divisor piece_share, steps;
 
-  template <typename Element>
+  template <typename Operands>
   __device__ void run(const ptx::TensorMap& map) const {
-    const int at = piece_share.divide(blockIdx.x * piece_steps), bytes = tile_n * kSwizzleBytes;
+    const int at = piece_share.divide(blockIdx.x * piece_steps),
+              bytes = tile_n * Operands::kRowBytes;
     const uint64_t policy = ptx::l2_policy(evict_first);
     Ring ring{reinterpret_cast<uint64_t*>(ptx::dynamic_shared() + barriers_offset)};
 #pragma unroll 1
@@ -47,7 +48,7 @@ struct HeadStart {
       if (packed) {
         ptx::load_bulk(to, packed + static_cast<int64_t>(step) * bytes, bytes, full, policy);
       } else {
-        const int column = (step - tile * steps.value) * kStepElements<Element>;
+        const int column = (step - tile * steps.value) * kStepElements<typename Operands::Element>;
         ptx::load_box(to, map, column, tile * tile_n, full, policy);
       }
     }
@@ -86,7 +87,7 @@ __device__ inline void produce_weights(const Operands& operands, const KernelCon
   timeline::Track track("weights producer");
   const uint64_t policy = ptx::l2_policy(config.evict_first);
   const Coord me = config.within_worker();
-  const int bytes = config.tile_n * kSwizzleBytes, slice_bytes = bytes >> config.log_share_m;
+  const int bytes = config.tile_n * Operands::kRowBytes, slice_bytes = bytes >> config.log_share_m;
   const uint16_t ranks = (1 | 1 << (1 << config.log_share_n)) << me.n;
   uint8_t* const slice = ptx::dynamic_shared() + me.m * slice_bytes;
 
@@ -123,7 +124,7 @@ template <typename Operands, typename Sync>
 __device__ inline void produce_x(const Operands& operands, const KernelConfig& config, Ring ring,
                                  Sync sync) {
   timeline::Track track("x producer");
-  const int bytes = config.tile_rows * kSwizzleBytes + operands.extra_bytes();
+  const int bytes = Operands::kXBoxes * config.tile_rows * kSwizzleBytes + operands.extra_bytes();
   const uint64_t policy = ptx::l2_policy(/*evict_first=*/false);
   const Coord me = config.within_worker();
   const int slice_row = me.n * (config.tile_rows >> config.log_share_n),
@@ -145,10 +146,14 @@ __device__ inline void produce_x(const Operands& operands, const KernelConfig& c
     specialise(sharers > 1, [&](auto shares) {
       feed.fill(segment.first_step, end, bytes, [&](int step, int stage, uint64_t* full) {
         uint8_t* const to = slice + stage * config.layout.stage_bytes;
-        load_rows<Operands::kXOrder, decltype(shares)::value>(
-            to, operands.x_at(step, config),
-            {top.matrix, top.first + (shares.value ? slice_row : 0)},
-            config.tile_rows >> config.log_share_n, full, policy, ranks);
+#pragma unroll
+        for (int box = 0; box < Operands::kXBoxes; ++box) {
+          load_rows<Operands::kXOrder, decltype(shares)::value>(
+              to + box * Operands::kXBoxBytes,
+              operands.x_at(Operands::kXBoxes * step + box, config),
+              {top.matrix, top.first + (shares.value ? slice_row : 0)},
+              config.tile_rows >> config.log_share_n, full, policy, ranks);
+        }
         operands.load_extra(config, stage, top.first, step, full);
         if (step == release_step) ptx::release_next_kernel();
       });

@@ -45,13 +45,14 @@ class Gemm:
     """What a kernel on the pipeline multiplies, for each of a batch, and its tall tiles.
 
     A low tile's stage holds `extra_rows` below its weight rows, and at most `most_rows` in all. A
-    tall tile runs `tail_steps` further steps after K. `layout` is as in the operation gemm.
+    tall tile runs `tail_steps` further steps after K. `layout` is as in the operation gemm. Where
+    the weights are narrower than x, a step has `row_bytes` of each of their rows, and `x_boxes`.
     """
 
     m: Size
     n: Size
     k: Size
-    dtype: str  # The type of the weights.
+    dtype: str  # The type that the tensor cores take.
     loop: Loop
     tall_tiles: Tiles
     extra_rows: int = 0
@@ -59,6 +60,8 @@ class Gemm:
     tail_steps: int = 0
     batch: Size = 1
     layout: str = "nt"
+    row_bytes: int = STEP_BYTES
+    x_boxes: int = 1
 
     @property
     def x_is_k_major(self) -> bool:
@@ -74,7 +77,7 @@ class Gemm:
 
     @property
     def tile_k(self) -> int:
-        return STEP_BYTES // self.item_bytes
+        return self.x_boxes * STEP_BYTES // self.item_bytes
 
     @property
     def steps(self) -> Size:
@@ -146,7 +149,8 @@ class Tiling:
     @property
     def loaded_bytes(self) -> Size:
         """The bytes that are loaded into each stage."""
-        return (self.weight_rows + self.tile_rows) * STEP_BYTES
+        gemm = self.gemm
+        return self.weight_rows * gemm.row_bytes + self.tile_rows * (gemm.x_boxes * STEP_BYTES)
 
     @cached_property
     def consumer_warps(self) -> Size:
@@ -241,6 +245,8 @@ class Tiling:
         if not self.transposed and (self.tile_m, self.tile_n) not in gemm.tall_tiles:
             tiles = ", ".join(f"{m}x{n}" for m, n in gemm.tall_tiles) or "none for this case"
             yield f"the tall tiles are {tiles}"
+        if self.tile_n * gemm.row_bytes % (16 * self.share_m):
+            yield "needs tile_n to be a multiple of 32 for this cluster"
         if self.splits > self.steps:
             yield f"K has too few steps of {gemm.tile_k} for that many splits"
         if self.in_cluster and self.sharing_blocks > 1:

@@ -88,7 +88,9 @@ def _prepared(
     launches = [Launch("pack_weights", w.shape[:1], (128,), (given.w, Pointer(w.name), w.shape[1]))]
     buffers = []
     for name, factor, shape in (("a", given.a, (r, k)), ("b", given.b, (n, b_pitch))):
-        buffers.append(buffer := Buffer(f"{name}_rows", shape, w.dtype, Role.CONSTANT))
+        buffers.append(
+            buffer := Buffer(f"{name}_rows", shape, str(case.options["dtype"]), Role.CONSTANT)
+        )
         arguments = (factor, Pointer(buffer.name), shape[1])
         launches.append(Launch("to_rows", (ceil_div(buffer.count, 256),), (256,), arguments))
     return tuple(buffers), tuple(launches)

@@ -41,6 +41,8 @@ def assertions(value, c_type):
         ("gemm", "tma_wgmma"),
         ("gemm", "floor_bulk"),
         ("gemm_fp8", "tma_wgmma"),
+        ("gemm_w4", "naive"),
+        ("mlp_fp8", "naive"),
         ("lora", "naive"),
         ("lora", "fused_wgmma"),
         ("cross_entropy", "two_passes"),

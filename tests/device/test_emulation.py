@@ -147,3 +147,13 @@ def test_powers_of_two_agree_but_for_the_last_bits(cpu, gpu):
         run(lab, operands, {"in": given}, program, lab.build_text(PROBES)) for lab in (cpu, gpu)
     ]
     np.testing.assert_allclose(*found, rtol=2**-21)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("options", [{}, {"dtype": "fp16", "group": 32, "zero_points": True}])
+@pytest.mark.parametrize("tile_m", [16, 32, 64])
+def test_wgmma_from_registers_agrees_bit_for_bit_on_small_integers(cpu, gpu, options, tile_m):
+    w4 = load_operation("gemm_w4")
+    assert_same_bits(
+        cpu, gpu, w4, w4.case(50, 136, 416, **options), "tma_wgmma", {"tile_m": tile_m}
+    )

@@ -16,10 +16,9 @@ from ridgepoint.catalog.floors import all_variants
 from ridgepoint.catalog.loading import load_operation, operation_of
 from ridgepoint.config.layers import Layer
 from ridgepoint.config.models import validate
-from ridgepoint.device.base import numpy_type
 from ridgepoint.device.cpu import Cpu
 from ridgepoint.files import read_json, write_json, write_text
-from ridgepoint.measure.bench import Bench
+from ridgepoint.measure.bench import Bench, as_bytes
 from ridgepoint.measure.check import run_check
 from ridgepoint.measure.judge import HOST_FLOPS, Judge
 from ridgepoint.measure.worker import Progress
@@ -256,8 +255,7 @@ class Lab:
 
             def upload_all():
                 for name, values in inputs.items():
-                    dtype = numpy_type(views[name].buffer.dtype)
-                    self.upload(views[name], np.asarray(values).astype(dtype))
+                    self.upload(views[name], as_bytes(np.asarray(values), views[name].buffer.dtype))
 
             upload_all()
             bench.reset(program, build)  # It packs the weights, but overwrites what is updated.

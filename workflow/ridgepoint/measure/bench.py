@@ -38,7 +38,7 @@ def footprint(operands: Iterable[Buffer], copies: int = 1, single: Collection[st
     )
 
 
-def _as_bytes(values: NDArray[Any], dtype: str) -> NDArray[np.uint8]:
+def as_bytes(values: NDArray[Any], dtype: str) -> NDArray[np.uint8]:
     if dtype == "u4":
         low, high = values.astype(np.uint8).reshape(-1, 2).T
         return np.ascontiguousarray(low | high << 4)
@@ -177,7 +177,7 @@ class Bench:
         for name, allocation in (self.operands | self.starts).items():
             buffer = allocation.buffer
             if name in given[0]:
-                sets = [_as_bytes(arrays[name], buffer.dtype) for arrays in given]
+                sets = [as_bytes(arrays[name], buffer.dtype) for arrays in given]
                 for copy in range(min(2, allocation.copies)):
                     self.device.upload(allocation.view(copy).address, sets[copy % len(sets)])
                 if allocation.copies > 2:

@@ -1,0 +1,84 @@
+"""The operands, and the Python side of problem.cuh."""
+
+import math
+from dataclasses import replace
+
+from ridgepoint.spec.arguments import Pointer, Struct
+from ridgepoint.spec.buffers import EXACT, Buffer, Distribution, Law, Role, Trial
+from ridgepoint.spec.case import Case
+from ridgepoint.spec.launch import ceil_div
+
+from ..harness import bias, epilogue
+
+MIDDLE = 8  # kMiddle
+# Its sums outgrow bf16, so a library that rounds their parts cannot be exact on it.
+DENSE = Trial("many small integers", exact=True, for_peers=False)
+
+
+def sizes(case: Case) -> tuple[int, int, int]:
+    """M, the weight rows, and K."""
+    return case.shape["M"], epilogue.weight_rows(case), case.shape["K"]
+
+
+def operands(case: Case) -> tuple[Buffer, ...]:
+    """Weights and zero points take all sixteen values, and the scales bring the sums to about 1. In
+    the exact trial x is so sparse that a sum is a whole number below 256."""
+    (m, n, k), dtype = sizes(case), str(case.options["dtype"])
+    if k % 2:
+        raise ValueError(f"K is {k}, and should be even, since a byte holds two weights")
+    groups, size = (n, ceil_div(k, int(case.options["group"]))), 0.2 / math.sqrt(k)
+    nibbles = Distribution(Law.WHOLE_NUMBERS, 0, 15)
+    few = {
+        EXACT: Distribution(Law.SPARSE_INTEGERS, min(0.75, 8 / k), 1),
+        DENSE: Distribution(Law.SPARSE_INTEGERS, min(0.75, 256 / k), 1),
+    }
+    scales = Distribution(Law.UNIFORM, size / 2, 1.5 * size)
+    powers = dict.fromkeys(few, Distribution(Law.POWERS_OF_TWO, 0, 1))
+    zeros = Buffer("zeros", groups, "u8", Role.CONSTANT, nibbles)
+    added = epilogue.operands(case, dtype, m, 1)
+    buffers = (
+        Buffer("x", (m, k), dtype, Role.INPUT, Distribution(Law.NORMAL, 0, 1), few),
+        Buffer("w", (n, k), "u4", Role.CONSTANT, nibbles),
+        Buffer("scales", groups, dtype, Role.CONSTANT, scales, powers),
+        *([zeros] if case.options["zero_points"] else []),
+        *(replace(b, trials=dict.fromkeys(few, b.trials[EXACT])) for b in added),
+        Buffer("y", (m, case.shape["N"]), dtype, Role.OUTPUT),
+    )
+    is_linear = case.options["activation"] == "none"
+    return buffers if is_linear else epilogue.without_exact_trial(buffers)
+
+
+class Weights(Struct):
+    nibbles: Pointer
+    scales: Pointer
+    zeros: Pointer | None
+    n: int
+    k: int
+
+
+class Problem(Struct):
+    x: Pointer
+    w: Weights
+    y: Pointer
+    m: int
+    x_pitch: int
+    y_pitch: int
+    bias: Pointer | None
+    residual: Pointer | None
+    residual_pitch: int
+
+
+def problem(case: Case) -> Problem:
+    (m, n, k), columns = sizes(case), case.shape["N"]
+    zeros = Pointer("zeros") if case.options["zero_points"] else None
+    return Problem(
+        x=Pointer("x"),
+        w=Weights(nibbles=Pointer("w"), scales=Pointer("scales"), zeros=zeros, n=n, k=k),
+        y=Pointer("y"),
+        m=m,
+        x_pitch=case.pitch("x", k),
+        y_pitch=case.pitch("y", columns),
+        bias=bias.pointer(case),
+        residual=epilogue.residual_pointer(case),
+        residual_pitch=case.pitch("residual", columns),
+    )

@@ -1,0 +1,90 @@
+// The GEMM pipeline's low tile, with the weights decoded in registers as wgmma's first operand. A
+// warp decodes one half of a stage while the tensor cores multiply the other.
+// Limit: memory bandwidth for small M. From about 64 rows on, the tensor cores and x's way from L2.
+#include <gemm_pipeline/kernel.cuh>
+
+#include "fragments.cuh"
+
+using namespace gemm_pipeline;
+using Arguments = Problem;
+
+struct Maps {
+  ptx::TensorMap w, x, y;
+};
+
+__device__ inline auto output_of(const Problem& p) {
+  return Output<Value, activations::kSums<Problem::kActivation>>{p.y, p.m, p.w.n, p.y_pitch};
+}
+
+template <typename T>
+struct FourBitOperands : PlainOperands<Value, Maps> {
+  static constexpr int kRowBytes = sizeof(Fragments) / 16, kXBoxes = 2;
+  static constexpr int kXBoxBytes = T::kM * kSwizzleBytes;
+  using PlainOperands::PlainOperands;
+};
+
+template <typename T>
+struct DecodingReader : StageReader<T, Value, Value> {
+  using Base = StageReader<T, Value, Value>;
+  const uint8_t* first;  // This warp's Fragments in stage 0.
+  uint32_t decoded[2][Base::kSlices][4];
+
+  __device__ DecodingReader(Ring& ring, Stages stages, int warp)
+      : Base(ring, stages, warp), first(stages.w + warp * sizeof(Fragments)) {}
+
+  // Issues a commit group for each box. A box's registers are free again once its group of the
+  // stage before has ended: the main loop waits for the first box's, and this for the second's.
+  __device__ void start_all(bool accumulate, float (&acc)[T::kAccumulators]) {
+    const auto& mine =
+        *reinterpret_cast<const Fragments*>(first + this->ring.stage * this->stride * 16);
+    const uint4 loaded[] = {mine.words[0][threadIdx.x % 32], mine.words[1][threadIdx.x % 32]};
+    Decoder decoders[kStepGroups][2];
+#pragma unroll
+    for (int i = 0; i < 2 * kStepGroups; ++i) decoders[i / 2][i % 2] = mine.decoder(i / 2, i % 2);
+#pragma unroll
+    for (int box = 0; box < 2; ++box) {
+      if (box == 1) ptx::wgmma_wait_for_all_but_newest();
+      uint32_t words[] = {loaded[box].x, loaded[box].y, loaded[box].z, loaded[box].w};
+      ptx::pin(words);
+#pragma unroll
+      for (int slice = 0; slice < Base::kSlices; ++slice) {
+        const Decoder* const of_rows = decoders[(64 * box + 16 * slice) / kGroup];
+#pragma unroll
+        for (int r = 0; r < 4; ++r) decoded[box][slice][r] = of_rows[r % 2].pair(words[slice], r);
+        ptx::pin(decoded[box][slice]);
+      }
+      ptx::wgmma_fence();
+      const uint32_t x = this->columns + box * FourBitOperands<T>::kXBoxBytes / 16;
+#pragma unroll
+      for (int slice = 0; slice < Base::kSlices; ++slice) {
+        ptx::wgmma(Formats<Value, Value>{}, acc, decoded[box][slice],
+                   swizzled_descriptor<kKMajor>(x, slice), accumulate || box > 0 || slice > 0);
+      }
+      ptx::wgmma_commit();
+    }
+  }
+};
+
+struct OptionalEpilogue {
+  const Problem& p;
+
+  __device__ explicit OptionalEpilogue(const Problem& p) : p(p) {}
+
+  template <typename T>
+  __device__ void operator()(float (&acc)[T::kAccumulators], Positions<T> position) const {
+    add_bias(acc, position, p.bias, p.w.n);
+    activate<Problem::kActivation, T>(acc);
+    if (RIDGEPOINT_HAS_RESIDUAL) {
+      add_residual(acc, position, p.residual, p.residual_pitch, output_of(p));
+    }
+  }
+};
+
+template <typename T>
+struct Gemm {
+  static_assert(T::kTransposed, "only wgmma's first operand can come from registers");
+  using Tile = T;
+  using Operands = FourBitOperands<T>;
+  using MainLoop = AccumulatingLoopOver<T, DecodingReader<T>>;
+  using Epilogue = OptionalEpilogue;
+};

@@ -1,0 +1,62 @@
+"""The launches of tma_wgmma.cu."""
+
+from dataclasses import replace
+
+from ridgepoint.spec.arguments import NoMap, Pointer
+from ridgepoint.spec.card import Card
+from ridgepoint.spec.case import Case, Params
+from ridgepoint.spec.launch import Launch, Program
+from ridgepoint.spec.variant import Variant
+
+from ..gemm.tma_wgmma import Maps
+from ..gemm_pipeline.heuristic import ranked_tilings
+from ..gemm_pipeline.instances import Family
+from ..gemm_pipeline.padding import Padding
+from ..gemm_pipeline.parameters import parameters
+from ..gemm_pipeline.pipeline import first_that_fits
+from ..gemm_pipeline.tiling import Gemm
+from .problem import operands, problem, sizes
+
+FAMILY = Family("tma_wgmma", "accumulating", tall_widths=())
+STEP_DEPTH = 128  # kStepDepth
+FIXED = {"weights": "packed", "l2_promotion": 256}
+
+
+def row_bytes(options: Params) -> int:
+    """A sixteenth of the size of Fragments."""
+    return STEP_DEPTH // 2 + STEP_DEPTH // int(options["group"]) * (
+        3 if options["zero_points"] else 2
+    )
+
+
+def program(case: Case, given: Params, card: Card) -> Program:
+    params, (x, *_, y) = {**given, **FIXED}, case.with_pitches(operands(case))
+    gemm = Gemm(
+        *sizes(case), x.dtype, FAMILY.loop, (), row_bytes=row_bytes(case.options), x_boxes=2
+    )
+    pipeline = first_that_fits(ranked_tilings(gemm, params, card), params, card)
+    padding = Padding((x, y))
+    x_map, y, arguments = pipeline.x_map(padding["x"].name), padding["y"], problem(case)
+    arguments = replace(arguments, y=Pointer(y.name), y_pitch=y.row_pitch)
+    found = pipeline.program(FAMILY, arguments, Maps(w=x_map, x=x_map, y=NoMap()))
+    (packed,), warps = pipeline.packed, pipeline.tiling.tile_n // 16
+    grid = (packed.shape[0] * warps,)
+    pack = Launch("pack_weights", grid, (32,), (arguments.w, Pointer(packed.name), warps))
+    return padding.around(replace(found, prepare=(pack,)))
+
+
+VARIANT = Variant(
+    "tma_wgmma",
+    "gemm_w4/tma_wgmma.cu",
+    program,
+    {name: p for name, p in parameters(FAMILY, fewest_stages=2).items() if name not in FIXED},
+    (
+        {"stages": ["auto", 4, 8], "tile_n": ["auto", 112, 128]},
+        {"in_flight": [6, 32], "head_start": [2, 4]},
+        {"cluster": ["1x2", "1x4"], "tile_n": [112, 128]},
+        {"splits": [2, 4], "tile_n": [64, 128], "exchange": "cluster"},
+        {"cache_hint": "none"},
+    ),
+    instances=FAMILY.definitions,
+    only_arch="sm_90a",
+)
