@@ -55,6 +55,7 @@ def samples(device):
             "row",
         ),
         "mlp_fp8": (x.detach(), x[0, 0].detach(), *as_bytes(32, 32), *as_bytes(32, 16)),
+        "gemm_w4": (x.detach(), as_bytes(16, 16)[0], bias.detach()[:, None].clone()),
         "gemm": (x, w),
         "lora": (x, w, normal(device, 8, 32), normal(device, 16, 8), bias, 0.5),
         "cross_entropy": (logits, targets),

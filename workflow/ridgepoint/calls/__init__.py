@@ -21,6 +21,11 @@ from ridgepoint_kernels.cross_entropy_backward.call import (
 )
 from ridgepoint_kernels.gemm.call import gemm as gemm
 from ridgepoint_kernels.gemm_fp8.call import gemm_fp8 as gemm_fp8
+from ridgepoint_kernels.gemm_w4.call import gemm_w4 as gemm_w4
+from ridgepoint_kernels.gemm_w4.weights import W4Weights as W4Weights
+from ridgepoint_kernels.gemm_w4.weights import from_awq as from_awq
+from ridgepoint_kernels.gemm_w4.weights import from_gptq as from_gptq
+from ridgepoint_kernels.gemm_w4.weights import quantise_w4 as quantise_w4
 from ridgepoint_kernels.lora.call import lora as lora
 from ridgepoint_kernels.mlp_fp8.call import mlp_fp8 as mlp_fp8
 from ridgepoint_kernels.quantise_fp8.call import quantise_activations as quantise_activations

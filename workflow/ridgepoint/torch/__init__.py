@@ -1,6 +1,7 @@
 """The operations as PyTorch operators, layers and losses. docs/torch.md describes them."""
 
 from ridgepoint.torch.contexts import use_table as use_table
+from ridgepoint.torch.four_bits import W4Linear as W4Linear
 from ridgepoint.torch.layers import Fp8Linear as Fp8Linear
 from ridgepoint.torch.layers import LoraLinear as LoraLinear
 from ridgepoint.torch.layers import convert as convert
@@ -12,6 +13,7 @@ __all__ = [
     "Fp8Linear",
     "Fp8Mlp",
     "LoraLinear",
+    "W4Linear",
     "convert",
     "cross_entropy",
     "linear_cross_entropy",

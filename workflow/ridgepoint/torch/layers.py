@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from ridgepoint.calls.checking import one_of
 from ridgepoint.spec.launch import round_up
 from ridgepoint.torch import mlp
+from ridgepoint.torch.four_bits import W4Linear
 from ridgepoint.torch.products import gemm_fp8, lora, quantise_fp8, scale_shape
 from ridgepoint.torch.quantised import QuantisedModule
 from ridgepoint.torch.tensors import autocast
@@ -119,7 +120,7 @@ class LoraLinear(nn.Module):
         return f"{sizes}, bias={self.bias is not None}, rank={self.rank}, alpha={self.alpha:g}"
 
 
-LAYERS: dict[str, Any] = {"fp8": Fp8Linear, "lora": LoraLinear}
+LAYERS: dict[str, Any] = {"fp8": Fp8Linear, "lora": LoraLinear, "w4": W4Linear}
 # These read the weights of their layers themselves, instead of calling them.
 _READS_WEIGHTS = (nn.MultiheadAttention, nn.TransformerEncoderLayer)
 
@@ -145,7 +146,7 @@ def _fuse_mlps(model: nn.Module, chosen: list[str], scaling: str) -> list[str]:
 
 def convert(
     model: nn.Module,
-    to: Literal["fp8", "lora"] = "fp8",
+    to: Literal["fp8", "lora", "w4"] = "fp8",
     *,
     only: str | Iterable[str] = (),
     skip: str | Iterable[str] = (),
