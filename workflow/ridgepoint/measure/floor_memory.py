@@ -5,15 +5,14 @@ ratios come from one race, but leaves out the tunings that an earlier race found
 """
 
 from collections.abc import Iterable
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ridgepoint.files import read_json, write_json
 from ridgepoint.measure.worker import Row
 from ridgepoint.spec.case import Case
 from ridgepoint.spec.operation import Operation
+from ridgepoint.store.checked import read_checked, write_checked
 from ridgepoint.store.jobs import Check, Race, plain
 from ridgepoint.store.keys import key_of
 from ridgepoint.store.layout import Store
@@ -28,14 +27,11 @@ class FloorMemory:
     path: Path
 
     def recall(self) -> dict[str, Row]:
-        with suppress(OSError, ValueError, KeyError, TypeError):
-            if key_of((kept := read_json(self.path))["rows"]) == kept["checksum"]:
-                return dict(kept["rows"])
-        return {}
+        return read_checked(self.path)
 
     def keep(self, rows: Iterable[Row]) -> None:
         by_id = {row["id"]: row for row in rows if row.get("kind") == "floor"}
-        write_json(self.path, {"rows": by_id, "checksum": key_of(by_id)})
+        write_checked(self.path, by_id)
 
 
 def floor_memory(job: Check | Race, operation: Operation, case: Case, store: Store) -> FloorMemory:

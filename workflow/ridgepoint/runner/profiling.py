@@ -1,19 +1,18 @@
 """The target `profile`: ncu's counters for the leader of each series."""
 
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import replace
 
 import pandas as pd
 
 from ridgepoint.errors import UserError
-from ridgepoint.files import read_json, write_json
 from ridgepoint.measure import profilers
 from ridgepoint.measure.counters import counters_of
 from ridgepoint.measure.worker import Row
 from ridgepoint.report.cells import case_name, profile_cells
 from ridgepoint.report.terminal import listed, print_by_experiment, say
 from ridgepoint.runner.cards import claimed
+from ridgepoint.store.checked import read_checked, write_checked
 from ridgepoint.store.jobs import Check, Run, row_id
 from ridgepoint.store.keys import key_of
 from ridgepoint.store.layout import Store
@@ -38,14 +37,13 @@ def _leaders(run: Run, timings: pd.DataFrame) -> Iterator[tuple[Row, Check, str]
 def _counters(check: Check, algorithms: str, store: Store, timeout_s: float, cards: str) -> Row:
     """Keeps them by content, so that an edit profiles only what it changed."""
     path = store.cache("profiles") / f"{key_of(check.key, algorithms)}.json"
-    with suppress(OSError, ValueError, KeyError, TypeError):
-        if key_of((kept := read_json(path))["counters"]) == kept["checksum"]:
-            return dict(kept["counters"])
+    if kept := read_checked(path):
+        return kept
     with claimed(check.setting, cards) as found:
         options = [str(found.index), f"--algorithms={algorithms}"]
         counters = counters_of(check, store, options, timeout_s)
     if counters["status"] == "ok":
-        write_json(path, {"counters": counters, "checksum": key_of(counters)})
+        write_checked(path, counters)
     return counters
 
 
