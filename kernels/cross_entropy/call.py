@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import Any, TypeVar
 
 from ridgepoint.calls.caller import Caller, ResolvedCall, caller_of
-from ridgepoint.calls.checking import DescribedArrays, options_of, rows_and_width
+from ridgepoint.calls.checking import DescribedArrays, options_of, rows_and_width, with_optional
 from ridgepoint.catalog.loading import load_operation
 from ridgepoint.device.context import Context
 
@@ -58,10 +58,8 @@ def cross_entropy(
 ) -> Result:
     """Writes each row's loss, and its gradient times dloss: to `dlogits`, or else over the logits.
     With None for `dlosses`, it writes only the losses."""
-    arrays = {"logits": logits, "targets": targets, "losses": losses}
-    if dlosses is not None:
-        arrays["dlosses"] = dlosses
-    if dlogits is not None:
-        arrays["dlogits"] = dlogits
+    arrays = with_optional(
+        {"logits": logits, "targets": targets, "losses": losses}, dlosses=dlosses, dlogits=dlogits
+    )
     caller_of(context).call(_resolve, arrays, ignore_index, label_smoothing, softcap, chained)
     return losses

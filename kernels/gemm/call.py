@@ -4,7 +4,13 @@ import math
 from typing import Any, Literal, TypeVar
 
 from ridgepoint.calls.caller import Caller, ResolvedCall, caller_of
-from ridgepoint.calls.checking import DescribedArrays, matrix, options_of, require_same_leading
+from ridgepoint.calls.checking import (
+    DescribedArrays,
+    matrix,
+    options_of,
+    require_same_leading,
+    with_optional,
+)
 from ridgepoint.catalog.loading import load_operation
 from ridgepoint.device.context import Context
 
@@ -62,10 +68,6 @@ def gemm(
 ) -> Result:
     """y = activation(x w + bias) + residual, in fp16, bf16 or fp32. `layout` says which are
     transposed: nt is x wᵀ."""
-    arrays = {"x": x, "w": w, "y": y}
-    if bias is not None:
-        arrays["bias"] = bias
-    if residual is not None:
-        arrays["residual"] = residual
+    arrays = with_optional({"x": x, "w": w, "y": y}, bias=bias, residual=residual)
     caller_of(context).call(_resolve, arrays, layout, activation, chained, atomic)
     return y

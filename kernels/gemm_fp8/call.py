@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import Any, Literal, TypeVar
 
 from ridgepoint.calls.caller import Caller, ResolvedCall, caller_of
-from ridgepoint.calls.checking import DescribedArrays, options_of, rows_and_width
+from ridgepoint.calls.checking import DescribedArrays, options_of, rows_and_width, with_optional
 from ridgepoint.catalog.loading import load_operation
 from ridgepoint.device.context import Context
 from ridgepoint.spec.case import Case
@@ -87,13 +87,12 @@ def gemm_fp8(
 ) -> Result:
     """y = activation(x wᵀ + bias) + residual, of scaled FP8 operands. y is bf16, fp16, or with
     `y_scale` e4m3. With `out_scaling="block"`, the call writes `y_scale`."""
-    arrays = {"x": x, "w": w, "x_scale": x_scale, "w_scale": w_scale, "y": y}
-    if y_scale is not None:
-        arrays["y_scale"] = y_scale
-    if bias is not None:
-        arrays["bias"] = bias
-    if residual is not None:
-        arrays["residual"] = residual
+    arrays = with_optional(
+        {"x": x, "w": w, "x_scale": x_scale, "w_scale": w_scale, "y": y},
+        y_scale=y_scale,
+        bias=bias,
+        residual=residual,
+    )
     caller_of(context).call(
         _resolve, arrays, scaling, activation, out_scaling, chained, atomic, fast_accumulation
     )

@@ -3,7 +3,7 @@
 from typing import Any, Literal, TypeVar
 
 from ridgepoint.calls.caller import Caller, ResolvedCall, caller_of
-from ridgepoint.calls.checking import DescribedArrays, options_of, rows_and_width
+from ridgepoint.calls.checking import DescribedArrays, options_of, rows_and_width, with_optional
 from ridgepoint.catalog.loading import load_operation
 from ridgepoint.device.context import Context
 
@@ -48,9 +48,8 @@ def gemm_w4(
 ) -> Result:
     """y = activation(x wᵀ + bias) + residual, where w holds two weights in each byte. The tuned
     kernel needs w, the scales and any zeros to be Packed."""
-    arrays = {"x": x, "w": w, "scales": scales, "y": y}
-    for name, array in (("zeros", zeros), ("bias", bias), ("residual", residual)):
-        if array is not None:
-            arrays[name] = array
+    arrays = with_optional(
+        {"x": x, "w": w, "scales": scales, "y": y}, zeros=zeros, bias=bias, residual=residual
+    )
     caller_of(context).call(_resolve, arrays, group, activation, chained, atomic)
     return y

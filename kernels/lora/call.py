@@ -3,7 +3,13 @@
 from typing import Any, Literal, TypeVar
 
 from ridgepoint.calls.caller import Caller, ResolvedCall, caller_of
-from ridgepoint.calls.checking import DescribedArrays, matrix, options_of, rows_and_width
+from ridgepoint.calls.checking import (
+    DescribedArrays,
+    matrix,
+    options_of,
+    rows_and_width,
+    with_optional,
+)
 from ridgepoint.catalog.loading import load_operation
 from ridgepoint.device.context import Context
 
@@ -37,8 +43,6 @@ def lora(
     atomic: bool = False,
 ) -> Result:
     """y = x (W + alpha A B) + bias. In the layout nt, w, a and b are as PyTorch stores them."""
-    arrays = {"x": x, "w": w, "a": a, "b": b, "y": y}
-    if bias is not None:
-        arrays["bias"] = bias
+    arrays = with_optional({"x": x, "w": w, "a": a, "b": b, "y": y}, bias=bias)
     caller_of(context).call(_resolve, arrays, alpha, layout, chained, atomic)
     return y

@@ -5,7 +5,13 @@ from typing import Any, Literal
 
 from ridgepoint.calls.arrays import library_of, unwrapped
 from ridgepoint.calls.caller import Caller, ResolvedCall, caller_of
-from ridgepoint.calls.checking import DescribedArrays, one_of, options_of, rows_and_width
+from ridgepoint.calls.checking import (
+    DescribedArrays,
+    one_of,
+    options_of,
+    rows_and_width,
+    with_optional,
+)
 from ridgepoint.catalog.loading import load_operation
 from ridgepoint.device.context import Context
 from ridgepoint.spec.case import Case
@@ -75,9 +81,7 @@ def _quantise(
             if 0 in shape:
                 scales[...] = 1
                 return values, scales
-        arrays = {name: wide, "values": values, "scales": scales}
-        if gain is not None:
-            arrays["gain"] = gain
+        arrays = with_optional({name: wide, "values": values, "scales": scales}, gain=gain)
         caller.call(_resolve, arrays, name, scaling, epsilon, chained)
     return values, scales
 

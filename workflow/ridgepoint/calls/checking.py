@@ -60,6 +60,14 @@ def matrix(name: str, arrays: DescribedArrays) -> tuple[int, int]:
     return shape[-2], shape[-1]
 
 
+def with_optional(arrays: dict[str, Any], **optional: Any) -> dict[str, Any]:
+    """Adds those that the caller gave."""
+    for name, array in optional.items():
+        if array is not None:
+            arrays[name] = array
+    return arrays
+
+
 def require_named(arrays: Collection[str], operands: Collection[str]) -> None:
     for name in arrays:
         if name not in operands:

@@ -14,7 +14,7 @@ from ridgepoint import calls
 from ridgepoint.calls.checking import one_of
 from ridgepoint.spec.launch import ceil_div
 from ridgepoint.torch.contexts import context_of
-from ridgepoint.torch.tensors import dense, rows, vector
+from ridgepoint.torch.tensors import as_matrix, dense, product_like, rows, vector
 
 _TYPES = {torch.bfloat16: "bf16", torch.float16: "fp16"}
 _promises = WeakIdKeyDictionary()
@@ -41,9 +41,9 @@ def gemm_w4(
     bias: Tensor | None = None,
     group: int = 128,
 ) -> Tensor:
-    y = x.new_empty((*x.shape[:-1], len(w)))
+    y = product_like(x, w)
     multiply: Any = calls.gemm_w4
-    operands = (rows(torch.atleast_2d(x)), _packed(w), _packed(scales), torch.atleast_2d(y))
+    operands = (rows(as_matrix(x)), _packed(w), _packed(scales), as_matrix(y))
     of_zeros = None if zeros is None else _packed(zeros)
     multiply(context_of(x), *operands, zeros=of_zeros, group=group, bias=vector(bias))
     return y
@@ -51,7 +51,7 @@ def gemm_w4(
 
 @gemm_w4.register_fake
 def _(x: Tensor, w: Tensor, *operands: Any, **options: Any) -> Tensor:
-    return x.new_empty((*x.shape[:-1], w.shape[0]))
+    return product_like(x, w)
 
 
 def _on_the_host(tensor: Tensor) -> Any:

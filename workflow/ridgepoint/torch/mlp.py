@@ -11,7 +11,7 @@ from ridgepoint.calls.checking import one_of
 from ridgepoint.torch.contexts import context_of
 from ridgepoint.torch.products import as_fp8, quantise_fp8, scale_shape
 from ridgepoint.torch.quantised import QuantisedModule
-from ridgepoint.torch.tensors import dense
+from ridgepoint.torch.tensors import as_matrix, dense
 
 # In these layers of transformers, post_attention_layernorm is a plain RMSNorm that feeds the MLP
 # alone. Others have parts of the same names that do something else, as Gemma's and OLMo's do.
@@ -33,9 +33,9 @@ def mlp_fp8(
 ) -> Tensor:
     y = x.new_empty(x.shape)
     call: Any = calls.mlp_fp8
-    operands = (torch.atleast_2d(x), gain, w_gate_up, gate_up_scale, w_down, down_scale)
+    operands = (as_matrix(x), gain, w_gate_up, gate_up_scale, w_down, down_scale)
     options = {"scaling": scaling, "epsilon": epsilon, "has_residual": has_residual}
-    call(context_of(x), *(as_fp8(dense(t)) for t in operands), torch.atleast_2d(y), **options)
+    call(context_of(x), *(as_fp8(dense(t)) for t in operands), as_matrix(y), **options)
     return y
 
 

@@ -8,21 +8,13 @@ from torch.library import custom_op
 
 from ridgepoint import calls
 from ridgepoint.torch.contexts import context_of
-from ridgepoint.torch.tensors import dense, rows, vector
+from ridgepoint.torch.tensors import as_matrix, dense, product_like, rows, vector
 
 FP8 = {torch.float8_e4m3fn: "e4m3", torch.float8_e5m2: "e5m2"}
 
 
-def _product_like(x: Tensor, w: Tensor, dtype: torch.dtype | None = None) -> Tensor:
-    return x.new_empty((*x.shape[:-1], w.shape[0]), dtype=dtype)
-
-
-def _as_matrix(tensor: Tensor) -> Tensor:
-    return tensor.unsqueeze(0) if tensor.dim() == 1 else tensor
-
-
 def _flat(tensor: Tensor) -> Tensor:
-    return _as_matrix(tensor).flatten(0, -2)
+    return as_matrix(tensor).flatten(0, -2)
 
 
 @custom_op("ridgepoint::quantise_fp8", mutates_args=())
@@ -34,7 +26,7 @@ def quantise_fp8(
 ) -> tuple[Tensor, Tensor]:
     quantise: Any = calls.quantise_weights if is_weight else calls.quantise_activations
     values, scales = quantise(
-        context_of(wide), rows(_as_matrix(wide)), scaling=scaling, dtype=FP8.get(dtype, dtype)
+        context_of(wide), rows(as_matrix(wide)), scaling=scaling, dtype=FP8.get(dtype, dtype)
     )
     return values.view(wide.shape), scales
 
@@ -75,15 +67,15 @@ def gemm_fp8(
     dtype: torch.dtype = torch.bfloat16,
     fast_accumulation: bool = False,
 ) -> Tensor:
-    y = _product_like(x, w, dtype)
+    y = product_like(x, w, dtype)
     multiply: Any = calls.gemm_fp8
     multiply(
         context_of(x),
-        as_fp8(rows(_as_matrix(x))),
+        as_fp8(rows(as_matrix(x))),
         as_fp8(rows(w)),
         x_scale,
         w_scale,
-        _as_matrix(y),
+        as_matrix(y),
         bias=vector(bias),
         scaling=scaling,
         fast_accumulation=fast_accumulation,
@@ -102,7 +94,7 @@ def _(
     dtype: torch.dtype = torch.bfloat16,
     fast_accumulation: bool = False,
 ) -> Tensor:
-    return _product_like(x, w, dtype)
+    return product_like(x, w, dtype)
 
 
 def _gemm_like(x: Tensor, w: Tensor, bias: Tensor | None = None, layout: str = "nt") -> Tensor:
@@ -151,10 +143,10 @@ gemm.register_autograd(_gemm_backward, setup_context=_save_for_gemm)
 def lora(
     x: Tensor, w: Tensor, a: Tensor, b: Tensor, bias: Tensor | None = None, alpha: float = 1.0
 ) -> Tensor:
-    y, weights = _product_like(x, w), map(dense, (w, a, b))
+    y, weights = product_like(x, w), map(dense, (w, a, b))
     multiply: Any = calls.lora
     multiply(
-        context_of(x), rows(_as_matrix(x)), *weights, _as_matrix(y), bias=vector(bias), alpha=alpha
+        context_of(x), rows(as_matrix(x)), *weights, as_matrix(y), bias=vector(bias), alpha=alpha
     )
     return y
 
@@ -163,7 +155,7 @@ def lora(
 def _(
     x: Tensor, w: Tensor, a: Tensor, b: Tensor, bias: Tensor | None = None, alpha: float = 1.0
 ) -> Tensor:
-    return _product_like(x, w)
+    return product_like(x, w)
 
 
 def _save_for_lora(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:

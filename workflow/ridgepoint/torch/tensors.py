@@ -22,6 +22,14 @@ def rows(tensor: Tensor) -> Tensor:
     return tensor if is_even and tensor.data_ptr() % ALIGNMENT == 0 else _copied(tensor)
 
 
+def as_matrix(tensor: Tensor) -> Tensor:
+    return tensor.unsqueeze(0) if tensor.dim() == 1 else tensor
+
+
+def product_like(x: Tensor, w: Tensor, dtype: torch.dtype | None = None) -> Tensor:
+    return x.new_empty((*x.shape[:-1], w.shape[0]), dtype=dtype)
+
+
 def vector(tensor: Tensor | None) -> Tensor | None:
     return None if tensor is None else tensor.contiguous()
 
