@@ -65,9 +65,7 @@ struct OptionalEpilogue {
   __device__ void operator()(float (&acc)[T::kAccumulators], Positions<T> position) const {
     add_bias(acc, position, arguments.bias, arguments.y.n);
     activate<kActivation, T>(acc);
-    if (RIDGEPOINT_HAS_RESIDUAL) {
-      add_residual(acc, position, arguments.residual, arguments.residual_pitch, arguments.y);
-    }
+    add_residual(acc, position, arguments.residual, arguments.residual_pitch, arguments.y);
   }
 };
 

@@ -44,9 +44,7 @@ struct ScaleEpilogue {
       if (RIDGEPOINT_HAS_BIAS) acc[i] += p.offset(column);
     }
     activate<Problem::kActivation, T>(acc);
-    if (RIDGEPOINT_HAS_RESIDUAL) {
-      add_residual(acc, position, p.residual, p.residual_pitch, output_of(p));
-    }
+    add_residual(acc, position, p.residual, p.residual_pitch, output_of(p));
 #pragma unroll
     for (float& value : acc) value *= p.last_scale();
   }

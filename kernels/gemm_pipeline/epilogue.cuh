@@ -53,10 +53,11 @@ __device__ inline void activate(float (&acc)[T::kAccumulators]) {
   }
 }
 
-// `residual` has the shape of the output `y`.
+// Adds `residual`, which has the shape of the output `y`, where the operation has one.
 template <typename T, typename Element, typename Y>
 __device__ inline void add_residual(float (&acc)[T::kAccumulators], Positions<T> position,
                                     const Element* residual, int pitch, const Y& y) {
+#if RIDGEPOINT_HAS_RESIDUAL
   residual += static_cast<int64_t>(position.matrix) * y.m * pitch;
 #pragma unroll
   for (int i = 0; i < T::kAccumulators; ++i) {
@@ -64,6 +65,7 @@ __device__ inline void add_residual(float (&acc)[T::kAccumulators], Positions<T>
     const Element* const row = residual + static_cast<int64_t>(min(at.m, y.m - 1)) * pitch;
     acc[i] += static_cast<float>(row[min(at.n, y.n - 1) / Y::kSums]);
   }
+#endif
 }
 
 }  // namespace gemm_pipeline

@@ -1,21 +1,13 @@
 // Turns 4-bit weights into 16-bit ones, two at a time and with no conversion instruction. Set into
 // the lowest bits of 128 in bf16, or of 1024 in fp16, a nibble is simply added to that number.
 #pragma once
-#include <string.h>
-
+#include <harness/bits.cuh>
 #include <ptx/math.cuh>
 #include <type_traits>
 
 #include "problem.cuh"
 
 using ValuePair = std::conditional_t<std::is_same_v<Value, bf16>, __nv_bfloat162, __half2>;
-
-template <typename To, typename From>
-__device__ inline To same_bits(From from) {
-  To to;
-  memcpy(&to, &from, sizeof to);
-  return to;
-}
 
 // For one group of one row.
 struct Decoder {
@@ -24,8 +16,8 @@ struct Decoder {
 
   // Nibbles i and i + 4 of a word. The difference is exact, and the product is rounded once.
   __device__ uint32_t pair(uint32_t word, int i) const {
-    const auto raised = same_bits<ValuePair>(ptx::and_or(word >> 4 * i, 0x000F000F, kBase));
-    const ValuePair centred = __hsub2(raised, same_bits<ValuePair>(zero | kBase));
-    return same_bits<uint32_t>(__hmul2(centred, same_bits<ValuePair>(scale)));
+    const auto raised = bits_of<ValuePair>(ptx::and_or(word >> 4 * i, 0x000F000F, kBase));
+    const ValuePair centred = __hsub2(raised, bits_of<ValuePair>(zero | kBase));
+    return bits_of<uint32_t>(__hmul2(centred, bits_of<ValuePair>(scale)));
   }
 };

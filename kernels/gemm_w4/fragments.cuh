@@ -53,7 +53,7 @@ extern "C" __global__ void pack_weights(const Weights w, Fragments* packed, int 
     const int64_t row = top + lane % 8 + 8 * half;
     const int k = left + lane / 8 * kGroup;
     if (!is_inside(row, k)) continue;
-    scales |= uint32_t{same_bits<uint16_t>(w.scale(row, k))} << 16 * half;
+    scales |= uint32_t{bits_of<uint16_t>(w.scale(row, k))} << 16 * half;
     zeros |= w.zero(row, k) << 8 * half;
   }
   to.scales[lane / 8][lane % 8] = scales;

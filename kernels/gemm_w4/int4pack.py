@@ -4,7 +4,7 @@ from typing import Any
 
 import torch
 
-INNER_K_TILES = 8  # The most that it takes, and what torchao uses.
+INNER_K_TILES = 8  # The most that it takes.
 
 
 def scales_and_offsets(scales: Any, zeros: Any) -> Any:

@@ -1,6 +1,6 @@
 // The tensor cores of sm_80, fed with weights that are decoded in registers as they lie in memory.
-// A block takes 16 weight rows and 16 rows of x. Its warps share out K, and add up in shared
-// memory. Limit: every block reads all of its x from L2, four times the bytes of its weights.
+// A block takes 16 weight rows and 16 rows of x, and its warps share out K.
+// Limit: every block reads all of its x from L2, four times the bytes of its weights.
 #include <ptx/mma.cuh>
 #include <ptx/shared.cuh>
 
@@ -17,7 +17,7 @@ struct Run {
 __device__ inline Run load_run(const Weights& w, int64_t row, int k) {
   if (row >= w.n || k >= w.k) return {};
   const uint4 v = *reinterpret_cast<const uint4*>(w.nibbles + (row * w.k + k) / 2);
-  const uint32_t scale = same_bits<uint16_t>(w.scale(row, k));
+  const uint32_t scale = bits_of<uint16_t>(w.scale(row, k));
   return {{v.x, v.y, v.z, v.w}, {scale * 0x10001u, w.zero(row, k) * 0x10001u}};
 }
 

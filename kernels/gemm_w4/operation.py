@@ -19,7 +19,7 @@ from ridgepoint.spec.variant import Variant
 from ..gemm_fp8.ladder import BLOCK_SIZE, whole_warps
 from ..harness import epilogue
 from . import peers, tma_wgmma
-from .problem import MIDDLE, operands, problem, sizes
+from .problem import GROUPS, MIDDLE, operands, problem, sizes
 
 
 def reference(case: Case, inputs: Arrays, rows: range) -> Expected:
@@ -65,7 +65,7 @@ OPERATION = Operation(
     dimensions=["M", "N", "K"],
     options={
         "dtype": Parameter("bf16", ("bf16", "fp16"), compile_time=True),
-        "group": Parameter(128, (128, 64, 32), macro="RIDGEPOINT_GROUP"),
+        "group": Parameter(128, GROUPS, macro="RIDGEPOINT_GROUP"),
         "zero_points": Parameter(False, (False, True), macro="RIDGEPOINT_ZERO_POINTS"),
         **epilogue.OPTIONS,
     },

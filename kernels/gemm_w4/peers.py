@@ -5,12 +5,12 @@ from functools import partial
 from typing import Any
 
 from ridgepoint.catalog.arrays import on_stream, torch_tensor
-from ridgepoint.errors import require
 from ridgepoint.spec.card import Card
 from ridgepoint.spec.case import Case, Params
 from ridgepoint.spec.launch import Binding, Foreign, Program
 from ridgepoint.spec.variant import Package, Variant
 
+from ..harness import epilogue
 from .problem import sizes
 
 
@@ -62,16 +62,11 @@ def humming(case: Case, params: Params, card: Card) -> Program:
     return Program((Foreign(partial(_bind, case), prepares=True),), accuracy="rounded_parts")
 
 
-def takes(options: Params, params: Params) -> None:
-    require(options["activation"] == "none", "takes no activation")
-    require(not options["has_residual"], "takes no residual")
-
-
 HUMMING = Variant(
     "humming",
     None,
     humming,
     kind="peer",
-    takes=takes,
+    takes=lambda options, _: epilogue.require_at_most_a_bias(options),
     package=Package("humming-kernels", "pip install humming-kernels==0.1.21.post1"),
 )

@@ -10,6 +10,7 @@ from ridgepoint.spec.launch import ceil_div
 
 from ..harness import bias, epilogue
 
+GROUPS = (128, 64, 32)
 MIDDLE = 8  # kMiddle
 # Its sums outgrow bf16, so a library that rounds their parts cannot be exact on it.
 DENSE = Trial("many small integers", exact=True, for_peers=False)

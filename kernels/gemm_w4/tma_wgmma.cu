@@ -74,9 +74,7 @@ struct OptionalEpilogue {
   __device__ void operator()(float (&acc)[T::kAccumulators], Positions<T> position) const {
     add_bias(acc, position, p.bias, p.w.n);
     activate<Problem::kActivation, T>(acc);
-    if (RIDGEPOINT_HAS_RESIDUAL) {
-      add_residual(acc, position, p.residual, p.residual_pitch, output_of(p));
-    }
+    add_residual(acc, position, p.residual, p.residual_pitch, output_of(p));
   }
 };
 

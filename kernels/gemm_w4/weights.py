@@ -7,12 +7,12 @@ from numpy.typing import NDArray
 
 from ridgepoint.calls.checking import one_of
 from ridgepoint.device.base import numpy_type
+from ridgepoint.spec.launch import ceil_div
 
-from .problem import MIDDLE
+from .problem import GROUPS, MIDDLE
 
 Array = NDArray[Any]
 
-GROUPS = (128, 64, 32)
 AWQ_ORDER = (0, 4, 1, 5, 2, 6, 3, 7)  # The nibble of a word that holds each of its eight columns.
 
 
@@ -25,10 +25,10 @@ class W4Weights(NamedTuple):
     group: int
 
 
-def _made(bits: Array, scales: Array, zeros: Array, group: int) -> W4Weights:
+def _made(bits: Array, scales: Array, zeros: Array | None, group: int) -> W4Weights:
     """All have a row for each output."""
     w = np.ascontiguousarray(bits[:, ::2] | bits[:, 1::2] << 4)
-    kept = None if (zeros == MIDDLE).all() else np.ascontiguousarray(zeros)
+    kept = None if zeros is None else np.ascontiguousarray(zeros)
     return W4Weights(w, np.ascontiguousarray(scales), kept, group)
 
 
@@ -58,8 +58,8 @@ def quantise_w4(
     steps[steps == 0] = 1
     zeros = np.rint(-low / steps).clip(0, 15) if zero_points else np.full(steps.shape, MIDDLE)
     bits = (np.rint(groups / steps[..., None]) + zeros[..., None]).clip(0, 15).astype(np.uint8)
-    made = _made(bits.reshape(n, -1)[:, :k], scales, zeros.astype(np.uint8), group)
-    return made._replace(zeros=zeros.astype(np.uint8)) if zero_points else made
+    kept = zeros.astype(np.uint8) if zero_points else None
+    return _made(bits.reshape(n, -1)[:, :k], scales, kept, group)
 
 
 def _matrices(qweight: Any, qzeros: Any, scales: Any) -> list[Array]:
@@ -88,11 +88,12 @@ def _regrouped(bits: Array, scales: Array, zeros: Array, size: int) -> W4Weights
     """A longer group, such as a whole row, is repeated as several of ours."""
     k = bits.shape[1]
     group = next((g for g in GROUPS if size % g == 0 or size == k), None)
-    if group is None or len(scales) != -(-k // size):
+    if group is None or len(scales) != ceil_div(k, size):
         said = f"its {len(scales)} groups do not cut K = {k} into multiples of 32"
         raise ValueError(f"scales: {said}")
     rows = np.arange(0, k, group) // size
-    return _made(bits, scales[rows].T, zeros[rows].T, group)
+    kept = None if (zeros == MIDDLE).all() else zeros[rows].T
+    return _made(bits, scales[rows].T, kept, group)
 
 
 def from_gptq(

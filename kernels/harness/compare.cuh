@@ -3,9 +3,9 @@
 #pragma once
 #include <math.h>
 #include <stdint.h>
-#include <string.h>
 
 #include <formats.cuh>
+#include <harness/bits.cuh>
 
 struct Bound {
   double relative, least, share, overflow;
@@ -20,13 +20,6 @@ struct Findings {
   unsigned long long reach[4];  // The extent of the bad elements: ~top, bottom, ~left, right.
   unsigned long long least_tolerance;  // A double: the least share under which none would be bad.
 };
-
-template <typename To, typename From>
-__device__ inline To bits_of(From value) {
-  To bits;
-  memcpy(&bits, &value, sizeof bits);
-  return bits;
-}
 
 template <typename Element>
 __device__ inline void compare(const Element* output, const double* value, const double* magnitude,

@@ -1,4 +1,4 @@
-"""What may follow the sums of gemm and gemm_fp8: y = activation(sums + bias) + residual."""
+"""What may follow a GEMM's sums: y = activation(sums + bias) + residual."""
 
 from collections.abc import Container
 from dataclasses import replace
@@ -96,6 +96,10 @@ def reference(case: Case, inputs: Arrays, rows: range, sums: np.ndarray, size: n
 
 def require_none(options: Params) -> None:
     require(not options["has_bias"], "takes no bias")
+    require_at_most_a_bias(options)
+
+
+def require_at_most_a_bias(options: Params) -> None:
     require(options["activation"] == "none", "takes no activation")
     require(not options["has_residual"], "takes no residual")
 

@@ -2,6 +2,7 @@
 // block-scaled x. Eight neighbouring lanes hold such a group, so a warp does four at a time.
 #pragma once
 #include <formats.cuh>
+#include <harness/bits.cuh>
 
 struct Fp8Group {
   static constexpr int kSize = 128, kLanes = 8, kQuads = kSize / kLanes / 4;
@@ -10,13 +11,13 @@ struct Fp8Group {
   // The column within the group at which one of this lane's quads starts.
   __device__ static int column_of(int quad) { return 4 * (quad * kLanes + threadIdx.x % kLanes); }
 
-  // The whole warp calls this. The bits of a magnitude sort as it does, with NaN on top.
+  // The whole warp calls this.
   __device__ float scale() const {
     uint32_t largest = 0;
 #pragma unroll
     for (const float4& quad : quads) {
       const float values[] = {quad.x, quad.y, quad.z, quad.w};
-      for (const float value : values) largest = max(largest, __float_as_uint(value) & 0x7FFFFFFF);
+      for (const float value : values) largest = max(largest, magnitude_bits(value));
     }
     for (int by = kLanes / 2; by > 0; by /= 2) {
       largest = max(largest, __shfl_xor_sync(~0u, largest, by));

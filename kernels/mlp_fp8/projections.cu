@@ -49,7 +49,7 @@ struct SwigluOrResidual {
   __device__ void operator()(float (&acc)[T::kAccumulators], Positions<T> position) const {
     if constexpr (Y::kSums == 2) {
       activate<activations::Kind::swiglu, T>(acc);
-    } else if (RIDGEPOINT_HAS_RESIDUAL) {
+    } else {
       add_residual(acc, position, p.residual, p.n, output_of(p));
     }
   }

@@ -4,17 +4,13 @@
 #include <stdint.h>
 
 #include <formats.cuh>
+#include <harness/bits.cuh>
 #include <type_traits>
 
 using Wide = DTYPE;
 using Narrow = OUT_DTYPE;
 
 constexpr float kLargest = std::is_same_v<Narrow, e4m3> ? 448 : 57344;
-
-// The bits of a magnitude sort as it does, with NaN on top.
-__device__ inline uint32_t magnitude_bits(float value) {
-  return __float_as_uint(value) & 0x7FFFFFFF;
-}
 
 __device__ inline float scale_for(uint32_t largest) {
   const float scale = __uint_as_float(largest) / kLargest;
