@@ -12,9 +12,10 @@ from ridgepoint.catalog.loading import load_operation
 from ridgepoint.measure.blind_spots import weakness_of
 from ridgepoint.measure.judge import Judge
 from ridgepoint.spec.buffers import REAL
+from ridgepoint.spec.card import Card
 from ridgepoint.spec.launch import Matmul, Program
 from ridgepoint.store.jobs import Candidate
-from support.lab import experiment
+from support.lab import Lab, experiment
 
 MLP = load_operation("mlp_fp8")
 _, UNROUNDED = MLP.trials(MLP.case(1, 1, 1))
@@ -200,3 +201,12 @@ def test_the_peers_glue_is_right(cpu, monkeypatch, scaling, last_scales, has_res
             bench.reset(program, build)
             bench.call(program, build)()
             assert judge.verdict(Candidate("", "peer", {}, "", build), program).reason == ""
+
+
+def test_a_peer_with_both_a_kernel_and_python_counts_as_a_function(cpu):
+    pytest.importorskip("torch")
+    hopper = Lab(Card("A card", "sm_90a", 132, 50 << 20, 227 << 10, ""), cpu.store.root / "hopper")
+    for peers in ([], ["cublaslt"]):
+        planned = experiment((4, 128, 256), MLP, variants=["naive"], peers=peers)
+        (check,) = hopper.plan(planned).experiments[0].checks
+        assert check.has_functions == bool(peers)

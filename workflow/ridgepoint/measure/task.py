@@ -34,7 +34,7 @@ def open_device(setting: Setting, store: Store, index: int) -> "Context":
 def _require_planned_functions(check: Check) -> None:
     from ridgepoint.catalog.loading import operation_of
 
-    if planned := {c.variant: c.version for c in check.candidates if c.version and not c.build}:
+    if planned := {c.variant: c.version for c in check.candidates if c.in_python}:
         for variant in operation_of(check).variants:
             now = variant.versions
             require_unedited(variant.name, planned.get(variant.name, now), now)

@@ -44,10 +44,8 @@ def _by_place(
         if variant.source and not skipped:
             options = sweep.options | fixed
             build = builds.of_variant(sweep.operation, options, variant, params, instances).name
-        versions = variant.versions
-        return Candidate(
-            variant.name, variant.kind, params, series, build, skipped, versions, fixed
-        )
+        code = (variant.versions, fixed, variant.in_python)
+        return Candidate(variant.name, variant.kind, params, series, build, skipped, *code)
 
     if compiled:
         return {place: at_case(sweep.cases[place]) for place in sorted(swept.places)}

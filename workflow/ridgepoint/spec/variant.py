@@ -109,6 +109,11 @@ class Variant:
     def versions(self) -> str:
         return ", ".join(filter(None, (self.version, self.package.version if self.package else "")))
 
+    @property
+    def in_python(self) -> bool:
+        """Whether a call runs a user's function or a package's, and not only compiled code."""
+        return bool(self.version or (self.package and not self.package.headers))
+
     def compiled_dimensions(self, dimensions: Iterable[str]) -> list[str]:
         """Those that are template arguments, so that each of their sizes needs a build."""
         names = (*self.templates, *self.launchers)

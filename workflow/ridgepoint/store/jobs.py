@@ -116,6 +116,7 @@ class Candidate(Keyed):
     skipped: str = ""
     version: str = ""  # The version of an optional peer, or the key of a function's code.
     fixed: dict[str, int] = field(default_factory=dict)  # The sizes that it is compiled for.
+    in_python: bool = False  # Whether a call runs a Python function, with or without a build.
 
     def serves(self, case: Case) -> bool:
         return self.fixed.items() <= case.shape.items()
@@ -169,7 +170,7 @@ class Check(Revisable):
     @property
     def has_functions(self) -> bool:
         """Whether some candidate that will run is a Python function."""
-        return any(c.version and not (c.build or c.skipped) for c in self.candidates)
+        return any(c.in_python and not c.skipped for c in self.candidates)
 
 
 @dataclass(frozen=True)
