@@ -111,7 +111,7 @@ def rotating(gpu, stack, case, cache, times_the_copies=1):
     return bench, rotation
 
 
-@pytest.mark.parametrize("m", [1, 2, 4, 16, 64])
+@pytest.mark.parametrize("m", [1, 2, 3, 4, 16, 64])
 @pytest.mark.parametrize("cache", ["cold", "resident"])
 def test_four_times_the_copies_move_no_ratio(gpu, timer, cache, m):
     case = gemm_case(m, 14336, 4096)

@@ -6,11 +6,13 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from ridgepoint.catalog.floors import bulk_floor, vector_floor
+from ridgepoint.config.models import LEAST_L2_MULTIPLE, Mode
 from ridgepoint.errors import Unsupported
 from ridgepoint.measure.bench import Bench
 from ridgepoint.measure.library import library_choices
 from ridgepoint.measure.programs import skipped
 from ridgepoint.measure.race import timing_columns
+from ridgepoint.measure.rotation import Rotation, rotation_for
 from ridgepoint.measure.timing import Timer
 from ridgepoint.measure.worker import Progress, Row
 from ridgepoint.plan.space import parameter_sets
@@ -18,6 +20,7 @@ from ridgepoint.spec.arguments import Int64, Pointer
 from ridgepoint.spec.buffers import Buffer, Distribution, Law, Role
 from ridgepoint.spec.case import Case
 from ridgepoint.spec.launch import Launch, Matmul, Program
+from ridgepoint.spec.operation import Work
 from ridgepoint.store.jobs import Roofs
 
 if TYPE_CHECKING:
@@ -26,6 +29,7 @@ if TYPE_CHECKING:
 NORMAL = Distribution(Law.NORMAL, 0, 1)
 ROUNDS, BUDGET_S = 7, 1.0
 STREAM_BYTES = 2 << 30
+BURST_BYTES = 64 << 20  # A chain of short reads is faster than one long read.
 # Samples back to back would reach the power limit, which a race of lighter kernels does not.
 REST_S = 0.03
 GEMM_WIDTH, GEMM_DEPTH, GEMM_ALGORITHMS = 4096, 8192, 4
@@ -33,17 +37,19 @@ GEMM_WIDTH, GEMM_DEPTH, GEMM_ALGORITHMS = 4096, 8192, 4
 
 @dataclass(frozen=True)
 class Roof:
-    """One limit of the card. Each of `programs`, given with its build, does `amount` bytes or
-    FLOPs, and the fastest sets the roof."""
+    """One way to reach a limit of the card. Each of `programs`, given with its build, does `amount`
+    bytes or FLOPs, and the fastest of all ways sets the roof. With a `chain`, its calls overlap,
+    and take their copies as a race's do."""
 
     operands: tuple[Buffer, ...]
     programs: list[tuple[Program, str | None]]
     amount: int
     unit: str
+    chain: Rotation | None = None
 
 
-def _read(job: Roofs) -> Roof:
-    operands = (Buffer("source", (STREAM_BYTES // 4,), "fp32", Role.CONSTANT, NORMAL),)
+def _read(job: Roofs, nbytes: int) -> Roof:
+    operands = (Buffer("source", (nbytes // 4,), "fp32", Role.CONSTANT, NORMAL),)
     floors = [floor(lambda _: operands) for floor in (vector_floor, bulk_floor)]
     programs: list[tuple[Program, str | None]] = [
         (floor.program(Case({}, {}), params, job.setting.card), job.builds[floor.name])
@@ -51,7 +57,15 @@ def _read(job: Roofs) -> Roof:
         if floor.name in job.builds
         for params in parameter_sets(floor)
     ]
-    return Roof(operands, programs, STREAM_BYTES, "GB/s")
+    return Roof(operands, programs, nbytes, "GB/s")
+
+
+def _chained_read(job: Roofs) -> Roof:
+    roof, l2_bytes = _read(job, BURST_BYTES), job.setting.card.l2_bytes
+    work = Work(roof.operands, 0)
+    return replace(
+        roof, chain=rotation_for(work, roof.operands, "cold", l2_bytes, LEAST_L2_MULTIPLE)
+    )
 
 
 def _copy(job: Roofs) -> Roof:
@@ -95,21 +109,23 @@ def _launch(job: Roofs) -> Roof:
     return Roof((), [(Program((Launch("empty", (1,), (32,), ()),)), job.builds["roofs"])], 0, "us")
 
 
-ROOFS: dict[str, Callable[[Roofs], Roof]] = {
-    "launch": _launch,
-    "read": _read,
-    "copy": _copy,
-    "fp32": _fp32,
-    "fp8": lambda job: _tensor(job, "e4m3", "bf16"),
-    "fp16": lambda job: _tensor(job, "fp16", "fp16"),
+ROOFS: dict[str, Callable[[Roofs], list[Roof]]] = {
+    "launch": lambda job: [_launch(job)],
+    "read": lambda job: [_read(job, STREAM_BYTES), _chained_read(job)],
+    "copy": lambda job: [_copy(job)],
+    "fp32": lambda job: [_fp32(job)],
+    "fp8": lambda job: [_tensor(job, "e4m3", "bf16")],
+    "fp16": lambda job: [_tensor(job, dtype, dtype) for dtype in ("fp16", "bf16")],
 }
 
 
 def _measure(row: Row, roof: Roof, job: Roofs, gpu: "Gpu", timer: Timer) -> Row:
-    with closing(Bench(gpu, job.setting.tools["operands"], roof.operands)) as bench:
+    mode: Mode = "chained" if roof.chain else "serial"
+    copies = roof.chain.copies if roof.chain else 1
+    with closing(Bench(gpu, job.setting.tools["operands"], roof.operands, copies)) as bench:
         bench.draw(job.setting.seed)
         timings = [
-            timer.timing(row, "serial", bench, chosen, build)
+            timer.timing(row, mode, bench, chosen, build, roof.chain)
             for program, build in roof.programs
             for chosen, _ in library_choices(program, bench)[:GEMM_ALGORITHMS]
         ]
@@ -127,11 +143,12 @@ def run_roofs(job: Roofs, gpu: "Gpu", progress: Progress) -> None:
     job = replace(job, setting=replace(job.setting, card=gpu.card))
     timer = Timer(gpu, job.setting, progress)
     for name, describe in ROOFS.items():
-        roof = describe(job)
-        row = {"id": name, "roof": name, "unit": roof.unit}
+        ways = describe(job)
+        row = {"id": name, "roof": name, "unit": ways[0].unit}
         if name in progress.settled:
             continue
         try:
-            progress.settle(_measure(row, roof, job, gpu, timer))
+            measured = (_measure(row, way, job, gpu, timer) for way in ways)
+            progress.settle(max(measured, key=lambda each: each["value"]))
         except Unsupported as reason:
             progress.settle(skipped(row, reason))
