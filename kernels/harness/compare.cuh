@@ -34,7 +34,7 @@ __device__ inline void compare(const Element* output, const double* value, const
       expected = static_cast<float>(static_cast<Element>(static_cast<float>(expected)));
     } else {
       rounding = fmax(bound.relative * fabs(expected), bound.least);
-      allowed = rounding + bound.share * magnitude[i];
+      allowed = rounding + bound.share * fabs(magnitude[i]);
     }
     if (found == expected) continue;
     double error = fabs(found - expected);

@@ -155,11 +155,16 @@ extern "C" __global__ void fingerprint(const uint8_t* allocation, int64_t guard,
   uint64_t sum = 0;
   const int64_t threads = static_cast<int64_t>(gridDim.x) * blockDim.x;
   const int64_t first = begin / 8;
+#pragma unroll 4
   for (int64_t i = first + blockIdx.x * blockDim.x + threadIdx.x; 8 * i < end; i += threads) {
     uint64_t word = reinterpret_cast<const uint64_t*>(allocation)[i];
     if (8 * i < begin) word &= ~0ull << 8 * (begin - 8 * i);
     if (8 * i + 8 > end) word &= ~0ull >> 8 * (8 * i + 8 - end);
     sum += scramble(scramble(word) * (2 * (i - first) + 1));
+  }
+  if (blockDim.x % 32 == 0) {  // Atomics on one word take turns, so a warp makes only one.
+    for (int lanes = 16; lanes > 0; lanes /= 2) sum += __shfl_xor_sync(~0u, sum, lanes);
+    if (threadIdx.x % 32) return;
   }
   if (sum != 0) atomicAdd(sums + blockIdx.y, static_cast<unsigned long long>(sum));
 }

@@ -9,9 +9,8 @@ import pytest
 
 from ridgepoint.catalog.floors import all_variants
 from ridgepoint.device.base import View, numpy_type
-from ridgepoint.measure.bench import Bench
 from ridgepoint.measure.rotation import rotation_for
-from ridgepoint.measure.timing import Timer
+from ridgepoint.measure.timing import Timer, bench_for
 from ridgepoint.spec.arguments import Int64, Pointer
 from ridgepoint.spec.buffers import EXACT, Buffer, Role
 from ridgepoint.spec.launch import Launch, Program
@@ -105,14 +104,17 @@ def rotating(gpu, stack, case, cache, times_the_copies=1):
     rotation = rotation_for(GEMM.work(case), GEMM.buffers(case), cache, gpu.card.l2_bytes, 3)
     more = (times_the_copies - 1) * rotation.copies
     rotation = replace(rotation, lap=rotation.lap + more, copies=rotation.copies + more)
-    tools = gpu.setting.tools["operands"]
-    bench = Bench(gpu.device, tools, GEMM.buffers(case), rotation.copies, single=rotation.single)
+    rotation = replace(rotation, settling=times_the_copies * rotation.settling)
+    bench = bench_for(rotation, gpu.device, gpu.setting.tools["operands"], GEMM.buffers(case))
     stack.enter_context(closing(bench)).draw(0)
     return bench, rotation
 
 
-@pytest.mark.parametrize("m", [1, 2, 3, 4, 16, 64])
-@pytest.mark.parametrize("cache", ["cold", "resident"])
+@pytest.mark.parametrize(
+    ("cache", "m"),
+    [("cold", m) for m in (1, 2, 3, 4, 6, 8, 12, 13, 16, 64)]
+    + [("resident", m) for m in (1, 3, 16, 64)],
+)
 def test_four_times_the_copies_move_no_ratio(gpu, timer, cache, m):
     case = gemm_case(m, 14336, 4096)
     programs = [

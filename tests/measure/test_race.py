@@ -6,12 +6,10 @@ import sys
 import pytest
 
 from ridgepoint.catalog.loading import load_operation
-from ridgepoint.device.sensors import Reading
 from ridgepoint.files import write_json
 from ridgepoint.measure import check, race, rotation, sustained, timing
 from ridgepoint.measure.notes import with_notes
 from ridgepoint.tables.rank import MODES
-from support import stand_in
 from support.lab import experiment, unsupervised
 from support.stand_in import StandIn, race_rows
 
@@ -124,8 +122,7 @@ def test_a_resident_operand_in_place_is_fresh_for_each_call(cpu):
     assert (row["reason"], row["calls_per_sample"], row["copies"]) == ("", 3, 4)
 
 
-def test_only_a_sustained_time_has_a_power(cpu, monkeypatch):
-    monkeypatch.setattr(stand_in, "Reading", lambda *_: Reading(1000, 2000, 650, ""))
+def test_only_a_sustained_time_has_a_power(cpu):
     rows = in_place(cpu, ["serial", "sustained"])
     assert {row["mode"]: row["power_w"] for row in rows} == {"serial": None, "sustained": 650}
 
@@ -137,3 +134,21 @@ def test_a_race_keeps_a_loss_of_precision_that_only_its_check_saw(cpu, monkeypat
     monkeypatch.setattr(check, "check_runnable", noted)
     (row,) = in_place(cpu, ["serial"])
     assert "less_precise" in row["flags"] and row["reason"] == "on another trial"
+
+
+def test_calls_that_let_l2_settle_never_touch_the_timed_calls_weights(cpu, monkeypatch):
+    settles = rotation.Rotation(2, 3, 5, settling=4, small=frozenset(["x", "y"]))
+    monkeypatch.setattr(race, "rotation_for", lambda *_: settles)
+    bound, bind = [], StandIn.bind
+
+    def noting(self, step, build, views, chained):
+        if "w" in views and "naive" in build:
+            bound.append((views["w"].address, views["y"].address))
+        return bind(self, step, build, views, chained)
+
+    monkeypatch.setattr(StandIn, "bind", noting)
+    (row,) = race_rows(cpu, experiment((2, 16, 16), variants=["naive"]), ["naive"], ["serial"])
+    assert (row["status"], row["calls_per_sample"]) == ("ok", 3)
+    raced = sorted(set(bound[-9:]), key=lambda pair: pair[1])
+    weights = [w for w, _ in raced]
+    assert len(set(weights[:5])) == 5 and weights[5:] == 2 * weights[:2]

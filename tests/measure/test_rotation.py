@@ -29,3 +29,11 @@ def test_a_sample_starts_dirty_where_a_long_run_would_end_so(m, cache, is_dirty)
     case = gemm_case(m, 14336, 4096)
     rotation = rotation_for(GEMM.work(case), GEMM.buffers(case), cache, 50 << 20, 3)
     assert rotation.starts_dirty == is_dirty
+
+
+@pytest.mark.parametrize(("m", "settling"), [(1, 0), (3, 269), (12, 150), (16, 0)])
+def test_small_outputs_get_further_calls_to_settle_on_copies_of_their_own(m, settling):
+    case = gemm_case(m, 14336, 4096)
+    rotation = rotation_for(GEMM.work(case), GEMM.buffers(case), "cold", 50 << 20, 3)
+    assert rotation.settling == settling
+    assert not settling or ({"x", "y"} <= rotation.small and "w" not in rotation.small)

@@ -24,7 +24,7 @@ def entry(name, times, log=None, series="ours"):
 
 def sample(cpu, entries, stage="sweep", budget_s=60, throttle="", shared=False, drop=False):
     device = cpu.cpu(0)
-    device.sensors = SimpleNamespace(read=lambda: Reading(1000, 2000, None, throttle))
+    device.sensors = SimpleNamespace(read=lambda with_power: Reading(1000, 2000, None, throttle))
     device.sensors.card_is_shared = iter([False, shared, *[False] * 400]).__next__
     timer = Timer.__new__(Timer)
     timer._gpu, timer._progress, timer._order = device, unsupervised(), random.Random(0)

@@ -39,7 +39,7 @@ class StandIn(Cpu):
         )
         self._penalty = 0
         self.sensors = SimpleNamespace(
-            read=lambda: Reading(1000, 2000, None, ""),
+            read=lambda with_power=True: Reading(1000, 2000, 650 if with_power else None, ""),
             card_is_shared=lambda: False,
             joules=lambda: None,
         )

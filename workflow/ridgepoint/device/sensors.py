@@ -53,8 +53,8 @@ class Sensors:
         millijoules = self._ask(pynvml.nvmlDeviceGetTotalEnergyConsumption)
         return None if millijoules is None else millijoules / 1000
 
-    def read(self) -> Reading:
-        milliwatts = self._ask(pynvml.nvmlDeviceGetPowerUsage)
+    def read(self, with_power: bool = True) -> Reading:
+        milliwatts = self._ask(pynvml.nvmlDeviceGetPowerUsage) if with_power else None
         bits = self._ask(pynvml.nvmlDeviceGetCurrentClocksEventReasons) or 0
         return Reading(
             self._ask(pynvml.nvmlDeviceGetClockInfo, pynvml.NVML_CLOCK_SM),

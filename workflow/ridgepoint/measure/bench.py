@@ -1,7 +1,8 @@
 """A case's buffers on the device: copies for the calls to rotate over, with guard bands between."""
 
-from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ from numpy.typing import NDArray
 
 from ridgepoint.device.base import Call, View, in_turn, numpy_type
 from ridgepoint.device.context import Context
+from ridgepoint.device.movable import MovableCall
 from ridgepoint.spec.arguments import Argument, Int64, Pointer
 from ridgepoint.spec.buffers import RANGES, REAL, Buffer, Role, Trial
 from ridgepoint.spec.case import Arrays
@@ -82,7 +84,7 @@ class Bench:
     Even copies hold one draw of the operands and odd copies another. So two references cover all
     copies, and no call can pass with the output of the call before it. The initial values of an
     in-out operand are kept in `starts`, which no candidate sees. The operands in `single` have
-    one copy.
+    one copy. Those in `spares` have so many further copies, for calls whose results are not judged.
     """
 
     def __init__(
@@ -93,6 +95,7 @@ class Bench:
         copies: int = 1,
         guard: int = GUARD_BYTES,
         single: Collection[str] = (),
+        spares: Mapping[str, int] | None = None,
     ) -> None:
         self.device = device
         self._guard = guard
@@ -102,11 +105,13 @@ class Bench:
         self._prepared: set[Hashable] = set()
         self.operands: dict[str, Allocation] = {}
         self.starts: dict[str, Allocation] = {}
-        self._sums = device.allocate(8 * max(MOST_TOTALS, 2 * copies + 1))
+        self._spares = spares = spares or {}
+        most_copies = copies + max(spares.values(), default=0)
+        self._sums = device.allocate(8 * max(MOST_TOTALS, 2 * most_copies + 1))
         try:
             for operand in operands:
                 self.operands[operand.name] = self._allocate(
-                    operand, 1 if operand.name in single else copies
+                    operand, 1 if operand.name in single else copies + spares.get(operand.name, 0)
                 )
                 if operand.role is Role.IN_OUT:
                     start = replace(operand, role=Role.INPUT)
@@ -137,7 +142,8 @@ class Bench:
         view."""
         card = self.device.card
         threads = 8 if card.is_cpu else 256  # On the executor, threads cost and buy nothing.
-        blocks = min(ceil_div(items, 4 * threads), 1 if card.is_cpu else 8 * card.multiprocessors)
+        enough = ceil_div(32 * card.multiprocessors, max(4, rows))
+        blocks = min(ceil_div(items, 4 * threads), 1 if card.is_cpu else enough)
         writable = {name: view.writable for name, view in views.items()}
         return self.device.bind(
             Launch(kernel, (blocks, rows), (threads,), arguments), self._tools, writable, False
@@ -175,21 +181,21 @@ class Bench:
         self._prepared.clear()
         self.device.kept.clear()
         for name, allocation in (self.operands | self.starts).items():
-            buffer = allocation.buffer
+            buffer, draws = allocation.buffer, min(2, allocation.copies)
             if name in given[0]:
                 sets = [as_bytes(arrays[name], buffer.dtype) for arrays in given]
-                for copy in range(min(2, allocation.copies)):
+                for copy in range(draws):
                     self.device.upload(allocation.view(copy).address, sets[copy % len(sets)])
-                if allocation.copies > 2:
-                    self._repeat(allocation, allocation, 2, allocation.copies - 2)()
             elif values := buffer.trials.get(trial, buffer.values):
                 # Each operand has its own sequence, so that one's size changes no other's values.
                 sequence = int(key_of(seed, name, trial.name.upper()), 16) >> 1
                 draw = draw_argument(buffer, values, sequence, 0, allocation.stride)
-                work = ({"first": allocation.from_byte(self._guard)}, draw.count, allocation.copies)
+                work = ({"first": allocation.from_byte(self._guard)}, draw.count, draws)
                 self.tool(f"draw_{buffer.dtype}", *work, Pointer("first"), draw)()
             else:
                 continue
+            if allocation.copies > draws:
+                self._repeat(allocation, allocation, draws, allocation.copies - draws)()
             allocation.intact = self.fingerprints(allocation)
 
     def _repeat(self, source: Allocation, target: Allocation, first: int, count: int) -> Call:
@@ -228,6 +234,27 @@ class Bench:
         self, program: Program, build: str | None, copy: int = 0, chained: bool = False
     ) -> Call:
         return self.device.bind_all(program.steps, build, self.views(program, build, copy), chained)
+
+    def calls(
+        self, program: Program, build: str | None, chained: bool
+    ) -> Callable[[int, int | None], Call]:
+        """A function that gives the call on a copy, and on a spare copy of those that have one.
+        Launches on a card are bound once and moved, which takes a tenth of the time."""
+        allocations, bind = self.allocations(program, build), self.device.bind_all
+
+        def views(copy: int, spare: int | None) -> dict[str, View]:
+            places = {} if spare is None else dict.fromkeys(self._spares, self.copies + spare)
+            return {name: a.view(places.get(name, copy)) for name, a in allocations.items()}
+
+        if self.device.card.is_cpu or not all(isinstance(s, Launch) for s in program.steps):
+            return lambda *place: bind(program.steps, build, views(*place), chained)
+        movable = MovableCall(self.device, program.steps, build, views(0, None), chained)
+
+        def on(copy: int, spare: int | None) -> Call:
+            addresses = {name: view.address for name, view in views(copy, spare).items()}
+            return in_turn([partial(movable.move, addresses), movable])
+
+        return on
 
     def _prepare(self, program: Program, build: str | None) -> None:
         made = [buffer for buffer in program.buffers if buffer.role is Role.CONSTANT]

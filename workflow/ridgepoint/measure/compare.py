@@ -198,7 +198,7 @@ class Comparison:
         if self.share is None:
             value = value.astype(numpy_type(output.dtype)).astype(np.float64)
             return compare(output, found, value, np.zeros_like(value), None, self.first_row)
-        bound = half_ulp(value, output.dtype) + self.share * magnitude
+        bound = half_ulp(value, output.dtype) + self.share * np.abs(magnitude)
         return compare(output, found, value, bound, lambda: magnitude, self.first_row)
 
     def on_device(self, value: View, magnitude: View) -> Errors:

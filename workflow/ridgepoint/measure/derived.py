@@ -32,6 +32,7 @@ WORKING_PRECISION = {
     "e5m2": BF16,
 }
 FP32_ROUNDINGS = 16  # Enough for __expf, and for tensor cores, which truncate their sums.
+LEAST_SHARE = FP32_ROUNDINGS * FP32  # Of its value, what any element but one of FP64 may lose.
 NARROW_ROUNDINGS = 12  # The worst of many millions of elements, after a few roundings each.
 MOST_GROWTH = 256
 FLUSHED = 2.0**-110  # What is left of a subnormal intermediate may be zero.

@@ -17,7 +17,7 @@ from ridgepoint.errors import UserError
 from ridgepoint.files import read_json
 from ridgepoint.measure.bench import Bench
 from ridgepoint.measure.compare import COMPARED_ON_DEVICE, Comparison, Errors
-from ridgepoint.measure.derived import BF16
+from ridgepoint.measure.derived import BF16, LEAST_SHARE
 from ridgepoint.measure.host_reference import HostReference
 from ridgepoint.measure.kept_arrays import NOTHING_KEPT, KeptArrays
 from ridgepoint.spec.buffers import RANGES, Buffer, Role, Trial
@@ -59,6 +59,8 @@ class Judge:
     """Draws a bench's operands, and compares results with the reference for those operands.
 
     `stress` holds all the inputs of a trial from stress.py, which only gross errors fail.
+    Without `states_ratio`, a result that is within the least that a derived bound can be passes
+    with no ratio to its bound, which saves deriving that.
     """
 
     def __init__(
@@ -71,7 +73,9 @@ class Judge:
         trial: Trial | None = None,
         stress: Arrays | None = None,
         kept: KeptArrays = NOTHING_KEPT,
+        states_ratio: bool = True,
     ) -> None:
+        self._states_ratio = states_ratio
         self._kept = kept.of(case.shape, case.options, seed)
         self._uploaded: dict[str, tuple[NDArray[Any], View]] = {}
         self.bench, self.trial = bench, trial or operation.timed_trial
@@ -161,7 +165,7 @@ class Judge:
         output, views = found.buffer, []
         if output.count < COMPARED_ON_HOST or output.dtype not in COMPARED_ON_DEVICE:
             return []
-        for part, array in zip(REFERENCE_PARTS, parts, strict=True):
+        for part, array in zip(REFERENCE_PARTS, parts, strict=False):
             buffer = Buffer(f"{output.name}_{part} {draw}", output.shape, "fp64", Role.SCRATCH)
             if self._uploaded.get(buffer.name, [None])[0] is not array:
                 try:
@@ -187,6 +191,11 @@ class Judge:
             parts = reference.stated(name)
             views = self._upload(found, draw, parts)
             return comparison.on_device(*views) if views else comparison.on_host(*parts)
+        may_skip = not self._states_ratio and found.buffer.role is Role.OUTPUT
+        if may_skip and (views := self._upload(found, draw, (reference.value(name),))):
+            errors = replace(comparison, share=LEAST_SHARE).on_device(*views, *views)
+            if not errors.bad:
+                return Errors(errors.max_abs_error)
         derived = reference.derived[name]
         # The device can only tell that all is within the bound. Anything else takes the host.
         if derived.start is None and (

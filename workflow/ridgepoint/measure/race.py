@@ -21,7 +21,7 @@ from ridgepoint.measure.notes import FAILS_ON_EXTREMES, LESS_PRECISE, with_notes
 from ridgepoint.measure.programs import Runnable, runnable_candidates, skipped, unjudged
 from ridgepoint.measure.rotation import Rotation, rotation_for
 from ridgepoint.measure.sustained import sustain
-from ridgepoint.measure.timing import ROTATING_MODES, Timer, Timing
+from ridgepoint.measure.timing import ROTATING_MODES, Timer, Timing, bench_for
 from ridgepoint.measure.worker import Progress, Row
 from ridgepoint.plan.space import canonical
 from ridgepoint.spec.case import Case
@@ -62,6 +62,11 @@ def barred(checked: Iterable[Row], edge_rows: Iterable[Row]) -> Iterator[Row]:
             yield row | {"status": edge["status"], "reason": reason}
 
 
+def _as_checked(row: Row, checked: Mapping[str, Row]) -> Row:
+    """A tuned combination was not checked as such, so it has the row of the first algorithms."""
+    return checked.get(re.sub("/tuned$", "/0", row["id"]), {})
+
+
 def _notes(row: Row, checked: Mapping[str, Row], edge_rows: Iterable[Row]) -> dict[str, str]:
     """What the checks noted of a candidate at this shape, or on extreme values at any."""
     notes = {}
@@ -70,9 +75,7 @@ def _notes(row: Row, checked: Mapping[str, Row], edge_rows: Iterable[Row]) -> di
     ):
         if text := edge.get("notes", {}).get(FAILS_ON_EXTREMES):
             notes[FAILS_ON_EXTREMES] = f"at {Case(edge['shape'], {})} {text}"
-    # A tuned combination was not checked as such, so it has the notes of the first algorithms.
-    its_row = checked.get(re.sub("/tuned$", "/0", row["id"]), {})
-    return notes | dict(its_row.get("notes", {}))
+    return notes | dict(_as_checked(row, checked).get("notes", {}))
 
 
 def mark_very_slow(timings: Sequence[Timing]) -> None:
@@ -195,9 +198,9 @@ def with_tuned_peers(
 
         def times(programs: list[Program], row: Row = row) -> list[float]:
             # An untimed pass over hundreds of small copies would take most of the tuning's time.
+            without_a_lap = replace(rotation, lap=0, settling=0)
             timings = [
-                timer.timing(row, "serial", bench, p, row["build"], replace(rotation, lap=0))
-                for p in programs
+                timer.timing(row, "serial", bench, p, row["build"], without_a_lap) for p in programs
             ]
             timer.sample(timings, "tuning", TUNING_ROUNDS, TUNING_BUDGET_S)
             for timing in timings:
@@ -234,9 +237,7 @@ def _race(job: Race, gpu: "Gpu", store: Store, progress: Progress) -> list[Row]:
     rotation = rotation_for(work, operands, job.cache, l2_bytes, job.l2_multiple, in_symbols)
     try:
         timer = Timer(gpu, setting, progress)
-        bench = Bench(
-            gpu, setting.tools["operands"], operands, rotation.copies, single=rotation.single
-        )
+        bench = bench_for(rotation, gpu, setting.tools["operands"], operands)
     except OutOfMemory:
         needed = (
             footprint(operands, rotation.copies, rotation.single) + Timer.L2_MULTIPLE * l2_bytes
@@ -256,7 +257,8 @@ def _race(job: Race, gpu: "Gpu", store: Store, progress: Progress) -> list[Row]:
 
     def judge_for(purpose: str) -> Judge:
         seed = (setting.seed, purpose)
-        return Judge(bench, operation, case, check.reference_build, seed, kept=kept)
+        build = check.reference_build
+        return Judge(bench, operation, case, build, seed, kept=kept, states_ratio=False)
 
     field: Field = []
     for runnable in with_tuned_peers(
@@ -309,6 +311,9 @@ def _race(job: Race, gpu: "Gpu", store: Store, progress: Progress) -> list[Row]:
                 case
             ):  # The energy of restoring the operands cannot be told apart.
                 row["joules_per_call"] = None
+            before = _as_checked(row, by_id).get("error_over_bound")
+            if before and before > (verdict.error_over_bound or 0):
+                verdict = replace(verdict, error_over_bound=before)
             its_notes = {LESS_PRECISE: verdict.lost_precision} | notes
             rows.append(with_notes(row | verdict.row(), its_notes))
     if not slower_floors and not any(timing.shared_card for timing in timings):

@@ -6,7 +6,7 @@ for all kernels. Each call of a sample therefore has a copy to itself, and L2 is
 
 import math
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ridgepoint.config.models import Cache
 from ridgepoint.spec.buffers import Buffer, Role
@@ -15,7 +15,10 @@ from ridgepoint.spec.operation import Work
 
 MOST_COPIES = 512  # For the lap, and again for the timed calls.
 DIRTY_SHARE = 1 / 768  # Below this share of its traffic, an H100 writes outputs back as they come.
+UNSTEADY_SHARES = (1 / 1536, 1 / 160)  # Between these, L2 takes hundreds of calls to settle.
 SAMPLE_BYTES = 3_200_000_000  # What an H100 reads in a millisecond.
+SETTLING_BYTES = 5 * SAMPLE_BYTES
+SMALL_SHARE = 1 / 32  # Of a call's traffic.
 MOST_BYTES = 8 << 30  # Of the timed calls' copies, where a call reads only part of its operands.
 DWARFS_L2 = 100  # Of operands this many times L2, under 1% can stay there.
 
@@ -31,6 +34,8 @@ class Rotation:
     A long run of cold calls fills L2 with outputs that await their write-back, which slows a kernel
     that streams with evict-first. Until L2's size has been written, the time swings with the
     number of calls so far. So a sample that `starts_dirty` has L2 overwritten before its lap.
+    Where that is not enough, `settling` further untimed calls come first. They go round the lap's
+    copies, but each has a spare copy of the `small` operands, and so of the outputs.
     """
 
     lap: int
@@ -40,6 +45,12 @@ class Rotation:
     warms_in_place: bool = False
     flags: tuple[str, ...] = ()
     starts_dirty: bool = False
+    settling: int = 0
+    small: frozenset[str] = frozenset()
+
+    @property
+    def spares(self) -> dict[str, int]:
+        return dict.fromkeys(self.small, self.settling)
 
     def checkable(self, calls: int) -> Sequence[int]:
         """The copies whose results can be checked after that many calls. An operand with one copy
@@ -79,4 +90,9 @@ def rotation_for(
         return Rotation(1, timed, 1 + timed, single, warms_in_place=True)
     written = sum(o.nbytes for o in operands if o.is_result and o.name not in single)
     is_dirty = written >= DIRTY_SHARE * moved
-    return Rotation(lap, timed, lap + timed, single, flags=flags, starts_dirty=is_dirty)
+    found = Rotation(lap, timed, lap + timed, single, flags=flags, starts_dirty=is_dirty)
+    if in_place or not UNSTEADY_SHARES[0] <= written / moved < UNSTEADY_SHARES[1]:
+        return found
+    calls = min(MOST_COPIES, ceil_div(l2_bytes, written), SETTLING_BYTES // moved)
+    small = frozenset(o.name for o in operands if o.nbytes <= SMALL_SHARE * moved) - single
+    return replace(found, settling=max(0, calls - lap), small=small)

@@ -33,6 +33,12 @@ MOST_ROUNDS = 400
 CLEAR_LOSS = 1.2
 
 
+def bench_for(rotation: Rotation, gpu: "Gpu", tools: str, operands: Sequence[Buffer]) -> Bench:
+    return Bench(
+        gpu, tools, operands, rotation.copies, single=rotation.single, spares=rotation.spares
+    )
+
+
 def activation(bench: Bench) -> Program:
     """An elementwise kernel over the largest output, without any bytes past its last 16-byte
     vector."""
@@ -125,15 +131,16 @@ class Timer:
             rotation = Rotation(0, 1, 1) if is_one_call else Rotation(1, math.inf, 1)
         rotation = rotation or Rotation(bench.copies, math.inf, bench.copies)
         lap, most, copies = rotation.lap, rotation.timed, rotation.copies
-        sweep = self.sweep(rotation.starts_dirty)
+        sweep, settling = self.sweep(rotation.starts_dirty), rotation.settling
         chained = mode in ("chained", "activated")
 
         bound: list[Call] = []
+        calls_of = cache(partial(bench.calls, program, build))
         shares_outputs = any(bench.operands[name].buffer.is_result for name in rotation.single)
 
         @cache
-        def call(copy: int, chained: bool) -> Call:
-            bound.append(bare := bench.call(program, build, copy, chained))
+        def call(copy: int, chained: bool, spare: int | None = None) -> Call:
+            bound.append(bare := calls_of(chained)(copy, spare))
             if shares_outputs and hasattr(bare, "share_results_with"):
                 bare.share_results_with(bound[0])
             if mode != "activated":
@@ -158,7 +165,8 @@ class Timer:
                 elif mode == "sustained":  # No other candidate runs between its samples.
                     untimed = [*restore, *calls(0, lap)]
                 else:
-                    untimed = [*restore, *sweep, *calls(0, lap)]
+                    settle = (call(i % lap, chained and i > 0, i) for i in range(settling))
+                    untimed = [*restore, *sweep, *settle, *calls(0, lap)]
                 if rotation.warms_in_place:
                     untimed += restore
                 graph = self._gpu.timed_graph(untimed, calls(lap, count), chained)
@@ -197,7 +205,7 @@ class Timer:
                 with self._progress.blaming(timing.row):
                     time_us = timing.graph.run()
                 # NVML's power is a mean over a second, in which many candidates have run.
-                reading = replace(self._gpu.sensors.read(), power_w=None)
+                reading = self._gpu.sensors.read(with_power=False)
                 sample = {"round": number, "time_us": time_us, **asdict(reading)}
                 timing.samples.setdefault(stage, []).append(sample)
             if self._gpu.sensors.card_is_shared():
