@@ -45,3 +45,20 @@ def test_reasons_can_be_hidden(write):
     write("Snakefile", HIDING + PLAIN)
     said = snakemake("--dry-run")
     assert "rule a:" in said and "reason:" not in said.lower()
+
+
+def test_the_schedulers_timers_can_be_cancelled(write):
+    counting = """
+import threading
+from ridgepoint.runner.snakemake_internals import cancel_timers
+def waiting():
+    timers = (t for t in threading.enumerate() if isinstance(t, threading.Timer))
+    return any(not timer.finished.is_set() for timer in timers)
+onsuccess:
+    print("before", waiting())
+    cancel_timers()
+    print("after", waiting())
+"""
+    write("Snakefile", counting + PLAIN)
+    said = snakemake("--max-jobs-per-timespan", "100/1m")
+    assert "before True" in said and "after False" in said

@@ -3,6 +3,7 @@ rule compile_kernel:
         STORE.build("{name}"),
     log:
         STORE.log("{name}"),
+    priority: lambda w: STUDY.priorities.get(w.name, 0)
     params:
         command=STUDY.command("compile"),
     message:

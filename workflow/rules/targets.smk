@@ -1,4 +1,5 @@
 from ridgepoint.runner.snakefile import start, tidy_console
+from ridgepoint.runner.snakemake_internals import cancel_timers
 
 if IS_MAIN:
     tidy_console(workflow, STUDY)
@@ -6,6 +7,10 @@ if IS_MAIN:
 
 onstart:
     start(STUDY)
+
+
+onsuccess:
+    cancel_timers()
 
 
 # A bad kernel is a row, so every table and plot gets made. `summarise` comes last, and fails then.

@@ -8,6 +8,8 @@ rule time_race:
         STORE.measured("races", "{key}"),
     log:
         STORE.log("race-{key}"),
+    priority: lambda w: STUDY.priorities[w.key]
+    threads: cores_beside_the_card
     resources:
         gpu=GPUS,
     params:
@@ -26,6 +28,8 @@ rule measure_roofs:
         STORE.measured("roofs", "{key}"),
     log:
         STORE.log("roofs-{key}"),
+    priority: lambda w: STUDY.priorities[w.key]
+    threads: cores_beside_the_card
     resources:
         gpu=GPUS,
     params:

@@ -1,4 +1,4 @@
-"""What the processes that run jobs share: how they end."""
+"""What the processes that run jobs share: how they end, and how they allocate."""
 
 import ctypes
 import os
@@ -10,10 +10,19 @@ from typing import NoReturn
 
 OUTPUTS = (1, 2)  # The file descriptors of stdout and stderr.
 _SET_SIGNAL_ON_PARENTS_DEATH = 1
+_TRIM_THRESHOLD, _MOST_MAPPINGS = -1, -4
 
 
 def die_with_parent() -> None:
     ctypes.CDLL(None).prctl(_SET_SIGNAL_ON_PARENTS_DEATH, signal.SIGKILL)
+
+
+def keep_freed_memory() -> None:
+    """Makes malloc reuse large blocks. Mapping new pages for each of NumPy's temporary arrays can
+    take longer than the arithmetic."""
+    mallopt = getattr(ctypes.CDLL(None), "mallopt", lambda *_: 0)
+    mallopt(_MOST_MAPPINGS, 0)
+    mallopt(_TRIM_THRESHOLD, 1 << 30)
 
 
 def flush_outputs() -> None:

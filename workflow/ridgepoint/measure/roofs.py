@@ -27,7 +27,8 @@ if TYPE_CHECKING:
     from ridgepoint.device.gpu import Gpu
 
 NORMAL = Distribution(Law.NORMAL, 0, 1)
-ROUNDS, BUDGET_S = 7, 1.0
+ROUNDS, BUDGET_S = 7, 0.5
+CLOSE = 1.03  # After one sample, only programs within this factor of the fastest stay.
 STREAM_BYTES = 2 << 30
 BURST_BYTES = 64 << 20  # A chain of short reads is faster than one long read.
 # Samples back to back would reach the power limit, which a race of lighter kernels does not.
@@ -130,6 +131,9 @@ def _measure(row: Row, roof: Roof, job: Roofs, gpu: "Gpu", timer: Timer) -> Row:
             for chosen, _ in library_choices(program, bench)[:GEMM_ALGORITHMS]
         ]
         rest_s = REST_S if roof.unit == "TFLOP/s" else 0
+        if not rest_s:
+            fastest = min(timing.first_us for timing in timings)
+            timings = [timing for timing in timings if timing.first_us <= CLOSE * fastest]
         timer.sample(timings, "sweep", ROUNDS, BUDGET_S, rest_s=rest_s)
         best = min(timings, key=lambda timing: timing.estimate("sweep").median)
     columns = timing_columns(best)

@@ -18,7 +18,13 @@ from multiprocessing.reduction import recv_handle, send_handle
 from typing import Any, Literal
 
 from ridgepoint.errors import OperationMistake, Unsupported, UserError
-from ridgepoint.measure.processes import OUTPUTS, die_with_parent, end_now, how_it_ended
+from ridgepoint.measure.processes import (
+    OUTPUTS,
+    die_with_parent,
+    end_now,
+    how_it_ended,
+    keep_freed_memory,
+)
 from ridgepoint.store.reads import Reads
 
 Row = dict[str, Any]
@@ -68,6 +74,7 @@ Task = Callable[[Progress], Any]
 
 def _work(pipe: Connection) -> None:
     die_with_parent()  # An orphan keeps the GPU.
+    keep_freed_memory()
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # The supervisor handles Ctrl-C.
     lock = threading.RLock()  # A user's threads report their reads too.
 

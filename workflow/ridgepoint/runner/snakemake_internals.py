@@ -6,6 +6,7 @@ tests/runner/test_snakemake_internals.py fails when a new Snakemake breaks any o
 import base64
 import logging
 import os
+import threading
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -25,6 +26,13 @@ def incomplete_files() -> Iterator[Path]:
     for mark in STATE.glob("incomplete/*"):
         with suppress(ValueError):
             yield Path(os.fsdecode(base64.urlsafe_b64decode(mark.name)))
+
+
+def cancel_timers() -> None:
+    """The scheduler's last timers would keep the process alive for a second after its work."""
+    for thread in threading.enumerate():
+        if isinstance(thread, threading.Timer) and "Scheduler" in repr(thread.function):
+            thread.cancel()
 
 
 def hide_reasons() -> None:

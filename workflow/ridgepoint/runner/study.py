@@ -4,7 +4,7 @@ import shlex
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -80,6 +80,20 @@ class Study:
 
     def measured(self, stage: str, keys: Iterable[str]) -> list[Path]:
         return [self.store.measured(stage, key) for key in keys]
+
+    @cached_property
+    def priorities(self) -> dict[str, int]:
+        """By the name of a build or the key of a job. The roofs come first, and then one experiment
+        after another, so that the card soon has work and its worker stays with one operation."""
+        found: dict[str, int] = {}
+        for rank, jobs in enumerate(reversed(self.run.experiments), 1):
+            checks = (jobs.edge_check, *jobs.checks)
+            builds = (name for check in checks for name in check.builds)
+            found |= dict.fromkeys((*builds, *(job.key for job in (*checks, *jobs.races))), rank)
+        if roofs := self.run.roofs:
+            names = (roofs.key, *roofs.builds.values(), *self.run.setting.tools.values())
+            found |= dict.fromkeys(names, len(self.run.experiments) + 1)
+        return found
 
     def title(self, check: Check) -> str:
         return f"{check.operation_name} at {'its edge shapes' if check.edge else check.cases[0]}"
