@@ -7,6 +7,7 @@ with our loss and with PyTorch's. With --small both are tiny, and run on the CPU
 import copy
 import time
 from collections.abc import Callable
+from contextlib import ExitStack
 from functools import partial
 from typing import Any
 
@@ -37,9 +38,13 @@ def quantised(tensor: Any) -> Any:
     return (tensor.float() / scale).to(torch.float8_e4m3fn).float() * scale
 
 
-def in_plain_pytorch(model: Any) -> Any:
+def distance(found: Any, wanted: Any) -> float:
+    return float((found.float() - wanted.float()).norm() / wanted.float().norm())
+
+
+def in_plain_pytorch(model: Any, sums: torch.dtype = torch.float32) -> Any:
     def forward(weight: Any, x: Any) -> Any:
-        return (quantised(x) @ quantised(weight).T).to(x.dtype)
+        return (quantised(x).to(sums) @ quantised(weight).to(sums).T).to(x.dtype)
 
     for name, layer in model.named_modules():
         if isinstance(layer, torch.nn.Linear) and name != "lm_head":
@@ -47,8 +52,25 @@ def in_plain_pytorch(model: Any) -> Any:
     return model
 
 
-def llama(small: bool) -> tuple[float, float]:
-    """How far our logits, and the unquantised model's, lie from the plain quantisation's."""
+def worst_layer(ours: Any, plain: Any, tokens: Any) -> float:
+    """The largest distance of one of our layers from its plain twin, on the input that it got."""
+    distances = []
+
+    def compare(twin: Any, _: Any, given: tuple[Any], result: Any) -> None:
+        distances.append(distance(result, twin(*given)))
+
+    with ExitStack() as hooks:
+        for name, layer in ours.named_modules():
+            if isinstance(layer, rp.Fp8Linear):
+                hook = partial(compare, plain.get_submodule(name))
+                hooks.enter_context(layer.register_forward_hook(hook))
+        ours(tokens)
+    return max(distances)
+
+
+def llama(small: bool) -> dict[str, float]:
+    """Distances from the plain quantisation. Quantising again in each layer amplifies any
+    difference in rounding, so the same plain model with FP64 sums shows what logits can reach."""
     hidden, inner, layers = (64, 88, 1) if small else (4096, 14336, 4)
     config = transformers.LlamaConfig(
         hidden_size=hidden,
@@ -65,13 +87,16 @@ def llama(small: bool) -> tuple[float, float]:
         tokens = torch.randint(1000, (2, 8))
     ours = rp.convert(copy.deepcopy(original), "fp8", skip="lm_head", fuse_mlps=False)
     fused = rp.convert(copy.deepcopy(original), "fp8", skip="lm_head")  # Its MLPs round otherwise.
-    wanted = in_plain_pytorch(copy.deepcopy(original))(tokens).logits.float()
-    distances = []
-    for name, model in (("FP8, ours", ours), ("bf16", original), ("FP8, fused MLPs", fused)):
-        distances.append(float((model(tokens).logits - wanted).norm() / wanted.norm()))
-        ms = 1000 * seconds(partial(model, tokens), 1 if small else 50)
-        print(f"Llama in {name}: {ms:.2f} ms a pass, {distances[-1]:.2%} from plain PyTorch's FP8")
-    return distances[0], distances[1]
+    plain = in_plain_pytorch(copy.deepcopy(original))
+    wanted, found = plain(tokens).logits, {"layer": worst_layer(ours, plain, tokens)}
+    print(f"On the same input, our layers are at most {found['layer']:.2%} from plain PyTorch's")
+    in_fp64 = in_plain_pytorch(copy.deepcopy(original), torch.float64)
+    models = {"our FP8": ours, "fused MLPs": fused, "FP64 sums": in_fp64, "bf16": original}
+    for name, model in models.items():
+        found[name] = distance(model(tokens).logits, wanted)
+        ms = 1000 * seconds(partial(model, tokens), 1 if small or model is in_fp64 else 50)
+        print(f"Llama with {name}: {ms:.2f} ms a pass, logits {found[name]:.2%} from plain FP8's")
+    return found
 
 
 def _loss_of_pytorch(hidden: Any, weight: Any, targets: Any) -> Any:

@@ -9,7 +9,7 @@ from ridgepoint.catalog.floors import all_variants
 from ridgepoint.catalog.loading import load_operation
 from ridgepoint.errors import Unsupported, UserError
 from ridgepoint.spec.card import CPU
-from support.lab import experiment
+from support.lab import RIGHT, experiment, outcomes_of
 
 GEMM, FP8 = load_operation("gemm"), load_operation("gemm_fp8")
 ALL = {"has_bias": True, "has_residual": True}
@@ -135,7 +135,7 @@ def test_cublaslt_meets_the_same_bounds(gpu, operation, shape, options):
     planned = experiment(shape, operation, variants=["naive"], options=options)
     (check,) = gpu.plan(planned).experiments[0].checks
     peers = [row for row in gpu.check(check) if row["variant"] == "cublaslt"]
-    assert {(row["status"], row["reason"]) for row in peers} == {("ok", "")}
+    assert outcomes_of(peers) == RIGHT
 
 
 def test_found_scales_need_an_output_of_fp8(cpu):

@@ -105,9 +105,9 @@ def test_compiling_and_exporting_change_nothing(device, to):
             torch.testing.assert_close(exported(*batch), model(*batch))
     if trains:
         wanted = [model.head, model.body[0].lora_a]
-        torch.testing.assert_close(
-            *(torch.autograd.grad(f(*batch), wanted) for f in (compiled, model))
-        )
+        gradients = (torch.autograd.grad(f(*batch), wanted) for f in (compiled, model))
+        for found, eager in zip(*gradients, strict=True):  # Fused sums of bf16 round less often.
+            assert (found - eager).float().norm() < 2**-7 * eager.float().norm()
 
 
 @pytest.mark.gpu
@@ -148,8 +148,9 @@ def test_convert_takes_what_is_named_and_leaves_what_it_cannot_replace():
 def test_models_that_we_did_not_write(device):
     pytest.importorskip("transformers")
     example = runpy.run_path(str(project_root() / "examples" / "transformers_models.py"))
-    ours, unquantised = example["llama"](small=device == "cpu")
-    assert ours < 0.6 * unquantised
+    apart = example["llama"](small=device == "cpu")
+    assert apart["layer"] < 2**-8
+    assert apart["our FP8"] < max(1.5 * apart["FP64 sums"], 0.6 * apart["bf16"])
     ours, theirs = example["gpt2"](small=device == "cpu")
     assert len(ours) == 50 and ours[-1] < 0.9 * ours[0] and ours == pytest.approx(theirs, rel=0.02)
 

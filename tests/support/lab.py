@@ -67,6 +67,11 @@ def choices(**values):
     return st.fixed_dictionaries({name: st.sampled_from(each) for name, each in values.items()})
 
 
+def outcomes_of(rows):
+    """A check may be weak, at 1x1x1 or with no exact trial, which is no fault of the kernel."""
+    return {(r["status"], "" if r.get("flags") == "weak_check" else r["reason"]) for r in rows}
+
+
 def unsupervised():
     return Progress(lambda message: None, {})
 
@@ -188,9 +193,7 @@ class Lab:
             check, candidates=only, reference_build=check.reference_build if on_device else None
         )
         device = self.cpu(seed) if self.card.is_cpu else self.device
-        # At a shape such as 1x1x1 a check may be weak, which is no fault of the kernel.
-        rows = self.check(check, device)
-        return {(r["status"], "" if r.get("flags") == "weak_check" else r["reason"]) for r in rows}
+        return outcomes_of(self.check(check, device))
 
     def assert_right_at_the_edges(self, operation, **keys):
         """Every kernel, in its default sweep. Gives the names of those that ran."""
