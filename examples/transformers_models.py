@@ -34,7 +34,8 @@ def seconds(function: Callable[[], object], repeats: int) -> float:
 
 def quantised(tensor: Any) -> Any:
     """Each row rounded to e4m3 under its own scale, and back in FP32."""
-    scale = tensor.float().abs().amax(-1, keepdim=True) / 448
+    # A card divides by a plain number through its reciprocal, which would break ties otherwise.
+    scale = tensor.float().abs().amax(-1, keepdim=True) / torch.tensor([448.0], device=DEVICE)
     return (tensor.float() / scale).to(torch.float8_e4m3fn).float() * scale
 
 

@@ -1,6 +1,5 @@
 """The libraries to beat."""
 
-from functools import cache
 from typing import Any
 
 from ridgepoint.errors import require
@@ -10,7 +9,7 @@ from ridgepoint.spec.launch import Program
 from ridgepoint.spec.parameters import Parameter
 from ridgepoint.spec.variant import Package, Variant
 
-from ..harness.pytorch import TORCH, torch_program
+from ..harness.pytorch import TORCH, compiled, torch_program
 from .problem import OPERANDS
 
 
@@ -68,16 +67,9 @@ def in_pytorch(ignore_index: int, logits: Any, targets: Any, dlosses: Any, losse
     logits.copy_((terms / total - hot.float()) * torch.where(counts, dlosses, 0)[:, None])
 
 
-@cache
-def _compiled() -> Any:
-    import torch
-
-    return torch.compile(in_pytorch, fullgraph=True, dynamic=False)
-
-
 def torch_compile(case: Case, params: Params, card: Card) -> Program:
     def call(*tensors: Any) -> None:
-        _compiled()(case.options["ignore_index"], *tensors)
+        compiled(in_pytorch)(case.options["ignore_index"], *tensors)
 
     return torch_program(call, *OPERANDS)
 

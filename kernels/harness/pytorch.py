@@ -1,11 +1,24 @@
 """What the peers that run on PyTorch share."""
 
 from collections.abc import Callable
+from functools import cache
+from typing import Any
 
 from ridgepoint.catalog.arrays import TORCH, on_stream, torch_tensor
 from ridgepoint.spec.launch import Binding, Foreign, Program
 
-__all__ = ["TORCH", "torch_program"]
+__all__ = ["TORCH", "compiled", "torch_program"]
+
+
+@cache
+def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Each shape is compiled for itself, and one process may meet many."""
+    import torch
+
+    limits = torch._dynamo.config
+    limits.recompile_limit = limits.accumulated_recompile_limit = 1 << 20
+    made: Callable[..., Any] = torch.compile(function, fullgraph=True, dynamic=False)
+    return made
 
 
 def torch_program(

@@ -1,10 +1,11 @@
 """The candidates. Each runs the forward and the backward pass, through autograd as in a model."""
 
 from collections.abc import Callable
-from functools import cache
 from typing import Any
 
 import torch
+
+from ..harness.pytorch import compiled
 
 Results = tuple[Any, Any, Any]
 
@@ -35,10 +36,5 @@ def chunked(x: Any, w: Any, targets: Any, chunk_tokens: int) -> Results:
     return _both_passes(loss_of, x, w, targets)
 
 
-@cache
-def _compiled() -> Any:
-    return torch.compile(_in_pytorch, fullgraph=True, dynamic=False)
-
-
 def torch_compile(x: Any, w: Any, targets: Any) -> Results:
-    return _both_passes(_compiled(), x, w, targets)
+    return _both_passes(compiled(_in_pytorch), x, w, targets)

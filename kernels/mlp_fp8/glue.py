@@ -3,8 +3,6 @@
 `scales` has either the block layout, or one scale for each row.
 """
 
-from collections.abc import Callable
-from functools import cache
 from typing import Any
 
 import torch
@@ -55,11 +53,3 @@ def scaled_sum(down: Any, of_rows: Any, x: Any, y: Any) -> None:
 
 def add(x: Any, y: Any) -> None:
     y.add_(x)
-
-
-@cache
-def compiled(function: Callable[..., None]) -> Callable[..., None]:
-    # Each shape is compiled for itself, and one process may meet many.
-    torch._dynamo.config.recompile_limit = 256
-    made: Callable[..., None] = torch.compile(function, fullgraph=True, dynamic=False)
-    return made

@@ -15,7 +15,7 @@ from ridgepoint.spec.variant import Variant
 from ..gemm_fp8.peers import DEEPGEMM, deepgemm_multiply
 from ..gemm_fp8.problem import SCALE_BLOCK
 from ..harness.libraries import WORKSPACE
-from ..harness.pytorch import TORCH, torch_program
+from ..harness.pytorch import TORCH, compiled, torch_program
 from .problem import quantised, sizes
 
 NORMAL, INNER = ("normal", "normal_scale"), ("inner", "inner_scale")
@@ -25,7 +25,7 @@ def _glue(function: str, *names: str, settings: tuple[float, ...] = ()) -> Step:
     def call(*tensors: Any) -> None:
         from . import glue
 
-        glue.compiled(getattr(glue, function))(*settings, *tensors)
+        compiled(getattr(glue, function))(*settings, *tensors)
 
     return torch_program(call, *names).steps[0]
 

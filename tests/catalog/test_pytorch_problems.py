@@ -129,7 +129,9 @@ def test_a_kernelbench_file_is_an_operation_at_its_own_sizes(cpu, write):
 
 
 def test_a_model_new_is_a_candidate_from_that_file_or_another(lab, write):
-    write("level2/7_Linear.py", PROBLEM + NEW)
+    # No graph could hold the copy of a plain attribute to the card.
+    on_the_card = PROBLEM.replace("torch.randn(1)", "nn.Buffer(torch.randn(1))")
+    write("level2/7_Linear.py", on_the_card + NEW)
     write("other.py", NEW.replace(".square()", ".abs()"))
     rows = lab.rows_of(SMALL | {"callables": {"other": "other.py:ModelNew"}})
     assert {row["variant"]: (row["kind"], row["status"]) for row in rows} == {

@@ -189,7 +189,7 @@ def in_pytorch(step):
 )
 def test_the_peers_glue_is_right(cpu, monkeypatch, scaling, last_scales, has_residual):
     pytest.importorskip("torch")
-    monkeypatch.setattr("ridgepoint_kernels.mlp_fp8.glue.compiled", lambda function: function)
+    monkeypatch.setattr("ridgepoint_kernels.mlp_fp8.peers.compiled", lambda function: function)
     case = MLP.case(4, 128, 256, scaling=scaling, has_residual=has_residual)
     peer = all_variants(MLP)["cublaslt"]
     program = peer.program(case, {"last_scales": last_scales}, cpu.card)

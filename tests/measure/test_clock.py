@@ -232,7 +232,7 @@ def test_the_chain_notices_a_kernel_that_does_not_wait(gpu, params):
     wait = "ptx::wait_for_previous_kernel();  // x is the previous kernel's output."
     hasty = gpu.build_text(
         mutant("gemm_fp8/tma_wgmma.cu", (wait, "")),
-        defines=gemm_macros(CASE),
+        defines=gemm_macros(CASE) | {"ACCUMULATION": "fp32"},
         instances=instances(all_variants(GEMM)["tma_wgmma"], tile_m=16),
     )
     assert (run_chain(gpu, True, hasty, **params) != run_chain(gpu, False, **params)).any()

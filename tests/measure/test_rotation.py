@@ -23,7 +23,7 @@ def test_the_lap_covers_l2_and_the_copies_a_whole_sample(shape, cache, multiple,
 
 @pytest.mark.parametrize(
     ("m", "cache", "is_dirty"),
-    [(1, "cold", False), (2, "cold", False), (4, "cold", True), (64, "resident", False)],
+    [(1, "cold", False), (2, "cold", True), (16, "cold", True), (64, "resident", False)],
 )
 def test_a_sample_starts_dirty_where_a_long_run_would_end_so(m, cache, is_dirty):
     case = gemm_case(m, 14336, 4096)

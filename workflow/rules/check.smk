@@ -6,11 +6,6 @@ if "gpu" not in workflow.global_resources:
     workflow.register_resource("gpu", max(1, len(STUDY.cards)))
 
 
-def cores_beside_the_card(wildcards):
-    """A job on this machine's card mostly waits for it, so compiling goes on meanwhile."""
-    return 0 if GPUS and workflow.local_exec and workflow.is_main_process else 1
-
-
 resource_scopes:
     gpu="local",
 
@@ -23,7 +18,7 @@ rule check_candidates:
     log:
         STORE.log("check-{key}"),
     priority: lambda w: STUDY.priorities[w.key]
-    threads: cores_beside_the_card
+    threads: cores
     resources:
         gpu=GPUS,
     params:

@@ -9,7 +9,7 @@ rule time_race:
     log:
         STORE.log("race-{key}"),
     priority: lambda w: STUDY.priorities[w.key]
-    threads: cores_beside_the_card
+    threads: cores
     resources:
         gpu=GPUS,
     params:
@@ -29,7 +29,7 @@ rule measure_roofs:
     log:
         STORE.log("roofs-{key}"),
     priority: lambda w: STUDY.priorities[w.key]
-    threads: cores_beside_the_card
+    threads: cores
     resources:
         gpu=GPUS,
     params:

@@ -80,9 +80,13 @@ def _traffic(operands: tuple[Buffer, ...]) -> Traffic:
 def vector_floor(operands: Operands) -> Variant:
     def program(case: Case, params: Params, card: Card) -> Program:
         require(params["block_size"] >= 16, "needs 16 or more threads a block")
+        blocks = card.multiprocessors * params["blocks_per_sm"]
+        if pieces := params.get("pieces"):  # Blocks that come and go mix the reads and the writes.
+            largest = max(operand.nbytes for operand in operands(case))
+            blocks = ceil_div(largest, 16 * pieces * params["block_size"])
         launch = Launch(
             "floor_vector",
-            (card.multiprocessors * params["blocks_per_sm"],),
+            (blocks,),
             (params["block_size"],),
             (_traffic(operands(case)), params["cache_hint"] == "evict_first"),
             chainable=True,
@@ -92,9 +96,13 @@ def vector_floor(operands: Operands) -> Variant:
     parameters = {
         "block_size": Parameter(512, minimum=1),
         "blocks_per_sm": Parameter(2, minimum=1),
+        "pieces": Parameter(0, minimum=0),
         "cache_hint": CACHE_HINT,
     }
-    sweep = ({"block_size": [512, 1024], "blocks_per_sm": [1, 2], "cache_hint": BOTH_HINTS},)
+    sweep = (
+        {"block_size": [512, 1024], "blocks_per_sm": [1, 2], "cache_hint": BOTH_HINTS},
+        {"block_size": 256, "pieces": [1, 2, 4], "cache_hint": "none"},
+    )
     return Variant(
         "floor_vector", floor_source("floor_vector"), program, parameters, sweep, "floor"
     )

@@ -7,6 +7,7 @@ graphs, so every launch goes through cuda-bindings on that same context.
 import atexit
 import ctypes
 import math
+import sys
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -248,6 +249,8 @@ class Gpu(Context):
             checked(cuda.cuModuleUnload(self._modules.popitem()[1]))
         for address in list(self._memory):
             self.free(address)
+        if torch := sys.modules.get("torch"):
+            torch.cuda.empty_cache()
 
     @cached_property
     def _events(self) -> list[Any]:

@@ -1,10 +1,13 @@
 """Asks the driver which GPUs there are. Planning asks in a child process, so that it opens none."""
 
 import ctypes
+import importlib
 import json
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass
+from functools import partial
 
 from ridgepoint.errors import UserError
 from ridgepoint.files import PACKAGE
@@ -119,6 +122,9 @@ def find_devices(device: str) -> list[FoundDevice]:
 
 
 if __name__ == "__main__":
+    beside = ThreadPoolExecutor(2)
+    for slow in (cublas_version, partial(importlib.import_module, "ridgepoint.device.driver")):
+        beside.submit(slow)  # They load while the driver starts.
     try:
         print(json.dumps(list(map(asdict, find_here(sys.argv[1])))))
     except UserError as error:

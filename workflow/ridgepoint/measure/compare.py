@@ -202,8 +202,8 @@ class Comparison:
         return compare(output, found, value, bound, lambda: magnitude, self.first_row)
 
     def on_device(self, value: View, magnitude: View) -> Errors:
-        """Compares on the device. Only the row with the worst element is downloaded, to describe
-        it."""
+        """Compares on the device. If some elements are out of bound, the row with the worst is
+        downloaded, to describe it."""
         if self.found.buffer.dtype not in COMPARED_ON_DEVICE:
             return self.on_host(self.bench.read(value), self.bench.read(magnitude))
         output, views = self.found.buffer, {"found": self.found, "value": value, "size": magnitude}
@@ -226,6 +226,8 @@ class Comparison:
             ctypes.sizeof(_Findings) // 8, *work, *map(Pointer, views), *arguments
         )
         findings = _Findings.from_buffer_copy(words.tobytes())
+        if not findings.bad:
+            return Errors(findings.largest_error, findings.worst_ratio)
         row = findings.worst_index // width
         found, *expected = (view.rows(range(row, row + 1)) for view in views.values())
         of_row = replace(self, found=found, first_row=self.first_row + row)
@@ -233,8 +235,6 @@ class Comparison:
         errors = replace(errors, max_abs_error=findings.largest_error, bad=findings.bad)
         if self.share is not None:
             errors = replace(errors, least_tolerance=findings.least_tolerance)
-        if not findings.bad:
-            return errors
         rows = range(self.first_row + ~findings.inverted_top, self.first_row + findings.bottom + 1)
         return replace(
             errors, rows=rows, columns=range(~findings.inverted_left, findings.right + 1)

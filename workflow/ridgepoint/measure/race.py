@@ -70,10 +70,9 @@ def _as_checked(row: Row, checked: Mapping[str, Row]) -> Row:
 def _notes(row: Row, checked: Mapping[str, Row], edge_rows: Iterable[Row]) -> dict[str, str]:
     """What the checks noted of a candidate at this shape, or on extreme values at any."""
     notes = {}
-    for edge in (
-        edge for edge in edge_rows if _whatever_the_build(edge) == _whatever_the_build(row)
-    ):
-        if text := edge.get("notes", {}).get(FAILS_ON_EXTREMES):
+    for edge in edge_rows:
+        text = edge.get("notes", {}).get(FAILS_ON_EXTREMES)
+        if text and _whatever_the_build(edge) == _whatever_the_build(row):
             notes[FAILS_ON_EXTREMES] = f"at {Case(edge['shape'], {})} {text}"
     return notes | dict(_as_checked(row, checked).get("notes", {}))
 

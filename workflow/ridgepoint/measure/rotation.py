@@ -14,8 +14,9 @@ from ridgepoint.spec.launch import ceil_div
 from ridgepoint.spec.operation import Work
 
 MOST_COPIES = 512  # For the lap, and again for the timed calls.
-DIRTY_SHARE = 1 / 768  # Below this share of its traffic, an H100 writes outputs back as they come.
-UNSTEADY_SHARES = (1 / 1536, 1 / 160)  # Between these, L2 takes hundreds of calls to settle.
+# Shares of a call's traffic. Below the first, even four samples' outputs are too few to slow an
+# H100's L2. Below the second, it takes hundreds of calls to settle.
+DIRTY_SHARE, STEADY_SHARE = 1 / 1536, 1 / 160
 SAMPLE_BYTES = 3_200_000_000  # What an H100 reads in a millisecond.
 SETTLING_BYTES = 5 * SAMPLE_BYTES
 SMALL_SHARE = 1 / 32  # Of a call's traffic.
@@ -91,7 +92,7 @@ def rotation_for(
     written = sum(o.nbytes for o in operands if o.is_result and o.name not in single)
     is_dirty = written >= DIRTY_SHARE * moved
     found = Rotation(lap, timed, lap + timed, single, flags=flags, starts_dirty=is_dirty)
-    if in_place or not UNSTEADY_SHARES[0] <= written / moved < UNSTEADY_SHARES[1]:
+    if in_place or not is_dirty or written >= STEADY_SHARE * moved:
         return found
     calls = min(MOST_COPIES, ceil_div(l2_bytes, written), SETTLING_BYTES // moved)
     small = frozenset(o.name for o in operands if o.nbytes <= SMALL_SHARE * moved) - single

@@ -44,7 +44,7 @@ def _by_place(
         if variant.source and not skipped:
             options = sweep.options | fixed
             build = builds.of_variant(sweep.operation, options, variant, params, instances).name
-        code = (variant.versions, fixed, variant.in_python)
+        code = (variant.versions, fixed, variant.in_python, variant.declared)
         return Candidate(variant.name, variant.kind, params, series, build, skipped, *code)
 
     if compiled:

@@ -1,5 +1,6 @@
 """How the Snakefile gets its study: as the main workflow, as a module, or inside a cluster job."""
 
+import gc
 import os
 import sys
 from collections.abc import Mapping
@@ -65,5 +66,6 @@ def study_for(workflow: Any, config: Mapping[str, Any]) -> Study:
     except UserError as error:
         raise WorkflowError(str(error)) from None
     os.environ[variable] = f"{study.store.root}/{study.run.key}"
+    gc.freeze()  # Collecting all that has been imported would take a fifth of a second at the end.
     print(study.outlook() + study.remarks(), file=sys.stderr)
     return study

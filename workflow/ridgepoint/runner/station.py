@@ -46,13 +46,13 @@ def _all_reads(job: Job, of_workers: Reads, store: Store) -> Reads:
 
 
 def _leaves_no_trace(job: Job, rows: list[Row], store: Store) -> bool:
-    """Whether the worker is as good as new. Python functions and host launchers keep state that
-    cannot be reset, and a kernel that failed may have written anywhere. The CPU executor has no
-    context to save, and cannot unload its kernels."""
+    """Whether the worker is as good as new. A user's Python functions and host launchers keep
+    state that cannot be reset, and a kernel that failed may have written anywhere. The CPU
+    executor has no context to save, and cannot unload its kernels."""
     check = _check_of(job)
     return not (
         job.setting.card.is_cpu
-        or (check and check.has_functions)
+        or (check and any(c.declared and c.in_python and not c.skipped for c in check.candidates))
         or any(row["status"] not in ("ok", "skipped") for row in rows)
         or any(store.load(Build, name).launchers for name in _builds_of(job))
     )

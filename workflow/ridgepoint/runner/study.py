@@ -2,6 +2,7 @@
 
 import shlex
 import sys
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property, partial
@@ -83,16 +84,21 @@ class Study:
 
     @cached_property
     def priorities(self) -> dict[str, int]:
-        """By the name of a build or the key of a job. The roofs come first, and then one experiment
-        after another, so that the card soon has work and its worker stays with one operation."""
-        found: dict[str, int] = {}
-        for rank, jobs in enumerate(reversed(self.run.experiments), 1):
-            checks = (jobs.edge_check, *jobs.checks)
-            builds = (name for check in checks for name in check.builds)
-            found |= dict.fromkeys((*builds, *(job.key for job in (*checks, *jobs.races))), rank)
+        """By the name of a build or the key of a job. The roofs come first, and then one operation
+        after another, so that the card's worker can stay. The one with the fewest kernels to
+        compile leads, so that the card soon has work."""
+        names, found = defaultdict[str, set[str]](set), dict[str, int]()
+        for jobs in self.run.experiments:
+            checks, its = (jobs.edge_check, *jobs.checks), names[jobs.edge_check.operation]
+            its.update(job.key for job in (*checks, *jobs.races))
+            its.update(name for check in checks for name in check.builds)
+        kernels = {build.name: 1 + len(build.instances) for build in self.run.builds}
+        ranked = sorted(names.values(), key=lambda its: -sum(kernels.get(n, 0) for n in its))
+        for rank, its in enumerate(ranked, 1):
+            found |= dict.fromkeys(its, rank)
         if roofs := self.run.roofs:
-            names = (roofs.key, *roofs.builds.values(), *self.run.setting.tools.values())
-            found |= dict.fromkeys(names, len(self.run.experiments) + 1)
+            first = (roofs.key, *roofs.builds.values(), *self.run.setting.tools.values())
+            found |= dict.fromkeys(first, len(ranked) + 1)
         return found
 
     def title(self, check: Check) -> str:

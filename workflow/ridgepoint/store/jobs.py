@@ -117,6 +117,7 @@ class Candidate(Keyed):
     version: str = ""  # The version of an optional peer, or the key of a function's code.
     fixed: dict[str, int] = field(default_factory=dict)  # The sizes that it is compiled for.
     in_python: bool = False  # Whether a call runs a Python function, with or without a build.
+    declared: bool = False  # Whether a user declared it.
 
     def serves(self, case: Case) -> bool:
         return self.fixed.items() <= case.shape.items()
