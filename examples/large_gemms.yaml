@@ -1,6 +1,6 @@
 # snakemake --cores 8 --configfile examples/large_gemms.yaml
-# The opt-ins for large shapes against the defaults: stores by TMA, ping-pong, fast accumulation and
-# further widths. Each is a series of its own.
+# The choices for large shapes against each other: how a tile is stored, ping-pong, fast accumulation
+# and further widths.
 budget_s: 3
 experiments:
   - name: large_fp16
@@ -12,29 +12,23 @@ experiments:
     compare: [store, consumers]
     variants:
       tma_wgmma:
-        - {store: [direct, tma, tma_halves]}
+        - {}
         - &tall
           schedule: data_parallel
           tile_m: 128
           tile_n: [128, 192, 256]
           cluster: [1x1, 2x1]
-          store: [direct, tma, tma_halves]
-        - &turns
-          consumers: ping_pong
-          tile_n: [64, 128, 192]
-          cluster: [1x1, 2x1]
-          store: [direct, tma_halves]
+          store: [direct, tma]
+        - {consumers: ping_pong, tile_m: [64, 128], cluster: [1x1, 2x1], store: [direct, tma]}
 
   - name: large_fp8
     operation: gemm_fp8
     shapes: [4096x4096x4096, 512x4608x8192, 1500x14336x4096]
     modes: serial
-    compare: [store, consumers]
     variants:
       tma_wgmma:
-        - {store: [direct, tma, tma_halves], accumulation: [fp32, fast]}
+        - {accumulation: [fp32, fast], group_m: [8, 1]}
         - {<<: *tall, accumulation: fast, tile_n: [160, 192, 208, 224, 256]}
-        - {<<: *turns, accumulation: fast}
 
   - name: large_block_scaled
     operation: gemm_fp8
@@ -43,7 +37,7 @@ experiments:
     modes: serial
     compare: store
     variants:
-      tma_wgmma: {tile_n: [auto, 128, 160, 192], store: [direct, tma, tma_halves]}
+      tma_wgmma: {tile_n: [auto, 128, 160, 192], store: [direct, tma]}
 
   # What do padded copies cost? The second shape is the next that needs none.
   - name: any_width

@@ -47,13 +47,16 @@ def takes(options: Params, params: Params) -> None:
     require(options["dtype"] != "fp32", "needs fp16 or bf16")
     can_pack = options["layout"] in ("nt", "tt")
     require(params["weights"] == "row_major" or can_pack, "needs the layout nt or tt to pack")
-    is_direct = params["store"] == "direct"
-    require(is_direct or not epilogue.is_gated(options), "needs the store direct for swiglu")
+    by_tma = params["store"] == "tma"
+    require(not (by_tma and epilogue.is_gated(options)), "needs the store direct for swiglu")
 
 
 def gemm_of(case: Case, params: Params) -> Gemm:
     (m, n, k, batch), options = sizes(case), case.options
-    tiles, layout = FAMILY.tall_tiles(params), str(options["layout"])
+    tiles, layout = (
+        FAMILY.tall_tiles(params, not epilogue.is_gated(options)),
+        str(options["layout"]),
+    )
     return Gemm(m, n, k, str(options["dtype"]), FAMILY.loop, tiles, batch=batch, layout=layout)
 
 
@@ -94,8 +97,9 @@ VARIANT = Variant(
             "tile_m": 128,
             "tile_n": [128, 256],
             "cluster": ["1x1", "1x2", "2x1"],
-            "group_m": [8, 4, 1],  # With a short K, the order of the writes decides the time.
+            "group_m": [8, 1],  # With a short K, the order of the writes decides the time.
         },
+        {"consumers": "ping_pong", "tile_m": [64, 128], "cluster": "1x1", "group_m": [8, 4, 2]},
     ),
     series=("weights",),
     compiled_options=("layout",),

@@ -12,7 +12,7 @@ from ridgepoint.spec.parameters import Parameter
 from ridgepoint.spec.variant import Variant
 
 from ..gemm_pipeline.heuristic import ranked_tilings
-from ..gemm_pipeline.instances import Family, is_ping_pong
+from ..gemm_pipeline.instances import Family
 from ..gemm_pipeline.padding import Padding
 from ..gemm_pipeline.parameters import FOR_LARGE_SHAPES, LAYOUTS, PACKING, WAITING, parameters
 from ..gemm_pipeline.pipeline import block_scale_bytes, first_that_fits
@@ -37,15 +37,17 @@ def takes(options: Params, params: Params) -> None:
         require(options["scaling"] != "block", "block scaling has no fast accumulation")
         require(params["stages"] != 1, "needs two stages or more for fast accumulation")
     else:
-        require(not is_ping_pong(params), "needs fast accumulation for ping_pong")
-    by_tma = params["store"] != "direct"
+        require(params["consumers"] != "ping_pong", "needs fast accumulation for ping_pong")
+    by_tma = params["store"] == "tma"
     require(not (by_tma and options["out_dtype"] == "e4m3"), "needs 16-bit output to store by TMA")
     require(not (by_tma and epilogue.is_gated(options)), "needs the store direct for swiglu")
 
 
 def gemm_of(case: Case, params: Params) -> Gemm:
     family = FAMILIES[params["accumulation"]]
-    return Gemm(*sizes(case), str(case.options["w_dtype"]), family.loop, family.tall_tiles(params))
+    suits_tma = case.options["out_dtype"] != "e4m3" and not epilogue.is_gated(case.options)
+    tiles = family.tall_tiles(params, suits_tma)
+    return Gemm(*sizes(case), str(case.options["w_dtype"]), family.loop, tiles)
 
 
 def program(case: Case, params: Params, card: Card) -> Program:

@@ -36,13 +36,14 @@ template <typename T>
 constexpr bool kStraddles = !T::kTransposed && kScaleRows % T::kColumns != 0;
 
 // The scales that one thread needs in one stage: one for each row of x in its accumulators, and in
-// a straddling tile one for each square of 16 columns too. The first `border` squares take
-// w_scales.x, and the rest w_scales.y.
+// a straddling tile one for each band of columns too. Tiles start at multiples of a band's width,
+// so no band has two scales. Columns before `border` take w_scales.x, and the rest w_scales.y.
 template <typename T>
 struct StageScales {
   static constexpr int kRows = T::kTransposed ? T::kM / 4 : 2 * T::kSlabs;
-  static constexpr int kSquares = kStraddles<T> ? T::kColumns / 16 : 1;
-  float values[kSquares * kRows];
+  static constexpr int kBand = kStraddles<T> ? T::kColumns & -T::kColumns : T::kColumns;
+  static constexpr int kBands = T::kColumns / kBand;
+  float values[kBands * kRows];
 
   __device__ StageScales(const float* x_scales, float2 w_scales, int border, int warp) {
 #pragma unroll
@@ -50,15 +51,11 @@ struct StageScales {
       const float* x =
           x_scales + T::position_of(warp, T::kTransposed ? 2 * i : i / 2 * T::kSlabAccumulators).m;
       const float2 pair = T::kTransposed ? *reinterpret_cast<const float2*>(x) : float2{x[0], x[8]};
-      float both[] = {w_scales.x * pair.x, w_scales.x * pair.y, w_scales.y * pair.x,
-                      w_scales.y * pair.y};
-      // Keeps the selects below out of the slow uniform registers.
-      if (kStraddles<T>) ptx::pin(both);
 #pragma unroll
-      for (int square = 0; square < kSquares; ++square) {
-        const bool is_before = square == 0 || square < border;
-        values[square * kRows + i] = is_before ? both[0] : both[2];
-        values[square * kRows + i + 1] = is_before ? both[1] : both[3];
+      for (int band = 0; band < kBands; ++band) {
+        const bool is_before = band == 0 || (band * kBand < kScaleRows && band * kBand < border);
+        const float of_w = is_before ? w_scales.x : w_scales.y;
+        values[band * kRows + i] = of_w * pair.x, values[band * kRows + i + 1] = of_w * pair.y;
       }
     }
     ptx::pin(values);
@@ -66,7 +63,7 @@ struct StageScales {
 
   __device__ float operator()(int i) const {
     if (T::kTransposed) return values[i / 4 * 2 + i % 2];
-    return values[(kStraddles<T> ? i / 8 : i / T::kSlabAccumulators) * 2 + i / 2 % 2];
+    return values[i / (kBand / 2) * 2 + i / 2 % 2];
   }
 };
 
@@ -103,10 +100,11 @@ struct BlockScaledLoop {
   template <typename Store>
   __device__ void run(Consumer<T>& me, Segment segment, float (&acc)[T::kAccumulators], Store&) {
     WeightScales<T, Problem> w = upcoming;
-    const float* const x_scales = me.config.template shared<float>(me.config.layout.extra_offset);
-    // This is the same in all lanes. If the compiler could tell, it would use uniform registers,
-    // which are slow here.
-    const int border = (kScaleRows + 15 - (w.row + threadIdx.x % 16) % kScaleRows) / 16;
+    const float* const x_scales =
+        ptx::held(me.config.template shared<float>(me.config.layout.extra_offset));
+    // Lanes differ by less than a band. If they were the same, the compiler would use uniform
+    // registers, which are slow here.
+    const int border = kScaleRows - (w.row + threadIdx.x % 16) % kScaleRows;
     clear(acc);
 #pragma unroll 1
     for (int first = w.first; first < w.end; first += 32) {

@@ -11,13 +11,16 @@ import numpy as np
 from ridgepoint.errors import Unsupported
 from ridgepoint.spec.case import Params
 
-from .instances import LOW_TILES_M, LOW_TILES_N, SLAB_ROWS, is_ping_pong
+from .instances import LOW_TILES_M, LOW_TILES_N, SLAB_ROWS, consumers_of
 from .tiling import BOX_ROWS, Gemm, Tiling
 
 CLUSTERS = ("1x1", "1x2", "2x1", "2x2", "1x4")
 FACTORS = (2, 3, 4, 5, 6, 7, 8, 12, 16)  # Of split-K.
 # The fields of a Tiling that differ among the candidates, and the parameters that narrow them.
-FIELDS = ("tile_m", "tile_n", "share_m", "share_n", "splits", "in_cluster", "stream_waves")
+FIELDS = (
+    *("tile_m", "tile_n", "share_m", "share_n", "splits", "in_cluster", "stream_waves"),
+    *("ping_pong", "tma_bytes"),
+)
 CHOSEN = ("tile_m", "tile_n", "cluster", "schedule", "splits", "exchange", "stream_waves")
 _NARROWING = (*CHOSEN, "reduction", "counters", "consumers")
 
@@ -30,14 +33,15 @@ def _cuts(params: Params, steps: int) -> Iterator[dict[str, Any]]:
     """The ways to cut along K. Naming `splits` or `exchange: cluster` asks for split-K."""
     split_only = params["splits"] not in ("auto", 1) or params["exchange"] == "cluster"
     everything = ("split_k",) if split_only else ("data_parallel", "split_k", "stream_k")
-    if params["splits"] == 1 or is_ping_pong(params):
+    takes_turns = params["consumers"] == "ping_pong"
+    if params["splits"] == 1 or takes_turns:
         everything = ("data_parallel",)
     workspace_only = params["reduction"] == "atomic" or params["counters"] == "memset"
     exchanges = ("workspace",) if workspace_only else ("cluster", "workspace")
     if workspace_only and params["exchange"] == "cluster":
         raise Unsupported("a cluster reduces in order, and has no counters")
     for schedule in _allowed(params, "schedule", everything):
-        if is_ping_pong(params) and (schedule != "data_parallel" or split_only):
+        if takes_turns and (schedule != "data_parallel" or split_only):
             raise Unsupported("ping_pong needs the schedule data_parallel")
         if schedule != "split_k" and split_only:
             raise Unsupported("`splits` and `exchange: cluster` need the schedule split_k")
@@ -53,21 +57,25 @@ def _cuts(params: Params, steps: int) -> Iterator[dict[str, Any]]:
 
 
 def _heights(gemm: Gemm, params: Params) -> list[int]:
-    low = () if is_ping_pong(params) else LOW_TILES_M if gemm.x_is_k_major else (BOX_ROWS,)
-    heights = sorted({*low, *(rows for rows, _ in gemm.tall_tiles)})
+    low = LOW_TILES_M if gemm.x_is_k_major else (BOX_ROWS,)
+    tall = (tile.tile_m for tile in gemm.tall_tiles)
+    heights = sorted({*(() if params["consumers"] == "ping_pong" else low), *tall})
     return list(_allowed(params, "tile_m", heights))
 
 
 def _of_height(gemm: Gemm, tile_m: int, params: Params) -> Iterator[Tiling]:
-    if tile_m <= SLAB_ROWS and is_ping_pong(params):
-        raise Unsupported("ping_pong needs a tile_m of 128")
-    tall = [width for height, width in gemm.tall_tiles if height == tile_m] or [128]
-    for tile_n, cluster, cut in itertools.product(
-        _allowed(params, "tile_n", LOW_TILES_N[::-1] if tile_m <= SLAB_ROWS else tall),
-        _allowed(params, "cluster", CLUSTERS[:3]),
-        _cuts(params, gemm.steps),
-    ):
-        yield Tiling(gemm, 0, False, tile_m, tile_n, *map(int, cluster.split("x")), **cut)
+    for ping_pong in consumers_of(params):
+        its = (i for i in gemm.tall_tiles if (i.tile_m, i.ping_pong) == (tile_m, ping_pong))
+        is_low, tall = tile_m <= SLAB_ROWS and not ping_pong, {i.tile_n: i.tma_bytes for i in its}
+        for tile_n, cluster, cut in itertools.product(
+            _allowed(params, "tile_n", LOW_TILES_N[::-1] if is_low else list(tall) or [128]),
+            _allowed(params, "cluster", CLUSTERS[:3]),
+            _cuts(params, gemm.steps),
+        ):
+            if not (ping_pong and cut):
+                rest = cut | {"ping_pong": ping_pong, "tma_bytes": tall.get(tile_n, 0)}
+                share_m, share_n = map(int, cluster.split("x"))
+                yield Tiling(gemm, 0, tile_m, tile_n, share_m, share_n, **rest)
 
 
 @lru_cache(4096)
@@ -84,6 +92,8 @@ def _by_height(gemm: Gemm, values: tuple[Any, ...]) -> dict[int, dict[str, Any] 
     found: dict[int, dict[str, Any] | str] = {}
     for height in _heights(gemm, params):
         its = [pair for pair in judged if height // 4 <= pair[0].tile_m <= height]
+        if height <= SLAB_ROWS and params["consumers"] != "ping_pong":  # Memory is the limit.
+            its = [pair for pair in its if not pair[0].ping_pong]
         valid = [tiling for tiling, objection in its if not objection]
         arrays = {name: np.array([getattr(tiling, name) for tiling in valid]) for name in FIELDS}
         found[height] = arrays if valid else its[0][1]
@@ -100,9 +110,9 @@ def candidates(gemm: Gemm, params: Params, multiprocessors: int) -> Tiling:
     if isinstance(fields, str):
         raise Unsupported(fields)
     blocks = multiprocessors if params["blocks"] == "auto" else params["blocks"]
-    return Tiling(gemm, blocks, params.get("store", "direct") != "direct", **fields)
+    return Tiling(gemm, blocks, **fields)
 
 
 def one_of(many: Tiling, index: int) -> Tiling:
     sizes = (getattr(many, name).item(index) for name in FIELDS)
-    return Tiling(many.gemm, many.blocks, many.by_tma, *sizes)
+    return Tiling(many.gemm, many.blocks, *sizes)

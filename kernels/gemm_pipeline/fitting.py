@@ -34,10 +34,9 @@ class Timing:
 def tiling_of(gemm: Gemm, decided: Mapping[str, Any], multiprocessors: int) -> Tiling:
     """The inverse of Tiling.params."""
     share_m, share_n = map(int, decided["cluster"].split("x"))
-    return Tiling(
+    found = Tiling(
         gemm,
         multiprocessors,
-        by_tma=False,
         tile_m=decided["tile_m"],
         tile_n=decided["tile_n"],
         share_m=share_m,
@@ -45,7 +44,9 @@ def tiling_of(gemm: Gemm, decided: Mapping[str, Any], multiprocessors: int) -> T
         splits=decided.get("splits", 1),
         in_cluster=decided.get("exchange") == "cluster",
         stream_waves=decided.get("stream_waves", NO_STREAM),
+        ping_pong=decided.get("consumers") == "ping_pong",
     )
+    return replace(found, tma_bytes=found.instance.tma_bytes if found.instance else 0)
 
 
 class _Table:

@@ -1,6 +1,7 @@
 """The one list of the GEMM pipeline's tiles, and the kernels that are compiled from it."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal
 
@@ -9,60 +10,63 @@ from ridgepoint.spec.launch import ceil_div
 
 SLAB_ROWS = 64  # kSlabRows in tile.cuh.
 LOW_TILES_N = tuple(range(16, 129, 16))
-TMA_PARTS = {"direct": 0, "tma": 1, "tma_halves": 2}  # For each value of `store`.
+STRIP_BYTES = 2048  # 16 rows of 64 values: what a warp stages at a time.
 
 # The main loops of main_loop.cuh: sums stay in wgmma's accumulators, or move to FP32 each step.
 Loop = Literal["accumulating", "promoting"]
-Tiles = tuple[tuple[int, int], ...]
 
 
 @dataclass(frozen=True)
 class Instance:
     """A tile that is compiled as a kernel. A low tile's width is chosen at launch, so it has no
-    `tile_n`. The heuristic passes over one that is `on_request`, unless `tile_n` names it."""
+    `tile_n`. The heuristic passes over one that is `on_request`, unless `tile_n` names it. With
+    `tma_bytes`, TMA stores it through so much shared memory for each warp."""
 
     tile_m: int
     tile_n: int | None = None
     only: Loop | None = None
     on_request: bool = False
     ping_pong: bool = False
+    tma_bytes: int = 0
 
     def is_allowed(self, params: Params) -> bool:
         widths = LOW_TILES_N if self.tile_n is None else (self.tile_n,)
-        return (
-            params["tile_m"] in ("auto", self.tile_m)
-            and (not self.on_request if params["tile_n"] == "auto" else params["tile_n"] in widths)
-            and self.ping_pong == is_ping_pong(params)
-        )
+        return params["tile_m"] in ("auto", self.tile_m) and params["tile_n"] in ("auto", *widths)
 
+    def as_asked(self, params: Params) -> "Instance":
+        store = params.get("store", "direct")
+        if store == "auto" or not self.tile_n:
+            return self
+        return replace(self, tma_bytes=(self.tma_bytes or 2 * STRIP_BYTES) * (store == "tma"))
+
+
+Tiles = tuple[Instance, ...]
 
 # Each width needs its wgmma in include/ptx/wgmma.cuh. Promoting takes two sets of accumulators,
-# which leaves no registers for more than 192 columns.
+# which leaves no registers for more than 192 columns. TMA stores the tiles where that is faster.
 INSTANCES = (
     Instance(16),
     Instance(32),
     Instance(64),
     Instance(128, 256, "accumulating"),
-    Instance(128, 128),
-    Instance(128, 64),
-    Instance(128, 96, "promoting"),
-    Instance(128, 144, "promoting"),
-    Instance(128, 160, "promoting"),
+    *(Instance(128, width, "accumulating", tma_bytes=STRIP_BYTES) for width in (128, 64)),
+    *(Instance(128, width, "promoting") for width in (128, 64, 96, 144, 160)),
     Instance(128, 192),
-    Instance(256, 128, "promoting"),
+    Instance(256, 128, "promoting", tma_bytes=STRIP_BYTES),
     *(Instance(128, width, "accumulating", on_request=True) for width in (160, 208, 224)),
-    *(Instance(128, width, "accumulating", ping_pong=True) for width in (64, 128, 192)),
+    *(
+        Instance(height, 128, "accumulating", ping_pong=True, tma_bytes=2 * STRIP_BYTES)
+        for height in (128, 64)
+    ),
 )
 LOW_TILES_M = tuple(instance.tile_m for instance in INSTANCES if instance.tile_n is None)
 
 
-def is_ping_pong(params: Params) -> bool:
-    return bool(params.get("consumers") == "ping_pong")
-
-
-def tma_parts(tile_m: int, params: Params) -> int:
-    """A low tile is always stored directly."""
-    return 0 if tile_m <= SLAB_ROWS else TMA_PARTS[params.get("store", "direct")]
+def consumers_of(params: Params) -> tuple[bool, ...]:
+    """The values of `ping_pong` that these parameters allow. A tile that is named is cooperative
+    unless they say otherwise, as it is in a dispatch table that knows no other."""
+    asked = params.get("consumers")
+    return (False, True) if asked == params["tile_n"] == "auto" else (asked == "ping_pong",)
 
 
 def block_threads(consumer_warps: int, is_low: bool) -> int:
@@ -71,12 +75,12 @@ def block_threads(consumer_warps: int, is_low: bool) -> int:
     return 32 * (consumer_warps + (2 if is_low else 4))
 
 
-def kernel_name(family: str, tile_m: int, tile_n: int | None, params: Params) -> str:
-    if tile_m <= SLAB_ROWS:
-        return f"{family}_m{tile_m}"
-    turns = "_ping_pong" if is_ping_pong(params) else ""
-    store = f"_{params['store']}" if tma_parts(tile_m, params) else ""
-    return f"{family}_{tile_m}x{tile_n}{turns}{store}"
+def kernel_name(family: str, tile: Instance, params: Params) -> str:
+    if not tile.tile_n:
+        return f"{family}_m{tile.tile_m}"
+    store = params.get("store", "auto")
+    words = [family, f"{tile.tile_m}x{tile.tile_n}", *["ping_pong"] * tile.ping_pong]
+    return "_".join(words if store == "auto" else [*words, store])
 
 
 @dataclass(frozen=True)
@@ -95,13 +99,16 @@ class Family:
         widths = self.tall_widths
         return [i for i in usable if widths is None or i.tile_n in (None, *widths)]
 
-    def tall_tiles(self, params: Params) -> Tiles:
-        return tuple(
-            (i.tile_m, i.tile_n)
-            for i in self.instances
-            if i.tile_n and i.ping_pong == is_ping_pong(params)
-            if not i.on_request or i.tile_n == params["tile_n"]
-        )
+    def _offered(self, params: Params) -> Iterator[Instance]:
+        for each in self.instances:
+            is_named = not each.on_request or each.tile_n == params["tile_n"]
+            if is_named and each.ping_pong in consumers_of(params):
+                yield each.as_asked(params)
+
+    def tall_tiles(self, params: Params, suits_tma: bool = True) -> Tiles:
+        """`suits_tma` is kSuitsTma of the output."""
+        tall = (each for each in self._offered(params) if each.tile_n)
+        return tuple(each if suits_tma else replace(each, tma_bytes=0) for each in tall)
 
     def _definition(self, instance: Instance, params: Params) -> str:
         tile_m, tile_n = instance.tile_m, instance.tile_n
@@ -110,12 +117,12 @@ class Family:
         # Where the accumulators are few, two blocks fit on a multiprocessor, so that a chained
         # launch can start beside the one before it.
         blocks = 2 if tile_m * threads <= 32 * 320 else 1
-        name, parts = kernel_name(self.name, tile_m, tile_n, params), tma_parts(tile_m, params)
+        name = kernel_name(self.name, instance, params)
         tile = f"{tile_m}, {tile_n or 0}, {str(instance.ping_pong).lower()}"
         # A user's kernel that is `like` one of ours may define its kernels itself.
-        line = f"GEMM_PIPELINE_KERNEL({name}, {threads}, {blocks}, {parts}, {tile})"
+        line = f"GEMM_PIPELINE_KERNEL({name}, {threads}, {blocks}, {instance.tma_bytes}, {tile})"
         return f"#ifdef GEMM_PIPELINE_KERNEL\n{line}\n#endif"
 
     def definitions(self, params: Params) -> list[str]:
         """The C++ that defines the kernels that these parameters can choose at any shape."""
-        return [self._definition(i, params) for i in self.instances if i.is_allowed(params)]
+        return [self._definition(i, params) for i in self._offered(params) if i.is_allowed(params)]

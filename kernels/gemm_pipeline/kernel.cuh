@@ -24,14 +24,14 @@
 
 namespace gemm_pipeline {
 
-// With `TmaParts` above zero, TMA stores each tile in so many parts.
-template <typename Gemm, int TmaParts, typename T, typename Arguments, typename Maps>
+// With `TmaBytes` above zero, TMA stores any output that suits it, through so many bytes a warp.
+template <typename Gemm, int TmaBytes, typename T, typename Arguments, typename Maps>
 __device__ inline void consume(Consumer<T> me, const Arguments& arguments, const Maps& maps,
                                timeline::Track& track) {
   using Y = decltype(output_of(arguments));
   constexpr bool kDefers = Gemm::MainLoop::kOverlapsStores && !T::kTransposed && !T::kPingPong;
   using Direct = std::conditional_t<kDefers, DeferredStore<T, Y>, ImmediateStore<T, Y>>;
-  using Plain = std::conditional_t<TmaParts == 0, Direct, TmaStore<T, Y, TmaParts>>;
+  using Plain = std::conditional_t<TmaBytes && kSuitsTma<Y>, TmaStore<T, Y, TmaBytes>, Direct>;
   using Store = std::conditional_t<kIsQuantised<Y>, QuantisingStore<T, Y>, Plain>;
   const Schedule& schedule = me.config.schedule;
   Segment segment = schedule.first_segment(me.config.worker());
@@ -73,7 +73,7 @@ constexpr int kReadyForConsumers = 0, kReadyForWeights = 6, kReadyForX = 7;
 
 // The consumer warps come first in the block, and the producers after them. The consumers set up
 // the mbarriers while the producers work out their first loads.
-template <typename Gemm, int TmaParts, typename Arguments, typename Maps>
+template <typename Gemm, int TmaBytes, typename Arguments, typename Maps>
 __device__ inline void run(const HeadStart& head, const KernelConfig& config,
                            const Arguments& arguments, const Maps& maps) {
   using T = typename Gemm::Tile;
@@ -82,6 +82,8 @@ __device__ inline void run(const HeadStart& head, const KernelConfig& config,
   const int warp = ptx::warp_index();
   // A tensor map is read from global memory too. Fetched later, it would queue behind the weights.
   if (warp == blockDim.x / 32 - 2 && ptx::elect_one()) operands.prefetch_maps();
+  constexpr bool kStoresByTma = TmaBytes && kSuitsTma<decltype(output_of(arguments))>;
+  if (kStoresByTma && warp == blockDim.x / 32 - 1 && ptx::elect_one()) ptx::prefetch_map(maps.y);
   if (warp == 0 && ptx::elect_one()) {
     head.run<Operands>(operands.weights_at(0, config).map);
   }
@@ -98,14 +100,14 @@ __device__ inline void run(const HeadStart& head, const KernelConfig& config,
     // A tall tile needs more than an even share of the registers, so the producers give theirs up.
     if constexpr (!T::kTransposed) ptx::shrink_registers<40>();
     if (producer == kWeights) {
-      produce_weights(operands, config, ring, head.copies, [&] {
+      produce_weights<T>(operands, config, ring, head.copies, [&] {
         ptx::named_barrier<kReadyForWeights>(32 * warps + 32);
         head.let_x_in();
         if (is_in_cluster) ptx::cluster_wait();
         if (!config.early_weights) ptx::wait_for_previous_kernel();
       });
     } else if (producer == kActivations) {
-      produce_x(operands, config, ring, [&] {
+      produce_x<T>(operands, config, ring, [&] {
         ptx::named_barrier<kReadyForX>(32 * warps + 32);
         if (is_in_cluster) ptx::cluster_wait();
       });
@@ -128,18 +130,18 @@ __device__ inline void run(const HeadStart& head, const KernelConfig& config,
     ptx::named_barrier<kReadyForConsumers>(32 * warps);
     if constexpr (!T::kTransposed) ptx::grow_registers<232>();
     if (is_in_cluster) ptx::cluster_wait();
-    consume<Gemm, TmaParts>(Consumer<T>{config, ring, warp, inbox_barriers}, arguments, maps,
+    consume<Gemm, TmaBytes>(Consumer<T>{config, ring.held(), warp, inbox_barriers}, arguments, maps,
                             track);
   }
 }
 
 }  // namespace gemm_pipeline
 
-#define GEMM_PIPELINE_KERNEL(NAME, THREADS, BLOCKS, TMA_PARTS, ...)                                \
+#define GEMM_PIPELINE_KERNEL(NAME, THREADS, BLOCKS, TMA_BYTES, ...)                                \
   extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS)                                    \
       NAME(const __grid_constant__ gemm_pipeline::HeadStart head,                                  \
            const __grid_constant__ gemm_pipeline::KernelConfig config,                             \
            const __grid_constant__ Arguments arguments, const __grid_constant__ Maps maps) {       \
-    gemm_pipeline::run<Gemm<gemm_pipeline::Tile<__VA_ARGS__>>, TMA_PARTS>(head, config, arguments, \
+    gemm_pipeline::run<Gemm<gemm_pipeline::Tile<__VA_ARGS__>>, TMA_BYTES>(head, config, arguments, \
                                                                           maps);                   \
   }

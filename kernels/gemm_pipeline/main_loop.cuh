@@ -62,6 +62,18 @@ struct StageReader {
     ptx::wgmma_commit();
   }
 
+  // The same for half of the columns of a tall tile's only slab.
+  __device__ void start_half(int half, float (&acc)[T::kAccumulators / 2]) const {
+    const uint32_t its_columns = columns + half * T::kColumns / 2 * kSwizzleBytes / 16;
+    ptx::wgmma_fence();
+#pragma unroll
+    for (int slice = 0; slice < kSlices; ++slice) {
+      ptx::wgmma(Formats<X, W>{}, acc, swizzled_descriptor<kKMajor>(rows, slice),
+                 swizzled_descriptor<kKMajor>(its_columns, slice), slice > 0);
+    }
+    ptx::wgmma_commit();
+  }
+
   // The same for all slabs.
   __device__ void start_all(bool accumulate, float (&acc)[T::kAccumulators]) const {
     auto* const slabs = reinterpret_cast<float (*)[T::kSlabAccumulators]>(acc);
@@ -83,6 +95,10 @@ struct StageReader {
         Types{}, acc, swizzled_descriptor<kA>(slab_rows, slice),
         swizzled_descriptor<kB>(columns, slice), accumulate || slice > 0);
   }
+
+  // Before a segment's first stage, and after its last.
+  __device__ void begin(float (&)[T::kAccumulators]) {}
+  __device__ void finish(float (&acc)[T::kAccumulators]) { ptx::wgmma_wait(acc); }
 
   // Moves to the next stage, and returns the one that it leaves.
   __device__ int advance() {
@@ -154,6 +170,7 @@ struct AccumulatingLoopOver {
   __device__ void run(Consumer<T>& me, Segment segment, float (&acc)[T::kAccumulators],
                       Store& store) const {
     Reader reader(me.ring, me.stages(), me.warp);
+    reader.begin(acc);
     int before = 0;
     const auto multiply = [&](int step) {
       reader.start_all(step > 0, acc);
@@ -170,7 +187,7 @@ struct AccumulatingLoopOver {
     }
     reader.for_each_step(Store::kOverlappedSteps, segment.steps, multiply);
     end_turn(me, segment);
-    ptx::wgmma_wait(acc);
+    reader.finish(acc);
     me.ring.release(before);
   }
 };
@@ -192,7 +209,26 @@ struct PromotingLoop {
                       Store&) const {
     const auto ones = [](int) { return [](int) { return 1.0f; }; };
     clear(acc);
-    promote_stages<T, W, X>(me.ring, me.stages(), me.warp, segment.steps, ones, acc);
+    if constexpr (T::kColumns <= 128) {
+      promote_stages<T, W, X>(me.ring, me.stages(), me.warp, segment.steps, ones, acc);
+    } else {  // One half is promoted while the other is multiplied. Narrower halves are slower.
+      StageReader<T, W, X> reader(me.ring, me.stages(), me.warp);
+      reader.for_each_step(0, segment.steps, [&](int step) {
+        float left[T::kAccumulators / 2], right[T::kAccumulators / 2];
+        reader.start_half(0, left), reader.start_half(1, right);
+        ptx::scheduling_fence();
+        const int stage = reader.advance();
+        ptx::scheduling_fence();
+        ptx::wgmma_wait_for_all_but_newest();
+        ptx::pin(left);
+        add_scaled(acc, 0, ones(step), left);
+        ptx::pin(acc);
+        ptx::scheduling_fence();
+        ptx::wgmma_wait(right);
+        me.ring.release(stage);
+        add_scaled(acc, 1, ones(step), right);
+      });
+    }
   }
 };
 

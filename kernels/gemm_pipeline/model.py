@@ -37,6 +37,10 @@ class Constants(BaseModel, frozen=True, extra="forbid"):
     accumulating_low_element: Cost
     accumulating_tall_step: Cost
     accumulating_tall_element: Cost
+    ping_pong_step: Cost
+    ping_pong_element: Cost
+    ping_pong_turn: Cost  # For each further tile, whose epilogue is hidden.
+    decoding_row: Cost  # What a step takes longer for each row of weights that it decodes.
     full_card_drag: Cost  # Steps are slower by this share when every multiprocessor is busy.
     step_drag: Cost  # Even where steps are not the limit, each costs this.
     # The fixed time of a reduction, and times for each byte of a tile's FP32 sums.
@@ -106,7 +110,11 @@ def _step_us(tiling: Tiling, c: Constants) -> Size:
         pick(low, getattr(c, f"{loop}_low_{part}"), getattr(c, f"{loop}_tall_{part}"))
         for part in ("step", "element")
     )
+    fixed = pick(tiling.ping_pong, c.ping_pong_step, fixed)
+    each = pick(tiling.ping_pong, c.ping_pong_element, each)
     width = pick(low, 16 * tiling.consumer_warps, tiling.tile_n)
+    if tiling.gemm.row_bytes < STEP_BYTES:
+        fixed = fixed + c.decoding_row * width
     busy = least(1, tiling.workers * tiling.sharing_blocks / tiling.blocks)
     multiplying = (fixed + each * tiling.tile_m * width) * (1 + c.full_card_drag * busy)
     multiplying = multiplying * tiling.gemm.x_boxes
@@ -141,4 +149,6 @@ def estimated_us(tiling: Tiling, heuristic: Heuristic) -> Size:
     in_workspace = reductions * (c.in_workspace + c.in_workspace_byte * sums)
     in_workspace += tiling.pieces / most(1, tiling.split_tiles) * c.part_byte * sums
     total += pick(tiling.in_cluster, in_cluster, in_workspace)
-    return total + (pieces + whole_tiles) * c.epilogue_byte * sums
+    epilogue = c.epilogue_byte * sums
+    further = pick(tiling.ping_pong, c.ping_pong_turn, epilogue)
+    return total + epilogue + (pieces + whole_tiles - 1) * further

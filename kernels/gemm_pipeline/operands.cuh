@@ -17,17 +17,19 @@ struct TmaSource {
   int column;  // Along K.
 };
 
-// Loads `count` rows of a step. With `Shares`, it multicasts them to the blocks in `ranks`. A
-// K-major operand is one box of a map with two dimensions; an MN-major one needs a map with three.
-template <Major Order, bool Shares>
+// Loads `count` rows of a step, of `MostRows`. With `Shares`, it multicasts them to the blocks in
+// `ranks`. A K-major operand is one box of a map with two dimensions; an MN-major one needs a map
+// with three.
+template <Major Order, bool Shares, int MostRows>
 __device__ inline void load_rows(uint8_t* to, TmaSource from, Rows rows, int count, uint64_t* full,
                                  uint64_t policy, uint16_t ranks) {
   if constexpr (Order == kKMajor) {
     Shares ? ptx::multicast_box(to, from.map, from.column, rows.first, full, policy, ranks)
            : ptx::load_box(to, from.map, from.column, rows.first, full, policy);
   } else {
-#pragma unroll 1
-    for (int row = 0; row < count; row += kBoxRows, to += kBoxRows * kSwizzleBytes) {
+#pragma unroll
+    for (int row = 0; row < MostRows; row += kBoxRows, to += kBoxRows * kSwizzleBytes) {
+      if (row > 0 && row >= count) break;
       const ptx::Corner corner{rows.first + row, from.column, rows.matrix};
       Shares ? ptx::multicast_box(to, from.map, corner, full, policy, ranks)
              : ptx::load_box(to, from.map, corner, full, policy);

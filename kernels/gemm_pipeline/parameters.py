@@ -3,13 +3,13 @@
 from ridgepoint.spec.parameters import Parameter
 
 from .candidates import CLUSTERS
-from .instances import LOW_TILES_N, TMA_PARTS, Family
+from .instances import LOW_TILES_N, Family
 
 LAYOUTS = ("row_major", "packed")
 PACKING, WAITING = {"weights": "packed"}, {"early_weights": False}
 FOR_LARGE_SHAPES = {
-    "store": Parameter("direct", tuple(TMA_PARTS)),
-    "consumers": Parameter("cooperative", ("cooperative", "ping_pong")),
+    "store": Parameter("auto", ("auto", "direct", "tma")),
+    "consumers": Parameter("auto", ("auto", "cooperative", "ping_pong")),
 }
 
 

@@ -13,7 +13,7 @@ from ridgepoint.spec.card import Card
 from ridgepoint.spec.case import Params
 from ridgepoint.spec.launch import Decision, Launch, Memset, Program, ceil_div, round_up
 
-from .instances import SLAB_ROWS, Family, block_threads, is_ping_pong, kernel_name, tma_parts
+from .instances import SLAB_ROWS, Family, block_threads, kernel_name
 from .structs import HeadStart, KernelConfig, Reduction, SharedLayout, divisor
 from .tiling import BOX_ROWS, STEP_BYTES, Tiling
 
@@ -47,32 +47,20 @@ class Pipeline:
     @property
     def decision(self) -> Decision:
         tiling = self.tiling
-        turns = ", ping-pong" if is_ping_pong(self.params) else ""
-        store = f", store {self.params['store']}" if self._tma_parts else ""
+        asked = self.params.get("store", "auto")
+        store = "" if asked == "auto" or tiling.transposed else f", store {asked}"
         return Decision(
-            label=f"{tiling}, {self.stages} stages{turns}{store}",
+            label=f"{tiling}, {self.stages} stages{store}",
             params=tiling.params | {"stages": self.stages},
             waves=tiling.tiles / tiling.wave,
             splits_k=tiling.pieces > 0,
         )
 
     @property
-    def _tma_parts(self) -> int:
-        return tma_parts(self.tiling.tile_m, self.params)
-
-    @property
-    def _strip_width(self) -> int:
-        """kWidth of TmaStore."""
-        return math.gcd(self.tiling.tile_n, 64)
-
-    @property
     def _staging_bytes(self) -> int:
         tiling, warps = self.tiling, int(self.tiling.consumer_warps)
-        if not self._tma_parts:
-            return warps // 4 * min(int(tiling.tile_m), SLAB_ROWS) * STAGING_PITCH
-        slabs = tiling.tile_m // SLAB_ROWS // (1 if is_ping_pong(self.params) else 2)
-        strips = ceil_div(slabs * tiling.tile_n // self._strip_width, self._tma_parts)
-        return warps * strips * 16 * self._strip_width * 2
+        direct = warps // 4 * min(int(tiling.tile_m), SLAB_ROWS) * STAGING_PITCH
+        return warps * int(tiling.tma_bytes) or direct
 
     @cached_property
     def layout(self) -> SharedLayout:
@@ -81,7 +69,7 @@ class Pipeline:
         x_offset = round_up(rows * tiling.gemm.row_bytes, 1024)
         stage_bytes = x_offset + tiling.gemm.x_boxes * tiling.tile_m * STEP_BYTES
         extra_offset = self.stages * stage_bytes
-        staging_offset = round_up(extra_offset + self.extra_bytes, 1024 if self._tma_parts else 1)
+        staging_offset = round_up(extra_offset + self.extra_bytes, 1024 if tiling.tma_bytes else 1)
         inbox_offset = staging_offset + self._staging_bytes
         storing_warps = tiling.tile_n // 16 if tiling.transposed else warps
         inboxes = ceil_div(storing_warps, tiling.splits) * (tiling.splits - 1)
@@ -149,9 +137,9 @@ class Pipeline:
 
     @cached_property
     def _in_flight(self) -> int:
+        tiling = self.tiling
         if self.params["in_flight"] != "auto":
             return min(self.stages, int(self.params["in_flight"]))
-        tiling = self.tiling
         if not tiling.transposed or tiling.grid[0] > 1:
             return self.stages
         blocks = min(BUSY_BLOCKS, tiling.workers * tiling.sharing_blocks)
@@ -176,12 +164,14 @@ class Pipeline:
 
     def x_map(self, name: str) -> TensorMap:
         tiling = self.tiling
-        return self._map(name, tiling.tile_rows // tiling.share_n, tiling.gemm.x_is_k_major)
+        promotion = 128 if tiling.transposed else self.params["l2_promotion"]
+        rows = tiling.tile_rows // tiling.share_n
+        return self._map(name, rows, tiling.gemm.x_is_k_major, promotion)
 
     def y_map(self, name: str) -> TensorMap | NoMap:
-        if not self._tma_parts:
+        if not self.tiling.tma_bytes:
             return NoMap()
-        width = self._strip_width
+        width = math.gcd(self.tiling.tile_n, 64)  # kWidth of TmaStore.
         return TensorMap(name, (16, width), 2 * width, batch=self.tiling.gemm.batch)
 
     def _config(self) -> KernelConfig:
@@ -235,8 +225,9 @@ class Pipeline:
     def program(self, family: Family, arguments: Struct, maps: Struct) -> Program:
         """The program without its `prepare` step, which the caller adds for packed weights."""
         tiling = self.tiling
+        assert tiling.instance
         launch = Launch(
-            kernel_name(family.name, tiling.tile_m, tiling.tile_n, self.params),
+            kernel_name(family.name, tiling.instance, self.params),
             (tiling.workers * tiling.sharing_blocks,),
             (block_threads(tiling.consumer_warps, tiling.transposed),),
             (self._head_start(), self._config(), arguments, maps),

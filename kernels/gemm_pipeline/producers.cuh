@@ -81,7 +81,7 @@ __device__ inline void produce(const KernelConfig& config, timeline::Track& trac
 }
 
 // Loads the weights. Blocks that need the same rows each multicast a slice of them to all.
-template <typename Operands, typename Sync>
+template <typename T, typename Operands, typename Sync>
 __device__ inline void produce_weights(const Operands& operands, const KernelConfig& config,
                                        Ring ring, int done, Sync sync) {
   timeline::Track track("weights producer");
@@ -91,7 +91,8 @@ __device__ inline void produce_weights(const Operands& operands, const KernelCon
   const uint16_t ranks = (1 | 1 << (1 << config.log_share_n)) << me.n;
   uint8_t* const slice = ptx::dynamic_shared() + me.m * slice_bytes;
 
-  Feed<kWeights> feed(ring, config.weights_lead, done);
+  const int stage_bytes = ptx::held(config.layout.stage_bytes);
+  Feed<kWeights, T::kTransposed> feed(ring.held(), config.weights_lead, done);
   produce(config, track, sync, [&](Segment segment, Coord place) {
     Rows rows = operands.weights_top(place.m);
     rows.first += place.n * config.tile_n + me.m * (config.tile_n >> 1);
@@ -103,16 +104,17 @@ __device__ inline void produce_weights(const Operands& operands, const KernelCon
     done -= skipped;
     specialise(config.log_share_m > 0, [&](auto shares) {
       feed.fill(first, packed_end, bytes, [&](int step, int stage, uint64_t* full) {
-        uint8_t* const to = slice + stage * config.layout.stage_bytes;
+        uint8_t* const to = slice + stage * stage_bytes;
         const uint8_t* const from = config.packed + start + static_cast<int64_t>(step) * bytes;
         shares.value ? ptx::multicast_bulk(to, from, slice_bytes, full, policy, ranks)
                      : ptx::load_bulk(to, from, bytes, full, policy);
       });
       feed.fill(packed_end, end, bytes, [&](int step, int stage, uint64_t* full) {
-        uint8_t* const to = slice + stage * config.layout.stage_bytes;
-        load_rows<Operands::kWeightsOrder, decltype(shares)::value>(
-            to, operands.weights_at(step, config), rows, slice_bytes / kSwizzleBytes, full, policy,
-            ranks);
+        uint8_t* const to = slice + stage * stage_bytes;
+        load_rows<Operands::kWeightsOrder, decltype(shares)::value,
+                  T::kTransposed ? 128 : T::kColumns>(
+            to, operands.weights_at(step, config), rows,
+            (T::kTransposed ? config.tile_n : T::kColumns) >> shares.value, full, policy, ranks);
       });
     });
     if (segment.is_last && ring.sharing_blocks > 1) track.mark("drain"), feed.drain();
@@ -120,7 +122,7 @@ __device__ inline void produce_weights(const Operands& operands, const KernelCon
 }
 
 // Loads x, and the operation's extra bytes. Blocks that need the same rows each multicast a slice.
-template <typename Operands, typename Sync>
+template <typename T, typename Operands, typename Sync>
 __device__ inline void produce_x(const Operands& operands, const KernelConfig& config, Ring ring,
                                  Sync sync) {
   timeline::Track track("x producer");
@@ -132,7 +134,8 @@ __device__ inline void produce_x(const Operands& operands, const KernelConfig& c
   const uint16_t ranks = ((1 << sharers) - 1) << (me.m * sharers);
   uint8_t* const slice = ptx::dynamic_shared() + config.layout.x_offset + slice_row * kSwizzleBytes;
 
-  Feed<kActivations> feed(ring, config.x_lead, 0);
+  const int stage_bytes = ptx::held(config.layout.stage_bytes);
+  Feed<kActivations, T::kTransposed> feed(ring.held(), config.x_lead, 0);
   const auto sync_and_wait = [&] {
     sync();
     track.mark("previous kernel");
@@ -145,14 +148,14 @@ __device__ inline void produce_x(const Operands& operands, const KernelConfig& c
         segment.is_last ? max(segment.first_step, end - 1 - config.release_steps) : end;
     specialise(sharers > 1, [&](auto shares) {
       feed.fill(segment.first_step, end, bytes, [&](int step, int stage, uint64_t* full) {
-        uint8_t* const to = slice + stage * config.layout.stage_bytes;
+        uint8_t* const to = slice + stage * stage_bytes;
 #pragma unroll
         for (int box = 0; box < Operands::kXBoxes; ++box) {
-          load_rows<Operands::kXOrder, decltype(shares)::value>(
+          load_rows<Operands::kXOrder, decltype(shares)::value, T::kM>(
               to + box * Operands::kXBoxBytes,
               operands.x_at(Operands::kXBoxes * step + box, config),
               {top.matrix, top.first + (shares.value ? slice_row : 0)},
-              config.tile_rows >> config.log_share_n, full, policy, ranks);
+              shares.value ? T::kM >> config.log_share_n : T::kM, full, policy, ranks);
         }
         operands.load_extra(config, stage, top.first, step, full);
         if (step == release_step) ptx::release_next_kernel();

@@ -5,6 +5,7 @@
 #pragma once
 #include <ptx/cluster.cuh>
 #include <ptx/mbarrier.cuh>
+#include <ptx/warp.cuh>
 
 namespace gemm_pipeline {
 
@@ -31,6 +32,9 @@ struct Ring {
     }
   }
 
+  // The same ring at its start, for a loop: see ptx::held.
+  __device__ Ring held() const { return {ptx::held(barriers), ptx::held(stages), sharing_blocks}; }
+
   __device__ uint64_t* full(Producer producer) const {
     return barriers + kBarriersPerStage * stage + producer;
   }
@@ -44,6 +48,7 @@ struct Ring {
     ptx::mbarrier_wait_early(full(kWeights), lap_parity);
   }
 
+  __device__ void wait_until_free() const { ptx::mbarrier_wait(empty(stage), lap_parity ^ 1); }
   __device__ void wait_until_used() const { ptx::mbarrier_wait(empty(stage), lap_parity); }
   __device__ void wait_until_full(Producer producer) const {
     ptx::mbarrier_wait(full(producer), lap_parity);
@@ -82,8 +87,9 @@ struct Ring {
 
 // A producer's position in the ring. A deep ring lets a chained launch load far ahead, but long
 // queues make memory slower. So a load of weights waits until the one `lead` steps before it has
-// arrived, and a load of x until that earlier stage has been consumed.
-template <Producer Which>
+// arrived, and a load of x until that earlier stage has been consumed. Unless it is `Paced`, it
+// fills every free stage.
+template <Producer Which, bool Paced>
 struct Feed {
   Ring next, oldest;
 
@@ -92,7 +98,7 @@ struct Feed {
   __device__ Feed(Ring ring, int lead, int filled) : next(ring), oldest(ring) {
     next.skip(filled);
     oldest.lap_parity = 1;
-    oldest.skip(ring.stages - lead + filled);
+    if (Paced) oldest.skip(ring.stages - lead + filled);
   }
 
   // For each step, waits for a free stage, tells its barrier to expect `bytes`, and calls
@@ -102,10 +108,10 @@ struct Feed {
 #pragma unroll 1
     for (int step = first; step < end; ++step, next.advance(), oldest.advance()) {
       if (Which == kWeights) {
-        oldest.wait_until_loaded();
+        if (Paced) oldest.wait_until_loaded();
         next.wait_until_empty();
       } else {
-        oldest.wait_until_used();
+        Paced ? oldest.wait_until_used() : next.wait_until_free();
       }
       ptx::mbarrier_arrive_expecting(next.full(Which), bytes);
       copy(step, next.stage, next.full(Which));

@@ -58,21 +58,24 @@ struct DeferredStore {
   }
 };
 
-// For tall tiles of 16 bits. Each warp stages its rows in `Parts` parts, and TMA writes each from
-// there. The last part leaves during the next tile's main loop. A strip of 16 rows is one box, and
+// stmatrix stores 16 bits, and TMA every column.
+template <typename Y>
+constexpr bool kSuitsTma = sizeof(ElementOf<Y>) == 2 && Y::kSums == 1;
+
+// For tall tiles. Each warp stages one strip of 16 rows after another in a ring of `Bytes`, and TMA
+// writes them from there, the last ones during the next tile's main loop. A strip is one box, and
 // is swizzled by its width, so that stmatrix meets no bank conflicts.
-template <typename T, typename Y, int Parts>
+template <typename T, typename Y, int Bytes>
 struct TmaStore : ImmediateStore<T, Y> {
-  static_assert(sizeof(ElementOf<Y>) == 2, "stmatrix stores 16 bits");
-  static_assert(Y::kSums == 1, "TMA stores every column");
   static constexpr int kWidth = T::kColumns % 64 == 0 ? 64 : T::kColumns % 32 == 0 ? 32 : 16;
   static constexpr int kOfASlab = T::kColumns / kWidth, kAll = kOfASlab * T::kSlabs;
-  static constexpr int kOfAPart = (kAll + Parts - 1) / Parts, kStripBytes = 16 * kWidth * 2;
+  static constexpr int kStripBytes = 16 * kWidth * 2, kPlaces = Bytes / kStripBytes;
 
   __device__ static bool issues() { return threadIdx.x % 32 == 0; }
 
+  template <int ButNewest = 0>
   __device__ void drain() {
-    if (issues()) ptx::wait_until_stores_have_read();
+    if (issues()) ptx::wait_until_stores_have_read<ButNewest>();
     __syncwarp();
   }
 
@@ -91,25 +94,20 @@ struct TmaStore : ImmediateStore<T, Y> {
   __device__ void finish(const Consumer<T>& me, Segment segment,
                          const float (&acc)[T::kAccumulators], bool is_finished) {
     if (!is_finished) return;
-    uint8_t* const staging = me.staging() + me.warp * kOfAPart * kStripBytes;
+    uint8_t* const staging = me.staging() + me.warp * Bytes;
     const Coord corner = me.corner_of(segment, this->y), size = this->tile.size;
     const int matrix = me.matrix_of(segment, this->y);
+    drain();
 #pragma unroll
-    for (int first = 0; first < kAll; first += kOfAPart) {
-      drain();
-#pragma unroll
-      for (int i = 0; i < kOfAPart && first + i < kAll; ++i) {
-        stage_strip(pairs_of<ElementOf<Y>>(acc), first + i, staging + i * kStripBytes);
-      }
+    for (int strip = 0; strip < kAll; ++strip) {
+      uint8_t* const place = staging + strip % kPlaces * kStripBytes;
+      if (strip >= kPlaces) drain<kPlaces - 1>();
+      stage_strip(pairs_of<ElementOf<Y>>(acc), strip, place);
       ptx::fence_before_stores();
       __syncwarp();
-#pragma unroll
-      for (int i = 0; i < kOfAPart && first + i < kAll; ++i) {
-        const Coord at{T::first_row(me.warp, (first + i) / kOfASlab),
-                       (first + i) % kOfASlab * kWidth};
-        if (!issues() || size.m <= at.m || size.n <= at.n) continue;
-        ptx::store_box(staging + i * kStripBytes, this->map,
-                       {corner.n + at.n, corner.m + at.m, matrix});
+      const Coord at{T::first_row(me.warp, strip / kOfASlab), strip % kOfASlab * kWidth};
+      if (issues() && at.m < size.m && at.n < size.n) {
+        ptx::store_box(place, this->map, {corner.n + at.n, corner.m + at.m, matrix});
       }
       if (issues()) ptx::commit_stores();
     }

@@ -25,7 +25,7 @@ template <int TileM, int Width, bool PingPong = false>
 struct Tile {
   static constexpr bool kPingPong = PingPong;
   static constexpr int kM = TileM;
-  static constexpr bool kTransposed = TileM <= kSlabRows;
+  static constexpr bool kTransposed = TileM <= kSlabRows && !PingPong;
   // For each warpgroup.
   static constexpr int kSlabs = kTransposed ? 1 : TileM / kSlabRows / (PingPong ? 1 : 2);
   static constexpr int kColumns = kTransposed ? TileM : Width;

@@ -15,7 +15,7 @@ from ridgepoint.spec.buffers import ITEM_BYTES
 from ridgepoint.spec.case import Value
 from ridgepoint.spec.launch import ceil_div, round_up
 
-from .instances import SLAB_ROWS, Loop, Tiles
+from .instances import SLAB_ROWS, Instance, Loop, Tiles
 from .structs import Schedule, divisor
 
 Size = Any  # A number, or an array of them.
@@ -95,7 +95,6 @@ class Tiling:
 
     gemm: Gemm
     blocks: int  # The blocks that run at the same time.
-    by_tma: bool  # Whether TMA stores a tall tile.
     tile_m: Size
     tile_n: Size
     share_m: Size = 1
@@ -103,9 +102,13 @@ class Tiling:
     splits: Size = 1
     in_cluster: Size = False
     stream_waves: Size = NO_STREAM
+    ping_pong: Size = False
+    tma_bytes: Size = 0  # As in Instance.
 
     def __str__(self) -> str:
         parts = [f"tile {self.tile_m}x{self.tile_n}"]
+        if self.ping_pong:
+            parts.append("ping-pong")
         if self.sharing_blocks > 1:
             parts.append(f"cluster {self.cluster}")
         if self.splits > 1:
@@ -118,11 +121,23 @@ class Tiling:
     def params(self) -> dict[str, Value]:
         """The parameter values that select this tiling."""
         tile = {"tile_m": self.tile_m, "tile_n": self.tile_n, "cluster": self.cluster}
+        if any(each.ping_pong for each in self.gemm.tall_tiles):
+            tile["consumers"] = "ping_pong" if self.ping_pong else "cooperative"
         if self.splits > 1:
             return tile | {"schedule": "split_k", "splits": self.splits, "exchange": self.exchange}
         if self.streams and self.pieces:
             return tile | {"schedule": "stream_k", "stream_waves": self.stream_waves}
         return tile | {"schedule": "data_parallel"}
+
+    @property
+    def instance(self) -> Instance | None:
+        """Of one tiling: its compiled tile, if there is one."""
+        if self.transposed:
+            return Instance(self.tile_m)
+        mine = (self.tile_m, self.tile_n, self.ping_pong)
+        return next(
+            (i for i in self.gemm.tall_tiles if (i.tile_m, i.tile_n, i.ping_pong) == mine), None
+        )
 
     @property
     def cluster(self) -> str:
@@ -138,7 +153,7 @@ class Tiling:
 
     @cached_property
     def transposed(self) -> Size:
-        return self.tile_m <= SLAB_ROWS
+        return pick(self.ping_pong, False, self.tile_m <= SLAB_ROWS)
 
     @cached_property
     def weight_rows(self) -> Size:
@@ -182,9 +197,7 @@ class Tiling:
         if not self.gemm.x_is_k_major:
             return self.tile_m
         tiles = self.rows_of_a_matrix * self.share_m
-        multiple = pick(tiles > 1, 4, self.share_n)
-        if self.by_tma:
-            multiple = pick(self.transposed, multiple, 16)
+        multiple = pick(self.tma_bytes > 0, 16, pick(tiles > 1, 4, self.share_n))
         return round_up(ceil_div(self.gemm.m, tiles), multiple)
 
     @cached_property
@@ -242,8 +255,9 @@ class Tiling:
         widest = min(128, gemm.most_rows - gemm.extra_rows)
         if self.transposed and self.tile_n > widest:
             yield f"a tile_m of up to 64 needs a tile_n of at most {widest}"
-        if not self.transposed and (self.tile_m, self.tile_n) not in gemm.tall_tiles:
-            tiles = ", ".join(f"{m}x{n}" for m, n in gemm.tall_tiles) or "none for this case"
+        if not self.instance:
+            sizes = dict.fromkeys(f"{i.tile_m}x{i.tile_n}" for i in gemm.tall_tiles)
+            tiles = ", ".join(sizes) or "none for this case"
             yield f"the tall tiles are {tiles}"
         if self.tile_n * gemm.row_bytes % (16 * self.share_m):
             yield "needs tile_n to be a multiple of 32 for this cluster"

@@ -90,7 +90,7 @@ def test_quantising_with_groups_that_span_warps_and_tiles(lab):
 def test_the_other_epilogues_of_fp8(lab, options):
     sweep = each_schedule((64, 112), (128, 144), (256, 128))
     sweep += [{"accumulation": "fast", "tile_m": 128, "tile_n": 256, "blocks": 1}]
-    sweep += [{"accumulation": "fast", "tile_n": 64, "consumers": "ping_pong", "blocks": 1}]
+    sweep += [{"accumulation": "fast", "tile_m": 64, "consumers": "ping_pong", "blocks": 1}]
     assert has_every_schedule(lab.decisions(FP8, [(135, 141, 400), (1, 1, 400)], sweep, options))
 
 

@@ -29,7 +29,11 @@ struct BatchedOperands"""
         ("gemm_fp8", [{"tile_m": 16}, {"tile_n": 160}], {"m16", "128x160"}),
         ("lora", {"tile_m": 32}, {"m32"}),
         ("lora", {"tile_n": 256}, {"m16", "m32", "m64", "128x256"}),
-        ("gemm", {"stages": 3}, {"m16", "m32", "m64", "128x64", "128x128", "128x192", "128x256"}),
+        ("gemm", {"consumers": "ping_pong"}, {"64x128_ping_pong", "128x128_ping_pong"}),
+        (
+            *("gemm", {"consumers": "cooperative"}),
+            {"m16", "m32", "m64", "128x64", "128x128", "128x192", "128x256"},
+        ),
     ],
 )
 def test_one_build_holds_the_tiles_that_a_sweep_can_choose(cpu, name, sweep, tiles):
@@ -81,20 +85,21 @@ def test_a_matrix_of_a_batch_takes_no_nan_from_the_next(lab):
 def test_stores_by_tma_and_ping_pong(lab):
     tall = {"tile_m": 128, "stages": 3, "blocks": 2}
     sweep = [
-        tall | {"tile_n": 128, "store": "tma", "schedule": ["data_parallel", "stream_k"]},
-        tall | ONE_BY_ONE | {"tile_n": [160, 208], "store": "tma_halves"},
-        tall | {"tile_n": 64, "consumers": "ping_pong", "cluster": ["1x1", "2x1"]},
-        tall | ONE_BY_ONE | {"tile_n": 128, "consumers": "ping_pong", "store": "tma_halves"},
+        tall | {"tile_n": 128, "consumers": "cooperative", "schedule": ["auto", "stream_k"]},
+        tall | ONE_BY_ONE | {"tile_n": [160, 208], "store": "tma"},
+        tall | {"consumers": "ping_pong", "tile_m": 64, "cluster": ["1x1", "2x1"]},
+        tall | ONE_BY_ONE | {"consumers": "ping_pong", "store": ["auto", "direct"]},
     ]
     found = lab.decisions(GEMM, [(137, 264, 136, 1), (40, 72, 520, 3)], sweep, {"has_bias": True})
-    assert all_say(found, "stream_k", "x160", "x208", "2x1, 3 stages, ping-pong", "pong, store")
+    assert all_say(found, "stream_k", "x160", "x208", "64x128, ping-pong, cluster 2x1")
+    assert {f"tile 128x128, ping-pong, 3 stages{s}" for s in ("", ", store direct")} <= found
 
 
 @pytest.mark.slow
 def test_fast_accumulation_is_an_opt_in_with_its_own_bound_and_series(lab):
     fast = {"accumulation": "fast", "blocks": 1} | ONE_BY_ONE
     sweep = [
-        fast | {"tile_m": 128, "tile_n": 256, "store": ["direct", "tma_halves"]},
+        fast | {"tile_m": 128, "tile_n": 256, "store": ["direct", "tma"]},
         fast | {"tile_n": 128, "consumers": "ping_pong"},
         fast | {"tile_m": 16},
     ]

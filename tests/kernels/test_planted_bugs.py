@@ -30,7 +30,7 @@ BUGS = {
         f"mbarrier|{WRONG}",
     ),
     "x that does not wait for its stage": (
-        *("tma_wgmma", "oldest.wait_until_used();", ""),
+        *("tma_wgmma", "Paced ? oldest.wait_until_used() : next.wait_until_free();", ""),
         f"mbarrier|{WRONG}",
     ),
     "a stage released early": (
@@ -54,8 +54,8 @@ BUGS = {
     "a wrong swizzle in wgmma": ("tma_wgmma", "kSwizzleMode = 1", "kSwizzleMode = 2", WRONG),
     "a wrong phase bit": (
         "tma_wgmma",
-        "empty(stage), lap_parity ^ 1",
-        "empty(stage), lap_parity",
+        "early(empty(stage), lap_parity ^ 1",
+        "early(empty(stage), lap_parity",
         "deadlock",
     ),
     "a phase bit that never flips": ("tma_wgmma", "lap_parity ^= 1;", "", f"mbarrier|{WRONG}"),

@@ -105,9 +105,11 @@ __device__ inline void store_box(const void* source, const TensorMap& map, Corne
 
 __device__ inline void commit_stores() { asm volatile("cp.async.bulk.commit_group;" ::: "memory"); }
 
-// Returns when the stores that this thread has committed no longer need their shared memory.
+// Returns when the stores that this thread has committed, but for the `Newest` groups, no longer
+// need their shared memory.
+template <int Newest = 0>
 __device__ inline void wait_until_stores_have_read() {
-  asm volatile("cp.async.bulk.wait_group.read 0;" ::: "memory");
+  asm volatile("cp.async.bulk.wait_group.read %0;" ::"n"(Newest) : "memory");
 }
 
 }  // namespace ptx

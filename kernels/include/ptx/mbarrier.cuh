@@ -52,7 +52,7 @@ __device__ inline bool mbarrier_try_wait(uint64_t* barrier, uint32_t parity) {
 // about 17 seconds a watchdog makes it fault, so that a broken pipeline cannot hold the GPU. The
 // fault is a store to address 0, because with a trap ptxas can ignore setmaxnreg, and spill.
 __device__ inline void mbarrier_wait(uint64_t* barrier, uint32_t parity) {
-  if (mbarrier_try_wait(barrier, parity)) return;
+  if (__builtin_expect(mbarrier_try_wait(barrier, parity), true)) return;
   const long long start = clock64();
   while (!mbarrier_try_wait(barrier, parity)) {
     if (clock64() - start > (1ll << 35)) asm volatile("st.global.u32 [%0], 0;" ::"l"(0ll));
@@ -62,7 +62,7 @@ __device__ inline void mbarrier_wait(uint64_t* barrier, uint32_t parity) {
 // The same, for a thread that has not waited for the previous kernel. That kernel may take any
 // time, so the watchdog starts only once it has ended.
 __device__ inline void mbarrier_wait_early(uint64_t* barrier, uint32_t parity) {
-  if (mbarrier_try_wait(barrier, parity)) return;
+  if (__builtin_expect(mbarrier_try_wait(barrier, parity), true)) return;
   const long long start = clock64();
   while (!mbarrier_try_wait(barrier, parity)) {
     if (clock64() - start > (1ll << 24)) {

@@ -7,6 +7,16 @@ namespace ptx {
 
 __device__ inline int warp_index() { return __shfl_sync(~0u, threadIdx.x / 32, 0); }
 
+// A value that is the same in all lanes, in a register. Left to itself, the compiler reads a
+// parameter or works out an address of shared memory again in each step of a loop, and waits for
+// it.
+__device__ inline int held(int value) { return __shfl_sync(~0u, value + threadIdx.x % 32, 0); }
+template <typename Element>
+__device__ inline Element* held(Element* in_shared) {
+  const uint32_t address = held(__cvta_generic_to_shared(in_shared));
+  return static_cast<Element*>(__cvta_shared_to_generic(address));
+}
+
 // The whole warp calls this. It is true in one lane, the same each time.
 __device__ inline bool elect_one() {
   uint32_t elected;

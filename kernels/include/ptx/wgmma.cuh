@@ -50,10 +50,9 @@ __device__ inline void wgmma_wait_for_all_but_newest() {
   WGMMA_NAMES_16                                                                  \
   ", %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31, %32, %33, " \
   "%34"
-#define WGMMA_NAMES_48                                                            \
-  WGMMA_NAMES_32                                                                  \
-  ", %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47, %48, %49, " \
-  "%50"
+#define WGMMA_NAMES_36 WGMMA_NAMES_32 ", %35, %36, %37, %38"
+#define WGMMA_NAMES_40 WGMMA_NAMES_36 ", %39, %40, %41, %42"
+#define WGMMA_NAMES_48 WGMMA_NAMES_40 ", %43, %44, %45, %46, %47, %48, %49, %50"
 #define WGMMA_NAMES_64                                                            \
   WGMMA_NAMES_48                                                                  \
   ", %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63, %64, %65, " \
@@ -74,6 +73,8 @@ __device__ inline void wgmma_wait_for_all_but_newest() {
 #define WGMMA_BIND_8(i) WGMMA_BIND_4(i), WGMMA_BIND_4(i + 4)
 #define WGMMA_BIND_16(i) WGMMA_BIND_8(i), WGMMA_BIND_8(i + 8)
 #define WGMMA_BIND_32(i) WGMMA_BIND_16(i), WGMMA_BIND_16(i + 16)
+#define WGMMA_BIND_36(i) WGMMA_BIND_32(i), WGMMA_BIND_4(i + 32)
+#define WGMMA_BIND_40(i) WGMMA_BIND_32(i), WGMMA_BIND_8(i + 32)
 #define WGMMA_BIND_48(i) WGMMA_BIND_32(i), WGMMA_BIND_16(i + 32)
 #define WGMMA_BIND_64(i) WGMMA_BIND_32(i), WGMMA_BIND_32(i + 32)
 #define WGMMA_BIND_72(i) WGMMA_BIND_64(i), WGMMA_BIND_8(i + 64)
@@ -104,6 +105,8 @@ __device__ inline void wgmma_wait_for_all_but_newest() {
   WGMMA_DEFINE(16, 8, 11, 12, __VA_ARGS__)      \
   WGMMA_DEFINE(32, 16, 19, 20, __VA_ARGS__)     \
   WGMMA_DEFINE(64, 32, 35, 36, __VA_ARGS__)     \
+  WGMMA_DEFINE(72, 36, 39, 40, __VA_ARGS__)     \
+  WGMMA_DEFINE(80, 40, 43, 44, __VA_ARGS__)     \
   WGMMA_DEFINE(96, 48, 51, 52, __VA_ARGS__)     \
   WGMMA_DEFINE(128, 64, 67, 68, __VA_ARGS__)    \
   WGMMA_DEFINE(144, 72, 75, 76, __VA_ARGS__)    \

@@ -110,8 +110,7 @@ struct Thread {
   std::vector<Wgmma> wgmmas;
   size_t committed_wgmmas, newest_group;              // Where in `wgmmas` that group starts.
   std::map<float*, std::vector<float>> accumulators;  // Their true values, while in flight.
-  std::vector<std::function<void()>> stores;          // Through TMA.
-  size_t committed_stores;
+  std::vector<std::function<void()>> stores;          // Through TMA. A null ends a group.
 };
 
 struct Cluster {

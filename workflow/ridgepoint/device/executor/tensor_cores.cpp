@@ -3,6 +3,7 @@
 #include <math.h>
 #include <string.h>
 
+#include <algorithm>
 #include <array>
 #include <ptx/shared.cuh>
 #include <utility>
@@ -127,7 +128,7 @@ void issue_wgmma(Operands operands, float* d, int count, const uint32_t (&a)[4],
     memcpy(issued.of_lanes[i], &lanes[lane_index() / 4 * 4 + i][0], sizeof a);
 }
 
-// An accumulator gets its value back once nothing is in flight.
+// An accumulator gets its value back once no wgmma on it is in flight.
 void finish_wgmma(bool leave_newest_group) {
   auto& wgmmas = thread->wgmmas;
   if (thread->committed_wgmmas != wgmmas.size()) fail("waits for an uncommitted wgmma");
@@ -136,9 +137,14 @@ void finish_wgmma(bool leave_newest_group) {
   for (size_t i = 0; i < ending; ++i) multiply(wgmmas[i], thread->accumulators[wgmmas[i].d]);
   wgmmas.erase(wgmmas.begin(), wgmmas.begin() + ending);
   thread->committed_wgmmas = wgmmas.size(), thread->newest_group = 0;
-  if (wgmmas.empty()) {
-    for (const auto& [d, values] : thread->accumulators) std::copy(values.begin(), values.end(), d);
-    thread->accumulators.clear();
+  for (auto held = thread->accumulators.begin(); held != thread->accumulators.end();) {
+    const auto uses_it = [&](const Wgmma& wgmma) { return wgmma.d == held->first; };
+    if (std::any_of(wgmmas.begin(), wgmmas.end(), uses_it)) {
+      ++held;
+      continue;
+    }
+    std::copy(held->second.begin(), held->second.end(), held->first);
+    held = thread->accumulators.erase(held);
   }
   exchange(~0u, nullptr, 0);  // On the card, a warp's share ends for all of its lanes at once.
 }

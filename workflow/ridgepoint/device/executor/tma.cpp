@@ -187,13 +187,17 @@ void store_box(const void* source, const TensorMap& map, Corner corner) {
   });
 }
 
-void commit_stores() { thread->committed_stores = thread->stores.size(); }
+void commit_stores() { thread->stores.push_back(nullptr); }
 
-void wait_until_stores_have_read() {
-  if (thread->committed_stores != thread->stores.size()) fail("waits for an uncommitted store");
+void finish_stores(int but_newest) {
+  auto& stores = thread->stores;
+  if (!stores.empty() && stores.back()) fail("waits for an uncommitted store");
   switch_thread();
-  for (const auto& store : thread->stores) store();
-  thread->stores.clear(), thread->committed_stores = 0;
+  auto end = stores.begin();
+  for (int groups = std::count(end, stores.end(), nullptr); groups > but_newest; ++end) {
+    *end ? (*end)() : void(--groups);
+  }
+  stores.erase(stores.begin(), end);
 }
 
 void load_bulk(void* destination, const void* source, int bytes, uint64_t* barrier, uint64_t) {

@@ -31,6 +31,10 @@ void multicast_box(void* destination, const TensorMap& map, Corner corner, uint6
 inline void fence_before_stores() {}
 void store_box(const void* source, const TensorMap& map, Corner corner);
 void commit_stores();
-void wait_until_stores_have_read();
+void finish_stores(int but_newest);
+template <int Newest = 0>
+void wait_until_stores_have_read() {
+  finish_stores(Newest);
+}
 
 }  // namespace ptx

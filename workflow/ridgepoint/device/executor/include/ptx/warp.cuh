@@ -6,6 +6,11 @@ namespace ptx {
 
 inline int warp_index() { return threadIdx.x / 32; }
 
+template <typename Value>
+Value held(Value value) {
+  return value;
+}
+
 inline bool elect_one() {
   executor::exchange(~0u, nullptr, 0);
   return executor::lane_index() == 0;
