@@ -2,16 +2,15 @@
 # The sweep that the GEMMs' heuristic is fitted to. It has no shape of model_layers.yaml, which
 # therefore puts the result to the test.
 budget_s: 1
-x-sweep: &sweep
+x-floors: &floors
   floor_bulk: {stages: 3}
   floor_vector: {block_size: 1024}
-  tma_wgmma:
-    - {schedule: auto}
-    - {schedule: data_parallel, cluster: [1x1, 1x2, 2x1], tile_n: [auto, 64, 128, 192]}
-    - {schedule: data_parallel, cluster: 1x1, tile_n: [32, 48, 80, 96, 112, 160, 256]}
-    - {schedule: data_parallel, cluster: 1x1, tile_m: [32, 64, 128]}
-    - {schedule: stream_k, stream_waves: [0, 1], tile_n: [auto, 128]}
-    - {splits: [2, 3, 4, 6], exchange: [cluster, workspace], tile_n: [64, 128]}
+x-sweeps:
+  - &shares {schedule: data_parallel, cluster: [1x1, 1x2, 2x1], tile_n: [auto, 64, 128, 192]}
+  - &widths {schedule: data_parallel, cluster: 1x1, tile_n: [32, 48, 80, 96, 112, 144, 160, 256]}
+  - &heights {schedule: data_parallel, cluster: 1x1, tile_m: [32, 64, 128, 256]}
+  - &streams {schedule: stream_k, stream_waves: [0, 1], tile_n: [auto, 128]}
+  - &splits {splits: [2, 3, 4, 6], exchange: [cluster, workspace], tile_n: [64, 112, 128]}
 experiments:
   - name: fit_fp8
     operation: gemm_fp8
@@ -27,7 +26,9 @@ experiments:
     peers: []
     modes: serial
     cache: resident
-    variants: *sweep
+    variants:
+      <<: *floors
+      tma_wgmma: [{}, *shares, *widths, *heights, *streams, *splits]
 
   # The races against cuBLAS also tell `calls.gemm` where to take our kernel.
   - name: fit_bf16
@@ -42,4 +43,32 @@ experiments:
     peers: [cublas]
     modes: serial
     cache: resident
-    variants: *sweep
+    variants:
+      <<: *floors
+      tma_wgmma:
+        - {}
+        - {<<: *shares, consumers: cooperative}
+        - {<<: *widths, tile_n: [32, 48, 80, 96, 112, 256]}
+        - {<<: *heights, tile_m: [32, 64, 128], consumers: cooperative}
+        - {consumers: ping_pong, tile_m: [64, 128], cluster: [1x1, 1x2, 2x1]}
+        - *streams
+        - *splits
+
+  - name: fit_w4
+    operation: gemm_w4
+    shapes:
+      - {M: [1, 32, 200], N: 12288, K: 4096}
+      - {M: [8, 64, 128], N: 4096, K: 11008}
+      - {M: [16, 48], N: 3072, K: 3072}
+      - {M: [4, 96], N: 1536, K: 8960}
+    peers: []
+    modes: serial
+    cache: resident
+    variants:
+      <<: *floors
+      tma_wgmma:
+        - {}
+        - {<<: *widths, tile_n: [32, 48, 64, 96, 112, 128]}
+        - {<<: *heights, tile_m: [16, 32, 64]}
+        - *streams
+        - *splits

@@ -14,10 +14,15 @@ struct Decoder {
   static constexpr uint32_t kBase = std::is_same_v<Value, bf16> ? 0x43004300 : 0x64006400;
   uint32_t scale, zero;  // Each in both halves.
 
-  // Nibbles i and i + 4 of a word. The difference is exact, and the product is rounded once.
-  __device__ uint32_t pair(uint32_t word, int i) const {
+  // Nibbles i and i + 4 of a word, less the zero point. That is exact.
+  __device__ uint32_t unscaled_pair(uint32_t word, int i) const {
     const auto raised = bits_of<ValuePair>(ptx::and_or(word >> 4 * i, 0x000F000F, kBase));
-    const ValuePair centred = __hsub2(raised, bits_of<ValuePair>(zero | kBase));
+    return bits_of<uint32_t>(__hsub2(raised, bits_of<ValuePair>(zero | kBase)));
+  }
+
+  // The same times the scale, rounded once.
+  __device__ uint32_t pair(uint32_t word, int i) const {
+    const auto centred = bits_of<ValuePair>(unscaled_pair(word, i));
     return bits_of<uint32_t>(__hmul2(centred, bits_of<ValuePair>(scale)));
   }
 };

@@ -23,18 +23,34 @@ struct FourBitOperands : PlainOperands<Value, Maps> {
   using PlainOperands::PlainOperands;
 };
 
+// Where a stage is one group, its scale goes on the stage's FP32 sums, which takes fewer
+// instructions than a product for each pair of weights, and rounds less.
+constexpr bool kScalesSums = kStepGroups == 1;
+
 template <typename T>
 struct DecodingReader : StageReader<T, Value, Value> {
   using Base = StageReader<T, Value, Value>;
+  using Sums = float[T::kAccumulators];
   const uint8_t* first;  // This warp's Fragments in stage 0.
   uint32_t decoded[2][Base::kSlices][4];
+  Sums unscaled = {};    // The last stage's, with kScalesSums,
+  float scales[2] = {};  // and the scales of this lane's two rows there.
 
   __device__ DecodingReader(Ring& ring, Stages stages, int warp)
-      : Base(ring, stages, warp), first(stages.w + warp * sizeof(Fragments)) {}
+      : Base(ring, stages, warp), first(ptx::held(stages.w + warp * sizeof(Fragments))) {}
+
+  __device__ void begin(Sums& acc) {
+    if (kScalesSums) clear(acc);
+  }
+
+  __device__ void finish(Sums& acc) {
+    ptx::wgmma_wait(kScalesSums ? unscaled : acc);
+    if (kScalesSums) add_scaled(acc, 0, [&](int i) { return scales[i / 2 % 2]; }, unscaled);
+  }
 
   // Issues a commit group for each box. A box's registers are free again once its group of the
   // stage before has ended: the main loop waits for the first box's, and this for the second's.
-  __device__ void start_all(bool accumulate, float (&acc)[T::kAccumulators]) {
+  __device__ void start_all(bool accumulate, Sums& acc) {
     const auto& mine =
         *reinterpret_cast<const Fragments*>(first + this->ring.stage * this->stride * 16);
     const uint4 loaded[] = {mine.words[0][threadIdx.x % 32], mine.words[1][threadIdx.x % 32]};
@@ -43,22 +59,30 @@ struct DecodingReader : StageReader<T, Value, Value> {
     for (int i = 0; i < 2 * kStepGroups; ++i) decoders[i / 2][i % 2] = mine.decoder(i / 2, i % 2);
 #pragma unroll
     for (int box = 0; box < 2; ++box) {
-      if (box == 1) ptx::wgmma_wait_for_all_but_newest();
+      if (box == 1 && !kScalesSums) ptx::wgmma_wait_for_all_but_newest();
       uint32_t words[] = {loaded[box].x, loaded[box].y, loaded[box].z, loaded[box].w};
       ptx::pin(words);
 #pragma unroll
       for (int slice = 0; slice < Base::kSlices; ++slice) {
-        const Decoder* const of_rows = decoders[(64 * box + 16 * slice) / kGroup];
 #pragma unroll
-        for (int r = 0; r < 4; ++r) decoded[box][slice][r] = of_rows[r % 2].pair(words[slice], r);
+        for (int r = 0; r < 4; ++r) {
+          const Decoder& of_row = decoders[(64 * box + 16 * slice) / kGroup][r % 2];
+          decoded[box][slice][r] =
+              kScalesSums ? of_row.unscaled_pair(words[slice], r) : of_row.pair(words[slice], r);
+        }
         ptx::pin(decoded[box][slice]);
+      }
+      if (box == 0 && kScalesSums) {
+        finish(acc);
+        for (int i : {0, 1}) scales[i] = __low2float(bits_of<ValuePair>(decoders[0][i].scale));
       }
       ptx::wgmma_fence();
       const uint32_t x = this->columns + box * FourBitOperands<T>::kXBoxBytes / 16;
 #pragma unroll
       for (int slice = 0; slice < Base::kSlices; ++slice) {
-        ptx::wgmma(Formats<Value, Value>{}, acc, decoded[box][slice],
-                   swizzled_descriptor<kKMajor>(x, slice), accumulate || box > 0 || slice > 0);
+        ptx::wgmma(Formats<Value, Value>{}, kScalesSums ? unscaled : acc, decoded[box][slice],
+                   swizzled_descriptor<kKMajor>(x, slice),
+                   (accumulate && !kScalesSums) || box > 0 || slice > 0);
       }
       ptx::wgmma_commit();
     }

@@ -29,12 +29,14 @@ def row_bytes(options: Params) -> int:
     )
 
 
+def gemm_of(case: Case, params: Params) -> Gemm:
+    dtype, each_row = str(case.options["dtype"]), row_bytes(case.options)
+    return Gemm(*sizes(case), dtype, FAMILY.loop, (), row_bytes=each_row, x_boxes=2)
+
+
 def program(case: Case, given: Params, card: Card) -> Program:
     params, (x, *_, y) = {**given, **FIXED}, case.with_pitches(operands(case))
-    gemm = Gemm(
-        *sizes(case), x.dtype, FAMILY.loop, (), row_bytes=row_bytes(case.options), x_boxes=2
-    )
-    pipeline = first_that_fits(ranked_tilings(gemm, params, card), params, card)
+    pipeline = first_that_fits(ranked_tilings(gemm_of(case, params), params, card), params, card)
     padding = Padding((x, y))
     x_map, y, arguments = pipeline.x_map(padding["x"].name), padding["y"], problem(case)
     arguments = replace(arguments, y=Pointer(y.name), y_pitch=y.row_pitch)
@@ -51,10 +53,9 @@ VARIANT = Variant(
     program,
     {name: p for name, p in parameters(FAMILY, fewest_stages=2).items() if name not in FIXED},
     (
-        {"stages": ["auto", 4, 8], "tile_n": ["auto", 112, 128]},
-        {"in_flight": [6, 32], "head_start": [2, 4]},
-        {"cluster": ["1x2", "1x4"], "tile_n": [112, 128]},
-        {"splits": [2, 4], "tile_n": [64, 128], "exchange": "cluster"},
+        {"stages": ["auto", 7], "tile_n": ["auto", 112, 128], "in_flight": ["auto", 4]},
+        {"splits": 2, "tile_n": 64, "exchange": "cluster", "stages": ["auto", 7]},
+        {"splits": 4, "tile_n": 128, "exchange": "workspace", "stages": ["auto", 7]},
         {"cache_hint": "none"},
     ),
     instances=FAMILY.definitions,

@@ -31,8 +31,9 @@ from ridgepoint_kernels.gemm_fp8 import tma_wgmma as gemm_fp8
 from ridgepoint_kernels.gemm_pipeline import fitting
 from ridgepoint_kernels.gemm_pipeline.candidates import CHOSEN
 from ridgepoint_kernels.gemm_pipeline.model import Contest, file_for, heuristic_for
+from ridgepoint_kernels.gemm_w4 import tma_wgmma as gemm_w4
 
-KERNELS: dict[str, Any] = {"gemm": gemm, "gemm_fp8": gemm_fp8}
+KERNELS: dict[str, Any] = {"gemm": gemm, "gemm_fp8": gemm_fp8, "gemm_w4": gemm_w4}
 FEWEST_TILINGS = 3  # In a race.
 
 
@@ -47,7 +48,7 @@ def _timings(ours: pd.DataFrame, card: Card) -> list[fitting.Timing]:
     candidates of a race came to gets their median."""
     times: dict[tuple[str, Any], list[float]] = {}
     for row in ours.to_dict("records"):
-        if _changed(row) <= {*CHOSEN, "accumulation"}:
+        if _changed(row) <= {*CHOSEN, "consumers", "accumulation"}:
             operation, kernel = load_operation(row["operation"]), KERNELS[row["operation"]]
             sizes = (int(row[name]) for name in operation.dimensions)
             case = operation.case(*sizes, **json.loads(row["options"]))
