@@ -115,10 +115,9 @@ def program(first: Family, is_a_chain: bool, case: Case, params: Params, card: C
     )
 
 
-# With few stages, a block starts beside the previous GEMM's. With many, it loads further ahead.
 SWEEP = (
-    {"weights": LAYOUTS, "up_stages": ["auto", 5], "down_stages": ["auto", 5]},
-    {"weights": LAYOUTS, "up_tile_n": [112, 128], "down_tile_n": 128, "down_splits": 4},
+    {"weights": LAYOUTS, "up_tile_n": ["auto", 128]},
+    {"weights": LAYOUTS, "up_tile_n": [112, 128], "down_tile_n": [64, 128], "down_splits": 2},
     {"weights": LAYOUTS, "cache_hint": "none"},
 )
 
