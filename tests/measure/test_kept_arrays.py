@@ -1,12 +1,16 @@
 """A kept reference saves time, and never stands in for one that would differ."""
 
+from contextlib import closing
 from pathlib import Path
 
 import numpy as np
 import pytest
 
+from ridgepoint.catalog.loading import load_operation
 from ridgepoint.measure import judge, kept_arrays
 from ridgepoint.measure.kept_arrays import KeptArrays
+from ridgepoint.spec.launch import Program
+from ridgepoint.store.jobs import Candidate
 from ridgepoint.store.reads import state_of
 from support.lab import unsupervised
 from support.scale import KERNEL, LAUNCH, outcomes, scale
@@ -64,3 +68,19 @@ def test_comparing_on_the_device_gives_the_verdict_of_the_host(lab, write, monke
     )
     assert outcomes(lab.rows_of(planned)) == on_host and any(uploads)
     assert on_host["mine"].startswith("wrong" if fault else "ok")
+
+
+@pytest.mark.parametrize(("error", "is_derived"), [(0, False), (3e-7, False), (1e-4, True)])
+def test_after_timing_a_bound_is_derived_only_for_a_result_that_needs_it(
+    cpu, write, monkeypatch, error, is_derived
+):
+    monkeypatch.setattr(judge, "COMPARED_ON_HOST", 0)
+    scale(write)
+    operation = load_operation("./scale")
+    with closing(cpu.bench(operation.buffers(case := operation.case(4, 10)))) as bench:
+        its = judge.Judge(bench, operation, case, None, 0, states_ratio=False)
+        y = 2 * its.inputs()["x"]
+        y[1, 2] *= 1 + error
+        cpu.upload(bench.operands["y"].view(0), y)
+        verdict = its.verdict(Candidate("", "own", {}, "", None), Program(()))
+        assert ("derived" in vars(its.reference())) == bool(verdict.reason) == is_derived

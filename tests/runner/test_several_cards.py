@@ -6,6 +6,7 @@ import re
 import shutil
 import subprocess
 import sys
+from itertools import pairwise
 from pathlib import Path
 
 import pandas as pd
@@ -62,6 +63,19 @@ def test_races_spread_over_the_cards_and_runs_are_kept_until_they_are_cleared(pr
     assert "names no run" in project.ridgepoint("compare", "first", "second", succeeds=False)
     assert len(list(project.results().glob("measured/races/*"))) == 2
     assert "Nothing to be done" in project.snakemake()
+
+
+def test_with_one_core_the_card_starts_before_the_last_compile_and_compiles_take_turns(project):
+    project.variables["CUDA_VISIBLE_DEVICES"] = "0"
+    sizes = {"block_size": 32, "nvcc_flags": [f"-DUNUSED={i}" for i in range(3)]}
+    project.configure(experiment((1, 16, 16), variants=VARIANTS | {"naive": sizes}, peers=[]))
+    said = project.snakemake("--cores", "1")
+    assert said.index("Measuring the roofs") < said.rindex("Compiling naive")
+    names = re.findall(r"Compiling (naive-\w+)", said)
+    results = [project.results() / f"builds/{name}.json" for name in names]
+    assert len(results) == 3
+    ours = [(p.stat().st_mtime, json.loads(p.read_text())["compile_seconds"]) for p in results]
+    assert all(end <= later - took for (end, _), (later, took) in pairwise(sorted(ours)))
 
 
 def test_the_leaders_are_profiled_once_and_their_counters_do_not_outlast_an_edit(project):
