@@ -37,6 +37,10 @@ struct Schedule {
   // Tiles are numbered down groups of tile rows, so that those in flight share operands in L2.
   Divisor group_tiles, group_rows, last_group_rows;
   int last_group;
+  // Stream-K's line is so many equal runs, each along one row of tiles. Workers at the same place
+  // in different runs then read the same weights at the same time.
+  int runs;
+  Divisor run_tiles;
 
   __device__ int start_of(int piece) const { return piece_share.divide(piece * piece_steps.value); }
   __device__ int piece_at(int step) const {
@@ -47,6 +51,10 @@ struct Schedule {
 
   // The row and column of a tile, counted in tiles.
   __device__ Coord coord_of(int tile) const {
+    if (runs > 1 && tile < split_tiles) {
+      const int run = run_tiles.divide(tile);
+      tile = (tile - run * run_tiles.value) * runs + run;
+    }
     const int group = group_tiles.divide(tile), within = tile - group * group_tiles.value;
     const Divisor rows = group == last_group ? last_group_rows : group_rows;
     const int n = rows.divide(within);

@@ -29,6 +29,8 @@ class Schedule(Struct):
     group_rows: Divisor
     last_group_rows: Divisor
     last_group: int
+    runs: int
+    run_tiles: Divisor
 
 
 class Reduction(IntEnum):

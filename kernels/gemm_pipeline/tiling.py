@@ -4,6 +4,7 @@ Each size may also be a NumPy array, with an entry for each of many tilings. Tha
 heuristic weighs hundreds of them in the time that Python takes for a few.
 """
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -277,6 +278,7 @@ class Tiling:
         group = min(group_m, rows)
         last_group = (rows - 1) // group
         piece_steps, piece_share = self.piece_length
+        runs = math.gcd(group, self.split_tiles, self.pieces) if self.streams else 1
         return Schedule(
             workers=self.workers,
             tiles=self.tiles,
@@ -289,4 +291,6 @@ class Tiling:
             group_rows=divisor(group),
             last_group_rows=divisor(rows - last_group * group),
             last_group=last_group,
+            runs=runs,
+            run_tiles=divisor(max(1, self.split_tiles // runs)),
         )

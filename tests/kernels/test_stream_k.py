@@ -16,7 +16,7 @@ from ridgepoint.device.base import View
 from ridgepoint.measure.judge import Judge
 from ridgepoint.spec.buffers import Buffer, Role
 from ridgepoint.store.jobs import Candidate
-from support.lab import GEMM, gemm_case
+from support.lab import GEMM, RIGHT, gemm_case
 
 CASE = gemm_case(20, 400, 2304)
 STREAM_K = {"schedule": "stream_k", "tile_m": 32, "tile_n": 128, "cluster": "1x1", "blocks": 11}
@@ -218,3 +218,14 @@ def test_compute_sanitizer_finds_nothing(gpu, tool):
     assert done.returncode == 0 and "all ran" in done.stdout, (
         done.stdout[-3000:] + done.stderr[-1000:]
     )
+
+
+@pytest.mark.parametrize(("rows", "blocks", "runs"), [(3, 6, 3), (4, 6, 2), (3, 7, 1)])
+def test_rows_of_tiles_stream_in_step_where_the_blocks_divide_among_them(lab, rows, blocks, runs):
+    params = STREAM_K | {"tile_m": 16, "tile_n": 16, "blocks": blocks, "stream_waves": 1}
+    shape = (16 * rows - 1, 16 * 5, 1024)
+    program, _ = lab.program("tma_wgmma", gemm_case(*shape), **params)
+    schedule = program.steps[0].arguments[1].schedule
+    assert (schedule.runs, schedule.pieces) == (runs, blocks)
+    assert 0 < schedule.runs * schedule.run_tiles.value == schedule.split_tiles < schedule.tiles
+    assert lab.outcomes(shape, "tma_wgmma", params) == RIGHT
