@@ -53,10 +53,8 @@ def takes(options: Params, params: Params) -> None:
 
 def gemm_of(case: Case, params: Params) -> Gemm:
     (m, n, k, batch), options = sizes(case), case.options
-    tiles, layout = (
-        FAMILY.tall_tiles(params, not epilogue.is_gated(options)),
-        str(options["layout"]),
-    )
+    tiles = FAMILY.tall_tiles(params, suits_tma=not epilogue.is_gated(options))
+    layout = str(options["layout"])
     return Gemm(m, n, k, str(options["dtype"]), FAMILY.loop, tiles, batch=batch, layout=layout)
 
 

@@ -209,4 +209,4 @@ def test_a_peer_with_both_a_kernel_and_python_counts_as_a_function(cpu):
     for peers in ([], ["cublaslt"]):
         planned = experiment((4, 128, 256), MLP, variants=["naive"], peers=peers)
         (check,) = hopper.plan(planned).experiments[0].checks
-        assert check.has_functions == bool(peers)
+        assert {function.variant for function in check.functions} == set(peers)

@@ -81,7 +81,7 @@ def vector_floor(operands: Operands) -> Variant:
     def program(case: Case, params: Params, card: Card) -> Program:
         require(params["block_size"] >= 16, "needs 16 or more threads a block")
         blocks = card.multiprocessors * params["blocks_per_sm"]
-        if pieces := params.get("pieces"):  # Blocks that come and go mix the reads and the writes.
+        if pieces := params["pieces"]:  # Blocks that come and go mix the reads and the writes.
             largest = max(operand.nbytes for operand in operands(case))
             blocks = ceil_div(largest, 16 * pieces * params["block_size"])
         launch = Launch(

@@ -239,7 +239,7 @@ class Bench:
         self, program: Program, build: str | None, chained: bool
     ) -> Callable[[int, int | None], Call]:
         """A function that gives the call on a copy, and on a spare copy of those that have one.
-        Launches on a card are bound once and moved, which takes a tenth of the time."""
+        Launches on a card are bound once and moved, which saves laying out their arguments."""
         allocations, bind = self.allocations(program, build), self.device.bind_all
 
         def views(copy: int, spare: int | None) -> dict[str, View]:

@@ -107,9 +107,9 @@ class Timer:
     def sweep(self, dirty: bool = False) -> list[Call]:
         """Replaces all that L2 holds with clean lines, and then, if asked, with `dirty` ones."""
         buffers = (self._filler, self._written) if dirty else (self._filler,)
-        params = {"block_size": 512, "blocks_per_sm": 2, "cache_hint": "none"}
         floors = (vector_floor(lambda _, b=b: (b,)) for b in buffers)  # type: ignore[misc]
-        programs = (floor.program(Case({}, {}), params, self._gpu.card) for floor in floors)
+        plain, card = {"cache_hint": "none"}, self._gpu.card
+        programs = (floor.program(Case({}, {}), floor.defaults | plain, card) for floor in floors)
         return [self._bench.call(program, self._scrub_build) for program in programs]
 
     def timing(

@@ -44,8 +44,18 @@ def _by_place(
         if variant.source and not skipped:
             options = sweep.options | fixed
             build = builds.of_variant(sweep.operation, options, variant, params, instances).name
-        code = (variant.versions, fixed, variant.in_python, variant.declared)
-        return Candidate(variant.name, variant.kind, params, series, build, skipped, *code)
+        return Candidate(
+            variant.name,
+            variant.kind,
+            params,
+            series,
+            build,
+            skipped,
+            version=variant.versions,
+            fixed=fixed,
+            in_python=variant.in_python,
+            declared=variant.declared,
+        )
 
     if compiled:
         return {place: at_case(sweep.cases[place]) for place in sorted(swept.places)}

@@ -66,6 +66,6 @@ def study_for(workflow: Any, config: Mapping[str, Any]) -> Study:
     except UserError as error:
         raise WorkflowError(str(error)) from None
     os.environ[variable] = f"{study.store.root}/{study.run.key}"
-    gc.freeze()  # Collecting all that has been imported would take a fifth of a second at the end.
+    gc.freeze()  # Spares the collector all that has been imported, which stays to the end.
     print(study.outlook() + study.remarks(), file=sys.stderr)
     return study

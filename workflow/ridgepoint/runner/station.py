@@ -38,7 +38,7 @@ def _all_reads(job: Job, of_workers: Reads, store: Store) -> Reads:
         for name, state in files.items()
         if name.endswith(".py") or (state is None) == (state_of(name) is None)
     }
-    if (check := _check_of(job)) and check.has_functions:
+    if (check := _check_of(job)) and check.functions:
         reads |= {name: state_of(name) for name in of_workers if name.startswith(MODULE)}
     for build in _builds_of(job):
         reads |= read_json(store.build(build))["reads"]
@@ -52,7 +52,7 @@ def _leaves_no_trace(job: Job, rows: list[Row], store: Store) -> bool:
     check = _check_of(job)
     return not (
         job.setting.card.is_cpu
-        or (check and any(c.declared and c.in_python and not c.skipped for c in check.candidates))
+        or (check and any(function.declared for function in check.functions))
         or any(row["status"] not in ("ok", "skipped") for row in rows)
         or any(store.load(Build, name).launchers for name in _builds_of(job))
     )

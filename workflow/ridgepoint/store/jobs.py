@@ -169,9 +169,9 @@ class Check(Revisable):
         return sorted({name for name in names if name})
 
     @property
-    def has_functions(self) -> bool:
-        """Whether some candidate that will run is a Python function."""
-        return any(c.in_python and not c.skipped for c in self.candidates)
+    def functions(self) -> list[Candidate]:
+        """The candidates that will run a Python function."""
+        return [c for c in self.candidates if c.in_python and not c.skipped]
 
 
 @dataclass(frozen=True)
