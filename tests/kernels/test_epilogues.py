@@ -9,7 +9,7 @@ from ridgepoint.catalog.floors import all_variants
 from ridgepoint.catalog.loading import load_operation
 from ridgepoint.errors import Unsupported, UserError
 from ridgepoint.spec.card import CPU
-from support.lab import RIGHT, experiment, outcomes_of
+from support.lab import RIGHT, WEAK, experiment
 
 GEMM, FP8 = load_operation("gemm"), load_operation("gemm_fp8")
 ALL = {"has_bias": True, "has_residual": True}
@@ -135,7 +135,8 @@ def test_cublaslt_meets_the_same_bounds(gpu, operation, shape, options):
     planned = experiment(shape, operation, variants=["naive"], options=options)
     (check,) = gpu.plan(planned).experiments[0].checks
     peers = [row for row in gpu.check(check) if row["variant"] == "cublaslt"]
-    assert outcomes_of(peers) == RIGHT
+    is_weak = operation is FP8 and options is not ALL
+    assert {(row["status"], row["reason"]) for row in peers} == (WEAK if is_weak else RIGHT)
 
 
 def test_found_scales_need_an_output_of_fp8(cpu):

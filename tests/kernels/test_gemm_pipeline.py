@@ -12,6 +12,8 @@ from support.scale import outcomes
 
 GEMM, FP8, LORA = map(load_operation, ("gemm", "gemm_fp8", "lora"))
 ONE_BY_ONE = {"schedule": "data_parallel", "cluster": "1x1"}
+COOPERATIVE = {"m16", "m32", "m64", "128x64", "128x128", "128x192", "128x256"}
+PING_PONG = {"64x128_ping_pong", "128x128_ping_pong"}
 TWICE = """struct Twice {
   __device__ explicit Twice(const Arguments&) {}
   template <int Count, typename Position>
@@ -29,11 +31,9 @@ struct BatchedOperands"""
         ("gemm_fp8", [{"tile_m": 16}, {"tile_n": 160}], {"m16", "128x160"}),
         ("lora", {"tile_m": 32}, {"m32"}),
         ("lora", {"tile_n": 256}, {"m16", "m32", "m64", "128x256"}),
-        ("gemm", {"consumers": "ping_pong"}, {"64x128_ping_pong", "128x128_ping_pong"}),
-        (
-            *("gemm", {"consumers": "cooperative"}),
-            {"m16", "m32", "m64", "128x64", "128x128", "128x192", "128x256"},
-        ),
+        ("gemm", {"consumers": "ping_pong"}, PING_PONG),
+        ("gemm", {"consumers": "cooperative"}, COOPERATIVE),
+        ("gemm", {"stages": 3}, COOPERATIVE | PING_PONG),
     ],
 )
 def test_one_build_holds_the_tiles_that_a_sweep_can_choose(cpu, name, sweep, tiles):

@@ -113,7 +113,7 @@ def rotating(gpu, stack, case, cache, times_the_copies=1):
 @pytest.mark.parametrize(
     ("cache", "m"),
     [("cold", m) for m in (1, 2, 3, 4, 6, 8, 12, 13, 16, 64)]
-    + [("resident", m) for m in (1, 3, 16, 64)],
+    + [("resident", m) for m in (1, 2, 3, 4, 16, 64)],
 )
 def test_four_times_the_copies_move_no_ratio(gpu, timer, cache, m):
     case = gemm_case(m, 14336, 4096)

@@ -106,8 +106,11 @@ def test_compiling_and_exporting_change_nothing(device, to):
     if trains:
         wanted = [model.head, model.body[0].lora_a]
         gradients = (torch.autograd.grad(f(*batch), wanted) for f in (compiled, model))
-        for found, eager in zip(*gradients, strict=True):  # Fused sums of bf16 round less often.
-            assert (found - eager).float().norm() < 2**-7 * eager.float().norm()
+        for found, eager in zip(*gradients, strict=True):
+            if backend == "inductor":  # Its fused sums of bf16 round less often.
+                assert (found - eager).float().norm() < 2**-7 * eager.float().norm()
+            else:
+                torch.testing.assert_close(found, eager)
 
 
 @pytest.mark.gpu
@@ -150,7 +153,7 @@ def test_models_that_we_did_not_write(device):
     example = runpy.run_path(str(project_root() / "examples" / "transformers_models.py"))
     apart = example["llama"](small=device == "cpu")
     assert apart["layer"] < 2**-8
-    assert apart["our FP8"] < max(1.5 * apart["FP64 sums"], 0.6 * apart["bf16"])
+    assert apart["our FP8"] < 0.6 * apart["bf16"]
     ours, theirs = example["gpt2"](small=device == "cpu")
     assert len(ours) == 50 and ours[-1] < 0.9 * ours[0] and ours == pytest.approx(theirs, rel=0.02)
 

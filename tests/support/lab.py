@@ -33,6 +33,8 @@ from ridgepoint.store.layout import Store
 
 GEMM = load_operation("gemm_fp8")
 RIGHT = {("ok", "")}
+# With no exact trial, bf16's bound alone can be over a per cent.
+WEAK = {("ok", "the check would pass an error of 1% in most elements of y")}
 
 
 def gemm_case(m, n, k, **options):
@@ -65,11 +67,6 @@ def around(*boundaries, step=1):
 
 def choices(**values):
     return st.fixed_dictionaries({name: st.sampled_from(each) for name, each in values.items()})
-
-
-def outcomes_of(rows):
-    """A check may be weak, at 1x1x1 or with no exact trial, which is no fault of the kernel."""
-    return {(r["status"], "" if r.get("flags") == "weak_check" else r["reason"]) for r in rows}
 
 
 def unsupervised():
@@ -193,7 +190,9 @@ class Lab:
             check, candidates=only, reference_build=check.reference_build if on_device else None
         )
         device = self.cpu(seed) if self.card.is_cpu else self.device
-        return outcomes_of(self.check(check, device))
+        # At a shape such as 1x1x1 a check may be weak, which is no fault of the kernel.
+        rows = self.check(check, device)
+        return {(r["status"], "" if r.get("flags") == "weak_check" else r["reason"]) for r in rows}
 
     def assert_right_at_the_edges(self, operation, **keys):
         """Every kernel, in its default sweep. Gives the names of those that ran."""
