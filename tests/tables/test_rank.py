@@ -31,6 +31,14 @@ def test_like_for_like_comes_first_and_ratios_stay_within_a_race_and_mode():
     assert found[0].share_of_floor == 0.5
 
 
+def test_where_every_peer_prepares_its_weights_that_is_like_for_like():
+    packed, peer = row("packed", 5, prepared=True), row("peer", 10, "peer", prepared=True)
+    assert [s.speedup for s in rank(packed, peer)] == [2]
+    assert [s.speedup for s in rank(row("plain", 20), packed, peer)] == [2, 0.5]
+    with_a_plain_peer = rank(row("plain", 20), packed, peer, row("slow", 40, "peer"))
+    assert [s.speedup for s in with_a_plain_peer] == [0.5, 2]
+
+
 def test_a_loss_is_shown_as_one():
     (found,) = rank(row("ours", 20), row("peer", 10, "peer"))
     assert (found.winner["series"], found.speedup, found.tie) == ("peer", 0.5, False)

@@ -106,15 +106,19 @@ class Standing:
 
 def standings(timings: pd.DataFrame) -> Iterator[Standing]:
     """For each experiment and mode, the standings without prepared weights, and then those with
-    them."""
+    them. Where we and every peer prepare the weights, that comes first."""
     fastest: dict[str, dict[tuple[str, str], dict[Any, Row]]] = {}  # By experiment, mode and race.
     for row in leaders(timings).to_dict("records"):
         found = fastest.setdefault(row["experiment"], {}).setdefault((row["mode"], row["race"]), {})
         role = bool(row["prepared"]) if row["kind"] == "own" else row["kind"]
         found[role] = min(found.get(role, row), row, key=lambda each: each["time_us"])
-    for races, mode, prepared in itertools.product(fastest.values(), MODES, (False, True)):
+        if role == "peer" and not row["prepared"]:
+            found["plain peer"] = row
+    for races, mode, is_first in itertools.product(fastest.values(), MODES, (True, False)):
         for found in (found for (its_mode, _), found in races.items() if its_mode == mode):
-            if prepared in found or ("peer" in found and not prepared):
+            all_prepare = found.keys() & {True, "peer", "plain peer"} == {True, "peer"}
+            prepared = is_first == all_prepare
+            if prepared in found or ("peer" in found and is_first):
                 yield Standing(*map(found.get, (prepared, "peer", "floor", "reference")))
 
 
