@@ -10,6 +10,8 @@ def test_init_overwrites_nothing_and_what_it_writes_plans_the_default_run(projec
     project.root, default = project.root / "new folder", project.snakemake("--dry-run")
     said = project.ridgepoint("run", "--dry-run")
     assert default.splitlines()[0] in said and "Drawing the plots" in said
+    said = project.ridgepoint("run", "--dry-run", "--config", "only=lora_fp32", "--", "compile")
+    assert "Compiling" in said and "Drawing the plots" not in said
     project.append("tabs.yaml", "seed: 1\n\tlabel: a\n")
     assert "tabs.yaml:2" in project.ridgepoint("run", "--configfile", "tabs.yaml", succeeds=False)
 

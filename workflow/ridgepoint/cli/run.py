@@ -25,4 +25,7 @@ def run(
     if configfile:
         command += ["--configfile", *map(str, configfile)]
     command += ["--snakefile", "Snakefile" if Path("Snakefile").exists() else snakefile()]
-    os.execv(sys.executable, [*command, "--cores", "1", *context.args])
+    given = list(context.args)
+    if "--" in sys.argv:  # Typer drops it, and `--config` would then take the targets for its own.
+        given.insert(len(given) - len(sys.argv[sys.argv.index("--") + 1 :]), "--")
+    os.execv(sys.executable, [*command, "--cores", "1", *given])
