@@ -49,6 +49,11 @@ def test_order_names_and_the_timeout_change_nothing(project, new):
     assert new(jobs(project, fast, slow, timeout_s=5)) == set()
 
 
+def test_an_experiments_own_budget_stands_for_the_configs(project, new):
+    after = jobs(project, SLOW | {"budget_s": 10}, FAST, budget_s=1)
+    assert new(after) == {"fast 3x32x64"}
+
+
 def test_a_new_shape_is_one_race(project, new):
     fast = FAST | {"shapes": {"M": [3, 100], "N": 32, "K": 64}}
     assert new(jobs(project, SLOW, fast)) == {"fast 100x32x64"}

@@ -69,6 +69,8 @@ class Experiment(Model):
     """Try at most this many candidates of each variant, and drop clear losers early."""
     l2_multiple: Annotated[Whole, Field(ge=LEAST_L2_MULTIPLE)] = LEAST_L2_MULTIPLE
     """The untimed calls before each sample move this many times L2."""
+    budget_s: Seconds | None = None
+    """In place of the config's own, for this experiment's races."""
 
 
 class DeclaredCard(Model):

@@ -142,7 +142,8 @@ def experiment_jobs(
     edge_check = builds.revisions.current(edge_check)
     _require_sound(sweep, (edge_check, *checks), builds)
     modes = tuple(sorted(set(experiment.modes)))
-    method = (modes, experiment.l2_multiple, config.budget_s, experiment.search is not None)
+    budget_s = experiment.budget_s or config.budget_s
+    method = (modes, experiment.l2_multiple, budget_s, experiment.search is not None)
     timed = () if setting.card.is_cpu else checks
     races = tuple(
         builds.revisions.current(Race(c, edge_check.key, *method, experiment.cache)) for c in timed
