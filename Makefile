@@ -4,7 +4,7 @@ READY := .venv/.ready
 PYTEST := $(BIN)/python -m pytest --numprocesses auto --dist loadfile --no-loadscope-reorder
 CUDA_SOURCES = $(shell find examples kernels workflow tests/support -name '*.cu' -o -name '*.cuh' -o -name '*.h' -o -name '*.cpp')
 
-.PHONY: run setup test test-slow test-system lint format docs
+.PHONY: run setup test test-slow test-system lint format docs printed
 
 run: $(READY)
 	$(BIN)/snakemake --cores 1
@@ -39,6 +39,13 @@ format: $(READY)
 # Rewrites the figures in README.md and docs/results.md from results/recorded, and the schema.
 docs: $(READY)
 	$(BIN)/python -m ridgepoint.report.figures
+
+# Records what the pipeline does not time. It needs a Hopper card to itself, and PyTorch.
+PRINTED := results/recorded/printed
+printed: $(READY)
+	$(BIN)/python examples/turnaround/measure.py --default-sweep > $(PRINTED)/turnaround.md
+	for name in host_time llama_mlp loss_memory; do \
+		$(BIN)/python examples/$$name.py > $(PRINTED)/$$name.md || exit; done
 
 $(READY): requirements.txt pyproject.toml
 	@$(PYTHON) -c 'import sys; sys.version_info < (3, 11) and sys.exit("ridgepoint needs Python 3.11 or newer. Name one: make PYTHON=python3.12")'

@@ -60,6 +60,53 @@ experiments:
 
   - {name: tensor_scaled_tall, operation: gemm_fp8, shapes: *tall_shapes, peers: *peers, modes: serial, variants: *tall}
 
+  - name: fast_accumulation
+    operation: gemm_fp8
+    shapes: [512x4608x8192, 4096x4096x4096]
+    peers: [cublaslt, cutlass]
+    modes: serial
+    variants:
+      tma_wgmma:
+        - {accumulation: fast}
+        - {accumulation: fast, schedule: data_parallel, tile_m: 128, tile_n: [160, 192, 256], cluster: [1x1, 1x2, 2x1]}
+
+  # The next two leave every choice to the heuristic, on shapes that it was not fitted to.
+  - name: many_rows
+    operation: gemm_fp8
+    shapes: &many_rows [1500x8192x4096, 3000x5120x5120, 8192x4096x7168]
+    peers: [cublaslt, cutlass]
+    modes: serial
+    variants:
+      tma_wgmma: {accumulation: fast}
+
+  - name: many_rows_block_scaled
+    operation: gemm_fp8
+    options: {scaling: block}
+    shapes: *many_rows
+    peers: *peers
+    modes: serial
+    variants:
+      tma_wgmma: {stages: auto}
+
+  # What do padded copies cost? Each second shape is the next that needs none.
+  - name: any_width
+    operation: gemm_fp8
+    shapes: [16x5120x13653, 16x5120x13664, 16x13653x5120, 16x13664x5120]
+    peers: []
+    modes: serial
+    cache: resident
+    variants:
+      tma_wgmma: {weights: *layouts}
+
+  - name: skinny_bf16
+    operation: gemm
+    options: {dtype: bf16}
+    shapes: [16x14336x4096, 64x4096x14336, 16x6144x4096]
+    modes: serial
+    cache: resident
+    variants:
+      tma_wgmma: {weights: *layouts, in_flight: [auto, 6]}
+
   - name: transformer
     operation: gemm
     shapes:

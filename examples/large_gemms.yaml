@@ -38,12 +38,3 @@ experiments:
     compare: store
     variants:
       tma_wgmma: {tile_n: [auto, 128, 160, 192], store: [direct, tma]}
-
-  # What do padded copies cost? The second shape is the next that needs none.
-  - name: any_width
-    operation: gemm_fp8
-    shapes: [16x5120x13653, 16x5120x13664, 16x13653x5120, 16x13664x5120]
-    modes: serial
-    cache: resident
-    variants:
-      tma_wgmma: {weights: [row_major, packed]}

@@ -130,26 +130,29 @@ def main() -> None:
     context = calls.open_context(table=sys.argv[1] if len(sys.argv) > 1 else None)
     stack = Stack(context, 0, LAYERS, HIDDEN, KEYS, INTERMEDIATE)
     compiled = torch.compile(stack.pytorch, fullgraph=True, dynamic=False)
+    rows = []
     for batch in BATCHES:
         x = stack.normal(batch, HIDDEN).bfloat16()
         # The two sides round their activations to FP8 under other scales, and each layer adds that.
         apart = max(stack.disagreement(x, chained) for chained in (False, True))
-        print(f"Batch {batch}, which differs from PyTorch by {apart:.1%}. A layer takes:")
         if not apart < 0.08 * LAYERS**0.5:
-            sys.exit("That is more than rounding explains.")
+            sys.exit(f"At M={batch} the results differ by {apart:.1%}, which no rounding explains.")
         peers = {
             "cuBLASLt": partial(compiled, x),
-            "  with fast accumulation": partial(compiled, x, True),
+            "with fast accumulation": partial(compiled, x, True),
         }
         ours = {
-            "ridgepoint": partial(stack.ours, x),
-            "  packed and chained": partial(stack.ours, x, True),
+            "ours, row-major": partial(stack.ours, x),
+            "ours, packed and chained": partial(stack.ours, x, True),
         }
         times = microseconds({name: captured(work) for name, work in (peers | ours).items()})
-        for name, us in times.items():
-            print(
-                f"  {name:26}{us / LAYERS:9.1f} µs {min(map(times.__getitem__, peers)) / us:6.2f}x"
-            )
+        best = min(times[name] for name in peers)
+        cells = {name: f"{us / LAYERS:.1f} µs" for name, us in times.items()}
+        cells |= {name: f"{cells[name]}, **{best / times[name]:.2f}x**" for name in ours}
+        rows.append({"M": str(batch), **cells, f"apart after {LAYERS} layers": f"{apart:.1%}"})
+    for line in (rows[0], ["---"] * len(rows[0]), *(row.values() for row in rows)):
+        print(f"| {' | '.join(line)} |")
+    print(f"\nOn {torch.cuda.get_device_name()}, with PyTorch {torch.__version__}.")
 
 
 if __name__ == "__main__":

@@ -1,8 +1,10 @@
 """Times the pipeline itself, at `--cores 1` in a new folder: python examples/turnaround/measure.py
 
-With --default-sweep it also times the project's default config from nothing.
+With --default-sweep it also times the project's default config from nothing. --keep-in names a new
+folder for that run, whose results a recording can then start from.
 """
 
+import os
 import shutil
 import subprocess
 import sys
@@ -32,6 +34,8 @@ def gigabytes(process: psutil.Popen) -> float:
 
 
 def report(what: str, folder: Path, *arguments: str) -> None:
+    for cache in ("TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR"):  # They start empty too.
+        os.environ[cache] = str(folder.absolute() / f".{cache.lower()}")
     start, most = time.monotonic(), 0.0
     with (folder / "said.log").open("w") as log:
         process = psutil.Popen([*RIDGEPOINT, *arguments], cwd=folder, stdout=log, stderr=log)
@@ -44,7 +48,7 @@ def report(what: str, folder: Path, *arguments: str) -> None:
     print(f"| {what} | {time.monotonic() - start:.1f} | {most:.1f} |", flush=True)
 
 
-def main(default_sweep: bool = False) -> None:
+def main(default_sweep: bool = False, keep_in: Path | None = None) -> None:
     pycuda_setup.set_up()  # Once for an installation, so it is no part of a first run.
     print("| run | seconds | GB of host memory |\n| --- | --- | --- |")
     with tempfile.TemporaryDirectory() as temporary:
@@ -61,7 +65,7 @@ def main(default_sweep: bool = False) -> None:
         kernel.write_text(kernel.read_text() + "\n")
         report("One row again, after an edit", folder, "rerun", rows["row_id"].iloc[0])
         if default_sweep:
-            (folder := Path(temporary, "default")).mkdir()
+            (folder := keep_in or Path(temporary, "default")).mkdir()
             report("The default sweep, from nothing", folder, "run")
     print(f"\nOn {rows['device'].iloc[0]}, with {psutil.cpu_count()} cores in the machine.")
 

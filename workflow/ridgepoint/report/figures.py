@@ -1,7 +1,8 @@
 """Writes the figures in README.md and docs/results.md from the recorded run (`make docs`).
 
 A block between `<!-- figures: NAME -->` and `<!-- end -->` is replaced. NAME is a key of BLOCKS,
-followed by the experiments that the block shows, with commas between them.
+followed by the experiments that the block shows, with commas between them. `printed` is followed by
+the name of a file of `make printed`.
 """
 
 import json
@@ -15,13 +16,14 @@ import pandas as pd
 from ridgepoint.catalog.loading import load_operation
 from ridgepoint.config.models import json_schema
 from ridgepoint.files import project_root, write_text
-from ridgepoint.report.cells import against_peer, against_reference, shown
+from ridgepoint.report.cells import against_peer, against_reference, case_name, shown
 from ridgepoint.report.source import Measurements, read_measurements
 from ridgepoint.tables.rank import Row, Standing, leaders, like_for_like, standings
 
 SCHEMA = "docs/config.schema.json"
 PAGES = ("README.md", "docs/results.md")
 RECORDING = "results/recorded/nvidia-h100-80gb-hbm3"
+PRINTED = "results/recorded/printed"
 M_RANGES = (0, 16, 64, 256, math.inf)
 _BLOCK = re.compile(r"(<!-- figures: (\w+) ?([\w,]*) -->\n).*?(<!-- end -->)", re.DOTALL)
 
@@ -86,7 +88,7 @@ def _standings(run: Measurements, experiment: str) -> str:
     contests = dict.fromkeys((_contest(each) for each in others if each.own), "")
     rows = {
         own["race"]: {
-            "shape": own["shape"],
+            "shape": case_name(own),
             "cache": shown(own["cache"], ""),
             "ours, µs": shown(own["time_us"], ",.1f"),
             "ns a token": shown(own["ns_per_token"], ".1f"),
@@ -104,6 +106,42 @@ def _standings(run: Measurements, experiment: str) -> str:
         if standing.own and standing.own["race"] in rows:
             rows[standing.own["race"]][_contest(standing)] = against_peer(standing)
     return _markdown(list(rows.values()))
+
+
+def _floors(run: Measurements, experiment: str) -> str:
+    """Our time and its share of the floor, in each contest of each race."""
+    rows: dict[str, dict[str, str]] = {}
+    for standing in standings(_of(run, experiment)):
+        if (own := standing.own) and (floor := standing.floor):
+            row = rows.setdefault(own["race"], {"shape": case_name(own)})
+            share = floor["time_us"] / own["time_us"]
+            row[_contest(standing)] = f"{own['time_us']:,.1f} µs, {share:.0%}"
+    return _markdown(list(rows.values()))
+
+
+def _means(run: Measurements, experiment: str) -> str:
+    """The geometric mean and the worst of the speed-ups, in each contest."""
+    contests: dict[str, list[tuple[float, str]]] = {}
+    for standing in standings(_of(run, experiment)):
+        if standing.own and standing.speedup:
+            result = (standing.speedup, standing.own["shape"])
+            contests.setdefault(_contest(standing), []).append(result)
+    return _markdown(
+        [
+            {
+                "mode": contest,
+                "shapes": str(len(its)),
+                "vs best peer": f"**{geometric_mean(ratio for ratio, _ in its):.3f}x**",
+                "under 1x": str(sum(round(ratio, 2) < 1 for ratio, _ in its)),
+                "worst": "{:.2f}x at {}".format(*min(its)),
+            }
+            for contest, its in contests.items()
+        ]
+    )
+
+
+def _printed(_: Measurements, name: str) -> str:
+    return (project_root() / PRINTED / f"{name}.md").read_text(encoding="utf-8")
 
 
 def _ladder(run: Measurements, experiment: str) -> str:
@@ -188,6 +226,9 @@ BLOCKS: dict[str, Callable[[Measurements, str], str]] = {
     "headline": _headline,
     "overview": _overview,
     "standings": _standings,
+    "floors": _floors,
+    "means": _means,
+    "printed": _printed,
     "ladder": _ladder,
     "series": _series,
     "heuristic": _heuristic,
