@@ -6,7 +6,7 @@ import pytest
 from ridgepoint.files import project_root
 from ridgepoint.report.figures import PAGES, RECORDING, with_figures
 from ridgepoint.report.record import record
-from ridgepoint.report.source import read_measurements
+from ridgepoint.report.source import measurements_for, read_measurements
 from ridgepoint.report.summary import print_winners
 from ridgepoint.store.layout import Store
 from ridgepoint.tables.schema import COLUMNS, FAILURES
@@ -25,6 +25,12 @@ def test_published_figures_are_those_of_the_recording(page):
 
 def test_the_recording_holds_no_failure(recorded):
     assert not recorded.timings["status"].isin(FAILURES).any()
+
+
+def test_every_case_of_the_default_config_counts_as_recorded(plan, tmp_path):
+    run = plan((project_root() / "config.yaml").read_text(), device="cpu")
+    warnings = measurements_for(run, Store(tmp_path / "results" / "cpu")).warnings
+    assert [each for each in warnings if each.startswith("Never recorded")] == []
 
 
 def test_every_column_is_documented():

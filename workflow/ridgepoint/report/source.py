@@ -13,6 +13,7 @@ from ridgepoint.plan.space import canonical
 from ridgepoint.spec.card import slug
 from ridgepoint.store.jobs import Run
 from ridgepoint.store.layout import Store, recorded_runs
+from ridgepoint.tables.migration import with_all_options
 from ridgepoint.tables.rank import Row, timed
 from ridgepoint.tables.schema import read_table
 from ridgepoint.tables.sources import source_keys
@@ -49,7 +50,8 @@ def _gaps(
 ) -> tuple[str, ...]:
     then, now = provenance["sources"], source_keys(run, store)
     changed = [name for name, key in now.items() if then.get(name, key) != key]
-    recorded = set(timings[["operation", "shape", "options"]].itertuples(index=False, name=None))
+    cases = with_all_options(timings)[["operation", "shape", "options"]]
+    recorded = set(cases.itertuples(index=False, name=None))
     missing = [name for name in now if name not in then] + [
         f"{check.operation_name} {case}"
         for check in run.checks.values()
