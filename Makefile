@@ -43,6 +43,7 @@ docs: $(READY)
 # Records what the pipeline does not time. It needs a Hopper card to itself, and PyTorch.
 PRINTED := results/recorded/printed
 printed: $(READY)
+	mkdir -p $(PRINTED)
 	$(BIN)/python examples/turnaround/measure.py --default-sweep > $(PRINTED)/turnaround.md
 	for name in host_time llama_mlp loss_memory; do \
 		$(BIN)/python examples/$$name.py > $(PRINTED)/$$name.md || exit; done

@@ -1,10 +1,12 @@
 import re
 import shutil
+from dataclasses import replace
 
+import pandas as pd
 import pytest
 
 from ridgepoint.files import project_root
-from ridgepoint.report.figures import PAGES, RECORDING, with_figures
+from ridgepoint.report.figures import BLOCKS, PAGES, RECORDING, with_figures
 from ridgepoint.report.record import record
 from ridgepoint.report.source import measurements_for, read_measurements
 from ridgepoint.report.summary import print_winners
@@ -21,6 +23,20 @@ def recorded():
 def test_published_figures_are_those_of_the_recording(page):
     text = (project_root() / page).read_text()
     assert "<!-- figures:" in text and with_figures(text) == text, "run `make docs`"
+
+
+def test_means_and_shares_of_the_floor_are_taken_within_each_race(recorded):
+    def row(race, kind, time_us):
+        names = {"race": race, "shape": race, "kind": kind, "series": kind, "time_us": time_us}
+        same = {"experiment": "e", "mode": "serial", "status": "ok", "params": "{}"}
+        return names | same | {"finalist": True, "prepared": False, "problem": None}
+
+    times = {"a": (10, 80, 9), "b": (200, 100, 50)}
+    kinds = ("own", "peer", "floor")
+    rows = [row(race, *pair) for race in times for pair in zip(kinds, times[race], strict=True)]
+    run = replace(recorded, timings=pd.DataFrame(rows))
+    assert "| serial | 2 | **2.000x** | 1 | 0.50x at b |" in BLOCKS["means"](run, "e")
+    assert "| a | 10.0 µs, 90% |\n| b | 200.0 µs, 25% |" in BLOCKS["floors"](run, "e")
 
 
 def test_the_recording_holds_no_failure(recorded):
