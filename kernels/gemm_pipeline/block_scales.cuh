@@ -102,9 +102,8 @@ struct BlockScaledLoop {
     WeightScales<T, Problem> w = upcoming;
     const float* const x_scales =
         ptx::held(me.config.template shared<float>(me.config.layout.extra_offset));
-    // Lanes differ by less than a band. If they were the same, the compiler would use uniform
-    // registers, which are slow here.
-    const int border = kScaleRows - (w.row + threadIdx.x % 16) % kScaleRows;
+    // Held by lane, or the compiler would use uniform registers, which are slow here.
+    const int border = ptx::held_by_lane(kScaleRows - w.row % kScaleRows);
     clear(acc);
 #pragma unroll 1
     for (int first = w.first; first < w.end; first += 32) {
@@ -116,8 +115,8 @@ struct BlockScaledLoop {
         return StageScales<T>(x_scales + me.ring.stage * kStageScales<T>, w_scales, border,
                               me.warp);
       };
-      promote_stages<T, W, X>(me.ring, me.stages(), me.warp, min(32, w.end - first), scales_of,
-                              acc);
+      const int steps = ptx::held(min(32, w.end - first));
+      promote_stages<T, W, X>(me.ring, me.stages(), me.warp, steps, scales_of, acc);
     }
     // Issued after this tile's stores, the load would queue behind them.
     if (!segment.is_last) upcoming = {p, me, me.config.schedule.after(segment)};

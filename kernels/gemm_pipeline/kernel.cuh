@@ -24,6 +24,17 @@
 
 namespace gemm_pipeline {
 
+// The reduction moves sums four at a time, which fixes each one's register bank: that of the
+// partial sum that a promoting loop adds to it. Reduced in this order, they get the other bank.
+template <int Count>
+__device__ inline void swap_neighbours(float (&acc)[Count]) {
+#pragma unroll
+  for (int i = 0; i < Count; i += 2) {
+    const float even = acc[i];
+    acc[i] = acc[i + 1], acc[i + 1] = even;
+  }
+}
+
 // With `TmaBytes` above zero, TMA stores any output that suits it, through so many bytes a warp.
 template <typename Gemm, int TmaBytes, typename T, typename Arguments, typename Maps>
 __device__ inline void consume(Consumer<T> me, const Arguments& arguments, const Maps& maps,
@@ -57,7 +68,9 @@ __device__ inline void consume(Consumer<T> me, const Arguments& arguments, const
     track.mark("main loop");
     main_loop.run(me, segment, acc, store);
     track.mark("reduce");
+    if constexpr (!Gemm::MainLoop::kOverlapsStores) swap_neighbours(acc);
     const bool is_finished = me.reduce(acc, segment, store.tile.size);
+    if constexpr (!Gemm::MainLoop::kOverlapsStores) swap_neighbours(acc);
     track.mark("epilogue");
     if (is_finished) epilogue(acc, Positions<T>{corner, me.warp, me.matrix_of(segment, store.y)});
     track.mark("store");
@@ -130,8 +143,8 @@ __device__ inline void run(const HeadStart& head, const KernelConfig& config,
     ptx::named_barrier<kReadyForConsumers>(32 * warps);
     if constexpr (!T::kTransposed) ptx::grow_registers<232>();
     if (is_in_cluster) ptx::cluster_wait();
-    consume<Gemm, TmaBytes>(Consumer<T>{config, ring.held(), warp, inbox_barriers}, arguments, maps,
-                            track);
+    consume<Gemm, TmaBytes>(Consumer<T>{config, ring.for_a_consumer(), warp, inbox_barriers},
+                            arguments, maps, track);
   }
 }
 

@@ -188,7 +188,7 @@ struct AccumulatingLoopOver {
     reader.for_each_step(Store::kOverlappedSteps, segment.steps, multiply);
     end_turn(me, segment);
     reader.finish(acc);
-    me.ring.release(before);
+    me.ring.release(before, true);
   }
 };
 

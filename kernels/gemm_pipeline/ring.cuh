@@ -19,6 +19,7 @@ struct Ring {
   int sharing_blocks;  // With multicast, a stage is empty only when all these blocks say so.
   int stage = 0;
   uint32_t lap_parity = 0;
+  int released_in = -1;  // The rank of the block to which this lane gives stages back, if any.
 
   // Initialises the barriers. One thread of each of `warps` warps calls this, because a warp
   // initialises one barrier at a time. The head start is already using the weights' barriers of the
@@ -34,6 +35,14 @@ struct Ring {
 
   // The same ring at its start, for a loop: see ptx::held.
   __device__ Ring held() const { return {ptx::held(barriers), ptx::held(stages), sharing_blocks}; }
+
+  // The same, for a warp that releases stages.
+  __device__ Ring for_a_consumer() const {
+    const int lane = threadIdx.x % 32, rank = sharing_blocks == 1 ? ptx::cluster_rank() : lane;
+    Ring ring = held();
+    ring.released_in = ptx::held_by_lane(lane < sharing_blocks ? rank : -1);
+    return ring;
+  }
 
   __device__ uint64_t* full(Producer producer) const {
     return barriers + kBarriersPerStage * stage + producer;
@@ -59,7 +68,11 @@ struct Ring {
   }
 
   // Gives a stage back to the producers. A whole consumer warp calls this.
-  __device__ void release(int of, bool really = true) const {
+  __device__ void release(int of) const {
+    if (released_in >= 0) ptx::mbarrier_arrive_in_block(empty(of), released_in);
+  }
+  // The same under a condition. Here `released_in` would slow the loop that decodes weights.
+  __device__ void release(int of, bool really) const {
     const int lane = threadIdx.x % 32, rank = sharing_blocks == 1 ? ptx::cluster_rank() : lane;
     if (really & (lane < sharing_blocks)) ptx::mbarrier_arrive_in_block(empty(of), rank);
   }

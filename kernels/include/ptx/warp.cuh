@@ -11,6 +11,8 @@ __device__ inline int warp_index() { return __shfl_sync(~0u, threadIdx.x / 32, 0
 // parameter or works out an address of shared memory again in each step of a loop, and waits for
 // it.
 __device__ inline int held(int value) { return __shfl_sync(~0u, value + threadIdx.x % 32, 0); }
+// The same for a value that differs from lane to lane.
+__device__ inline int held_by_lane(int value) { return __shfl_sync(~0u, value, threadIdx.x % 32); }
 template <typename Element>
 __device__ inline Element* held(Element* in_shared) {
   const uint32_t address = held(__cvta_generic_to_shared(in_shared));

@@ -11,6 +11,8 @@ Value held(Value value) {
   return value;
 }
 
+inline int held_by_lane(int value) { return value; }
+
 inline bool elect_one() {
   executor::exchange(~0u, nullptr, 0);
   return executor::lane_index() == 0;
