@@ -59,7 +59,9 @@ def with_gradients(
             softcap=softcap,
         )
         if wants_dx:
-            torch.mm(logits, w, out=dx[chunk])
+            # cuBLAS may add the parts of a split sum in the result's type. In 16 bits, the target's
+            # term would swallow all the others.
+            dx[chunk] = torch.mm(logits, w, out_dtype=torch.float32) if x.is_cuda else logits @ w
         if wants_dw:
             dw.addmm_(logits.T, x[chunk], beta=min(first, 1))  # A beta of 0 reads nothing.
     return losses, dx, dw if len(x) else dw.zero_()
