@@ -91,7 +91,7 @@ def test_the_leaders_are_profiled_once_and_their_counters_do_not_outlast_an_edit
     assert said.splitlines()[-1].startswith("ncu may not read this GPU's counters")
 
     project.variables["NCU_SAYS"] = ""
-    assert "long_scoreboard 59%" in project.snakemake("profile")
+    assert "long scoreboard 59%" in project.snakemake("profile")
     (row,) = project.table("profiles").to_dict("records")
     assert (row["variant"], row["launches"], row["profiled_us"]) == ("naive", 2, 4)
     assert row["moved_over_useful"] == 2048 / row["bytes"] and row["l2_hit_rate"] == 0.3

@@ -95,7 +95,7 @@ def point_text(row: Row) -> str:
 
 
 def profile_cells(row: Row) -> Cells:
-    stall = shown(row["stall"])
+    stall = shown(row["stall"]).replace("_", " ")  # So that a narrow column can wrap it.
     return {
         "shape": case_name(row),
         "kernel": row["series"],
