@@ -16,6 +16,7 @@ experiments:
   peers:
     cublaslt: [null]
   modes: [serial, chained]
+  cache: resident
   compare: []
   l2_multiple: 3
 - name: transformer
@@ -28,6 +29,7 @@ experiments:
   kernels: {}
   callables: {}
   modes: [serial]
+  cache: cold
   compare: []
   l2_multiple: 3
 - name: cross_entropy_backward
@@ -40,6 +42,7 @@ experiments:
   kernels: {}
   callables: {}
   modes: [serial]
+  cache: cold
   compare: []
   l2_multiple: 3
 - name: cross_entropy
@@ -52,6 +55,7 @@ experiments:
   kernels: {}
   callables: {}
   modes: [serial]
+  cache: cold
   compare: []
   l2_multiple: 3
 - name: lora_fp32
@@ -65,6 +69,7 @@ experiments:
   kernels: {}
   callables: {}
   modes: [serial]
+  cache: cold
   compare: []
   l2_multiple: 3
 - name: lora_decode
@@ -90,6 +95,7 @@ experiments:
   kernels: {}
   callables: {}
   modes: [serial]
+  cache: resident
   compare: []
   l2_multiple: 3
 - name: lora_rank_64
@@ -105,6 +111,7 @@ experiments:
   kernels: {}
   callables: {}
   modes: [serial]
+  cache: resident
   compare: []
   l2_multiple: 3
 - name: lora_large
@@ -125,5 +132,6 @@ experiments:
   kernels: {}
   callables: {}
   modes: [serial]
+  cache: cold
   compare: []
   l2_multiple: 3
