@@ -116,8 +116,8 @@ def standings(timings: pd.DataFrame) -> Iterator[Standing]:
             found["plain peer"] = row
     for races, mode, is_first in itertools.product(fastest.values(), MODES, (True, False)):
         for found in (found for (its_mode, _), found in races.items() if its_mode == mode):
-            all_prepare = found.keys() & {True, "peer", "plain peer"} == {True, "peer"}
-            prepared = is_first == all_prepare
+            all_prepare = True in found and "peer" in found and "plain peer" not in found
+            prepared = all_prepare if is_first else not all_prepare
             if prepared in found or ("peer" in found and is_first):
                 yield Standing(*map(found.get, (prepared, "peer", "floor", "reference")))
 
