@@ -69,6 +69,7 @@ experiments:
       tma_wgmma:
         - {}
         - {<<: *widths, tile_n: [32, 48, 64, 96, 112, 128]}
-        - {<<: *heights, tile_m: [16, 32, 64]}
+        - {<<: *heights, tile_m: [16, 32, 64, 96]}
+        - {schedule: [data_parallel, stream_k], tile_m: [auto, 64, 96], tile_n: 128, cluster: [1x2, 2x1]}
         - *streams
         - *splits

@@ -68,7 +68,7 @@ experiments:
     variants:
       tma_wgmma:
         - {accumulation: fast}
-        - {accumulation: fast, schedule: data_parallel, tile_m: 128, tile_n: [160, 192, 256], cluster: [1x1, 1x2, 2x1]}
+        - {accumulation: fast, schedule: data_parallel, tile_m: 128, tile_n: [144, 160, 192, 256], cluster: [1x1, 1x2, 2x1]}
 
   # The next two leave every choice to the heuristic, on shapes that it was not fitted to.
   - name: many_rows

@@ -19,7 +19,7 @@ from ..gemm_pipeline.tiling import Gemm
 from ..harness import bias, epilogue
 from .problem import operands, sizes
 
-FAMILY = Family("tma_wgmma", "accumulating")
+FAMILY = Family("tma_wgmma", "accumulating", on_request=(144, 160, 208, 224))
 
 
 class BatchedOutput(Struct):

@@ -11,7 +11,7 @@ import numpy as np
 from ridgepoint.errors import Unsupported
 from ridgepoint.spec.case import Params
 
-from .instances import LOW_TILES_M, LOW_TILES_N, SLAB_ROWS, consumers_of
+from .instances import LOW_TILES_N, SLAB_ROWS, consumers_of
 from .tiling import BOX_ROWS, Gemm, Tiling
 
 CLUSTERS = ("1x1", "1x2", "2x1", "2x2", "1x4")
@@ -57,7 +57,7 @@ def _cuts(params: Params, steps: int) -> Iterator[dict[str, Any]]:
 
 
 def _heights(gemm: Gemm, params: Params) -> list[int]:
-    low = LOW_TILES_M if gemm.x_is_k_major else (BOX_ROWS,)
+    low = gemm.low_heights if gemm.x_is_k_major else (BOX_ROWS,)
     tall = (tile.tile_m for tile in gemm.tall_tiles)
     heights = sorted({*(() if params["consumers"] == "ping_pong" else low), *tall})
     return list(_allowed(params, "tile_m", heights))
@@ -66,7 +66,8 @@ def _heights(gemm: Gemm, params: Params) -> list[int]:
 def _of_height(gemm: Gemm, tile_m: int, params: Params) -> Iterator[Tiling]:
     for ping_pong in consumers_of(params):
         its = (i for i in gemm.tall_tiles if (i.tile_m, i.ping_pong) == (tile_m, ping_pong))
-        is_low, tall = tile_m <= SLAB_ROWS and not ping_pong, {i.tile_n: i.tma_bytes for i in its}
+        is_low = tile_m in gemm.low_heights and not ping_pong
+        tall = {i.tile_n: i.tma_bytes for i in its}
         for tile_n, cluster, cut in itertools.product(
             _allowed(params, "tile_n", LOW_TILES_N[::-1] if is_low else list(tall) or [128]),
             _allowed(params, "cluster", CLUSTERS[:3]),

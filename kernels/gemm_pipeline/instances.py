@@ -9,6 +9,7 @@ from ridgepoint.spec.case import Params
 from ridgepoint.spec.launch import ceil_div
 
 SLAB_ROWS = 64  # kSlabRows in tile.cuh.
+LOW_TILES_M = (16, 32, 64)
 LOW_TILES_N = tuple(range(16, 129, 16))
 STRIP_BYTES = 2048  # 16 rows of 64 values: what a warp stages at a time.
 
@@ -19,13 +20,11 @@ Loop = Literal["accumulating", "promoting"]
 @dataclass(frozen=True)
 class Instance:
     """A tile that is compiled as a kernel. A low tile's width is chosen at launch, so it has no
-    `tile_n`. The heuristic passes over one that is `on_request`, unless `tile_n` names it. With
-    `tma_bytes`, TMA stores it through so much shared memory for each warp."""
+    `tile_n`. With `tma_bytes`, TMA stores it through so much shared memory for each warp."""
 
     tile_m: int
     tile_n: int | None = None
     only: Loop | None = None
-    on_request: bool = False
     ping_pong: bool = False
     tma_bytes: int = 0
 
@@ -44,22 +43,18 @@ Tiles = tuple[Instance, ...]
 
 # Each width needs its wgmma in include/ptx/wgmma.cuh. Promoting takes two sets of accumulators,
 # which leaves no registers for more than 192 columns. TMA stores the tiles where that is faster.
-INSTANCES = (
-    Instance(16),
-    Instance(32),
-    Instance(64),
+TALL_TILES = (
     Instance(128, 256, "accumulating"),
     *(Instance(128, width, "accumulating", tma_bytes=STRIP_BYTES) for width in (128, 64)),
-    *(Instance(128, width, "promoting") for width in (128, 64, 96, 144, 160)),
-    Instance(128, 192),
+    *(Instance(128, width, "promoting") for width in (128, 64)),
+    *(Instance(128, width) for width in (96, 144, 160, 192)),
     Instance(256, 128, "promoting", tma_bytes=STRIP_BYTES),
-    *(Instance(128, width, "accumulating", on_request=True) for width in (160, 208, 224)),
+    *(Instance(128, width, "accumulating") for width in (208, 224)),
     *(
         Instance(height, 128, "accumulating", ping_pong=True, tma_bytes=2 * STRIP_BYTES)
         for height in (128, 64)
     ),
 )
-LOW_TILES_M = tuple(instance.tile_m for instance in INSTANCES if instance.tile_n is None)
 
 
 def consumers_of(params: Params) -> tuple[bool, ...]:
@@ -86,22 +81,25 @@ def kernel_name(family: str, tile: Instance, params: Params) -> str:
 @dataclass(frozen=True)
 class Family:
     """The kernels of one source file and main loop. A stage of its low tiles holds up to
-    `most_rows` rows on the weights' side. `tall_widths` narrows its tall tiles."""
+    `most_rows` rows on the weights' side. `tall_widths` narrows its tall tiles. To save
+    compiling, the heuristic passes over the widths `on_request`, unless `tile_n` names one."""
 
     name: str
     loop: Loop
     most_rows: int = 128
     tall_widths: tuple[int, ...] | None = None
+    on_request: tuple[int, ...] = (208, 224)
+    low_heights: tuple[int, ...] = LOW_TILES_M
 
     @cached_property
     def instances(self) -> list[Instance]:
-        usable = (instance for instance in INSTANCES if instance.only in (None, self.loop))
-        widths = self.tall_widths
-        return [i for i in usable if widths is None or i.tile_n in (None, *widths)]
+        usable = (instance for instance in TALL_TILES if instance.only in (None, self.loop))
+        tall = (i for i in usable if self.tall_widths is None or i.tile_n in self.tall_widths)
+        return [*map(Instance, self.low_heights), *tall]
 
     def _offered(self, params: Params) -> Iterator[Instance]:
         for each in self.instances:
-            is_named = not each.on_request or each.tile_n == params["tile_n"]
+            is_named = each.tile_n not in self.on_request or each.tile_n == params["tile_n"]
             if is_named and each.ping_pong in consumers_of(params):
                 yield each.as_asked(params)
 

@@ -59,8 +59,8 @@ class Pipeline:
     @property
     def _staging_bytes(self) -> int:
         tiling, warps = self.tiling, int(self.tiling.consumer_warps)
-        direct = warps // 4 * min(int(tiling.tile_m), SLAB_ROWS) * STAGING_PITCH
-        return warps * int(tiling.tma_bytes) or direct
+        rows = int(tiling.tile_m) if tiling.transposed else SLAB_ROWS
+        return warps * int(tiling.tma_bytes) or warps // 4 * rows * STAGING_PITCH
 
     @cached_property
     def layout(self) -> SharedLayout:

@@ -120,8 +120,8 @@ __device__ inline void store_strip(Pairs pair, int strip, int warp, uint8_t* sta
   __syncwarp();
 }
 
-// `staging` has min(T::kM, 64) rows for each warpgroup. A warp of a low tile has only 16 elements
-// of each output row, so if the `whole_warpgroup` calls this, its warps write the rows together.
+// `staging` has 64 rows for each warpgroup, or a low tile's T::kM. Its warps have only 16 elements
+// of each output row, so if the `whole_warpgroup` calls this, they write the rows together.
 template <typename T, typename Element, int Sums>
 __device__ inline void store_tile(const float (&acc)[T::kAccumulators], int warp,
                                   bool whole_warpgroup, uint8_t* staging,

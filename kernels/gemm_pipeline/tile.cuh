@@ -1,10 +1,10 @@
 // The tile: how a block's part of the output lies in the accumulators of its consumer warps.
 //
-// One wgmma multiplies a slab of 64 rows by a second operand of variable width. In a low tile (up
-// to 64 rows of x) the weights are the slabs and x is the second operand, so that a small M wastes
-// no tensor core work, and the accumulators hold the tile transposed. In a tall tile x gives the
-// slabs, and the second operand is `Width` weight rows. Two warpgroups share a tall tile; or, in
-// the ping-pong schedule, each has tiles of its own.
+// One wgmma multiplies a slab of 64 rows by a second operand of variable width. In a low tile,
+// whose `Width` is 0, the weights are the slabs and x is the second operand, so that a small M
+// wastes no tensor core work, and the accumulators hold the tile transposed. In a tall tile x gives
+// the slabs, and the second operand is `Width` weight rows. Two warpgroups share a tall tile; or,
+// in the ping-pong schedule, each has tiles of its own.
 #pragma once
 
 namespace gemm_pipeline {
@@ -25,7 +25,7 @@ template <int TileM, int Width, bool PingPong = false>
 struct Tile {
   static constexpr bool kPingPong = PingPong;
   static constexpr int kM = TileM;
-  static constexpr bool kTransposed = TileM <= kSlabRows && !PingPong;
+  static constexpr bool kTransposed = Width == 0;
   // For each warpgroup.
   static constexpr int kSlabs = kTransposed ? 1 : TileM / kSlabRows / (PingPong ? 1 : 2);
   static constexpr int kColumns = kTransposed ? TileM : Width;

@@ -16,7 +16,7 @@ from ridgepoint.spec.buffers import ITEM_BYTES
 from ridgepoint.spec.case import Value
 from ridgepoint.spec.launch import ceil_div, round_up
 
-from .instances import SLAB_ROWS, Instance, Loop, Tiles
+from .instances import LOW_TILES_M, SLAB_ROWS, Instance, Loop, Tiles
 from .structs import Schedule, divisor
 
 Size = Any  # A number, or an array of them.
@@ -63,6 +63,7 @@ class Gemm:
     layout: str = "nt"
     row_bytes: int = STEP_BYTES
     x_boxes: int = 1
+    low_heights: tuple[int, ...] = LOW_TILES_M
 
     @property
     def x_is_k_major(self) -> bool:
@@ -154,7 +155,7 @@ class Tiling:
 
     @cached_property
     def transposed(self) -> Size:
-        return pick(self.ping_pong, False, self.tile_m <= SLAB_ROWS)
+        return pick(self.ping_pong, False, self.tile_m <= self.gemm.low_heights[-1])
 
     @cached_property
     def weight_rows(self) -> Size:
@@ -255,7 +256,7 @@ class Tiling:
         gemm = self.gemm
         widest = min(128, gemm.most_rows - gemm.extra_rows)
         if self.transposed and self.tile_n > widest:
-            yield f"a tile_m of up to 64 needs a tile_n of at most {widest}"
+            yield f"a tile_m of up to {gemm.low_heights[-1]} needs a tile_n of at most {widest}"
         if not self.instance:
             sizes = dict.fromkeys(f"{i.tile_m}x{i.tile_n}" for i in gemm.tall_tiles)
             tiles = ", ".join(sizes) or "none for this case"

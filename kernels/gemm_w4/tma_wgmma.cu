@@ -23,14 +23,13 @@ struct FourBitOperands : PlainOperands<Value, Maps> {
   using PlainOperands::PlainOperands;
 };
 
-// Where a stage is one group, its scale goes on the stage's FP32 sums, which takes fewer
-// instructions than a product for each pair of weights, and rounds less.
-constexpr bool kScalesSums = kStepGroups == 1;
-
 template <typename T>
 struct DecodingReader : StageReader<T, Value, Value> {
   using Base = StageReader<T, Value, Value>;
   using Sums = float[T::kAccumulators];
+  // Where a stage is one group, its scale can go on the stage's FP32 sums, which rounds less. Up to
+  // 64 rows, that takes no more instructions than a product for each pair of weights.
+  static constexpr bool kScalesSums = kStepGroups == 1 && T::kM <= 64;
   const uint8_t* first;  // This warp's Fragments in stage 0.
   uint32_t decoded[2][Base::kSlices][4];
   Sums unscaled = {};    // The last stage's, with kScalesSums,

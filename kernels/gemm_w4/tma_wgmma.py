@@ -17,7 +17,9 @@ from ..gemm_pipeline.pipeline import first_that_fits
 from ..gemm_pipeline.tiling import Gemm
 from .problem import operands, problem, sizes
 
-FAMILY = Family("tma_wgmma", "accumulating", tall_widths=())
+# The weights have to be the first operand, so no tile is tall. 96 rows fill the registers.
+HEIGHTS = (16, 32, 64, 96)
+FAMILY = Family("tma_wgmma", "accumulating", tall_widths=(), low_heights=HEIGHTS)
 STEP_DEPTH = 128  # kStepDepth
 FIXED = {"weights": "packed", "l2_promotion": 256}
 
@@ -31,7 +33,9 @@ def row_bytes(options: Params) -> int:
 
 def gemm_of(case: Case, params: Params) -> Gemm:
     dtype, each_row = str(case.options["dtype"]), row_bytes(case.options)
-    return Gemm(*sizes(case), dtype, FAMILY.loop, (), row_bytes=each_row, x_boxes=2)
+    return Gemm(
+        *sizes(case), dtype, FAMILY.loop, (), row_bytes=each_row, x_boxes=2, low_heights=HEIGHTS
+    )
 
 
 def program(case: Case, given: Params, card: Card) -> Program:
@@ -56,6 +60,7 @@ VARIANT = Variant(
         {"stages": ["auto", 7], "tile_n": ["auto", 112, 128], "in_flight": ["auto", 4]},
         {"splits": 2, "tile_n": 64, "exchange": "cluster", "stages": ["auto", 7]},
         {"splits": 4, "tile_n": 128, "exchange": "workspace", "stages": ["auto", 7]},
+        {"head_start": 4, "in_flight": [8, 16]},
         {"cache_hint": "none"},
     ),
     instances=FAMILY.definitions,
