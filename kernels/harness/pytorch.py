@@ -14,9 +14,12 @@ __all__ = ["TORCH", "compiled", "torch_program"]
 def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
     """Each shape is compiled for itself, and one process may meet many."""
     import torch
+    from torch._inductor import config as inductor
 
     limits = torch._dynamo.config
     limits.recompile_limit = limits.accumulated_recompile_limit = 1 << 20
+    # Inductor would start a process for each core, for the few kernels of one function.
+    inductor.compile_threads = 1
     made: Callable[..., Any] = torch.compile(function, fullgraph=True, dynamic=False)
     return made
 
