@@ -10,7 +10,7 @@ import os
 import sys
 from collections.abc import Callable, Iterable
 from concurrent.futures import ProcessPoolExecutor
-from contextlib import closing
+from contextlib import closing, suppress
 from functools import partial
 from multiprocessing.connection import wait
 from multiprocessing.process import BaseProcess
@@ -26,34 +26,56 @@ from ridgepoint.runner.server import for_measuring, prepare
 from ridgepoint.runner.serving import libraries_of
 from ridgepoint.runner.station import Station
 from ridgepoint.runner.study import Study, open_study
+from ridgepoint.store.layout import Store
 
 CHECKS_AT_ONCE = 6
 _FORK = multiprocessing.get_context("fork")
 
 
-def _logged(log: Path, work: Callable[[], None]) -> None:
+def _log_to(log: Path) -> None:
     log.parent.mkdir(exist_ok=True)
-    with log.open("w") as file, as_sentences():
+    sys.stdout.flush()
+    with log.open("w") as file:
         os.dup2(file.fileno(), sys.stdout.fileno())
-        work()
 
 
-def _run_all(study: Study, jobs: Iterable[tuple[Path, Callable[[], None]]], at_once: int) -> None:
-    """Runs each job that has no result in a process of its own. One that fails stays to do."""
-    waiting = [(result, work) for result, work in jobs if not result.exists()]
-    running: list[BaseProcess] = []
+def _compile(store: Store, build: str) -> None:
+    _log_to(store.log(build))
+    with as_sentences():
+        build_job.compile_build(store.root, build)
+
+
+def _run_all(jobs: Iterable[Callable[[], None]], at_once: int) -> None:
+    """Runs each job in a process of its own. One that fails stays to do."""
+    waiting, running = list(jobs), list[BaseProcess]()
     while waiting or running:
         while waiting and len(running) < at_once:
-            result, work = waiting.pop(0)
-            running.append(_FORK.Process(target=_logged, args=(study.store.log(result.stem), work)))
+            running.append(_FORK.Process(target=waiting.pop(0)))
             running[-1].start()
         wait([process.sentinel for process in running])
         running = [process for process in running if process.is_alive()]
 
 
-def _measure(study: Study, card: FoundDevice, stage: str, key: str) -> None:
-    with closing(Station("fork", card)) as station:
-        station.measure(study.store, stage, key, study.timeout_s, "")
+def _measure_all(
+    study: Study, card: FoundDevice, stage: str, keys: Iterable[str], at_once: int
+) -> None:
+    """Each of so many stations takes the next job that has no result, until none is left."""
+    store, taken = study.store, _FORK.Value("i", 0)
+    todo = [key for key in keys if not store.measured(stage, key).exists()]
+
+    def next_key() -> str | None:
+        with taken.get_lock():
+            taken.value += 1
+            return todo[taken.value - 1] if taken.value <= len(todo) else None
+
+    def work() -> None:
+        with closing(Station("fork", card)) as station:
+            for key in iter(next_key, None):
+                _log_to(store.log(key))
+                with suppress(SystemExit), as_sentences():
+                    station.measure(store, stage, key, study.timeout_s, "")
+
+    _run_all([work] * at_once, at_once)
 
 
 def _plan(config: Path) -> tuple[Study, list[str]]:
@@ -70,26 +92,16 @@ def main(config: Path, stages: list[str]) -> None:
         raise UserError("This needs a GPU. Without one, run `snakemake`.")
     if "build" in stages:
         slowest_first = sorted(run.builds, key=lambda build: not build.launchers)
-        builds = (
-            (store.result(b), partial(build_job.compile_build, store.root, b.name))
-            for b in slowest_first
-        )
-        _run_all(study, builds, os.cpu_count() or 1)
+        todo = (build.name for build in slowest_first if not store.result(build).exists())
+        _run_all((partial(_compile, store, name) for name in todo), os.cpu_count() or 1)
     for preparation in for_measuring(libraries):
         prepare(preparation)
     with claimed(run.setting, study.cards_argument) as card:
-
-        def measure_all(stage: str, keys: Iterable[str], at_once: int) -> None:
-            jobs = (
-                (store.measured(stage, k), partial(_measure, study, card, stage, k)) for k in keys
-            )
-            _run_all(study, jobs, at_once)
-
         if "check" in stages:
-            measure_all("checks", run.checks, CHECKS_AT_ONCE)
+            _measure_all(study, card, "checks", run.checks, CHECKS_AT_ONCE)
         if "race" in stages:
-            measure_all("roofs", [run.roofs.key] if run.roofs else [], 1)
-            measure_all("races", run.races, 1)
+            _measure_all(study, card, "roofs", [run.roofs.key] if run.roofs else [], 1)
+            _measure_all(study, card, "races", run.races, 1)
 
 
 if __name__ == "__main__":

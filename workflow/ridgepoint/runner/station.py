@@ -49,12 +49,12 @@ def _leaves_no_trace(job: Job, rows: list[Row], store: Store) -> bool:
     """Whether the worker is as good as new. A user's Python functions and host launchers keep
     state that cannot be reset, and a kernel that failed may have written anywhere. The CPU
     executor has no context to save, and cannot unload its kernels."""
-    check = _check_of(job)
+    check, builds = _check_of(job), (store.load(Build, name) for name in _builds_of(job))
     return not (
         job.setting.card.is_cpu
         or (check and any(function.declared for function in check.functions))
         or any(row["status"] not in ("ok", "skipped") for row in rows)
-        or any(store.load(Build, name).launchers for name in _builds_of(job))
+        or any(build.launchers and build.source.startswith("./") for build in builds)
     )
 
 

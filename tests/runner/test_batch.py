@@ -1,0 +1,24 @@
+"""The runner that a recording uses in place of Snakemake."""
+
+from types import SimpleNamespace
+
+from ridgepoint.device.probe import FoundDevice
+from ridgepoint.files import read_json
+from ridgepoint.runner.batch import _measure_all
+from ridgepoint.spec.card import CPU
+from support.scale import scale
+
+
+def test_stations_share_the_jobs_and_go_on_past_one_that_fails(cpu, write, capfd):
+    run = cpu.plan(scale(write))
+    for build in run.builds:
+        cpu.compiled(build.name)
+    cpu.cpu(0)
+    keys, study = ["missing", *run.checks], SimpleNamespace(store=cpu.store, timeout_s=60)
+    for at_once in (1, 2):
+        _measure_all(study, FoundDevice(CPU), "checks", keys, at_once)
+        for key in run.checks:
+            result = cpu.store.measured("checks", key)
+            assert "ok" in {row["status"] for row in read_json(result)["rows"]}
+            result.unlink()
+        assert "missing" in capfd.readouterr().err
