@@ -36,5 +36,9 @@ def chunked(x: Any, w: Any, targets: Any, chunk_tokens: int) -> Results:
     return _both_passes(loss_of, x, w, targets)
 
 
+def pytorch(x: Any, w: Any, targets: Any) -> Results:
+    return _both_passes(_in_pytorch, x, w, targets)
+
+
 def torch_compile(x: Any, w: Any, targets: Any) -> Results:
     return _both_passes(compiled(_in_pytorch), x, w, targets)

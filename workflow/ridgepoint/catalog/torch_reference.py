@@ -194,7 +194,7 @@ def _baseline(operation: Operation, case: Case, params: Params, card: Card) -> P
 
 
 def with_torch_reference(operation: Operation, case: Case) -> Operation:
-    """Sets its `reference`, and adds the baseline."""
+    """Sets its `reference`, and adds the baseline, unless it declares a function of that name."""
     assert operation.torch_reference
     results = [buffer.name for buffer in operation.buffers(case) if buffer.is_result]
     baseline = Variant(
@@ -211,6 +211,6 @@ def with_torch_reference(operation: Operation, case: Case) -> Operation:
     changes = {
         "reference": _on_arrays(operation.torch_reference, results),
         "baseline": operation.baseline or BASELINE,
-        "variants": (*operation.variants, baseline),
+        "variants": (*operation.variants, *[baseline] * (BASELINE not in operation.callables)),
     }
     return operation.model_copy(update=changes)
