@@ -1,6 +1,7 @@
 """The most GPU memory that a loss with its projection takes, forward and backward, beyond its
 inputs. The gradients count. It needs a GPU."""
 
+import gc
 from collections.abc import Callable
 from typing import Any
 
@@ -17,6 +18,7 @@ def in_pytorch(x: Any, w: Any, targets: Any) -> Any:
 
 def gibibytes(loss_of: Callable[..., Any], x: Any, w: Any, targets: Any) -> float:
     for _ in range(2):  # The first pass compiles.
+        gc.collect()  # What compiling left would be freed on the way, and offset the peak.
         torch.cuda.reset_peak_memory_stats()
         before = torch.cuda.memory_allocated()
         torch.autograd.grad(loss_of(x, w, targets), (x, w))
