@@ -107,14 +107,18 @@ def _loss_of_pytorch(hidden: Any, weight: Any, targets: Any) -> Any:
 def _curve(
     name: str, model: Any, loss_of: Callable[..., Any], tokens: Any, steps: int
 ) -> list[float]:
+    """Without a schedule and clipping the loss has spikes, at steps that any rounding moves."""
     optimiser, losses = torch.optim.AdamW(model.parameters(), 3e-4), []
+    schedule = transformers.get_linear_schedule_with_warmup(optimiser, steps // 10, steps)
 
     def step() -> None:
         with torch.autocast(DEVICE, torch.bfloat16):
             hidden = model.transformer(tokens[:, :-1]).last_hidden_state
             loss = loss_of(hidden, model.lm_head.weight, tokens[:, 1:])
         loss.backward()
+        torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
         optimiser.step()
+        schedule.step()
         optimiser.zero_grad()
         losses.append(loss.detach())
 
