@@ -43,6 +43,8 @@ def main() -> None:
         report(f"{name}, warm", call, [arrays(16)] * CALLS)
         report(f"{name}, new addresses", call, [arrays(16) for _ in range(CALLS)])
         report(f"{name}, a new M", call, [arrays(17 + 3 * i) for i in range(CALLS)])
+        far_apart = [arrays(1000 + 17 * i) for i in range(CALLS)]
+        report(f"{name}, a new M, far from any seen", call, far_apart)
     print(f"\nOn {torch.cuda.get_device_name()}, with PyTorch {torch.__version__}.")
 
 

@@ -22,7 +22,7 @@ FIELDS = (
     *("ping_pong", "tma_bytes"),
 )
 CHOSEN = ("tile_m", "tile_n", "cluster", "schedule", "splits", "exchange", "stream_waves")
-_NARROWING = (*CHOSEN, "reduction", "counters", "consumers")
+NARROWING = (*CHOSEN, "reduction", "counters", "consumers", "blocks")
 
 
 def _allowed(params: Params, name: str, choices: Sequence[Any]) -> Sequence[Any]:
@@ -84,7 +84,7 @@ def _by_height(gemm: Gemm, values: tuple[Any, ...]) -> dict[int, dict[str, Any] 
     """For each height of tile, what to try where it is the lowest that covers M: the valid tilings
     from a quarter of that height up to it, as an array for each of FIELDS. Where there is none, it
     has the objection to the first."""
-    params = dict(zip(_NARROWING, values, strict=True))
+    params = dict(zip(NARROWING, values, strict=True))
     judged = [
         (tiling, next(tiling.objections(), ""))
         for tile_m in _heights(gemm, params)
@@ -106,7 +106,7 @@ def candidates(gemm: Gemm, params: Params, multiprocessors: int) -> Tiling:
     # What is valid depends on no size but a short K, so most shapes share one list.
     splits = FACTORS[-1] if params["splits"] == "auto" else params["splits"]
     alike = replace(gemm, m=0, n=0, batch=0, k=min(gemm.steps, splits) * gemm.tile_k)
-    by_height = _by_height(alike, tuple(map(params.get, _NARROWING)))
+    by_height = _by_height(alike, tuple(map(params.get, NARROWING)))
     fields = by_height[next((rows for rows in by_height if rows >= gemm.m), max(by_height))]
     if isinstance(fields, str):
         raise Unsupported(fields)
@@ -114,6 +114,6 @@ def candidates(gemm: Gemm, params: Params, multiprocessors: int) -> Tiling:
     return Tiling(gemm, blocks, **fields)
 
 
-def one_of(many: Tiling, index: int) -> Tiling:
+def one_of(many: Tiling, index: int, gemm: Gemm) -> Tiling:
     sizes = (getattr(many, name).item(index) for name in FIELDS)
-    return Tiling(many.gemm, many.blocks, *sizes)
+    return Tiling(gemm, many.blocks, *sizes)

@@ -3,35 +3,52 @@ expects to be fastest."""
 
 import math
 from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import lru_cache
+from typing import Any
 
 import numpy as np
 
 from ridgepoint.errors import require
 from ridgepoint.spec.card import Card
 from ridgepoint.spec.case import Params
+from ridgepoint.spec.launch import round_up
 
-from .candidates import candidates, one_of
-from .model import estimated_us, heuristic_for
+from .candidates import NARROWING, candidates, one_of
+from .model import Heuristic, estimated_us, heuristic_for
 from .tiling import Gemm, Size, Tiling
 
 TOO_LARGE = "has too many steps to count in 31 bits"
 REACH = 1024  # How far a cluster's tiles can reach beyond an edge.
 NEIGHBOURS, NEAR, CLEAR_WIN = 3, 4, 1.01
+ALIKE_ROWS = 16  # Every tile's height is a multiple of this, so such values of M share a ranking.
+
+ExtraUs = Callable[[Tiling], Size]
+
+
+@lru_cache(4096)
+def _ranked(
+    gemm: Gemm, values: tuple[Any, ...], card: Card, heuristic: Heuristic, extra_us: ExtraUs | None
+) -> tuple[Tiling, Size]:
+    """All candidates, and the indices of those that can be counted, from the fastest on."""
+    many = candidates(gemm, dict(zip(NARROWING, values, strict=True)), card.multiprocessors)
+    times = estimated_us(many, heuristic) + (extra_us(many) if extra_us else 0)
+    order = np.argsort(times, kind="stable")
+    return replace(many), order[many.is_countable[order]]  # The copy holds no derived arrays.
 
 
 def ranked_tilings(
-    gemm: Gemm, params: Params, card: Card, extra_us: Callable[[Tiling], Size] | None = None
+    gemm: Gemm, params: Params, card: Card, extra_us: ExtraUs | None = None
 ) -> Iterator[Tiling]:
     """The valid tilings, the most promising first. `extra_us` gives what the operation adds to the
     time of each."""
     sizes = (gemm.batch * gemm.m, gemm.batch * gemm.n, gemm.k * gemm.item_bytes)
     require(max(sizes) + REACH <= 2**31 and sizes[0] * gemm.n * gemm.steps < 2**48, TOO_LARGE)
-    many = candidates(gemm, params, card.multiprocessors)
-    times = estimated_us(many, heuristic_for(card)) + (extra_us(many) if extra_us else 0)
-    require((countable := many.is_countable).any(), TOO_LARGE)
-    times[~countable] = math.inf
-    yield one_of(many, int(times.argmin()))  # It mostly fits, and sorting takes a while.
-    yield from (one_of(many, i) for i in np.argsort(times, kind="stable")[1:] if countable[i])
+    alike = replace(gemm, m=round_up(gemm.m, ALIKE_ROWS)) if gemm.m > ALIKE_ROWS else gemm
+    values = tuple(map(params.get, NARROWING))
+    many, order = _ranked(alike, values, card, heuristic_for(card), extra_us)
+    require(len(order) > 0, TOO_LARGE)
+    yield from (one_of(many, index, gemm) for index in order)
 
 
 def beats_cublas(layout: str, shape: tuple[int, ...], card: Card) -> bool:

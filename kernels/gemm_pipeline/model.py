@@ -71,6 +71,9 @@ class Heuristic(BaseModel, frozen=True):
     resident_clusters: Mapping[Annotated[int, Field(ge=2, le=8)], PositiveInt]
     contests: tuple[Contest, ...] = ()
 
+    def __hash__(self) -> int:
+        return hash(self.origin)
+
 
 def file_for(card_slug: str) -> Path:
     """Where `ridgepoint fit` puts a card's heuristic, within the working folder."""

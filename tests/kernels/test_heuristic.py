@@ -34,7 +34,7 @@ def in_a_new_folder(write):
 
 def all_tilings(*shape):
     many = candidates.candidates(KERNEL.gemm_of(FP8.case(*shape), DEFAULTS), DEFAULTS, 132)
-    return many, [candidates.one_of(many, i) for i in range(len(many.tile_m))]
+    return many, [candidates.one_of(many, i, many.gemm) for i in range(len(many.tile_m))]
 
 
 @pytest.mark.parametrize("shape", [(16, 14336, 4096), (777, 4608, 272), (130, 64, 28672)])
@@ -42,6 +42,17 @@ def test_a_tiling_takes_as_long_alone_as_among_the_others(shape):
     many, each = all_tilings(*shape)
     alone = [float(model.estimated_us(tiling, SHIPPED)) for tiling in each]
     assert alone == pytest.approx(list(model.estimated_us(many, SHIPPED)), rel=1e-12)
+
+
+def test_neighbouring_values_of_m_share_a_ranking_and_each_keeps_its_own_rows():
+    def tilings(m, **params):
+        gemm = KERNEL.gemm_of(FP8.case(m, 4096, 4096), DEFAULTS)
+        return list(heuristic.ranked_tilings(gemm, DEFAULTS | params, H100))
+
+    first, last = tilings(33), tilings(48)
+    assert [t.params for t in first] == [t.params for t in last] != [t.params for t in tilings(49)]
+    assert ({t.gemm.m for t in first}, {t.gemm.m for t in last}) == ({33}, {48})
+    assert tilings(33, blocks=7)[0].blocks == 7
 
 
 def test_a_fit_learns_another_card_and_holds_for_shapes_that_it_has_not_seen():

@@ -77,9 +77,29 @@ def _scalar(c_type: Any, value: float) -> Any:
     return held
 
 
+@cache
+def _struct_layout(struct: Any, others: tuple[Any, ...]) -> Any:
+    """`others` are the ctypes classes of the fields that hold no number."""
+    rest = iter(others)
+    return _layout(tuple((name, t or next(rest)) for name, t in _scalar_types(struct).items()))
+
+
+def _struct(argument: Struct, views: Views, encode_map: EncodeMap) -> Any:
+    kind, values = cast(Any, type(argument)), vars(argument)
+    types = _scalar_types(kind)
+    others = {name: c_value(values[name], views, encode_map) for name in types if not types[name]}
+    made = _struct_layout(kind, tuple(map(type, others.values())))(**values | others)
+    for name, c_type in types.items():
+        if c_type and getattr(made, name) != values[name]:
+            _scalar(c_type, values[name])  # It raises, unless a float was rounded.
+    return made
+
+
 def c_value(argument: Argument, views: Views, encode_map: EncodeMap) -> Any:
     """An argument as a ctypes object, with the addresses of `views` filled in."""
     match argument:
+        case Struct():
+            return _struct(argument, views, encode_map)
         case None:
             return ctypes.c_uint64(0)
         case int():
@@ -104,18 +124,10 @@ def c_value(argument: Argument, views: Views, encode_map: EncodeMap) -> Any:
             return _TensorMap.from_buffer_copy(
                 encode_map(argument, View(view.buffer.as_stored, view.address))
             )
-        case Struct():
-            types = _scalar_types(cast(Any, type(argument)))
-            members = {
-                name: _scalar(types[name], value)
-                if types[name]
-                else c_value(value, views, encode_map)
-                for name, value in vars(argument).items()
-            }
         case tuple():
             members = {f"_{i}": c_value(each, views, encode_map) for i, each in enumerate(argument)}
-    layout: Any = tuple((name, type(value)) for name, value in members.items())
-    return _layout(layout)(**members)
+            layout: Any = tuple((name, type(value)) for name, value in members.items())
+            return _layout(layout)(**members)
 
 
 def places_in(
