@@ -147,8 +147,9 @@ __device__ inline void promote_stages(Ring& ring, Stages stages, int warp, int s
       reader.start(slab, false, partial);
     }
     const int stage = reader.advance();
-    // A tile that straddles two scale blocks has many scales, which must be ready before the wait.
-    if (128 % T::kColumns) ptx::scheduling_fence();
+    // Scales must have been used before the release. It can overtake a load that is queued behind
+    // other warps' stores, which would then read the scales of the stage's next lap.
+    if (!std::is_empty_v<decltype(scale)> || 128 % T::kColumns) ptx::scheduling_fence();
     ptx::wgmma_wait(partial);
     ring.release(stage);
     add_scaled(acc, T::kSlabs - 1, scale, partial);
