@@ -20,6 +20,8 @@ def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
     limits.recompile_limit = limits.accumulated_recompile_limit = 1 << 20
     # Inductor would start a process for each core, for the few kernels of one function.
     inductor.compile_threads = 1
+    # A check may share the card, and a race must not inherit the tuning that it timed there.
+    inductor.autotune_local_cache = False
     made: Callable[..., Any] = torch.compile(function, fullgraph=True, dynamic=False)
     return made
 
