@@ -1,5 +1,6 @@
 """Makes a function of tensors both an operation's FP64 reference and its baseline."""
 
+import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial, wraps
@@ -149,7 +150,8 @@ def _without_waiting(is_on_card: bool) -> Iterator[None]:
     import torch
 
     if is_on_card:
-        torch.cuda.set_sync_debug_mode("error")
+        with warnings.catch_warnings(action="ignore"):  # That the mode is a prototype.
+            torch.cuda.set_sync_debug_mode("error")
     try:
         yield
     finally:
