@@ -1,6 +1,7 @@
 """The seams of the GEMM pipeline."""
 
 import re
+from contextlib import closing
 
 import numpy as np
 import pytest
@@ -141,3 +142,22 @@ def test_loras_bias_is_added_once(lab):
 )
 def test_the_references_agree_on_a_bias(lab, operation, shape):
     lab.assert_references_agree(operation, operation.case(*shape, has_bias=True), range(2, 7))
+
+
+def different_results(lab, case, calls, build=None, **params):
+    program, real_build = lab.program("tma_wgmma", case, narrow=True, **params)
+    with closing(lab.bench(FP8.operands(case))) as bench:
+        bench.draw(0)
+        bench.reset(program, real_build)
+        call, seen = bench.call(program, build or real_build), set()
+        for _ in range(calls):
+            call()
+            seen.add(tuple(bench.fingerprints(bench.operands["y"])))
+        return len(seen)
+
+
+@pytest.mark.gpu
+def test_scales_are_read_in_time_while_other_warps_store_partial_sums(gpu):
+    case = FP8.case(1500, 14336, 4096, scaling="block")
+    params = {"tile_m": 128, "tile_n": 64, "splits": 4, "exchange": "workspace"}
+    assert different_results(gpu, case, 2000, **params) == 1
