@@ -8,6 +8,7 @@ from PIL import Image
 
 from ridgepoint.config.layers import read_layer
 from ridgepoint.errors import UserError
+from ridgepoint.files import project_root
 from ridgepoint.report.style import safe_word
 from ridgepoint.spec.card import CPU
 from ridgepoint.store.layout import Store, recorded_runs
@@ -62,22 +63,27 @@ def record(store: Store) -> Path:
 
 
 def redraw(recording: Path) -> None:
-    """Draws a recording's plots again from its tables, after a change to how plots look."""
+    """Draws a shipped recording's plots again from its tables. To keep it small, a PNG or a plot
+    of a tunable stays only if the docs show it."""
     from ridgepoint.report.cards import plot_cards
+    from ridgepoint.report.figures import PAGES
     from ridgepoint.report.render import draw_plots
     from ridgepoint.report.source import other_cards, read_measurements
 
     run = read_measurements(recording)
+    docs = "".join((project_root() / page).read_text(encoding="utf-8") for page in PAGES)
     with tempfile.TemporaryDirectory() as folder:
         (plots := Path(folder, "plots")).mkdir()
         wanted = zip(run.timings["experiment"], run.timings["operation"], strict=True)
         draw_plots(run, plots, dict(wanted))
         plot_cards([run, *other_cards(run)], plots)
-        shutil.rmtree(Store(recording).plots)
+        shutil.rmtree(Store(recording).plots, ignore_errors=True)
         Store(recording).plots.mkdir()
         for pattern in _patterns(Store(recording)):
             for file in Path(folder).glob(pattern):
-                _copy(file, recording / file.relative_to(folder))
+                is_extra = file.suffix == ".png" or file.name.startswith("time-")
+                if not is_extra or f"/{file.stem}.png" in docs:
+                    _copy(file, recording / file.relative_to(folder))
 
 
 if __name__ == "__main__":

@@ -3,6 +3,7 @@
 import os
 import shutil
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from pathlib import Path
 
 import matplotlib as mpl
@@ -45,7 +46,9 @@ def draw_plots(
     for name, experiment in timings.groupby("experiment", sort=False):
         if timed(experiment).empty or not (name in wanted or name in firsts):
             continue
-        style = style_of(whole, timed(experiment))
+        origin = measurements.origins.get(str(name), measurements.origin)
+        footnote = "\n".join((origin, *measurements.warnings))
+        style = replace(style_of(whole, timed(experiment)), footnote=footnote)
         draw(plot_gain, experiment, style)
         draw(plot_bandwidth, experiment, limits, style)
         draw(plot_zoomed_roofline, experiment, limits, style)

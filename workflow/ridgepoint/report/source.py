@@ -23,7 +23,8 @@ MOST_NAMED = 6
 
 @dataclass(frozen=True)
 class Measurements:
-    """`origin` says where they are from; `warnings` say where they fall short."""
+    """`origin` says where they are from, and `origins` the same for each experiment; `warnings`
+    say where they fall short."""
 
     timings: pd.DataFrame
     roofs: pd.DataFrame
@@ -33,6 +34,7 @@ class Measurements:
     warnings: tuple[str, ...] = ()
     profiles: Mapping[tuple[str, str], Row] = field(default_factory=dict)  # By race and row id.
     recorded_plots: Path | None = None
+    origins: Mapping[str, str] = field(default_factory=dict)
 
 
 def describe(provenance: Mapping[str, Any]) -> str:
@@ -43,6 +45,12 @@ def describe(provenance: Mapping[str, Any]) -> str:
         f"{card['name']}, commit {', '.join(provenance['commits'])}, {provenance['dates'][-1]} "
         f"(driver {card['driver']}, nvcc {versions['nvcc']}, cuBLAS {versions['cublas']}{older})"
     )
+
+
+def origins(timings: pd.DataFrame, provenance: Mapping[str, Any]) -> dict[str, str]:
+    """Describes each experiment's run. They differ in a recording that was renewed in part."""
+    named, whole = provenance.get("origins", {}), describe(provenance)
+    return {name: named.get(name, whole) for name in timings["experiment"].unique()}
 
 
 def _gaps(
@@ -75,7 +83,9 @@ def read_measurements(folder: Path, lead: str = "Measured on") -> Measurements:
     table = Store(folder).table("profiles")
     profiled = timed(read_table(table)[0]).to_dict("records") if table.exists() else []
     profiles = {(row["race"], row["row_id"]): row for row in profiled}
-    return Measurements(timings, roofs, builds, provenance, origin, warnings, profiles)
+    each = {name: f"{lead} {text}." for name, text in origins(timings, provenance).items()}
+    found = Measurements(timings, roofs, builds, provenance, origin, warnings, profiles)
+    return replace(found, origins=each)
 
 
 def measurements_for(run: Run, store: Store) -> Measurements | None:

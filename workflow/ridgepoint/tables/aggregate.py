@@ -154,6 +154,13 @@ def write_dispatch_table(store: Store) -> None:
     write_text(store.dispatch_table, json.dumps(plain(table), indent=1) + "\n")
 
 
+def write_config(store: Store, config: Row) -> None:
+    with replacing(store.root / "config.yaml") as partial:
+        yaml = YAML(typ="safe")
+        yaml.default_flow_style, yaml.sort_base_mapping_type_on_output = None, False  # type: ignore[assignment]
+        yaml.dump(config, partial)
+
+
 def write_timings(run: Run, store: Store) -> list[Path]:
     """Also writes the samples, the roofs and the dispatch table, and keeps the run. On the CPU
     the tables have no rows. Returns the files of the kept run."""
@@ -176,11 +183,8 @@ def write_timings(run: Run, store: Store) -> list[Path]:
     write_table(store.table("samples"), samples, provenance, _dimensions(run))
     write_table(store.table("roofs"), roofs, provenance)
     write_dispatch_table(store)
+    write_config(store, run.config)
 
-    with replacing(store.root / "config.yaml") as partial:
-        yaml = YAML(typ="safe")
-        yaml.default_flow_style, yaml.sort_base_mapping_type_on_output = None, False  # type: ignore[assignment]
-        yaml.dump(run.config, partial)
     races: dict[str, list[str]] = {experiment.name: [] for experiment in run.experiments}
     checks: dict[str, list[str]] = {name: [] for name in races}
     for experiment in run.experiments:

@@ -1,0 +1,60 @@
+import pytest
+
+from ridgepoint.config.layers import read_layer
+from ridgepoint.errors import UserError
+from ridgepoint.files import read_json
+from ridgepoint.report.figures import BLOCKS
+from ridgepoint.report.renewal import join
+from ridgepoint.report.source import read_measurements
+from ridgepoint.store.layout import Store
+from ridgepoint.tables.aggregate import write_config
+from ridgepoint.tables.schema import read_table, write_table
+
+
+def stored(root, commit, times, method=2, status="ok"):
+    """A run with one row and one build for each experiment."""
+    store = Store(root)
+    provenance = {
+        "card": {"name": "a card", "driver": "1"},
+        "versions": {"nvcc": "1", "cublas": "1"},
+        "method": method,
+        "sources": {},
+        "gpus": [commit],
+        "commits": [commit],
+        "dates": ["2026-01-01"],
+    }
+    same = {"operation": "theirs", "shape": "8", "N": 8, "status": status, "flags": ""}
+    rows = [same | {"experiment": e, "time_us": t, "build": commit + e} for e, t in times.items()]
+    for name in ("timings", "samples", "checks"):
+        write_table(store.table(name), rows, provenance, ["N"])
+    for name in ("builds", "roofs"):
+        write_table(store.table(name), rows, provenance)
+    experiments = [{"name": name} for name in times]
+    write_config(store, {"budget_s": len(commit), "experiments": experiments})
+    return store
+
+
+def test_a_run_replaces_its_experiments_and_the_others_keep_their_origin(tmp_path):
+    first = stored(tmp_path / "1", "first", {"a": 1.0, "b": 2.0, "c": 3.0})
+    join(stored(tmp_path / "2", "second", {"b": 20.0}), first, once := Store(tmp_path / "once"))
+    join(stored(tmp_path / "3", "the third", {"c": 30.0}), once, twice := Store(tmp_path / "twice"))
+
+    run = read_measurements(twice.root)
+    times = run.timings.set_index("experiment")["time_us"].to_dict()
+    assert times == {"a": 1, "b": 20, "c": 30} and list(run.timings["N"]) == [8] * 3
+    assert sorted(run.builds["build"]) == ["firsta", "secondb", "the thirdc"]
+    assert len(read_table(twice.table("samples"))[0]) == 3
+    for name, commit in {"a": "first", "b": "second", "c": "the third"}.items():
+        assert f"commit {commit}, 2026" in BLOCKS["origin"](run, name)
+    assert read_json(twice.dispatch_table)["commits"] == ["first", "second", "the third"]
+    experiments = read_layer(twice.root / "config.yaml").content["experiments"]
+    assert {e["name"]: e.get("budget_s") for e in experiments} == {"a": 5, "b": 6, "c": None}
+
+
+@pytest.mark.parametrize(
+    ("fault", "message"), [({"method": 3}, "another method"), ({"status": "wrong"}, "failures")]
+)
+def test_a_run_that_does_not_belong_in_the_recording_is_refused(tmp_path, fault, message):
+    recording = stored(tmp_path / "1", "first", {"a": 1.0})
+    with pytest.raises(UserError, match=message):
+        join(stored(tmp_path / "2", "second", {"b": 2.0}, **fault), recording, Store(tmp_path))

@@ -1,0 +1,79 @@
+"""Renews part of a recording: `python -m ridgepoint.report.renewal results/<device>`.
+
+The run's experiments replace those of the same name, and the recording's others stay. Ratios are
+taken within a race, so none spans two runs. The provenance says where each experiment is from.
+"""
+
+import shutil
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+import typer
+from ruamel.yaml import YAML
+
+from ridgepoint.errors import UserError, as_sentences
+from ridgepoint.report.record import redraw
+from ridgepoint.report.source import origins
+from ridgepoint.store.layout import Store
+from ridgepoint.tables.aggregate import write_config, write_dispatch_table
+from ridgepoint.tables.schema import COLUMNS, FAILURES, read_table, write_table
+
+Provenance = dict[str, Any]
+
+
+def _joined(new: Provenance, old: Provenance) -> Provenance:
+    lists = {name: list(dict.fromkeys(old[name] + new[name])) for name in ("commits", "dates")}
+    maps = {name: old[name] | new[name] for name in ("versions", "sources")}
+    return new | lists | maps | {"gpus": sorted({*old.get("gpus", ()), *new["gpus"]})}
+
+
+def _write(path: Path, rows: pd.DataFrame, provenance: Provenance) -> None:
+    dimensions = [name for name in rows if name not in COLUMNS[path.stem] and rows[name].any()]
+    records = rows.astype(object).where(rows.notna(), None).to_dict("records")
+    write_table(path, records, provenance, dimensions)  # type: ignore[arg-type]
+    path.with_suffix(".csv").unlink()
+
+
+def join(run: Store, recording: Store, into: Store) -> None:
+    """Writes the tables and config of the run, with the experiments that only the recording has."""
+    (raced, new), (before, old) = (read_table(s.table("timings")) for s in (run, recording))
+    if new["method"] != old.get("method", 1):
+        raise UserError("The recording was timed by another method. Replace it with `record`.")
+    if raced["status"].isin(FAILURES).any():
+        raise UserError("The run has failures, so it cannot be published.")
+    kept = before[~before["experiment"].isin(raced["experiment"])]
+    of_each = {"origins": origins(kept, old) | origins(raced, new)}
+    builds: set[str] = set()
+    for name in ("timings", "samples", "checks", "builds"):
+        (ours, now), (theirs, then) = (read_table(s.table(name)) for s in (run, recording))
+        if name == "builds":
+            theirs = theirs[theirs["build"].isin(builds - set(ours["build"]))]
+        else:
+            theirs = theirs[theirs["experiment"].isin(kept["experiment"])]
+            builds.update(theirs.get("build", ()))
+        _write(into.table(name), pd.concat([ours, theirs]), _joined(now, then) | of_each)
+    shutil.copyfile(run.table("roofs"), into.table("roofs"))
+    write_dispatch_table(into)
+
+    config, earlier = (YAML(typ="safe").load(s.root / "config.yaml") for s in (run, recording))
+    others = [
+        each | {"budget_s": each.get("budget_s") or earlier["budget_s"]}
+        for each in earlier["experiments"]
+        if each["name"] in set(kept["experiment"])
+    ]
+    write_config(into, config | {"experiments": [*config["experiments"], *others]})
+
+
+def renew(root: Path) -> None:
+    target, staged = root.parent / "recorded" / root.name, Store(root / ".recording")
+    shutil.rmtree(staged.root, ignore_errors=True)
+    join(Store(root), Store(target), staged)
+    redraw(staged.root)
+    shutil.rmtree(target)
+    staged.root.rename(target)
+
+
+if __name__ == "__main__":
+    with as_sentences():
+        typer.run(renew)
