@@ -35,7 +35,7 @@ def test_means_and_shares_of_the_floor_are_taken_within_each_race(recorded):
     kinds = ("own", "peer", "floor")
     rows = [row(race, *pair) for race in times for pair in zip(kinds, times[race], strict=True)]
     run = replace(recorded, timings=pd.DataFrame(rows))
-    assert "| serial | 2 | **2.000x** | 1 | 0.50x at b |" in BLOCKS["means"](run, "e")
+    assert "| serial, row-major | 2 | **2.00x** | 1 | 0.50x at b |" in BLOCKS["means"](run, "e")
     assert "| a | 10.0 µs, 90% |\n| b | 200.0 µs, 25% |" in BLOCKS["floors"](run, "e")
 
 

@@ -1,8 +1,8 @@
 device: auto
 seed: 0
 label: first
-timeout_s: 60.0
-budget_s: 3.0
+timeout_s: 100.0
+budget_s: 4.0
 experiments:
 - name: skinny_fp8
   operation: gemm_fp8
@@ -20,6 +20,7 @@ experiments:
   cache: resident
   compare: []
   l2_multiple: 3
+  budget_s: 4.0
 - name: skinny_fp8_cold
   operation: gemm_fp8
   shapes:
@@ -38,6 +39,21 @@ experiments:
   cache: cold
   compare: []
   l2_multiple: 3
+  budget_s: 2.0
+- name: transformer
+  operation: gemm
+  shapes:
+  - transformer: {batch: 8, sequence: 512, heads: 16, head_size: 64}
+  options: {}
+  variants:
+    tma_wgmma: [null]
+  kernels: {}
+  callables: {}
+  modes: [serial]
+  cache: cold
+  compare: []
+  l2_multiple: 3
+  budget_s: 1.2
 - name: block_scaled
   operation: gemm_fp8
   shapes:
@@ -98,6 +114,7 @@ experiments:
   cache: resident
   compare: []
   l2_multiple: 3
+  budget_s: 1.2
 - name: block_scaled_tall
   operation: gemm_fp8
   shapes:
@@ -147,6 +164,7 @@ experiments:
   cache: cold
   compare: []
   l2_multiple: 3
+  budget_s: 1.2
 - name: tensor_scaled
   operation: gemm_fp8
   shapes:
@@ -204,6 +222,7 @@ experiments:
   cache: resident
   compare: []
   l2_multiple: 3
+  budget_s: 1.2
 - name: tensor_scaled_tall
   operation: gemm_fp8
   shapes:
@@ -253,19 +272,267 @@ experiments:
   cache: cold
   compare: []
   l2_multiple: 3
-- name: transformer
-  operation: gemm
+  budget_s: 1.2
+- name: fast_accumulation
+  operation: gemm_fp8
   shapes:
-  - transformer: {batch: 8, sequence: 512, heads: 16, head_size: 64}
+  - M: [512]
+    N: [4608]
+    K: [8192]
+  - M: [4096]
+    N: [4096]
+    K: [4096]
   options: {}
   variants:
+    tma_wgmma:
+    - accumulation: [fast]
+    - accumulation: [fast]
+      schedule: [data_parallel]
+      tile_m: [128]
+      tile_n: [144, 160, 192, 256]
+      cluster: [1x1, 1x2, 2x1]
+  kernels: {}
+  callables: {}
+  peers:
+    cublaslt: [null]
+    cutlass: [null]
+  modes: [serial]
+  cache: cold
+  compare: []
+  l2_multiple: 3
+  budget_s: 1.5
+- name: many_rows
+  operation: gemm_fp8
+  shapes:
+  - M: [1500]
+    N: [8192]
+    K: [4096]
+  - M: [3000]
+    N: [5120]
+    K: [5120]
+  - M: [8192]
+    N: [4096]
+    K: [7168]
+  options: {}
+  variants:
+    tma_wgmma:
+    - accumulation: [fast]
+  kernels: {}
+  callables: {}
+  peers:
+    cublaslt: [null]
+    cutlass: [null]
+  modes: [serial]
+  cache: cold
+  compare: []
+  l2_multiple: 3
+  budget_s: 1.0
+- name: many_rows_block_scaled
+  operation: gemm_fp8
+  shapes:
+  - M: [1500]
+    N: [8192]
+    K: [4096]
+  - M: [3000]
+    N: [5120]
+    K: [5120]
+  - M: [8192]
+    N: [4096]
+    K: [7168]
+  options: {scaling: block}
+  variants:
+    tma_wgmma:
+    - stages: [auto]
+  kernels: {}
+  callables: {}
+  peers:
+    cublaslt: [null]
+    deepgemm: [null]
+    cutlass: [null]
+  modes: [serial]
+  cache: cold
+  compare: []
+  l2_multiple: 3
+  budget_s: 1.0
+- name: any_width
+  operation: gemm_fp8
+  shapes:
+  - M: [16]
+    N: [5120]
+    K: [13653]
+  - M: [16]
+    N: [5120]
+    K: [13664]
+  - M: [16]
+    N: [13653]
+    K: [5120]
+  - M: [16]
+    N: [13664]
+    K: [5120]
+  options: {}
+  variants:
+    tma_wgmma:
+    - weights: [row_major, packed]
+  kernels: {}
+  callables: {}
+  peers: {}
+  modes: [serial]
+  cache: resident
+  compare: []
+  l2_multiple: 3
+  budget_s: 0.4
+- name: skinny_bf16
+  operation: gemm
+  shapes:
+  - M: [16]
+    N: [14336]
+    K: [4096]
+    batch: [1]
+  - M: [64]
+    N: [4096]
+    K: [14336]
+    batch: [1]
+  - M: [16]
+    N: [6144]
+    K: [4096]
+    batch: [1]
+  options: {dtype: bf16}
+  variants:
+    tma_wgmma:
+    - weights: [row_major, packed]
+      in_flight: [auto, 6]
+  kernels: {}
+  callables: {}
+  modes: [serial]
+  cache: resident
+  compare: []
+  l2_multiple: 3
+  budget_s: 1.0
+- name: llama_3_8b
+  operation: mlp_fp8
+  shapes:
+  - M: [16, 32, 64]
+    H: [4096]
+    I: [14336]
+    scaling: tensor
+  - M: [16, 32, 64]
+    H: [4096]
+    I: [14336]
+    scaling: block
+  options: {}
+  variants:
+    separate: [null]
+    chain: [null]
+    fused_chain: [null]
+  kernels: {}
+  callables: {}
+  modes: [serial, chained]
+  cache: resident
+  compare: []
+  l2_multiple: 3
+  budget_s: 1.5
+- name: skinny_w4
+  operation: gemm_w4
+  shapes:
+  - M: [1, 16, 32, 64]
+    N: [14336]
+    K: [4096]
+  - M: [1, 16, 32, 64]
+    N: [4096]
+    K: [14336]
+  options: {}
+  variants:
+    mma_sync: [null]
     tma_wgmma: [null]
+  kernels: {}
+  callables: {}
+  modes: [serial, chained]
+  cache: resident
+  compare: []
+  l2_multiple: 3
+  budget_s: 1.5
+- name: untuned_w4
+  operation: gemm_w4
+  shapes:
+  - M: [4, 48]
+    N: [4608]
+    K: [3584]
+  - M: [8, 128]
+    N: [3584]
+    K: [3584]
+  - M: [2, 96]
+    N: [37888]
+    K: [3584]
+  - M: [24, 256]
+    N: [3584]
+    K: [18944]
+  - M: [1, 160]
+    N: [10240]
+    K: [8192]
+  - M: [12, 64]
+    N: [8192]
+    K: [8192]
+  - M: [16, 256]
+    N: [57344]
+    K: [8192]
+  - M: [32, 192]
+    N: [8192]
+    K: [28672]
+  options: {}
+  variants:
+    tma_wgmma:
+    - stages: [auto]
+  kernels: {}
+  callables: {}
+  modes: [serial, chained]
+  cache: resident
+  compare: []
+  l2_multiple: 3
+  budget_s: 0.6
+- name: untuned
+  operation: mlp_fp8
+  shapes:
+  - M: [16, 64]
+    H: [3584]
+    I: [18944]
+  - M: [16, 64]
+    H: [8192]
+    I: [28672]
+  options: {}
+  variants:
+    chain:
+    - weights: [row_major, packed]
+  kernels: {}
+  callables: {}
+  modes: [serial, chained]
+  cache: resident
+  compare: []
+  l2_multiple: 3
+  budget_s: 0.8
+- name: quantise
+  operation: quantise_fp8
+  shapes:
+  - M: [16, 8192]
+    K: [4096]
+    scaling: tensor
+  - M: [16, 8192]
+    K: [4096, 14336]
+    scaling: row
+  - M: [16, 8192]
+    K: [4096]
+    scaling: block
+  - M: [14336]
+    K: [4096]
+    scaling: block
+    operand: w
+  options: {}
   kernels: {}
   callables: {}
   modes: [serial]
   cache: cold
   compare: []
   l2_multiple: 3
+  budget_s: 0.6
 - name: old_ids
   operation: gemm
   shapes:
@@ -285,6 +552,7 @@ experiments:
   cache: cold
   compare: [id]
   l2_multiple: 3
+  budget_s: 3.0
 - name: searched
   operation: gemm
   shapes:
@@ -305,6 +573,7 @@ experiments:
   cache: cold
   compare: []
   l2_multiple: 3
+  budget_s: 3.0
 - name: sustained
   operation: gemm
   shapes:
@@ -331,6 +600,7 @@ experiments:
   cache: cold
   compare: []
   l2_multiple: 3
+  budget_s: 3.0
 - name: cross_entropy_backward
   operation: cross_entropy_backward
   shapes:
@@ -344,6 +614,7 @@ experiments:
   cache: cold
   compare: []
   l2_multiple: 3
+  budget_s: 3.0
 - name: cross_entropy
   operation: cross_entropy
   shapes:
@@ -357,6 +628,7 @@ experiments:
   cache: cold
   compare: []
   l2_multiple: 3
+  budget_s: 3.0
 - name: lora_fp32
   operation: lora
   shapes:
@@ -371,6 +643,7 @@ experiments:
   cache: cold
   compare: []
   l2_multiple: 3
+  budget_s: 3.0
 - name: lora_decode
   operation: lora
   shapes:
@@ -397,6 +670,7 @@ experiments:
   cache: resident
   compare: []
   l2_multiple: 3
+  budget_s: 3.0
 - name: lora_rank_64
   operation: lora
   shapes:
@@ -413,6 +687,7 @@ experiments:
   cache: resident
   compare: []
   l2_multiple: 3
+  budget_s: 3.0
 - name: lora_large
   operation: lora
   shapes:
@@ -434,6 +709,7 @@ experiments:
   cache: cold
   compare: []
   l2_multiple: 3
+  budget_s: 3.0
 - name: memset
   operation: gemm_fp8
   shapes:
@@ -455,6 +731,7 @@ experiments:
   cache: resident
   compare: [counters]
   l2_multiple: 3
+  budget_s: 3.0
 - name: split_factor
   operation: gemm_fp8
   shapes:
@@ -479,6 +756,7 @@ experiments:
   cache: resident
   compare: [exchange, reduction]
   l2_multiple: 3
+  budget_s: 3.0
 - name: fp8_output
   operation: gemm_fp8
   shapes:
@@ -499,6 +777,7 @@ experiments:
   cache: resident
   compare: []
   l2_multiple: 3
+  budget_s: 3.0
 - name: model_layers
   operation: gemm_fp8
   shapes:
@@ -561,6 +840,7 @@ experiments:
   cache: resident
   compare: [schedule]
   l2_multiple: 3
+  budget_s: 3.0
 - name: waves
   operation: gemm_fp8
   shapes:
@@ -598,3 +878,4 @@ experiments:
   cache: cold
   compare: [schedule]
   l2_multiple: 3
+  budget_s: 3.0

@@ -8,30 +8,32 @@ the name of a file of `make printed`.
 import json
 import math
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from itertools import chain
 from statistics import geometric_mean
 
 import pandas as pd
 
-from ridgepoint.catalog.loading import load_operation
 from ridgepoint.config.models import json_schema
 from ridgepoint.files import project_root, write_text
 from ridgepoint.report.cells import against_peer, against_reference, case_name, shown
 from ridgepoint.report.source import Measurements, read_measurements
-from ridgepoint.tables.rank import Row, Standing, leaders, like_for_like, standings
+from ridgepoint.tables.rank import MODES, Standing, leaders, like_for_like, standings
 
 SCHEMA = "docs/config.schema.json"
 PAGES = ("README.md", "docs/results.md")
 RECORDING = "results/recorded/nvidia-h100-80gb-hbm3"
 PRINTED = "results/recorded/printed"
+LAYOUTS = ("row-major", "packed")
 M_RANGES = (0, 16, 64, 256, math.inf)
 _BLOCK = re.compile(r"(<!-- figures: (\w+) ?([\w,]*) -->\n).*?(<!-- end -->)", re.DOTALL)
 
 
 def _markdown(rows: Sequence[dict[str, str]]) -> str:
     """A Markdown table, without its empty columns."""
-    names = [name for name in rows[0] if any(row[name] for row in rows)]
-    lines = [names, ["---"] * len(names), *([row[name] for name in names] for row in rows)]
+    every = dict.fromkeys(name for row in rows for name in row)
+    names = [name for name in every if any(row.get(name) for row in rows)]
+    lines = [names, ["---"] * len(names), *([row.get(name, "") for name in names] for row in rows)]
     return "".join(f"| {' | '.join(line)} |\n" for line in lines)
 
 
@@ -41,42 +43,64 @@ def _of(run: Measurements, experiment: str) -> pd.DataFrame:
 
 def _contest(standing: Standing) -> str:
     assert standing.own
-    layout = json.loads(standing.own["params"]).get("weights", "").replace("_", "-")
-    return ", ".join(filter(None, (standing.own["mode"], layout)))
+    return f"{standing.own['mode']}, {LAYOUTS[bool(standing.own['prepared'])]}"
 
 
-def _chosen_options(row: Row) -> str:
-    defaults = load_operation(row["operation"]).options
-    chosen = json.loads(row["options"]).items()
-    return ", ".join(f"{name} {value}" for name, value in chosen if value != defaults[name].default)
+def _contests(run: Measurements, experiment: str) -> dict[str, list[Standing]]:
+    """The standings of our kernels in each contest, from the strictest to the most lenient."""
+    names = (f"{mode}, {layout}" for mode in MODES for layout in LAYOUTS)
+    contests: dict[str, list[Standing]] = {name: [] for name in names}
+    for standing in standings(_of(run, experiment)):
+        if standing.own:
+            contests[_contest(standing)].append(standing)
+    return {name: its for name, its in contests.items() if its}
+
+
+def _origin(run: Measurements, experiment: str) -> str:
+    return " ".join(dict.fromkeys(run.origins[name] for name in experiment.split(","))) + "\n"
+
+
+def _speedups(found: Iterable[Standing]) -> dict[str, str]:
+    """The geometric mean and the worst of some speed-ups."""
+    ratios = [(each.speedup, each.winner["shape"]) for each in found if each.speedup]
+    return {
+        "shapes": str(len(ratios)),
+        "vs best peer": f"**{geometric_mean(ratio for ratio, _ in ratios):.2f}x**",
+        "under 1x": str(sum(round(ratio, 2) < 1 for ratio, _ in ratios)),
+        "worst": "{:.2f}x at {}".format(*min(ratios)),
+    }
 
 
 def _overview(run: Measurements, experiment: str) -> str:
-    """The serial results without prepared weights, which are like for like."""
+    """A row for each experiment, like for like."""
+    firsts = {name: like_for_like(standings(_of(run, name)))[0] for name in experiment.split(",")}
     return _markdown(
         [
-            {
-                "operation": own["operation"],
-                "shape": own["shape"],
-                "options": _chosen_options(own),
-                "cache": shown(own["cache"], ""),
-                "ours, µs": f"{own['time_us']:,.1f}",
-                "best peer, µs": f"{peer['time_us']:,.1f} {peer['variant']}",
-                "speed-up": f"**{against_peer(standing)}**",
-            }
-            for standing in standings(_of(run, experiment))
-            if (own := standing.own) and (peer := standing.peer)
-            if own["mode"] == "serial" and not own["prepared"]
+            {"operation": its[0].winner["operation"], "experiment": name} | _speedups(its)
+            for name, its in firsts.items()
         ]
     )
 
 
+def _ranges(run: Measurements, experiment: str) -> str:
+    """A line with the results in the strictest contest and in the most lenient."""
+    contests, sentences = _contests(run, experiment), []
+    for contest in (next(iter(contests)), next(reversed(contests))):
+        ratios = [each.speedup for each in contests[contest] if each.speedup]
+        shares = [each.share_of_floor for each in contests[contest] if each.share_of_floor]
+        sentences.append(
+            f"{contest.capitalize()}: **{min(ratios):.2f}x to {max(ratios):.2f}x** the best peer, "
+            f"at {min(shares):.0%} to {max(shares):.0%} of the floor."
+        )
+    return " ".join(sentences) + "\n"
+
+
 def _headline(run: Measurements, experiment: str) -> str:
     rows: dict[str, dict[str, str]] = {}
-    for standing in standings(_of(run, experiment)):
+    for standing in chain(*_contests(run, experiment).values()):
         if (own := standing.own) and (peer := standing.peer) and own["mode"] != "activated":
-            cache = shown(own["cache"], "")
-            row = rows.setdefault(own["shape"] + cache, {"MxNxK": own["shape"], "cache": cache})
+            case = {"shape": case_name(own), "cache": shown(own["cache"], "")}
+            row = rows.setdefault(own["race"], case)
             row.setdefault("best peer, serial", f"{peer['time_us']:.1f} µs")
             row[_contest(standing)] = f"{own['time_us']:.1f} µs, **{against_peer(standing)}**"
     return _markdown(list(rows.values()))
@@ -111,7 +135,7 @@ def _standings(run: Measurements, experiment: str) -> str:
 def _floors(run: Measurements, experiment: str) -> str:
     """Our time and its share of the floor, in each contest of each race."""
     rows: dict[str, dict[str, str]] = {}
-    for standing in standings(_of(run, experiment)):
+    for standing in chain(*_contests(run, experiment).values()):
         if (own := standing.own) and (floor := standing.floor):
             row = rows.setdefault(own["race"], {"shape": case_name(own)})
             share = floor["time_us"] / own["time_us"]
@@ -120,24 +144,8 @@ def _floors(run: Measurements, experiment: str) -> str:
 
 
 def _means(run: Measurements, experiment: str) -> str:
-    """The geometric mean and the worst of the speed-ups, in each contest."""
-    contests: dict[str, list[tuple[float, str]]] = {}
-    for standing in standings(_of(run, experiment)):
-        if standing.own and standing.speedup:
-            result = (standing.speedup, standing.own["shape"])
-            contests.setdefault(_contest(standing), []).append(result)
-    return _markdown(
-        [
-            {
-                "mode": contest,
-                "shapes": str(len(its)),
-                "vs best peer": f"**{geometric_mean(ratio for ratio, _ in its):.3f}x**",
-                "under 1x": str(sum(round(ratio, 2) < 1 for ratio, _ in its)),
-                "worst": "{:.2f}x at {}".format(*min(its)),
-            }
-            for contest, its in contests.items()
-        ]
-    )
+    contests = _contests(run, experiment)
+    return _markdown([{"mode": name} | _speedups(its) for name, its in contests.items()])
 
 
 def _printed(_: Measurements, name: str) -> str:
@@ -222,9 +230,10 @@ def _roofs(run: Measurements, _: str) -> str:
 
 
 BLOCKS: dict[str, Callable[[Measurements, str], str]] = {
-    "origin": lambda run, _: f"{run.origin}\n",
+    "origin": _origin,
     "headline": _headline,
     "overview": _overview,
+    "ranges": _ranges,
     "standings": _standings,
     "floors": _floors,
     "means": _means,
