@@ -106,7 +106,10 @@ def test_every_recorded_entry_has_a_choice_that_is_safe_anywhere():
         operation = load_operation(entry.operation)
         case = operation.case(*entry.shape.values(), **entry.options)
         chosen = choose(operation, case, H100, recorded, Allowed())
-        assert chosen.source == "recorded" and not (chosen.chained or chosen.program.prepare)
+        assert not (chosen.chained or chosen.program.prepare)
+        raced = {(entry.operation, ranked.variant) for ranked in entry.ranking}
+        all_repack = raced == {("gemm_w4", "tma_wgmma")}
+        assert chosen.source == ("heuristic" if all_repack else "recorded")
 
 
 def test_a_saved_algorithm_needs_the_alignment_that_it_was_chosen_with(tmp_path):

@@ -99,13 +99,18 @@ def test_a_run_with_too_few_shapes_or_a_damaged_file_is_named(write, monkeypatch
 
 
 def test_gemm_takes_our_kernel_only_near_shapes_where_it_has_won(write):
+    def raced(contests):
+        fitted = SHIPPED.model_dump() | {"contests": contests}
+        write(str(model.file_for(H100.slug)), json.dumps(fitted))
+        model.heuristic_for.cache_clear()
+
+    raced([])
     assert not heuristic.beats_cublas("nt", (16, 8192, 4096, 1), H100)
     speedups = {4: 1.1, 16: 1.08, 32: 1.06, 64: 1.04, 512: 1.0, 2048: 0.95}
     contests = [
         {"layout": "nt", "shape": [m, 12288, 4096, 1], "speedup": s} for m, s in speedups.items()
     ]
-    write(str(model.file_for(H100.slug)), json.dumps(SHIPPED.model_dump() | {"contests": contests}))
-    model.heuristic_for.cache_clear()
+    raced(contests)
     assert heuristic.beats_cublas("nt", (16, 8192, 4096, 1), H100)
     for layout, shape in (
         ("nn", (16, 8192, 4096, 1)),

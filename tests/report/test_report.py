@@ -81,5 +81,5 @@ def test_the_summary_fits_100_columns_and_a_loss_names_both_sides(recorded, caps
     assert origin == recorded.origin and max(map(len, tables)) <= 100
     assert any(re.match(r"skinny_fp8$", line) for line in tables)
     assert losses and all(
-        re.search(r": 0\.\d\dx, \w+_wgmma.* µs against \w+", line) for line in losses
+        re.search(r": 0\.\d\dx, (\w+_wgmma|mma_sync).* µs against \w+", line) for line in losses
     )
