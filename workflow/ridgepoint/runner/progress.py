@@ -5,10 +5,13 @@ import atexit
 import math
 import sys
 from collections.abc import Mapping
+from statistics import fmean
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeRemainingColumn
 from rich.table import Column
+
+from ridgepoint.store.jobs import Run
 
 WIDEST = 100
 SPEAKING_RULES = (
@@ -20,9 +23,10 @@ SPEAKING_RULES = (
 )  # They print, and are last.
 
 
-def expected_seconds(budget_s: float, cores: int, cards: int) -> dict[str, float]:
+def expected_seconds(run: Run, cores: int, cards: int) -> dict[str, float]:
     """Roughly what a job of each rule adds to a run. The estimate of the time left scales these by
     how the finished jobs went."""
+    budget_s = fmean([race.budget_s for race in run.races.values()] or [0])
     return {
         "compile_kernel": 4 / cores,
         "compile_executor": 8 / cores,

@@ -39,7 +39,7 @@ def tidy_console(workflow: Any, study: Study) -> None:
     if workflow.is_main_process:
         cards = 0 if study.run.setting.card.is_cpu else len(study.cards)
         cores = workflow.resource_settings.cores or 1
-        seconds = expected_seconds(study.run.config["budget_s"], cores, cards)
+        seconds = expected_seconds(study.run, cores, cards)
         snakemake_internals.show_progress(workflow, RunProgress(seconds))
 
 
