@@ -135,6 +135,7 @@ def test_every_section_fits_800_pixels_and_has_plots_or_says_why_not(tab, run):
         tab.visit(file_stem("experiment", name))
         section = tab.locator("section:visible")
         assert section.locator("h1").inner_text() == name
+        assert run.origins.get(name, run.origin) in section.inner_text()
         if name == NAME:
             assert "It has no plot, because" in section.inner_text()
         else:

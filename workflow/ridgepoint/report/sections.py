@@ -95,7 +95,6 @@ class Section:
     def overview(self) -> Cells:
         winners = dict.fromkeys(standing.winner["variant"] for standing in self.first)
         return {
-            "operation": self.rows["operation"].iloc[0],
             "shapes": str(self.rows["race"].nunique()),
             "fastest": ", ".join(winners) or "nothing was timed",
             "µs": _span((standing.winner["time_us"] for standing in self.first), ",.1f"),
