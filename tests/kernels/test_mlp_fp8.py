@@ -11,6 +11,8 @@ from ridgepoint.catalog.floors import all_variants
 from ridgepoint.catalog.loading import load_operation
 from ridgepoint.measure.blind_spots import weakness_of
 from ridgepoint.measure.judge import Judge
+from ridgepoint.measure.programs import counts_as_prepared
+from ridgepoint.spec.arguments import Pointer
 from ridgepoint.spec.buffers import REAL
 from ridgepoint.spec.card import Card
 from ridgepoint.spec.launch import Matmul, Program
@@ -210,3 +212,13 @@ def test_a_peer_with_both_a_kernel_and_python_counts_as_a_function(cpu):
         planned = experiment((4, 128, 256), MLP, variants=["naive"], peers=peers)
         (check,) = hopper.plan(planned).experiments[0].checks
         assert {function.variant for function in check.functions} == set(peers)
+
+
+def test_filling_a_vector_of_ones_does_not_make_the_peers_weights_prepared(cpu):
+    peer = all_variants(MLP)["cublaslt"]
+    program = peer.program(MLP.case(4, 128, 256), {"last_scales": "glue"}, cpu.card)
+    (fill,) = program.prepare
+    assert not counts_as_prepared(program, peer.kind)
+    repack = replace(fill, arguments=(*fill.arguments, Pointer("w_down")))
+    assert counts_as_prepared(replace(program, prepare=(repack,)), peer.kind)
+    assert counts_as_prepared(program, "own")

@@ -1,7 +1,7 @@
 """Turns the planned candidates of a job into programs for one case on one device."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
 
@@ -27,6 +27,14 @@ class Runnable:
     candidate: Candidate
     program: Program
     row: Row
+
+
+def counts_as_prepared(program: Program, kind: str) -> bool:
+    """A peer that only fills a constant of its own still takes the weights as they are, and must
+    not make our packed weights like for like."""
+    if kind == "peer" and not program.prepared_from:
+        program = replace(program, prepare=())
+    return program.is_prepared
 
 
 def identity(case: Case, candidate: Candidate) -> Row:
@@ -102,7 +110,7 @@ def runnable_candidates(
             its_row = row | {
                 "id": row["id"] + (f"/{extra['choice']}" if extra else ""),
                 "params": candidate.params | extra,
-                "prepared": chosen.is_prepared,
+                "prepared": counts_as_prepared(chosen, variant.kind),
                 "atomic": chosen.atomic,
                 "decision": chosen.decision.label,
                 "decided": canonical(dict(chosen.decision.params)),
