@@ -90,7 +90,7 @@ def _measured(measurements: Measurements, plots: Path) -> dict[str, Any]:
             | {"first": [result(standing, diagnosis) for standing in section.first]}
             | {"others": [result(standing, diagnosis) for standing in section.others]}
             | {"warnings": list(mode_warnings(section.rows))}
-            | {"origin": measurements.origins.get(section.name, measurements.origin)}
+            | {"origin": measurements.origin_of(section.name)}
         )
     rows = candidates(timings, diagnosis)
     contests = [s for each in experiments for s in each["section"].first if s.speedup is not None]

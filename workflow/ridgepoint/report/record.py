@@ -2,6 +2,8 @@
 
 import shutil
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from PIL import Image
@@ -47,19 +49,29 @@ def _copy(file: Path, to: Path) -> None:
         shutil.copyfile(file, to)
 
 
-def record(store: Store) -> Path:
-    """Replaces the card's recording only once the new one is complete."""
-    if store.root.name == CPU.slug:
-        raise UserError("`record` needs a GPU: a run on the CPU has no times to publish.")
-    target = store.root.parent / "recorded" / store.root.name
-    staged = store.root / ".recording"
+def recording_of(store: Store) -> Store:
+    return Store(store.root.parent / "recorded" / store.root.name)
+
+
+@contextmanager
+def new_recording(store: Store) -> Iterator[Store]:
+    """Yields a place that replaces the card's recording only once it is complete."""
+    staged, target = store.root / ".recording", recording_of(store).root
     shutil.rmtree(staged, ignore_errors=True)
-    (staged / "plots").mkdir(parents=True)
-    for file in (file for pattern in _patterns(store) for file in store.root.glob(pattern)):
-        _copy(file, staged / file.relative_to(store.root))
+    yield Store(staged)
     shutil.rmtree(target, ignore_errors=True)
     target.parent.mkdir(exist_ok=True)
-    return staged.rename(target)
+    staged.rename(target)
+
+
+def record(store: Store) -> Path:
+    if store.root.name == CPU.slug:
+        raise UserError("`record` needs a GPU: a run on the CPU has no times to publish.")
+    with new_recording(store) as staged:
+        staged.plots.mkdir(parents=True)
+        for file in (file for pattern in _patterns(store) for file in store.root.glob(pattern)):
+            _copy(file, staged.root / file.relative_to(store.root))
+    return recording_of(store).root
 
 
 def redraw(recording: Path) -> None:

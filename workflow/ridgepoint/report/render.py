@@ -46,8 +46,7 @@ def draw_plots(
     for name, experiment in timings.groupby("experiment", sort=False):
         if timed(experiment).empty or not (name in wanted or name in firsts):
             continue
-        origin = measurements.origins.get(str(name), measurements.origin)
-        footnote = "\n".join((origin, *measurements.warnings))
+        footnote = "\n".join((measurements.origin_of(str(name)), *measurements.warnings))
         style = replace(style_of(whole, timed(experiment)), footnote=footnote)
         draw(plot_gain, experiment, style)
         draw(plot_bandwidth, experiment, limits, style)

@@ -13,7 +13,7 @@ import typer
 from ruamel.yaml import YAML
 
 from ridgepoint.errors import UserError, as_sentences
-from ridgepoint.report.record import redraw
+from ridgepoint.report.record import new_recording, recording_of, redraw
 from ridgepoint.report.source import origins
 from ridgepoint.store.layout import Store
 from ridgepoint.tables.aggregate import write_config, write_dispatch_table
@@ -66,12 +66,10 @@ def join(run: Store, recording: Store, into: Store) -> None:
 
 
 def renew(root: Path) -> None:
-    target, staged = root.parent / "recorded" / root.name, Store(root / ".recording")
-    shutil.rmtree(staged.root, ignore_errors=True)
-    join(Store(root), Store(target), staged)
-    redraw(staged.root)
-    shutil.rmtree(target)
-    staged.root.rename(target)
+    run = Store(root)
+    with new_recording(run) as staged:
+        join(run, recording_of(run), staged)
+        redraw(staged.root)
 
 
 if __name__ == "__main__":

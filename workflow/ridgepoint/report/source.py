@@ -36,6 +36,9 @@ class Measurements:
     recorded_plots: Path | None = None
     origins: Mapping[str, str] = field(default_factory=dict)
 
+    def origin_of(self, experiment: str) -> str:
+        return self.origins.get(experiment, self.origin)
+
 
 def describe(provenance: Mapping[str, Any]) -> str:
     card, versions = provenance["card"], provenance["versions"]
@@ -84,8 +87,9 @@ def read_measurements(folder: Path, lead: str = "Measured on") -> Measurements:
     profiled = timed(read_table(table)[0]).to_dict("records") if table.exists() else []
     profiles = {(row["race"], row["row_id"]): row for row in profiled}
     each = {name: f"{lead} {text}." for name, text in origins(timings, provenance).items()}
-    found = Measurements(timings, roofs, builds, provenance, origin, warnings, profiles)
-    return replace(found, origins=each)
+    return Measurements(
+        timings, roofs, builds, provenance, origin, warnings, profiles, origins=each
+    )
 
 
 def measurements_for(run: Run, store: Store) -> Measurements | None:
