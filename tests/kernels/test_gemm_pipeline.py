@@ -144,12 +144,12 @@ def test_the_references_agree_on_a_bias(lab, operation, shape):
     lab.assert_references_agree(operation, operation.case(*shape, has_bias=True), range(2, 7))
 
 
-def different_results(lab, case, calls, build=None, **params):
-    program, real_build = lab.program("tma_wgmma", case, narrow=True, **params)
+def different_results(lab, case, calls, **params):
+    program, build = lab.program("tma_wgmma", case, narrow=True, **params)
     with closing(lab.bench(FP8.operands(case))) as bench:
         bench.draw(0)
-        bench.reset(program, real_build)
-        call, seen = bench.call(program, build or real_build), set()
+        bench.reset(program, build)
+        call, seen = bench.call(program, build), set()
         for _ in range(calls):
             call()
             seen.add(tuple(bench.fingerprints(bench.operands["y"])))

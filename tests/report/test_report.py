@@ -83,3 +83,4 @@ def test_the_summary_fits_100_columns_and_a_loss_names_both_sides(recorded, caps
     assert losses and all(
         re.search(r": 0\.\d\dx, (\w+_wgmma|mma_sync).* µs against \w+", line) for line in losses
     )
+    assert all("skinny_w4" in line for line in losses if "mma_sync" in line)
