@@ -6,6 +6,7 @@ x-floors: &floors
   floor_bulk: {stages: 3}
   floor_vector: {block_size: 1024}
 x-sweeps:
+  - &auto {schedule: auto}
   - &shares {schedule: data_parallel, cluster: [1x1, 1x2, 2x1], tile_n: [auto, 64, 128, 192]}
   - &widths {schedule: data_parallel, cluster: 1x1, tile_n: [32, 48, 80, 96, 112, 144, 160, 256]}
   - &heights {schedule: data_parallel, cluster: 1x1, tile_m: [32, 64, 128, 256]}
@@ -28,7 +29,7 @@ experiments:
     cache: resident
     variants:
       <<: *floors
-      tma_wgmma: [{}, *shares, *widths, *heights, *streams, *splits]
+      tma_wgmma: [*auto, *shares, *widths, *heights, *streams, *splits]
 
   # The races against cuBLAS also tell `calls.gemm` where to take our kernel.
   - name: fit_bf16
@@ -46,7 +47,7 @@ experiments:
     variants:
       <<: *floors
       tma_wgmma:
-        - {}
+        - *auto
         - {<<: *shares, consumers: cooperative}
         - {<<: *widths, tile_n: [32, 48, 80, 96, 112, 256]}
         - {<<: *heights, tile_m: [32, 64, 128], consumers: cooperative}
@@ -54,22 +55,71 @@ experiments:
         - *streams
         - *splits
 
-  - name: fit_w4
+  - name: fit_many_rows
+    operation: gemm_fp8
+    options: {scaling: block}
+    shapes: &many [1200x11008x2560, 2048x6144x4096, 4096x3072x3072, 777x4096x14336, 6000x6656x4992, 2500x14336x4096]
+    peers: []
+    modes: serial
+    variants:
+      <<: *floors
+      tma_wgmma:
+        - *auto
+        - &tall {schedule: data_parallel, tile_m: 128, tile_n: [128, 144, 160, 192], cluster: [1x1, 1x2, 2x1]}
+        - {<<: *tall, tile_m: 256, tile_n: 128}
+        - *streams
+
+  - name: fit_fast
+    operation: gemm_fp8
+    shapes: *many
+    peers: []
+    modes: serial
+    variants:
+      <<: *floors
+      tma_wgmma:
+        - {accumulation: fast}
+        - {<<: *tall, accumulation: fast, tile_n: [128, 144, 160, 192, 256]}
+        - {accumulation: fast, consumers: ping_pong, tile_m: 128, cluster: [1x1, 1x2, 2x1]}
+        - {<<: *streams, accumulation: fast}
+
+  - name: fit_w4_few_rows
     operation: gemm_w4
     shapes:
-      - {M: [1, 32, 200], N: 12288, K: 4096}
-      - {M: [8, 64, 128], N: 4096, K: 11008}
-      - {M: [16, 48], N: 3072, K: 3072}
-      - {M: [4, 96], N: 1536, K: 8960}
+      - {M: [1, 32], N: 12288, K: 4096}
+      - {M: 8, N: 4096, K: 11008}
+      - {M: 16, N: 3072, K: 3072}
+      - {M: 4, N: 1536, K: 8960}
+      - {M: [2, 24], N: 9216, K: 7168}
+      - {M: [1, 20], N: 22016, K: 4096}
+      - {M: 12, N: 5120, K: 13824}
+      - {M: 3, N: 49152, K: 5120}
     peers: []
     modes: serial
     cache: resident
     variants:
       <<: *floors
       tma_wgmma:
-        - {}
-        - {<<: *widths, tile_n: [32, 48, 64, 96, 112, 128]}
-        - {<<: *heights, tile_m: [16, 32, 64, 96]}
-        - {schedule: [data_parallel, stream_k], tile_m: [auto, 64, 96], tile_n: 128, cluster: [1x2, 2x1]}
-        - *streams
-        - *splits
+        - *auto
+        - {<<: *widths, tile_n: [48, 64, 96, 112, 128], blocks_per_sm: [1, 2]}
+        - {<<: *streams, tile_n: 128, cluster: 1x1, blocks_per_sm: [1, 2]}
+        - {<<: *splits, splits: [2, 3, 4, 6, 8], blocks_per_sm: [1, 2]}
+
+  - name: fit_w4_many_rows
+    operation: gemm_w4
+    shapes:
+      - {M: 200, N: 12288, K: 4096}
+      - {M: [64, 128], N: 4096, K: 11008}
+      - {M: 96, N: 1536, K: 8960}
+      - {M: [72, 150, 512], N: 9216, K: 7168}
+      - {M: [48, 256], N: 22016, K: 4096}
+      - {M: 240, N: 5120, K: 13824}
+    peers: []
+    modes: serial
+    cache: resident
+    variants:
+      <<: *floors
+      tma_wgmma:
+        - *auto
+        - {schedule: data_parallel, tile_m: &w4_heights [64, 80, 96, 128, 160], tile_n: 128, cluster: [1x1, 1x2, 2x1]}
+        - {schedule: stream_k, stream_waves: [0, 1], tile_m: *w4_heights, tile_n: 128, cluster: [1x1, 1x2]}
+        - {<<: *splits, splits: [2, 3, 4], tile_m: *w4_heights, tile_n: 128, cluster: 1x1}

@@ -19,9 +19,12 @@ FACTORS = (2, 3, 4, 5, 6, 7, 8, 12, 16)  # Of split-K.
 # The fields of a Tiling that differ among the candidates, and the parameters that narrow them.
 FIELDS = (
     *("tile_m", "tile_n", "share_m", "share_n", "splits", "in_cluster", "stream_waves"),
-    *("ping_pong", "tma_bytes"),
+    *("ping_pong", "tma_bytes", "blocks_per_sm"),
 )
-CHOSEN = ("tile_m", "tile_n", "cluster", "schedule", "splits", "exchange", "stream_waves")
+CHOSEN = (
+    *("tile_m", "tile_n", "cluster", "schedule", "splits", "exchange", "stream_waves"),
+    "blocks_per_sm",
+)
 NARROWING = (*CHOSEN, "reduction", "counters", "consumers", "blocks")
 
 
@@ -68,15 +71,18 @@ def _of_height(gemm: Gemm, tile_m: int, params: Params) -> Iterator[Tiling]:
         its = (i for i in gemm.tall_tiles if (i.tile_m, i.ping_pong) == (tile_m, ping_pong))
         is_low = tile_m in gemm.low_heights and not ping_pong
         tall = {i.tile_n: i.tma_bytes for i in its}
-        for tile_n, cluster, cut in itertools.product(
+        for tile_n, cluster, cut, per_sm in itertools.product(
             _allowed(params, "tile_n", LOW_TILES_N[::-1] if is_low else list(tall) or [128]),
             _allowed(params, "cluster", CLUSTERS[:3]),
             _cuts(params, gemm.steps),
+            _allowed(params, "blocks_per_sm", (1, 2)) if gemm.decodes else (1,),
         ):
             if not (ping_pong and cut):
                 rest = cut | {"ping_pong": ping_pong, "tma_bytes": tall.get(tile_n, 0)}
                 share_m, share_n = map(int, cluster.split("x"))
-                yield Tiling(gemm, 0, tile_m, tile_n, share_m, share_n, **rest)
+                yield Tiling(
+                    gemm, 0, tile_m, tile_n, share_m, share_n, blocks_per_sm=per_sm, **rest
+                )
 
 
 @lru_cache(4096)

@@ -79,7 +79,7 @@ struct Consumer {
     const Partials parts = publish_partials(acc, config, segment, warp);
     if (parts.count == 0) return false;
     if constexpr (T::kAccumulators <= kMostAccumulatorsKept) {
-      add_in_order(acc, parts);
+      add_in_order<T::kTransposed>(acc, parts);
     } else {
       reload_in_order(acc, parts);
     }

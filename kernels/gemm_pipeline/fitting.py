@@ -45,6 +45,7 @@ def tiling_of(gemm: Gemm, decided: Mapping[str, Any], multiprocessors: int) -> T
         in_cluster=decided.get("exchange") == "cluster",
         stream_waves=decided.get("stream_waves", NO_STREAM),
         ping_pong=decided.get("consumers") == "ping_pong",
+        blocks_per_sm=decided.get("blocks_per_sm", 1),
     )
     return replace(found, tma_bytes=found.instance.tma_bytes if found.instance else 0)
 

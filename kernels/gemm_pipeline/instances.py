@@ -10,6 +10,7 @@ from ridgepoint.spec.launch import ceil_div
 
 SLAB_ROWS = 64  # kSlabRows in tile.cuh.
 LOW_TILES_M = (16, 32, 64)
+TWO_FIT_ROWS = 32  # Up to this tile_m, a multiprocessor has the registers for two blocks.
 LOW_TILES_N = tuple(range(16, 129, 16))
 STRIP_BYTES = 2048  # 16 rows of 64 values: what a warp stages at a time.
 
@@ -114,7 +115,7 @@ class Family:
         threads = block_threads(consumer_warps, tile_n is None)
         # Where the accumulators are few, two blocks fit on a multiprocessor, so that a chained
         # launch can start beside the one before it.
-        blocks = 2 if tile_m * threads <= 32 * 320 else 1
+        blocks = 2 if tile_m * threads <= TWO_FIT_ROWS * 320 else 1
         name = kernel_name(self.name, instance, params)
         tile = f"{tile_m}, {tile_n or 0}, {str(instance.ping_pong).lower()}"
         # A user's kernel that is `like` one of ours may define its kernels itself.

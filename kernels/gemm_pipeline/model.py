@@ -103,7 +103,7 @@ def _resident_workers(tiling: Tiling, heuristic: Heuristic) -> Size:
     of_size = [
         max(1, fit.get(size, whole // size) * tiling.blocks // whole) * size for size in range(1, 9)
     ]
-    in_clusters = np.take(of_size, tiling.splits - 1, mode="clip")
+    in_clusters = np.take(of_size, tiling.splits - 1, mode="clip") * tiling.blocks_per_sm
     return pick(tiling.in_cluster & (tiling.splits > 2), in_clusters, tiling.wave)
 
 
@@ -116,7 +116,7 @@ def _step_us(tiling: Tiling, c: Constants) -> Size:
     fixed = pick(tiling.ping_pong, c.ping_pong_step, fixed)
     each = pick(tiling.ping_pong, c.ping_pong_element, each)
     width = pick(low, 16 * tiling.consumer_warps, tiling.tile_n)
-    if tiling.gemm.row_bytes < STEP_BYTES:
+    if tiling.gemm.decodes:
         fixed = fixed + c.decoding_row * width
     busy = least(1, tiling.workers * tiling.sharing_blocks / tiling.blocks)
     multiplying = (fixed + each * tiling.tile_m * width) * (1 + c.full_card_drag * busy)

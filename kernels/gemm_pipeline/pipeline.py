@@ -23,6 +23,7 @@ FEWEST_STAGES, MOST_STAGES = 3, 32  # Where `stages` is auto.
 BYTES_IN_FLIGHT, BUSY_BLOCKS = 72 << 10, 112
 FEWEST_IN_FLIGHT = {"packed": 3, "row_major": 4}
 X_LEAD = 2  # x may be this many stages ahead of the weights in flight.
+RESERVED_BYTES = 1024  # Of shared memory, which CUDA keeps for each block.
 PACKED = "w_packed"
 
 # The operation's extra shared memory, for so many stages.
@@ -253,13 +254,17 @@ def first_that_fits(
     def ring(tiling: Tiling, stages: int) -> Pipeline:
         return Pipeline(tiling, stages, extra_bytes(tiling, stages), params)
 
+    def spare_bytes(pipeline: Pipeline) -> int:
+        share = (card.shared_bytes_per_block + RESERVED_BYTES) // int(pipeline.tiling.blocks_per_sm)
+        return share - RESERVED_BYTES - pipeline.shared_bytes
+
     def fits(pipeline: Pipeline) -> bool:
-        return pipeline.shared_bytes <= card.shared_bytes_per_block
+        return spare_bytes(pipeline) >= 0
 
     auto = params["stages"] == "auto"
     least, most = (FEWEST_STAGES, MOST_STAGES) if auto else (params["stages"],) * 2
     best = ring(next(ranked), least)
     found = next(filter(fits, itertools.chain([best], (ring(t, least) for t in ranked))), best)
-    spare = (card.shared_bytes_per_block - found.shared_bytes) // found.layout.stage_bytes
+    spare = spare_bytes(found) // found.layout.stage_bytes
     deepest_first = (ring(found.tiling, n) for n in range(min(most, least + spare), least, -1))
     return next(filter(fits, deepest_first), found)

@@ -34,13 +34,14 @@ __device__ inline void add_quad(float* to, float4 quad) {
 }
 
 // Adds the parts from first to last, whichever block does it, so the result is deterministic. It
-// loads as much at once as there are registers for.
-template <int Count>
+// loads as much at once as there are registers for, of which a low tile has fewer.
+template <bool IsLow, int Count>
 __device__ inline void add_in_order(float (&acc)[Count], Partials parts) {
-  constexpr int kQuads = Count < 32                   ? Count / 4
-                         : Count == 32 || Count == 64 ? 8
-                         : Count % 24                 ? 4
-                                                      : 6;
+  constexpr int kQuads = Count < 32                               ? Count / 4
+                         : Count == 32 || (Count == 64 && !IsLow) ? 8
+                         : Count == 40                            ? 5
+                         : Count % 24                             ? 4
+                                                                  : 6;
   constexpr int kParts = Count < 32 ? 8 / kQuads : 2;
   static_assert(Count % (4 * kQuads) == 0);
 #pragma unroll

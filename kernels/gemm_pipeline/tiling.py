@@ -16,7 +16,7 @@ from ridgepoint.spec.buffers import ITEM_BYTES
 from ridgepoint.spec.case import Value
 from ridgepoint.spec.launch import ceil_div, round_up
 
-from .instances import LOW_TILES_M, SLAB_ROWS, Instance, Loop, Tiles
+from .instances import LOW_TILES_M, SLAB_ROWS, TWO_FIT_ROWS, Instance, Loop, Tiles
 from .structs import Schedule, divisor
 
 Size = Any  # A number, or an array of them.
@@ -74,6 +74,10 @@ class Gemm:
         return self.layout[1] == "t"
 
     @property
+    def decodes(self) -> bool:
+        return self.row_bytes < STEP_BYTES
+
+    @property
     def item_bytes(self) -> int:
         return ITEM_BYTES[self.dtype]
 
@@ -96,7 +100,7 @@ class Tiling:
     """
 
     gemm: Gemm
-    blocks: int  # The blocks that run at the same time.
+    blocks: int  # The blocks that run at the same time, at one to a multiprocessor.
     tile_m: Size
     tile_n: Size
     share_m: Size = 1
@@ -106,11 +110,14 @@ class Tiling:
     stream_waves: Size = NO_STREAM
     ping_pong: Size = False
     tma_bytes: Size = 0  # As in Instance.
+    blocks_per_sm: Size = 1
 
     def __str__(self) -> str:
         parts = [f"tile {self.tile_m}x{self.tile_n}"]
         if self.ping_pong:
             parts.append("ping-pong")
+        if self.blocks_per_sm > 1:
+            parts.append(f"{self.blocks_per_sm} blocks an SM")
         if self.sharing_blocks > 1:
             parts.append(f"cluster {self.cluster}")
         if self.splits > 1:
@@ -125,6 +132,8 @@ class Tiling:
         tile = {"tile_m": self.tile_m, "tile_n": self.tile_n, "cluster": self.cluster}
         if any(each.ping_pong for each in self.gemm.tall_tiles):
             tile["consumers"] = "ping_pong" if self.ping_pong else "cooperative"
+        if self.gemm.decodes:
+            tile["blocks_per_sm"] = self.blocks_per_sm
         if self.splits > 1:
             return tile | {"schedule": "split_k", "splits": self.splits, "exchange": self.exchange}
         if self.streams and self.pieces:
@@ -213,7 +222,7 @@ class Tiling:
 
     @cached_property
     def wave(self) -> Size:
-        return most(1, self.blocks // self.sharing_blocks)
+        return most(1, self.blocks * self.blocks_per_sm // self.sharing_blocks)
 
     @cached_property
     def split_tiles(self) -> Size:
@@ -261,6 +270,8 @@ class Tiling:
             sizes = dict.fromkeys(f"{i.tile_m}x{i.tile_n}" for i in gemm.tall_tiles)
             tiles = ", ".join(sizes) or "none for this case"
             yield f"the tall tiles are {tiles}"
+        if self.blocks_per_sm > 1 and self.tile_m > TWO_FIT_ROWS:
+            yield f"two blocks on a multiprocessor need a tile_m of at most {TWO_FIT_ROWS}"
         if self.tile_n * gemm.row_bytes % (16 * self.share_m):
             yield "needs tile_n to be a multiple of 32 for this cluster"
         if self.splits > self.steps:

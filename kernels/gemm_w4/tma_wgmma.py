@@ -6,6 +6,7 @@ from ridgepoint.spec.arguments import NoMap, Pointer
 from ridgepoint.spec.card import Card
 from ridgepoint.spec.case import Case, Params
 from ridgepoint.spec.launch import Launch, Program
+from ridgepoint.spec.parameters import Parameter
 from ridgepoint.spec.variant import Variant
 
 from ..gemm.tma_wgmma import Maps
@@ -18,7 +19,7 @@ from ..gemm_pipeline.tiling import Gemm
 from .problem import operands, problem, sizes
 
 # The weights have to be the first operand, so no tile is tall. 96 rows fill the registers.
-HEIGHTS = (16, 32, 64, 96)
+HEIGHTS = (16, 32, 64, 80, 96, 128, 160)
 FAMILY = Family("tma_wgmma", "accumulating", tall_widths=(), low_heights=HEIGHTS)
 STEP_DEPTH = 128  # kStepDepth
 FIXED = {"weights": "packed", "l2_promotion": 256}
@@ -55,7 +56,8 @@ VARIANT = Variant(
     "tma_wgmma",
     "gemm_w4/tma_wgmma.cu",
     program,
-    {name: p for name, p in parameters(FAMILY, fewest_stages=2).items() if name not in FIXED},
+    {name: p for name, p in parameters(FAMILY, fewest_stages=2).items() if name not in FIXED}
+    | {"blocks_per_sm": Parameter("auto", ("auto", 1, 2))},
     (
         {"stages": ["auto", 7], "tile_n": ["auto", 112, 128], "in_flight": ["auto", 4]},
         {"splits": 2, "tile_n": 64, "exchange": "cluster", "stages": ["auto", 7]},

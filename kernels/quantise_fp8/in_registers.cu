@@ -1,191 +1,169 @@
 // A team of threads holds its group in registers while it finds the scale, so the matrix is read
 // once, 16 bytes a load. A whole matrix is too large for that: a first launch leaves each block's
-// largest magnitude, and the second finds the matrix in L2.
+// largest magnitude, and the second goes backwards, to find the matrix's end in L2.
 // Limit: memory bandwidth; for a few rows, the launch.
+#include <gemm_pipeline/schedule.cuh>
 #include <ptx/dependent_launch.cuh>
 
-#include "problem.cuh"
+#include "run.cuh"
+
+using gemm_pipeline::Divisor;
 
 constexpr int kHeld = 4;  // The runs that a thread keeps. It reads any further ones again.
 
-// Eight neighbouring elements of a row. As words, they take half the registers that 16-bit ones
-// would.
-struct alignas(16) Run {
-  static constexpr int kPerWord = 4 / sizeof(Wide);
-  using Bits = std::conditional_t<kPerWord == 1, uint32_t, uint16_t>;
-  uint32_t words[8 / kPerWord];
-
-  __device__ float operator[](int i) const {
-    const uint32_t word = words[i / kPerWord];
-    if (std::is_same_v<Wide, fp16>) return __half2float(__ushort_as_half(word >> i % 2 * 16));
-    return __uint_as_float(kPerWord == 1 ? word : i % 2 ? word & 0xFFFF0000 : word << 16);
-  }
-
-  // The element must still be zero.
-  __device__ void set(int i, const Wide* from) {
-    const uint32_t bits = *reinterpret_cast<const Bits*>(from);
-    words[i / kPerWord] |= bits << i % kPerWord * 16;
-  }
-
-  __device__ uint32_t largest() const {
-    uint32_t found = 0;
-#pragma unroll
-    for (int i = 0; i < 8; ++i) found = max(found, magnitude_bits((*this)[i]));
-    return found;
-  }
-
-  __device__ uint2 divided_by(float scale) const {
-    constexpr auto kType = std::is_same_v<Narrow, e4m3> ? __NV_E4M3 : __NV_E5M2;
-    const auto pair = [&](int i) -> uint32_t {
-      const float low = (*this)[i], high = (*this)[i + 1];
-      return __nv_cvt_float2_to_fp8x2({low / scale, high / scale}, __NV_SATFINITE, kType);
-    };
-    return {pair(0) | pair(2) << 16, pair(4) | pair(6) << 16};
-  }
+struct Sizes {
+  Divisor runs_across, groups_across;  // A group's, and the matrix's.
+  Divisor team;                        // A power of two of a warp's lanes, or else the whole block.
 };
 
-// A rectangle of the matrix as runs, counted row by row. `Aligned` says that all rows of both
-// matrices start at whole runs and hold only whole runs.
-template <bool Aligned>
-struct Rectangle {
-  const Problem& p;
-  int top, left;
-  uint32_t runs_across, count;
+struct Place {
+  uint32_t row, column;
+  int room;  // The matrix's columns from there on.
+};
 
-  __device__ Rectangle(const Problem& p, int64_t top, int64_t left)
-      : p(p), top(top), left(left), runs_across(0), count(0) {
+// A group as runs, counted row by row. `Aligned` says that all rows of both matrices start at whole
+// runs and hold only whole runs.
+template <bool Aligned>
+struct Group {
+  const Problem& p;
+  Divisor runs_across;
+  int top, left;
+  uint32_t count;
+
+  __device__ Group(const Problem& p, Divisor runs_across, int64_t top, int64_t left)
+      : p(p), runs_across(runs_across), top(top), left(left), count(0) {
     if (top >= p.rows || left >= p.columns) return;
-    runs_across = (min(p.group_columns, p.columns - this->left) + 7u) / 8;
-    count = min(p.group_rows, p.rows - this->top) * runs_across;
+    count = min(p.group_rows, p.rows - this->top) * runs_across.value;
   }
 
-  __device__ int2 place(uint32_t i) const {
-    const uint32_t row = p.group_rows == 1 ? 0 : i / runs_across;
-    return {static_cast<int>(left + 8 * (i - row * runs_across)), static_cast<int>(top + row)};
+  __device__ Place place(uint32_t i) const {
+    const uint32_t row = runs_across.divide(i), column = left + 8 * (i - row * runs_across.value);
+    return {top + row, column, i < count ? static_cast<int>(p.columns - column) : 0};
   }
 
   __device__ Run load(uint32_t i) const {
     Run run{};
-    if (i >= count) return run;
-    const int2 at = place(i);
-    const Wide* const from = p.wide + static_cast<int64_t>(at.y) * p.pitch + at.x;
-    if (Aligned) run = *reinterpret_cast<const Run*>(from);
+    const auto [row, column, room] = place(i);
+    const Wide* const from = p.wide + static_cast<int64_t>(row) * p.pitch + column;
+    if (Aligned && room > 0) run = *reinterpret_cast<const Run*>(from);
 #pragma unroll
     for (int j = 0; j < 8; ++j) {
-      if (!Aligned && j < p.columns - at.x) run.set(j, from + j);
+      if (!Aligned && j < room) run.set(j, from + j);
     }
     return run;
   }
 
-  __device__ void store(uint32_t i, const Run& run, float scale) const {
-    if (i >= count) return;
-    const int2 at = place(i);
+  __device__ void store(uint32_t i, const Run& run, Scale scale) const {
+    const auto [row, column, room] = place(i);
+    if (room <= 0) return;
     const uint2 bits = run.divided_by(scale);
     auto* const to =
-        reinterpret_cast<uint8_t*>(p.values) + static_cast<int64_t>(at.y) * p.columns + at.x;
-    if (Aligned) {
-      *reinterpret_cast<uint2*>(to) = bits;
-    } else {
+        reinterpret_cast<uint8_t*>(p.values) + static_cast<int64_t>(row) * p.columns + column;
+    if (Aligned) *reinterpret_cast<uint2*>(to) = bits;
 #pragma unroll
-      for (int j = 0; j < 8; ++j) {
-        if (j < p.columns - at.x) to[j] = (j < 4 ? bits.x : bits.y) >> j % 4 * 8;
-      }
+    for (int j = 0; j < 8; ++j) {
+      if (!Aligned && j < room) to[j] = (j < 4 ? bits.x : bits.y) >> j % 4 * 8;
     }
   }
 };
 
-// One thread's runs: from `first` on, `step` apart.
+// One thread's runs, `step` apart. It holds those from `first` on.
 template <bool Aligned>
 struct Share {
-  Rectangle<Aligned> all;
+  Group<Aligned> all;
   uint32_t first, step;
   Run held[kHeld];
 
-  __device__ void load(uint32_t from, Run (&runs)[kHeld]) const {
+  __device__ void load() {
 #pragma unroll
-    for (int j = 0; j < kHeld; ++j) runs[j] = all.load(from + j * step);
+    for (int j = 0; j < kHeld; ++j) held[j] = all.load(first + j * step);
   }
 
-  // Calls visit(i, run) for each.
-  template <typename Visit>
-  __device__ void for_each_run(Visit visit) const {
+  // Reads on to the last runs, and holds those.
+  __device__ uint32_t largest() {
+    for (uint32_t found = 0;; first += kHeld * step) {
+      load();
 #pragma unroll
-    for (int j = 0; j < kHeld; ++j) visit(first + j * step, held[j]);
-    for (uint32_t from = first + kHeld * step; from < all.count; from += kHeld * step) {
-      Run runs[kHeld];
-      load(from, runs);
-#pragma unroll
-      for (int j = 0; j < kHeld; ++j) visit(from + j * step, runs[j]);
+      for (const Run& run : held) found = max(found, run.largest());
+      if (first + kHeld * step >= all.count) return found;
     }
   }
 
-  __device__ uint32_t largest() const {
-    uint32_t found = 0;
-    for_each_run([&](uint32_t, const Run& run) { found = max(found, run.largest()); });
-    return found;
-  }
-
-  __device__ void store(float scale) const {
-    for_each_run([&](uint32_t i, const Run& run) { all.store(i, run, scale); });
+  // Stores the runs that it holds, and then all before them.
+  __device__ void store(Scale scale) {
+    for (;; first -= kHeld * step, load()) {
+#pragma unroll
+      for (int j = 0; j < kHeld; ++j) all.store(first + j * step, held[j], scale);
+      if (first < step) return;
+    }
   }
 };
 
-// A team is a power of two of a warp's lanes, or else the whole block.
 __device__ inline uint32_t over_team(uint32_t largest, int team) {
   __shared__ uint32_t of_warps[32];
-  for (int by = min(team, 32) / 2; by > 0; by /= 2) {
-    largest = max(largest, __shfl_xor_sync(~0u, largest, by));
+  if (team <= 32) {
+    for (int by = team / 2; by > 0; by /= 2) {
+      largest = max(largest, __shfl_xor_sync(~0u, largest, by));
+    }
+    return largest;
   }
-  if (team <= 32) return largest;
-  if (threadIdx.x % 32 == 0) of_warps[threadIdx.x / 32] = largest;
+  const int lane = threadIdx.x % 32;
+  largest = __reduce_max_sync(~0u, largest);
+  if (lane == 0) of_warps[threadIdx.x / 32] = largest;
   __syncthreads();
-  for (int warp = 0; warp < team / 32; ++warp) largest = max(largest, of_warps[warp]);
-  return largest;
+  return __reduce_max_sync(~0u, lane < team / 32 ? of_warps[lane] : 0);
 }
 
 template <bool Aligned>
-__device__ inline void by_group(const Problem& p, int team) {
-  const uint32_t within = threadIdx.x / team, group = blockIdx.x * (blockDim.x / team) + within;
-  const int64_t row = group / p.across, column = group % p.across;
-  Share<Aligned> mine{{p, row * p.group_rows, column * p.group_columns},
+__device__ inline void by_group(const Problem& p, const Sizes& sizes) {
+  const uint32_t team = sizes.team.value, within = sizes.team.divide(threadIdx.x);
+  const uint32_t group = blockIdx.x * sizes.team.divide(blockDim.x) + within;
+  const int64_t row = sizes.groups_across.divide(group), column = group - row * p.across;
+  Share<Aligned> mine{{p, sizes.runs_across, row * p.group_rows, column * p.group_columns},
                       threadIdx.x - within * team,
-                      static_cast<uint32_t>(team)};
+                      team};
   ptx::wait_for_previous_kernel();
   ptx::release_next_kernel();
-  mine.load(mine.first, mine.held);
-  const float scale = scale_for(over_team(mine.largest(), team));
-  if (mine.first == 0 && row < p.down) *p.scale_of(row, column) = scale;
+  const Scale scale(over_team(mine.largest(), team));
+  if (threadIdx.x == within * team && row < p.down) *p.scale_of(row, column) = scale.value;
   mine.store(scale);
 }
 
-template <bool Aligned, bool IsFirst>
-__device__ inline void whole(const Problem& p, uint32_t* of_blocks) {
-  Share<Aligned> mine{{p, 0, 0}, blockIdx.x * blockDim.x + threadIdx.x, gridDim.x * blockDim.x};
+template <bool Aligned>
+__device__ inline Share<Aligned> share_of_all(const Problem& p, const Sizes& sizes) {
   ptx::wait_for_previous_kernel();
   ptx::release_next_kernel();
-  mine.load(mine.first, mine.held);
-  uint32_t largest = IsFirst ? mine.largest() : 0;
-  for (int i = threadIdx.x; !IsFirst && i < gridDim.x; i += blockDim.x) {
-    largest = max(largest, of_blocks[i]);
-  }
-  largest = over_team(largest, blockDim.x);
-  if (IsFirst && threadIdx.x == 0) of_blocks[blockIdx.x] = largest;
-  if (!IsFirst && mine.first == 0) *p.scales = scale_for(largest);
-  if (!IsFirst) mine.store(scale_for(largest));
+  return {
+      {p, sizes.runs_across, 0, 0}, blockIdx.x * blockDim.x + threadIdx.x, gridDim.x * blockDim.x};
 }
 
-#define DEFINE_KERNELS(NAME, ALIGNED)                                             \
-  extern "C" __global__ void __launch_bounds__(512, 2)                            \
-      by_group_##NAME(const __grid_constant__ Problem p, int team) {              \
-    by_group<ALIGNED>(p, team);                                                   \
-  }                                                                               \
-  extern "C" __global__ void __launch_bounds__(512, 2)                            \
-      largest_of_##NAME(const __grid_constant__ Problem p, uint32_t* of_blocks) { \
-    whole<ALIGNED, true>(p, of_blocks);                                           \
-  }                                                                               \
-  extern "C" __global__ void __launch_bounds__(512, 2)                            \
-      narrow_all_##NAME(const __grid_constant__ Problem p, uint32_t* of_blocks) { \
-    whole<ALIGNED, false>(p, of_blocks);                                          \
+template <bool Aligned>
+__device__ inline void largest_of(const Problem& p, const Sizes& sizes, uint32_t* of_blocks) {
+  const uint32_t largest = over_team(share_of_all<Aligned>(p, sizes).largest(), blockDim.x);
+  if (threadIdx.x == 0) of_blocks[blockIdx.x] = largest;
+}
+
+template <bool Aligned>
+__device__ inline void narrow_all(const Problem& p, const Sizes& sizes, const uint32_t* of_blocks) {
+  Share<Aligned> mine = share_of_all<Aligned>(p, sizes);
+  mine.first += (mine.all.count - 1) / (kHeld * mine.step) * (kHeld * mine.step);
+  mine.load();
+  uint32_t largest = 0;
+  for (int i = threadIdx.x; i < gridDim.x; i += blockDim.x) largest = max(largest, of_blocks[i]);
+  const Scale scale(over_team(largest, blockDim.x));
+  if (blockIdx.x == 0 && threadIdx.x == 0) *p.scales = scale.value;
+  mine.store(scale);
+}
+
+#define KERNEL(NAME, BLOCKS, ...)                           \
+  extern "C" __global__ void __launch_bounds__(512, BLOCKS) \
+      NAME(const __grid_constant__ Problem p, const __grid_constant__ Sizes sizes, ##__VA_ARGS__)
+
+#define DEFINE_KERNELS(NAME, ALIGNED)                                                             \
+  KERNEL(by_group_##NAME, ALIGNED && sizeof(Wide) == 2 ? 3 : 2) { by_group<ALIGNED>(p, sizes); }  \
+  KERNEL(largest_of_##NAME, 2, uint32_t* of_blocks) { largest_of<ALIGNED>(p, sizes, of_blocks); } \
+  KERNEL(narrow_all_##NAME, 2, const uint32_t* of_blocks) {                                       \
+    narrow_all<ALIGNED>(p, sizes, of_blocks);                                                     \
   }
 
 DEFINE_KERNELS(aligned, true)

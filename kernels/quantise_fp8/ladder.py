@@ -1,7 +1,7 @@
 """The variants. Each source file opens with its idea and its limit."""
 
 from ridgepoint.errors import require
-from ridgepoint.spec.arguments import Pointer
+from ridgepoint.spec.arguments import Pointer, Struct
 from ridgepoint.spec.buffers import Buffer, Role
 from ridgepoint.spec.card import Card
 from ridgepoint.spec.case import Case, Params
@@ -9,11 +9,18 @@ from ridgepoint.spec.launch import Decision, Launch, Memset, Program, ceil_div, 
 from ridgepoint.spec.parameters import Parameter
 from ridgepoint.spec.variant import Variant
 
+from ..gemm_pipeline.structs import Divisor, divisor
 from . import in_a_chain
 from .problem import is_transposed, problem
 
 CHUNK, RUN = 128, 8  # kChunk, and the elements of a Run.
 MOST_THREADS, THREADS_PER_SM = 512, 1024
+
+
+class Sizes(Struct):
+    runs_across: Divisor
+    groups_across: Divisor
+    team: Divisor
 
 
 def three_launches(case: Case, params: Params, card: Card) -> Program:
@@ -37,11 +44,17 @@ def in_registers(case: Case, params: Params, card: Card) -> Program:
     if each == "auto":  # A small matrix is spread thinly, so that its time is one wait for memory.
         each = min(4, ceil_div(groups * runs, card.multiprocessors * THREADS_PER_SM))
     team = ceil_div(runs, each)
+
+    def sizes(team: int) -> Sizes:
+        across = divisor(runs // p.group_rows), divisor(p.across)
+        return Sizes(runs_across=across[0], groups_across=across[1], team=divisor(team))
+
     if groups == 1 and runs > 4 * MOST_THREADS:
         grid = (min(ceil_div(team, threads), card.multiprocessors * THREADS_PER_SM // threads),)
         largest = Buffer("of_blocks", grid, "u32", Role.SCRATCH)
+        arguments = (p, sizes(threads), Pointer(largest.name))
         steps = (
-            Launch(f"{name}_{kind}", grid, (threads,), (p, Pointer(largest.name)), chainable=True)
+            Launch(f"{name}_{kind}", grid, (threads,), arguments, chainable=True)
             for name in ("largest_of", "narrow_all")
         )
         return Program(
@@ -52,7 +65,7 @@ def in_registers(case: Case, params: Params, card: Card) -> Program:
     else:
         team = threads = min(MOST_THREADS, round_up(team, 32))
     grid = (ceil_div(groups, threads // team),)
-    launch = Launch(f"by_group_{kind}", grid, (threads,), (p, team), chainable=True)
+    launch = Launch(f"by_group_{kind}", grid, (threads,), (p, sizes(team)), chainable=True)
     return Program((launch,), decision=Decision(f"teams of {team}"))
 
 

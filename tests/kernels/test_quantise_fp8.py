@@ -3,6 +3,7 @@ import numpy as np
 import pytest
 
 from ridgepoint.catalog.loading import load_operation
+from ridgepoint.device.base import numpy_type
 
 QUANTISE = load_operation("quantise_fp8")
 
@@ -22,15 +23,34 @@ def test_both_variants_are_right_at_the_edge_shapes(lab, options):
     assert ran >= variants.keys()
 
 
-def test_the_tuned_kernel_divides_as_pytorch_does_and_keeps_a_nan_to_its_row(lab):
-    wide = np.random.default_rng(0).normal(size=(6, 72)).astype(np.float32)
-    wide[2, 5], wide[3] = np.nan, 0
-    case = QUANTISE.case(6, 72, scaling="row", dtype="fp32", out_dtype="e5m2")
+@pytest.mark.parametrize("dtype", ["fp32", "bf16"])
+def test_the_tuned_kernel_divides_as_pytorch_does_and_keeps_a_nan_to_its_row(lab, dtype):
+    wide = (
+        np.random.default_rng(0).normal(size=(6, 72)).astype(numpy_type(dtype)).astype(np.float32)
+    )
+    wide[2, 5], wide[3], wide[4, 8] = np.nan, 0, -np.inf
+    case = QUANTISE.case(6, 72, scaling="row", dtype=dtype, out_dtype="e5m2")
     found = lab.run(QUANTISE, case, "in_registers", {"wide": wide})
     scales = np.abs(wide).max(1) / np.float32(57344)
     scales[3] = 1
     np.testing.assert_array_equal(found["scales"], scales)
-    wanted = (wide / scales[:, None]).astype(ml_dtypes.float8_e5m2).astype(float)
+    with np.errstate(invalid="ignore"):
+        wanted = (wide / scales[:, None]).astype(ml_dtypes.float8_e5m2).astype(float)
+    np.testing.assert_array_equal(found["values"], wanted)
+
+
+@pytest.mark.parametrize("out_dtype", ["e4m3", "e5m2"])
+def test_quotients_near_a_tie_round_as_a_division_does_at_any_scale(lab, out_dtype):
+    narrow = numpy_type(out_dtype)
+    steps = np.arange(128, dtype=np.uint8).view(narrow).astype(np.float32)
+    steps = steps[np.isfinite(steps)]
+    scales = np.float32(2.0 ** np.random.default_rng(0).uniform(-140, 110, (200, 1)))
+    ties = scales * (steps[1:] + steps[:-1]) / 2
+    wide = np.hstack([scales * steps[-1], ties, -np.nextafter(ties, 0), np.nextafter(ties, np.inf)])
+    case = QUANTISE.case(*wide.shape, scaling="row", dtype="fp32", out_dtype=out_dtype)
+    found = lab.run(QUANTISE, case, "in_registers", {"wide": wide})
+    quotients = wide / np.float32(found["scales"])[:, None]
+    wanted = quotients.clip(-steps[-1], steps[-1]).astype(narrow).astype(float)
     np.testing.assert_array_equal(found["values"], wanted)
 
 

@@ -137,11 +137,14 @@ WGMMA_DEFINE_WIDTHS(fp16, fp16, "k16.f32.f16.f16", WGMMA_TRANSPOSES)
         : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3])                                             \
         : "memory");                                                                             \
   }
-#define WGMMA_DEFINE_LOW_WIDTHS(...)                                     \
-  WGMMA_DEFINE_FROM_REGISTERS(16, 8, "%11, %12, %13, %14", __VA_ARGS__)  \
-  WGMMA_DEFINE_FROM_REGISTERS(32, 16, "%19, %20, %21, %22", __VA_ARGS__) \
-  WGMMA_DEFINE_FROM_REGISTERS(64, 32, "%35, %36, %37, %38", __VA_ARGS__) \
-  WGMMA_DEFINE_FROM_REGISTERS(96, 48, "%51, %52, %53, %54", __VA_ARGS__)
+#define WGMMA_DEFINE_LOW_WIDTHS(...)                                      \
+  WGMMA_DEFINE_FROM_REGISTERS(16, 8, "%11, %12, %13, %14", __VA_ARGS__)   \
+  WGMMA_DEFINE_FROM_REGISTERS(32, 16, "%19, %20, %21, %22", __VA_ARGS__)  \
+  WGMMA_DEFINE_FROM_REGISTERS(64, 32, "%35, %36, %37, %38", __VA_ARGS__)  \
+  WGMMA_DEFINE_FROM_REGISTERS(80, 40, "%43, %44, %45, %46", __VA_ARGS__)  \
+  WGMMA_DEFINE_FROM_REGISTERS(96, 48, "%51, %52, %53, %54", __VA_ARGS__)  \
+  WGMMA_DEFINE_FROM_REGISTERS(128, 64, "%67, %68, %69, %70", __VA_ARGS__) \
+  WGMMA_DEFINE_FROM_REGISTERS(160, 80, "%83, %84, %85, %86", __VA_ARGS__)
 
 WGMMA_DEFINE_LOW_WIDTHS(bf16, "bf16.bf16")
 WGMMA_DEFINE_LOW_WIDTHS(fp16, "f16.f16")
