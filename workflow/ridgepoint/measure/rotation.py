@@ -18,7 +18,7 @@ MOST_COPIES = 512  # For the lap, and again for the timed calls.
 # H100's L2. Below the second, it takes hundreds of calls to settle.
 DIRTY_SHARE, STEADY_SHARE = 1 / 1536, 1 / 160
 SAMPLE_BYTES = 3_200_000_000  # What an H100 reads in a millisecond.
-SETTLING_BYTES = 5 * SAMPLE_BYTES
+MOST_SETTLING = 1024  # Calls.
 SMALL_SHARE = 1 / 32  # Of a call's traffic.
 MOST_BYTES = 8 << 30  # Of the timed calls' copies, where a call reads only part of its operands.
 DWARFS_L2 = 100  # Of operands this many times L2, under 1% can stay there.
@@ -94,6 +94,6 @@ def rotation_for(
     found = Rotation(lap, timed, lap + timed, single, flags=flags, starts_dirty=is_dirty)
     if in_place or not is_dirty or written >= STEADY_SHARE * moved:
         return found
-    calls = min(MOST_COPIES, ceil_div(l2_bytes, written), SETTLING_BYTES // moved)
+    calls = min(MOST_SETTLING, ceil_div(l2_bytes, written))
     small = frozenset(o.name for o in operands if o.nbytes <= SMALL_SHARE * moved) - single
     return replace(found, settling=max(0, calls - lap), small=small)

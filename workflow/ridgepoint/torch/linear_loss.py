@@ -16,7 +16,7 @@ from ridgepoint.torch.contexts import context_of
 from ridgepoint.torch.loss import require_indices
 from ridgepoint.torch.tensors import autocast
 
-CHUNK_BYTES = 512 << 20
+CHUNK_BYTES = 448 << 20
 TILE = 128  # A chunk's rows, and the pitch of its logits, are multiples of this.
 
 
