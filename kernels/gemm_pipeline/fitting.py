@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from scipy.optimize import least_squares
 
 from .candidates import FIELDS
-from .model import Constants, Heuristic, estimated_us
+from .model import Heuristic, estimated_us
 from .tiling import NO_STREAM, Gemm, Tiling
 
 FOLDS = 5
@@ -88,16 +88,18 @@ def shares_of_best(timings: Sequence[Timing], heuristic: Heuristic) -> list[floa
 
 
 def fitted(timings: Sequence[Timing], start: Heuristic) -> Heuristic:
+    """The timings are all of kernels that decode their weights, or all of others."""
     best: dict[str, float] = {}
     for timing in timings:
         best[timing.race] = min(timing.time_us, best.get(timing.race, np.inf))
     table = _Table([each for each in timings if each.time_us < HOPELESS * best[each.race]])
-    old = start.constants.model_dump()
+    part = "decoding" if timings[0].tiling.gemm.decodes else "constants"
+    old = getattr(start, part).model_dump()
 
     def scaled(logs: Floats) -> Heuristic:
         pairs = zip(old.items(), np.exp(logs), strict=True)
-        constants = Constants(**{name: value * factor for (name, value), factor in pairs})
-        return start.model_copy(update={"constants": constants})
+        new = {name: float(value * factor) for (name, value), factor in pairs}
+        return start.model_copy(update={part: getattr(start, part).model_copy(update=new)})
 
     def residuals(logs: Floats) -> Floats:
         errors = np.log((table.estimates(scaled(logs)) + LAUNCH_US) / table.times)

@@ -18,8 +18,8 @@ SHIPPED = Path(__file__).with_name("heuristic.json")
 Cost = Annotated[float, Field(ge=0)]
 
 
-class Constants(BaseModel, frozen=True, extra="forbid"):
-    """Times are in µs, and rates in bytes a µs."""
+class Costs(BaseModel, frozen=True, extra="forbid"):
+    """Of all but the main loop. Times are in µs, and rates in bytes a µs."""
 
     block_rate: PositiveFloat
     memory_rate: PositiveFloat
@@ -28,7 +28,20 @@ class Constants(BaseModel, frozen=True, extra="forbid"):
     multicast_along_m: Cost
     multicast_along_n: Cost
     further_clusters: Cost  # Each time that clusters have to wait for others to end.
-    # For each main loop, a step takes a fixed time, and a time for each element of the tile.
+    full_card_drag: Cost  # Steps are slower by this share when every multiprocessor is busy.
+    step_drag: Cost  # Even where steps are not the limit, each costs this.
+    # The fixed time of a reduction, and times for each byte of a tile's FP32 sums.
+    in_cluster: Cost
+    in_workspace: Cost
+    epilogue_byte: Cost
+    in_cluster_byte: Cost
+    in_workspace_byte: Cost
+    part_byte: Cost
+
+
+class Constants(Costs, frozen=True):
+    """For each main loop, a step takes a fixed time, and a time for each element of the tile."""
+
     promoting_low_step: Cost
     promoting_low_element: Cost
     promoting_tall_step: Cost
@@ -40,16 +53,19 @@ class Constants(BaseModel, frozen=True, extra="forbid"):
     ping_pong_step: Cost
     ping_pong_element: Cost
     ping_pong_turn: Cost  # For each further tile, whose epilogue is hidden.
-    decoding_row: Cost  # What a step takes longer for each row of weights that it decodes.
-    full_card_drag: Cost  # Steps are slower by this share when every multiprocessor is busy.
-    step_drag: Cost  # Even where steps are not the limit, each costs this.
-    # The fixed time of a reduction, and times for each byte of a tile's FP32 sums.
-    in_cluster: Cost
-    in_workspace: Cost
-    epilogue_byte: Cost
-    in_cluster_byte: Cost
-    in_workspace_byte: Cost
-    part_byte: Cost
+    tensor_element: Cost  # No loop is faster than the tensor cores.
+
+
+class Decoding(Costs, frozen=True):
+    """Where weights are decoded. That takes a fixed time in each step and a time for each row of
+    weights, beside the multiplying."""
+
+    step: Cost
+    row: Cost
+    element: Cost
+    second_block: Cost  # Decoding is slower by this share where two blocks share a multiprocessor.
+    whole_ring: Cost  # What a block costs more that takes all the shared memory.
+    stall: Cost  # Loads cannot make up for Stream-K's pause between two tiles.
 
 
 class Contest(BaseModel, frozen=True):
@@ -62,17 +78,18 @@ class Contest(BaseModel, frozen=True):
 
 class Heuristic(BaseModel, frozen=True):
     """`resident_clusters` says how many clusters of each size fit on a card with so many
-    `multiprocessors`. `origin` is for people to read."""
+    `multiprocessors`. `origin` tells people where each set of constants is from."""
 
     format_version: Literal[1] = 1
-    origin: str
+    origin: Mapping[str, str]
     constants: Constants
+    decoding: Decoding
     multiprocessors: PositiveInt
     resident_clusters: Mapping[Annotated[int, Field(ge=2, le=8)], PositiveInt]
     contests: tuple[Contest, ...] = ()
 
     def __hash__(self) -> int:
-        return hash(self.origin)
+        return hash(tuple(self.origin.values()))
 
 
 def file_for(card_slug: str) -> Path:
@@ -107,7 +124,7 @@ def _resident_workers(tiling: Tiling, heuristic: Heuristic) -> Size:
     return pick(tiling.in_cluster & (tiling.splits > 2), in_clusters, tiling.wave)
 
 
-def _step_us(tiling: Tiling, c: Constants) -> Size:
+def _multiplying_us(tiling: Tiling, c: Constants) -> Size:
     low, loop = tiling.transposed, tiling.gemm.loop
     fixed, each = (
         pick(low, getattr(c, f"{loop}_low_{part}"), getattr(c, f"{loop}_tall_{part}"))
@@ -115,33 +132,48 @@ def _step_us(tiling: Tiling, c: Constants) -> Size:
     )
     fixed = pick(tiling.ping_pong, c.ping_pong_step, fixed)
     each = pick(tiling.ping_pong, c.ping_pong_element, each)
-    width = pick(low, 16 * tiling.consumer_warps, tiling.tile_n)
-    if tiling.gemm.decodes:
-        fixed = fixed + c.decoding_row * width
-    busy = least(1, tiling.workers * tiling.sharing_blocks / tiling.blocks)
-    multiplying = (fixed + each * tiling.tile_m * width) * (1 + c.full_card_drag * busy)
-    multiplying = multiplying * tiling.gemm.x_boxes
-    return most(multiplying, tiling.loaded_bytes / c.block_rate)
+    elements = tiling.tile_m * pick(low, 16 * tiling.consumer_warps, tiling.tile_n)
+    return most(fixed + each * elements, c.tensor_element * elements)
+
+
+def _decoding_us(tiling: Tiling, c: Decoding, is_crowded: Size) -> Size:
+    width = 16 * tiling.consumer_warps
+    decoding = (c.step + c.row * width) * (1 + c.second_block * is_crowded)
+    return np.hypot(decoding, c.element * tiling.tile_m * width * (1 + is_crowded))
+
+
+def _step_us(tiling: Tiling, c: Constants | Decoding) -> Size:
+    busy, loading = tiling.workers * tiling.sharing_blocks / tiling.blocks, tiling.loaded_bytes
+    if isinstance(c, Decoding):
+        is_crowded = (busy > 1) & (tiling.blocks_per_sm > 1)
+        work, loading = _decoding_us(tiling, c, is_crowded), loading * (1 + is_crowded)
+    else:
+        work = _multiplying_us(tiling, c)
+    return most(work * (1 + c.full_card_drag * least(1, busy)), loading / c.block_rate)
+
+
+def _slower(a: Size, b: Size) -> Size:
+    """Limits that are close add up, in the 4-norm."""
+    return np.sqrt(np.hypot(a * a, b * b))
 
 
 def estimated_us(tiling: Tiling, heuristic: Heuristic) -> Size:
     """The time of a tiling, without the costs that are the same for all tilings."""
-    c, gemm = heuristic.constants, tiling.gemm
+    gemm = tiling.gemm
+    c = heuristic.decoding if gemm.decodes else heuristic.constants
     m, n, k = gemm.m, gemm.n, 1.0 * gemm.k * gemm.item_bytes
     resident = _resident_workers(tiling, heuristic)
     pieces = ceil_div(tiling.pieces, resident)  # This and the next two count for one worker.
     whole_tiles = ceil_div(tiling.tiles - tiling.split_tiles, resident)
-    steps = pieces * ceil_div(*tiling.piece_length) + whole_tiles * tiling.steps
+    split_steps, whole_steps = pieces * ceil_div(*tiling.piece_length), whole_tiles * tiling.steps
     narrow = gemm.row_bytes / (gemm.x_boxes * STEP_BYTES)  # A weight's size, as a share of x's.
     rows = tiling.tile_rows * tiling.share_m + narrow * tiling.weight_rows * tiling.share_n
     weights = narrow * pick(tiling.rows_of_a_matrix > 1, c.shared_weights * n, n)
-    limits = (
-        steps * _step_us(tiling, c),
-        ((m + weights) * k + 2.0 * m * n) * (gemm.batch / c.memory_rate),
-        pick(tiling.streams, tiling.split_tiles * rows * (k / c.stream_k_rate), 0),
-    )
-    squares = [limit * limit for limit in limits]  # Limits that are close add up, in the 4-norm.
-    total = np.sqrt(np.sqrt(sum(square * square for square in squares))) + c.step_drag * steps
+    step_us = _step_us(tiling, c)
+    l2_us = pick(tiling.streams, tiling.split_tiles * rows * (k / c.stream_k_rate), 0)
+    memory_us = ((m + weights) * k + 2.0 * m * n) * (gemm.batch / c.memory_rate)
+    total = _slower(_slower(split_steps * step_us, l2_us) + whole_steps * step_us, memory_us)
+    total += c.step_drag * (split_steps + whole_steps)
     total += pick(tiling.share_m > 1, c.multicast_along_m, 0)
     total += pick(tiling.share_n > 1, c.multicast_along_n, 0)
 
@@ -152,6 +184,10 @@ def estimated_us(tiling: Tiling, heuristic: Heuristic) -> Size:
     in_workspace = reductions * (c.in_workspace + c.in_workspace_byte * sums)
     in_workspace += tiling.pieces / most(1, tiling.split_tiles) * c.part_byte * sums
     total += pick(tiling.in_cluster, in_cluster, in_workspace)
-    epilogue = c.epilogue_byte * sums
-    further = pick(tiling.ping_pong, c.ping_pong_turn, epilogue)
+    epilogue = further = c.epilogue_byte * sums
+    if isinstance(c, Decoding):
+        total += pick(tiling.blocks_per_sm > 1, 0, c.whole_ring)
+        total += pick(tiling.streams & (tiling.pieces > 0), c.stall, 0)
+    else:
+        further = pick(tiling.ping_pong, c.ping_pong_turn, epilogue)
     return total + epilogue + (pieces + whole_tiles - 1) * further

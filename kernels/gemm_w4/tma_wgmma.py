@@ -18,7 +18,7 @@ from ..gemm_pipeline.pipeline import first_that_fits
 from ..gemm_pipeline.tiling import Gemm
 from .problem import operands, problem, sizes
 
-# The weights have to be the first operand, so no tile is tall. 96 rows fill the registers.
+# The weights have to be the first operand, so no tile is tall. 160 rows fill the registers.
 HEIGHTS = (16, 32, 64, 80, 96, 128, 160)
 FAMILY = Family("tma_wgmma", "accumulating", tall_widths=(), low_heights=HEIGHTS)
 STEP_DEPTH = 128  # kStepDepth
@@ -59,9 +59,13 @@ VARIANT = Variant(
     {name: p for name, p in parameters(FAMILY, fewest_stages=2).items() if name not in FIXED}
     | {"blocks_per_sm": Parameter("auto", ("auto", 1, 2))},
     (
-        {"stages": ["auto", 7], "tile_n": ["auto", 112, 128], "in_flight": ["auto", 4]},
-        {"splits": 2, "tile_n": 64, "exchange": "cluster", "stages": ["auto", 7]},
-        {"splits": 4, "tile_n": 128, "exchange": "workspace", "stages": ["auto", 7]},
+        {"in_flight": ["auto", 4]},
+        {"blocks_per_sm": 1, "stages": 7, "tile_n": ["auto", 112, 128]},
+        {"blocks_per_sm": 2, "tile_n": [64, 112, 128]},
+        {"blocks_per_sm": 2, "splits": [4, 8], "tile_n": 128, "exchange": ["cluster", "workspace"]},
+        {"blocks_per_sm": 2, "splits": 4, "tile_n": 64, "exchange": "cluster"},
+        {"blocks_per_sm": 1, "splits": 2, "tile_n": 64, "exchange": "cluster"},
+        {"blocks_per_sm": 1, "splits": 4, "tile_n": 128, "exchange": "workspace", "stages": 7},
         {"head_start": 4, "in_flight": [8, 16]},
         {"cache_hint": "none"},
     ),

@@ -30,7 +30,7 @@ from ridgepoint_kernels.gemm import tma_wgmma as gemm
 from ridgepoint_kernels.gemm_fp8 import tma_wgmma as gemm_fp8
 from ridgepoint_kernels.gemm_pipeline import fitting
 from ridgepoint_kernels.gemm_pipeline.candidates import CHOSEN
-from ridgepoint_kernels.gemm_pipeline.model import Contest, file_for, heuristic_for
+from ridgepoint_kernels.gemm_pipeline.model import Contest, Heuristic, file_for, heuristic_for
 from ridgepoint_kernels.gemm_w4 import tma_wgmma as gemm_w4
 
 KERNELS: dict[str, Any] = {"gemm": gemm, "gemm_fp8": gemm_fp8, "gemm_w4": gemm_w4}
@@ -90,6 +90,27 @@ def _from_the_driver(card: Card) -> dict[str, Any]:
     return {"multiprocessors": card.multiprocessors, "resident_clusters": fit}
 
 
+def _a_fit_chooses_better(kind: str, timings: list[fitting.Timing], present: Heuristic) -> bool:
+    shares = {
+        "the present constants": fitting.shares_of_best(timings, present),
+        "fitted without that shape": fitting.held_out_shares(timings, present),
+    }
+    print_table(
+        f"{len(timings):,} tilings of {kind} in {len({each.race for each in timings})} races. "
+        "The best time over that of the model's choice:",
+        [
+            {
+                "with": name,
+                "geometric mean": f"{geometric_mean(its):.3f}",
+                "worst": f"{min(its):.3f}",
+            }
+            for name, its in shares.items()
+        ],
+    )
+    before, after = map(geometric_mean, shares.values())
+    return after > before
+
+
 def fit(
     run: Annotated[
         str, typer.Argument(help="A folder, name, label, latest or recorded.")
@@ -100,34 +121,25 @@ def fit(
     card, rows = Card(**provenance["card"]), timed(rows)
     rows = rows[(rows["mode"] == "serial") & rows["operation"].isin(KERNELS)]
     timings = _timings(rows[rows["variant"] == "tma_wgmma"], card)
-    if (shapes := len(set(map(fitting.weights_of, timings)))) < fitting.FOLDS:
+    kinds = {
+        kind: [each for each in timings if each.tiling.gemm.decodes == decodes]
+        for kind, decodes in (("8 and 16 bits", False), ("4 bits", True))
+    }
+    shapes = {kind: len(set(map(fitting.weights_of, its))) for kind, its in kinds.items()}
+    if max(shapes.values()) < fitting.FOLDS:
         raise UserError(
-            f"{folder} has serial sweeps of tma_wgmma's tilings for {shapes} shapes of weights, "
-            f"and a fit needs {fitting.FOLDS}. Run examples/fit_heuristic.yaml first."
+            f"{folder} has serial sweeps of tma_wgmma's tilings for {max(shapes.values())} shapes "
+            f"of weights, and a fit needs {fitting.FOLDS}. Run examples/fit_heuristic.yaml first."
         )
     present = heuristic_for(card).model_copy(update=_from_the_driver(card))
-    shares = {
-        "the present constants": fitting.shares_of_best(timings, present),
-        "fitted without that shape": fitting.held_out_shares(timings, present),
-    }
-    before, after = map(geometric_mean, shares.values())
-    print_table(
-        f"{len(timings):,} tilings in {len({each.race for each in timings})} races. The best time "
-        "over that of the model's choice:",
-        [
-            {
-                "with": name,
-                "geometric mean": f"{geometric_mean(its):.3f}",
-                "worst": f"{min(its):.3f}",
-            }
-            for name, its in shares.items()
-        ],
-    )
-    if after > before:
-        origin = f"{len(timings):,} serial timings: {describe(provenance)}"
-        present = fitting.fitted(timings, present).model_copy(update={"origin": origin})
-    else:
-        say("The fit is no better on shapes that it has not seen, so the constants stay.")
+    for kind, its in kinds.items():
+        if shapes[kind] < fitting.FOLDS:
+            say(f"Too few shapes of {kind} were swept, so their constants stay.")
+        elif _a_fit_chooses_better(kind, its, present):
+            origin = {**present.origin, kind: f"{len(its):,} timings: {describe(provenance)}"}
+            present = fitting.fitted(its, present).model_copy(update={"origin": origin})
+        else:
+            say("The fit is no better on shapes that it has not seen, so the constants stay.")
     contests = tuple(_contests(rows)) or present.contests
     text = present.model_copy(update={"contests": contests}).model_dump_json(indent=1)
     write_text(file_for(card.slug), text + "\n")
