@@ -21,11 +21,8 @@ FIELDS = (
     *("tile_m", "tile_n", "share_m", "share_n", "splits", "in_cluster", "stream_waves"),
     *("ping_pong", "tma_bytes", "blocks_per_sm"),
 )
-CHOSEN = (
-    *("tile_m", "tile_n", "cluster", "schedule", "splits", "exchange", "stream_waves"),
-    "blocks_per_sm",
-)
-NARROWING = (*CHOSEN, "reduction", "counters", "consumers", "blocks")
+CHOSEN = ("tile_m", "tile_n", "cluster", "schedule", "splits", "exchange", "stream_waves")
+NARROWING = (*CHOSEN, "reduction", "counters", "consumers", "blocks", "blocks_per_sm")
 
 
 def _allowed(params: Params, name: str, choices: Sequence[Any]) -> Sequence[Any]:

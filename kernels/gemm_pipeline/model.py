@@ -63,6 +63,7 @@ class Decoding(Costs, frozen=True):
     step: Cost
     row: Cost
     element: Cost
+    x_row: Cost  # For each row of x that a block loads itself.
     second_block: Cost  # Decoding is slower by this share where two blocks share a multiprocessor.
     whole_ring: Cost  # What a block costs more that takes all the shared memory.
     stall: Cost  # Loads cannot make up for Stream-K's pause between two tiles.
@@ -139,7 +140,8 @@ def _multiplying_us(tiling: Tiling, c: Constants) -> Size:
 def _decoding_us(tiling: Tiling, c: Decoding, is_crowded: Size) -> Size:
     width = 16 * tiling.consumer_warps
     decoding = (c.step + c.row * width) * (1 + c.second_block * is_crowded)
-    return np.hypot(decoding, c.element * tiling.tile_m * width * (1 + is_crowded))
+    multiplying = tiling.tile_m * (c.element * width + c.x_row / tiling.share_n)
+    return np.hypot(decoding, multiplying * (1 + is_crowded))
 
 
 def _step_us(tiling: Tiling, c: Constants | Decoding) -> Size:

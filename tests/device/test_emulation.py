@@ -151,7 +151,7 @@ def test_powers_of_two_agree_but_for_the_last_bits(cpu, gpu):
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("options", [{}, {"dtype": "fp16", "group": 32, "zero_points": True}])
-@pytest.mark.parametrize("tile_m", [16, 32, 64, 96])
+@pytest.mark.parametrize("tile_m", [16, 32, 64, 80, 96, 128, 160])
 def test_wgmma_from_registers_agrees_bit_for_bit_on_small_integers(cpu, gpu, options, tile_m):
     w4 = load_operation("gemm_w4")
     assert_same_bits(

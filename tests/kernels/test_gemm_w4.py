@@ -76,9 +76,16 @@ def test_the_steps_of_the_ladder(lab, options, variant):
 
 @settings(max_examples=25)
 @given(
-    shape=st.tuples(around(1, 16, 32, 64, 96, 128), around(8, 64, 136), around(32, 128, 640, step=2)),
+    shape=st.tuples(
+        around(1, 16, 32, 64, 96, 128), around(8, 64, 136), around(32, 128, 640, step=2)
+    ),
     tile=choices(tile_m=["auto", 16, 32, 64, 80, 96, 128, 160], tile_n=["auto", 16, 48, 96, 128]),
-    ring=choices(stages=[2, 3, "auto"], blocks_per_sm=["auto", 1], in_flight=[1, "auto"], head_start=[0, 2, 9]),
+    ring=choices(
+        stages=[2, 3, "auto"],
+        blocks_per_sm=["auto", 1],
+        in_flight=[1, "auto"],
+        head_start=[0, 2, 9],
+    ),
     schedule=choices(schedule=["data_parallel"], cluster=["1x1", "1x2", "2x1", "2x2"])
     | choices(splits=[2, 3], exchange=["cluster", "workspace"])
     | choices(schedule=["stream_k"], blocks=[3, 11], reduction=["deterministic", "atomic"]),

@@ -48,7 +48,7 @@ def _timings(ours: pd.DataFrame, card: Card) -> list[fitting.Timing]:
     candidates of a race came to gets their median."""
     times: dict[tuple[str, Any], list[float]] = {}
     for row in ours.to_dict("records"):
-        if _changed(row) <= {*CHOSEN, "consumers", "accumulation"}:
+        if _changed(row) <= {*CHOSEN, "consumers", "blocks_per_sm", "accumulation"}:
             operation, kernel = load_operation(row["operation"]), KERNELS[row["operation"]]
             sizes = (int(row[name]) for name in operation.dimensions)
             case = operation.case(*sizes, **json.loads(row["options"]))
