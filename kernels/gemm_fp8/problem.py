@@ -12,6 +12,9 @@ from ..gemm_pipeline.structs import Groups
 from ..harness import bias, epilogue
 
 SCALE_BLOCK = 128
+# As after quantising: the values use e4m3's range, and the scales bring them back to about 1.
+VALUES, SCALES = Distribution(Law.NORMAL, 0, 64), Distribution(Law.UNIFORM, 1 / 128, 1 / 32)
+POWERS = {EXACT: Distribution(Law.POWERS_OF_TWO, -1, 1)}
 
 
 def sizes(case: Case) -> tuple[int, int, int]:
@@ -40,39 +43,32 @@ def scales_output(case: Case) -> bool:
     return case.options["out_dtype"] == "e4m3" and not finds_scales(case.options)
 
 
+def _given_scale(root: float, shrink: float) -> Buffer:
+    into_range = Distribution(Law.UNIFORM, 4 / root / shrink, 16 / root / shrink)
+    exact = {EXACT: Distribution(Law.POWERS_OF_TWO, -2, -1)}
+    return Buffer("y_scale", (1,), "fp32", Role.INPUT, into_range, exact)
+
+
 def operands(case: Case) -> tuple[Buffer, ...]:
     m, n, k = sizes(case)
     x_dtype, w_dtype, out_dtype = (str(case.options[f"{name}_dtype"]) for name in ("x", "w", "out"))
     if finds_scales(case.options) and out_dtype != "e4m3":
         raise UserError(f"gemm_fp8: out_scaling block needs the out_dtype e4m3, not {out_dtype}.")
     (x_scales, w_scales), columns = scale_shapes(case), case.shape["N"]
-    # As after quantising: the values use e4m3's range, and the scales bring them back to about 1.
-    values = Distribution(Law.NORMAL, 0, 64)
-    scales = Distribution(Law.UNIFORM, 1 / 128, 1 / 32)
     # About 256 terms of a sum are not zero, so it stays a small whole number at any K.
     integers = {EXACT: Distribution(Law.SPARSE_INTEGERS, min(0.75, 16 / math.sqrt(k)), 2)}
-    powers = {EXACT: Distribution(Law.POWERS_OF_TWO, -1, 1)}
     # An activation bends only near zero, so before one x's scales bring the sums to about 1.
     is_linear, root = case.options["activation"] == "none", math.sqrt(k)
     shrink = 1 if is_linear else 1 / (1.6 * root)
     of_x = Distribution(Law.UNIFORM, shrink / 128, shrink / 32)
-    into_range = Distribution(Law.UNIFORM, 4 / root / shrink, 16 / root / shrink)
-    y_scale = Buffer(
-        "y_scale",
-        (1,),
-        "fp32",
-        Role.INPUT,
-        into_range,
-        {EXACT: Distribution(Law.POWERS_OF_TWO, -2, -1)},
-    )
     # The leading 1 keeps a check from taking its rows for those of y.
     found_scales = (1, ceil_div(columns, SCALE_BLOCK), round_up(m, 4))
     buffers = (
-        Buffer("x", (m, k), x_dtype, Role.INPUT, values, integers),
-        Buffer("w", (n, k), w_dtype, Role.CONSTANT, values, integers),
-        Buffer("x_scale", x_scales, "fp32", Role.INPUT, of_x, powers),
-        Buffer("w_scale", w_scales, "fp32", Role.CONSTANT, scales, powers),
-        *([y_scale] if scales_output(case) else []),
+        Buffer("x", (m, k), x_dtype, Role.INPUT, VALUES, integers),
+        Buffer("w", (n, k), w_dtype, Role.CONSTANT, VALUES, integers),
+        Buffer("x_scale", x_scales, "fp32", Role.INPUT, of_x, POWERS),
+        Buffer("w_scale", w_scales, "fp32", Role.CONSTANT, SCALES, POWERS),
+        *([_given_scale(root, shrink)] if scales_output(case) else []),
         *epilogue.operands(case, out_dtype.replace("e4m3", "bf16"), m, 1.6 * root * shrink),
         Buffer("y", (m, columns), out_dtype, Role.OUTPUT),
     )

@@ -76,9 +76,9 @@ def program(case: Case, params: Params, card: Card) -> Program:
         groups, workspace = quantising(case.shape["M"], case.shape["N"], "y_scale")
         arguments = replace(arguments, groups=groups)
     found = pipeline.program(FAMILIES[params["accumulation"]], arguments, maps)
-    found = replace(found, buffers=found.buffers + workspace)
     accuracy = "fast" if params["accumulation"] == "fast" else "standard"
-    return padding.around(replace(found, prepare=pipeline.packing(w), accuracy=accuracy))
+    buffers, prepare = found.buffers + workspace, pipeline.packing(w)
+    return padding.around(replace(found, buffers=buffers, prepare=prepare, accuracy=accuracy))
 
 
 VARIANT = Variant(

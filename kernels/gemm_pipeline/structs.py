@@ -1,6 +1,7 @@
 """Mirrors of the structs that the GEMM pipeline's kernels take. The headers describe the fields."""
 
 from enum import IntEnum
+from functools import lru_cache
 
 from ridgepoint.spec.arguments import I64, U32, Pointer, Struct
 from ridgepoint.spec.launch import ceil_div
@@ -12,6 +13,7 @@ class Divisor(Struct):
     shift: int
 
 
+@lru_cache(4096)
 def divisor(value: int) -> Divisor:
     shift = 31 + (value - 1).bit_length()
     return Divisor(value=value, multiplier=ceil_div(1 << shift, value), shift=shift)

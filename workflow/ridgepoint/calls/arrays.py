@@ -76,6 +76,8 @@ class Described:
             return self.columns
         if self.columns > 1 and self.strides[-1] != 1:
             return None
+        if len(self.shape) < 2:
+            return self.columns
         pairs = zip(self.shape[:-1], self.strides[:-1], strict=True)
         leading = [(size, stride) for size, stride in pairs if size > 1]
         pitch = leading[-1][1] if leading else self.columns

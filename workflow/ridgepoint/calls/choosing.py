@@ -1,6 +1,7 @@
 """Picks what a call runs: the table's best that the call allows, or else the heuristic's choice."""
 
 import itertools
+import math
 import warnings
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
@@ -63,9 +64,12 @@ class Table:
 
     source: str
     content: DispatchTable
-    _rankings: dict[str, dict[Hashable, tuple[Ranked, ...]]] = field(default_factory=dict)
+    _rankings: dict[str, dict[int, dict[Hashable, tuple[Ranked, ...]]]] = field(
+        default_factory=dict
+    )
 
     def ranking(self, operation: Operation, case: Case) -> tuple[Ranked, ...]:
+        """Most cases are told apart by the product of their sizes, which is quicker to find."""
         if (location := operation.location) not in self._rankings:
             found = self._rankings.setdefault(location, {})
             for entry in self.content.entries:
@@ -73,8 +77,9 @@ class Table:
                 if entry.operation == table_name(operation) and has_sizes:
                     its = operation.case(*map(entry.shape.__getitem__, operation.dimensions))
                     its = replace(its, options=its.options | entry.options)
-                    found.setdefault(_identity(operation, its), entry.ranking)
-        rankings = self._rankings[location]
+                    as_large = found.setdefault(math.prod(its.shape.values()), {})
+                    as_large.setdefault(_identity(operation, its), entry.ranking)
+        rankings = self._rankings[location].get(math.prod(case.shape.values()))
         return rankings.get(_identity(operation, case), ()) if rankings else ()
 
 

@@ -3,6 +3,7 @@
 import ctypes
 from collections.abc import Callable, Iterator
 from functools import cache
+from operator import attrgetter
 from typing import Any, cast, get_type_hints
 
 import numpy as np
@@ -84,14 +85,27 @@ def _struct_layout(struct: Any, others: tuple[Any, ...]) -> Any:
     return _layout(tuple((name, t or next(rest)) for name, t in _scalar_types(struct).items()))
 
 
+@cache
+def _fields_of(struct: Any) -> tuple[list[str], Callable[[Any], Any]]:
+    """The fields that hold no number, and a function that reads all the others."""
+    types = _scalar_types(struct)
+    numbers = [name for name in types if types[name]]
+    return [name for name in types if not types[name]], attrgetter(
+        *numbers
+    ) if numbers else lambda _: ()
+
+
 def _struct(argument: Struct, views: Views, encode_map: EncodeMap) -> Any:
-    kind, values = cast(Any, type(argument)), vars(argument)
-    types = _scalar_types(kind)
-    others = {name: c_value(values[name], views, encode_map) for name in types if not types[name]}
-    made = _struct_layout(kind, tuple(map(type, others.values())))(**values | others)
-    for name, c_type in types.items():
-        if c_type and getattr(made, name) != values[name]:
-            _scalar(c_type, values[name])  # It raises, unless a float was rounded.
+    kind, values = cast(Any, type(argument)), vars(argument).copy()
+    others, numbers_of = _fields_of(kind)
+    for name in others:
+        values[name] = c_value(values[name], views, encode_map)
+    types: Any = tuple([type(values[name]) for name in others])
+    made = _struct_layout(kind, types)(**values)
+    if numbers_of(made) != numbers_of(argument):
+        for name, c_type in _scalar_types(kind).items():
+            if c_type:
+                _scalar(c_type, values[name])  # It raises, unless a float was rounded.
     return made
 
 
@@ -100,6 +114,8 @@ def c_value(argument: Argument, views: Views, encode_map: EncodeMap) -> Any:
     match argument:
         case Struct():
             return _struct(argument, views, encode_map)
+        case Pointer():
+            return ctypes.c_uint64(views[argument.buffer].address)
         case None:
             return ctypes.c_uint64(0)
         case int():
@@ -115,8 +131,6 @@ def c_value(argument: Argument, views: Views, encode_map: EncodeMap) -> Any:
             return (ctypes.c_char * len(data)).from_buffer_copy(data)
         case Told():
             raise ValueError(f"{argument.value} can only be an argument of a launcher, by itself")
-        case Pointer(name):
-            return ctypes.c_uint64(views[name].address)
         case NoMap():
             return _TensorMap()
         case TensorMap():
@@ -167,10 +181,10 @@ def with_table(arguments: list[bytes]) -> NDArray[np.uint8]:
 def lay_out(arguments: list[bytes], spare: int = 0) -> tuple[NDArray[np.uint8], list[int]]:
     """A block of host memory with the arguments after `spare` bytes, and their addresses."""
     block = np.zeros(spare + sum(round_up(len(data), 64) for data in arguments) + 64, np.uint8)
-    offset = round_up(block.ctypes.data + spare, 64) - block.ctypes.data
-    addresses = []
+    start, addresses = block.ctypes.data, []
+    offset = round_up(start + spare, 64) - start
     for data in arguments:
-        block[offset : offset + len(data)] = np.frombuffer(data, np.uint8)
-        addresses.append(block.ctypes.data + offset)
+        block.data[offset : offset + len(data)] = data
+        addresses.append(start + offset)
         offset += round_up(len(data), 64)
     return block, addresses

@@ -62,6 +62,8 @@ def _number(value: Any) -> Any:
 
 
 def checked_value(value: Any, parameter: Parameter) -> Value:
+    if type(value) is str and value.isalpha() and value in parameter.choices:
+        return value
     number = _number(value)
     is_number = isinstance(number, int | float) and not isinstance(number, bool)
     is_number = is_number and abs(number) <= LARGEST_FP32
