@@ -108,7 +108,7 @@ def _curve(
     name: str, model: Any, loss_of: Callable[..., Any], tokens: Any, steps: int
 ) -> list[float]:
     """Without a schedule and clipping the loss has spikes, at steps that any rounding moves."""
-    optimiser, losses = torch.optim.AdamW(model.parameters(), 3e-4), []
+    optimiser, losses = torch.optim.AdamW(model.parameters(), 1e-4), []
     schedule = transformers.get_linear_schedule_with_warmup(optimiser, steps // 10, steps)
 
     def step() -> None:

@@ -1,6 +1,6 @@
 """Fits the model's constants to measured tilings, and judges them on other shapes.
 
-Only the order of a race's tilings matters, so each race's errors are taken relative to their mean.
+What matters is the order of a race's tilings, so errors are taken mostly relative to its mean.
 """
 
 from collections.abc import Mapping, Sequence
@@ -19,6 +19,7 @@ FOLDS = 5
 HOPELESS = 1.6  # A tiling so many times slower than the best says little about the leaders.
 LAUNCH_US = 3.0  # What every tiling takes beyond the model's time.
 NOISE = 0.03  # Errors larger than this share count less than their square.
+OF_THE_MEAN = 0.2  # The share of a race's mean error that counts, to keep the times to scale.
 PULL = 0.03  # Holds a constant near its old value where the timings say little of it.
 
 Floats = NDArray[np.float64]
@@ -104,7 +105,7 @@ def fitted(timings: Sequence[Timing], start: Heuristic) -> Heuristic:
     def residuals(logs: Floats) -> Floats:
         errors = np.log((table.estimates(scaled(logs)) + LAUNCH_US) / table.times)
         means = np.bincount(table.races, errors) / np.bincount(table.races)
-        return np.concatenate([errors - means[table.races], PULL * logs])
+        return np.concatenate([errors - (1 - OF_THE_MEAN) * means[table.races], PULL * logs])
 
     found = least_squares(
         residuals, np.zeros(len(old)), bounds=(-3, 3), loss="soft_l1", f_scale=NOISE, diff_step=1e-3

@@ -64,9 +64,9 @@ class Decoding(Costs, frozen=True):
     row: Cost
     element: Cost
     x_row: Cost  # For each row of x that a block loads itself.
-    second_block: Cost  # Decoding is slower by this share where two blocks share a multiprocessor.
+    alone: Cost  # The share of the shorter of the two that a lone warpgroup cannot hide.
+    second_block: Cost  # Beside another on its multiprocessor, a block saves this share.
     whole_ring: Cost  # What a block costs more that takes all the shared memory.
-    stall: Cost  # Loads cannot make up for Stream-K's pause between two tiles.
 
 
 class Contest(BaseModel, frozen=True):
@@ -115,14 +115,16 @@ def heuristic_for(card: Card) -> Heuristic:
         return read_heuristic(SHIPPED)
 
 
-def _resident_workers(tiling: Tiling, heuristic: Heuristic) -> Size:
-    """Clusters of more than two blocks leave some multiprocessors unused."""
+def _places(tiling: Tiling, heuristic: Heuristic) -> Size:
+    """The workers that fit at one block to a multiprocessor. Clusters of more than two blocks
+    leave some multiprocessors unused."""
     fit, whole = heuristic.resident_clusters, heuristic.multiprocessors
     of_size = [
         max(1, fit.get(size, whole // size) * tiling.blocks // whole) * size for size in range(1, 9)
     ]
-    in_clusters = np.take(of_size, tiling.splits - 1, mode="clip") * tiling.blocks_per_sm
-    return pick(tiling.in_cluster & (tiling.splits > 2), in_clusters, tiling.wave)
+    in_clusters = np.take(of_size, tiling.splits - 1, mode="clip")
+    others = most(1, tiling.blocks // tiling.sharing_blocks)
+    return pick(tiling.in_cluster & (tiling.splits > 2), in_clusters, others)
 
 
 def _multiplying_us(tiling: Tiling, c: Constants) -> Size:
@@ -137,21 +139,25 @@ def _multiplying_us(tiling: Tiling, c: Constants) -> Size:
     return most(fixed + each * elements, c.tensor_element * elements)
 
 
-def _decoding_us(tiling: Tiling, c: Decoding, is_crowded: Size) -> Size:
+def _decoding_us(tiling: Tiling, c: Decoding) -> Size:
     width = 16 * tiling.consumer_warps
-    decoding = (c.step + c.row * width) * (1 + c.second_block * is_crowded)
     multiplying = tiling.tile_m * (c.element * width + c.x_row / tiling.share_n)
-    return np.hypot(decoding, multiplying * (1 + is_crowded))
+    decoding, is_alone = c.step + c.row * width, tiling.consumer_warps * tiling.blocks_per_sm == 4
+    return np.hypot(decoding, multiplying) + c.alone * is_alone * least(decoding, multiplying)
 
 
 def _step_us(tiling: Tiling, c: Constants | Decoding) -> Size:
-    busy, loading = tiling.workers * tiling.sharing_blocks / tiling.blocks, tiling.loaded_bytes
-    if isinstance(c, Decoding):
-        is_crowded = (busy > 1) & (tiling.blocks_per_sm > 1)
-        work, loading = _decoding_us(tiling, c, is_crowded), loading * (1 + is_crowded)
-    else:
-        work = _multiplying_us(tiling, c)
-    return most(work * (1 + c.full_card_drag * least(1, busy)), loading / c.block_rate)
+    work = _decoding_us(tiling, c) if isinstance(c, Decoding) else _multiplying_us(tiling, c)
+    busy = least(1, tiling.workers * tiling.sharing_blocks / tiling.blocks)
+    return most(work * (1 + c.full_card_drag * busy), tiling.loaded_bytes / c.block_rate)
+
+
+def _with_company(items: Size, tiling: Tiling, c: Decoding) -> Size:
+    """The share of their time that so many items take where they run in pairs. Outside a
+    cluster a block takes one after another, and both of a pair may be left an odd one."""
+    is_paired = tiling.blocks_per_sm > 1
+    slowest = items + pick(tiling.in_cluster, 0, items % 2 * (is_paired & (items > 2)))
+    return (slowest - c.second_block * is_paired * (slowest // 2)) / most(1, items)
 
 
 def _slower(a: Size, b: Size) -> Size:
@@ -164,10 +170,14 @@ def estimated_us(tiling: Tiling, heuristic: Heuristic) -> Size:
     gemm = tiling.gemm
     c = heuristic.decoding if gemm.decodes else heuristic.constants
     m, n, k = gemm.m, gemm.n, 1.0 * gemm.k * gemm.item_bytes
-    resident = _resident_workers(tiling, heuristic)
-    pieces = ceil_div(tiling.pieces, resident)  # This and the next two count for one worker.
-    whole_tiles = ceil_div(tiling.tiles - tiling.split_tiles, resident)
+    places = _places(tiling, heuristic)
+    pieces = ceil_div(tiling.pieces, places)  # This and the next three count for one place.
+    whole_tiles = ceil_div(tiling.tiles - tiling.split_tiles, places)
     split_steps, whole_steps = pieces * ceil_div(*tiling.piece_length), whole_tiles * tiling.steps
+    if isinstance(c, Decoding):
+        split_steps = split_steps * _with_company(pieces, tiling, c)
+        whole_steps = whole_steps * _with_company(whole_tiles, tiling, c)
+        pieces, whole_tiles = (ceil_div(n, tiling.blocks_per_sm) for n in (pieces, whole_tiles))
     narrow = gemm.row_bytes / (gemm.x_boxes * STEP_BYTES)  # A weight's size, as a share of x's.
     rows = tiling.tile_rows * tiling.share_m + narrow * tiling.weight_rows * tiling.share_n
     weights = narrow * pick(tiling.rows_of_a_matrix > 1, c.shared_weights * n, n)
@@ -189,7 +199,6 @@ def estimated_us(tiling: Tiling, heuristic: Heuristic) -> Size:
     epilogue = further = c.epilogue_byte * sums
     if isinstance(c, Decoding):
         total += pick(tiling.blocks_per_sm > 1, 0, c.whole_ring)
-        total += pick(tiling.streams & (tiling.pieces > 0), c.stall, 0)
     else:
         further = pick(tiling.ping_pong, c.ping_pong_turn, epilogue)
     return total + epilogue + (pieces + whole_tiles - 1) * further
