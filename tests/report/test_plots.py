@@ -1,4 +1,5 @@
 import re
+import time
 from dataclasses import replace
 from xml.etree import ElementTree
 
@@ -177,19 +178,20 @@ def test_any_name_keeps_its_legend_entry_and_its_points_say_what_they_are(record
         assert len(titles) == 9 and any(re.match("_fused\n32x.*\nblock_size=", t) for t in titles)
 
 
-def test_a_plot_is_drawn_again_only_if_its_data_its_code_or_its_copy_changed(tmp_path):
-    drawings, rows = [], pd.DataFrame({"time_us": [1.0, 2.0], "series": ["a", "b"]})
+def draw_with_a_stamp(rows, folder):
+    (folder / "plot.svg").write_text(rows.to_csv())
+    (folder / "stamp").write_text(str(time.monotonic_ns()))
 
-    def draw(rows, folder):
-        drawings.append(rows)
-        (folder / "plot.svg").write_text(rows.to_csv())
+
+def test_a_plot_is_drawn_again_only_if_its_data_its_code_or_its_copy_changed(tmp_path):
+    rows = pd.DataFrame({"time_us": [1.0, 2.0], "series": ["a", "b"]})
 
     def is_drawn(rows, code="code"):
-        before, kept = len(drawings), KeptPlots(tmp_path / "cache", code, tmp_path)
+        before, kept = time.monotonic_ns(), KeptPlots(tmp_path / "cache", code, tmp_path)
         (tmp_path / "plot.svg").unlink(missing_ok=True)
-        kept.draw(draw, rows), kept.forget_unused()
+        kept.draw([(draw_with_a_stamp, (rows,))])
         assert (tmp_path / "plot.svg").read_text() == rows.to_csv()
-        return len(drawings) > before
+        return int((tmp_path / "stamp").read_text()) > before
 
     assert is_drawn(rows) and not is_drawn(rows.copy())
     assert is_drawn(rows.assign(time_us=[1.0, 2.0001])) and is_drawn(rows, "other code")

@@ -4,16 +4,23 @@ import hashlib
 import tempfile
 import zipfile
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import suppress
+from multiprocessing import get_context
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
 from ridgepoint.files import replacing
+from ridgepoint.measure.processes import die_with_parent
 from ridgepoint.report.source import Measurements
 from ridgepoint.store.keys import key_of
+
+AT_ONCE = 2  # As many as `--cores 1` runs before the plots: a compiler and a job on the card.
+
+Drawing = tuple[Callable[..., None], tuple[Any, ...]]  # A function, and its data.
 
 
 def _content(part: Any) -> str:
@@ -32,23 +39,35 @@ class KeptPlots:
     checksums tell damage."""
 
     def __init__(self, cache: Path, code: str, folder: Path) -> None:
-        self._cache, self._code, self._folder, self._used = cache, code, folder, set[Path]()
+        self._cache, self._code, self._folder = cache, code, folder
 
-    def draw(self, plot: Callable[..., None], *data: Any) -> None:
-        """Does what `plot(*data, folder)` does."""
-        entry = self._cache / f"{key_of(self._code, plot.__name__, _content(list(data)))}.zip"
-        self._used.add(entry)
+    def _extracted(self, entry: Path) -> bool:
         with suppress(OSError, EOFError, zipfile.BadZipFile, zlib.error, NotImplementedError):
             with zipfile.ZipFile(entry) as kept:
                 kept.extractall(self._folder)
-            return
+            return True
+        return False
+
+    def _draw_anew(self, entry: Path, drawing: Drawing) -> None:
         with tempfile.TemporaryDirectory(dir=self._folder) as drawn, replacing(entry) as partial:
+            plot, data = drawing
             plot(*data, Path(drawn))
             with zipfile.ZipFile(partial, "w") as kept:
                 for file in list(Path(drawn).iterdir()):
                     kept.write(file, file.name)
                     file.replace(self._folder / file.name)
 
-    def forget_unused(self) -> None:
-        for entry in set(self._cache.glob("*.zip")) - self._used:
+    def draw(self, drawings: Iterable[Drawing]) -> None:
+        """Does what each `plot(*data, folder)` does, and forgets all other plots."""
+        wanted = {
+            self._cache / f"{key_of(self._code, plot.__name__, _content(list(data)))}.zip": (
+                plot,
+                data,
+            )
+            for plot, data in drawings
+        }
+        new = {entry: each for entry, each in wanted.items() if not self._extracted(entry)}
+        with ProcessPoolExecutor(AT_ONCE, get_context("fork"), die_with_parent) as pool:
+            list(pool.map(self._draw_anew, new, new.values()))
+        for entry in set(self._cache.glob("*.zip")) - set(wanted):
             entry.unlink()

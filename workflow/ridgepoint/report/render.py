@@ -2,7 +2,7 @@
 
 import os
 import shutil
-from collections.abc import Callable, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 
@@ -13,7 +13,7 @@ from ridgepoint.report.bandwidth import plot_bandwidth
 from ridgepoint.report.cards import plot_cards
 from ridgepoint.report.cells import with_tuning
 from ridgepoint.report.gain import plot_gain
-from ridgepoint.report.kept_plots import KeptPlots
+from ridgepoint.report.kept_plots import Drawing, KeptPlots
 from ridgepoint.report.ladder import plot_ladders
 from ridgepoint.report.limits import Limits
 from ridgepoint.report.page import page
@@ -27,20 +27,14 @@ from ridgepoint.store.layout import Store
 from ridgepoint.tables.rank import timed
 
 
-def draw_plots(
-    measurements: Measurements,
-    folder: Path,
-    wanted: Mapping[str, str],
-    kept: KeptPlots | None = None,
-) -> None:
+def _drawings(measurements: Measurements, wanted: Mapping[str, str]) -> Iterator[Drawing]:
     """`wanted` maps each experiment of the run to its operation. A recording also holds other
     experiments: the first for each wanted operation gets its main plots, and the rest appear only
     in the roofline and the ladders."""
-    draw: Callable[..., None] = kept.draw if kept else lambda plot, *data: plot(*data, folder)
     timings, limits = with_tuning(measurements.timings), Limits(measurements.roofs)
     whole = make_style(timed(timings), "\n".join((measurements.origin, *measurements.warnings)))
-    draw(plot_roofline, timings, limits, whole)
-    draw(plot_ladders, timings, whole)
+    yield plot_roofline, (timings, limits, whole)
+    yield plot_ladders, (timings, whole)
     of_those = timings[timings["operation"].isin(set(wanted.values()))]
     firsts = set(of_those.drop_duplicates("operation")["experiment"])
     for name, experiment in timings.groupby("experiment", sort=False):
@@ -48,11 +42,16 @@ def draw_plots(
             continue
         footnote = "\n".join((measurements.origin_of(str(name)), *measurements.warnings))
         style = replace(style_of(whole, timed(experiment)), footnote=footnote)
-        draw(plot_gain, experiment, style)
-        draw(plot_bandwidth, experiment, limits, style)
-        draw(plot_zoomed_roofline, experiment, limits, style)
+        yield plot_gain, (experiment, style)
+        yield plot_bandwidth, (experiment, limits, style)
+        yield plot_zoomed_roofline, (experiment, limits, style)
         if name in wanted:
-            draw(plot_tunables, experiment, style)
+            yield plot_tunables, (experiment, style)
+
+
+def draw_plots(measurements: Measurements, folder: Path, wanted: Mapping[str, str]) -> None:
+    for plot, data in _drawings(measurements, wanted):
+        plot(*data, folder)
 
 
 def render(run: Run, store: Store) -> None:
@@ -63,9 +62,8 @@ def render(run: Run, store: Store) -> None:
     if measurements := measurements_for(run, store):
         kept = KeptPlots(store.cache("plots"), f"{run.output_code_key} {mpl.__version__}", folder)
         wanted = {e.name: e.edge_check.operation_name for e in run.experiments}
-        draw_plots(measurements, folder, wanted, kept)
-        kept.draw(plot_cards, [measurements, *other_cards(measurements)])
-        kept.forget_unused()
+        cards = (plot_cards, ([measurements, *other_cards(measurements)],))
+        kept.draw([cards, *_drawings(measurements, wanted)])
     text = page(run, store, measurements, folder)
     shutil.rmtree(store.plots, ignore_errors=True)
     folder.rename(store.plots)
