@@ -41,6 +41,8 @@ def gemm_of(case: Case, params: Params) -> Gemm:
 
 def program(case: Case, given: Params, card: Card) -> Program:
     params, (x, *_, y) = {**given, **FIXED}, case.with_pitches(operands(case))
+    if params["blocks_per_sm"] == "auto" and params["stages"] != "auto":
+        params["blocks_per_sm"] = 1
     pipeline = first_that_fits(ranked_tilings(gemm_of(case, params), params, card), params, card)
     padding = Padding((x, y))
     x_map, y, arguments = pipeline.x_map(padding["x"].name), padding["y"], problem(case)
@@ -60,11 +62,11 @@ VARIANT = Variant(
     | {"blocks_per_sm": Parameter("auto", ("auto", 1, 2))},
     (
         {"in_flight": ["auto", 4]},
-        {"blocks_per_sm": 1, "stages": 7, "tile_n": ["auto", 112, 128]},
+        {"stages": 7, "tile_n": ["auto", 112, 128]},
         {"blocks_per_sm": 2, "tile_n": [64, 112, 128]},
         {"blocks_per_sm": 2, "splits": 4, "tile_n": [64, 128], "exchange": "workspace"},
         {"blocks_per_sm": 1, "splits": 2, "tile_n": 64, "exchange": "cluster"},
-        {"blocks_per_sm": 1, "splits": 4, "tile_n": 128, "exchange": "workspace", "stages": 7},
+        {"splits": 4, "tile_n": 128, "exchange": "workspace", "stages": 7},
         {"head_start": 4, "in_flight": [8, 16]},
         {"cache_hint": "none"},
     ),
