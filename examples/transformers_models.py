@@ -105,10 +105,11 @@ def _loss_of_pytorch(hidden: Any, weight: Any, targets: Any) -> Any:
 
 
 def _curve(
-    name: str, model: Any, loss_of: Callable[..., Any], tokens: Any, steps: int
+    name: str, model: Any, loss_of: Callable[..., Any], tokens: Any, rate: float, steps: int = 50
 ) -> list[float]:
-    """Without a schedule and clipping the loss has spikes, at steps that any rounding moves."""
-    optimiser, losses = torch.optim.AdamW(model.parameters(), 1e-4), []
+    """Without a schedule and clipping, or at a higher rate, the loss has spikes at steps that any
+    rounding moves. PyTorch's own curve then changes with the order of its sums."""
+    optimiser, losses = torch.optim.AdamW(model.parameters(), rate), []
     schedule = transformers.get_linear_schedule_with_warmup(optimiser, steps // 10, steps)
 
     def step() -> None:
@@ -135,8 +136,9 @@ def gpt2(small: bool) -> tuple[list[float], list[float]]:
     with torch.device(DEVICE):
         model = transformers.GPT2LMHeadModel(config)
         tokens = torch.randint(config.vocab_size, (2, 5) if small else (8, 1025))
-    ours = _curve("our loss", copy.deepcopy(model), rp.linear_cross_entropy, tokens, 50)
-    theirs = _curve("PyTorch's", model, _loss_of_pytorch, tokens, 50)
+    rate = 3e-4 if small else 1e-4
+    ours = _curve("our loss", copy.deepcopy(model), rp.linear_cross_entropy, tokens, rate)
+    theirs = _curve("PyTorch's", model, _loss_of_pytorch, tokens, rate)
     apart = max(abs(a - b) for a, b in zip(ours, theirs, strict=True))
     print(f"The curves differ by {apart:.4f} at most.")
     return ours, theirs
