@@ -3,7 +3,6 @@
 // largest magnitude, and the second goes backwards, to find the matrix's end in L2.
 // Limit: memory bandwidth; for a few rows, the launch.
 #include <gemm_pipeline/schedule.cuh>
-#include <ptx/cache.cuh>
 #include <ptx/dependent_launch.cuh>
 
 #include "run.cuh"
@@ -15,7 +14,6 @@ constexpr int kHeld = 4;  // The runs that a thread keeps. It reads any further 
 struct Sizes {
   Divisor runs_across, groups_across;  // A group's, and the matrix's.
   Divisor team;                        // A power of two of a warp's lanes, or else the whole block.
-  int rows_ahead;                      // How far below its own runs a thread prefetches, if at all.
 };
 
 struct Place {
@@ -55,12 +53,6 @@ struct Group {
     return run;
   }
 
-  __device__ void prefetch(uint32_t i, int rows_ahead) const {
-    const auto [row, column, room] = place(i);
-    const int64_t below = static_cast<int64_t>(row) + rows_ahead;
-    if (room > 0 && below < p.rows) ptx::prefetch_l2(p.wide + below * p.pitch + column);
-  }
-
   __device__ void store(uint32_t i, const Run& run, Scale scale) const {
     const auto [row, column, room] = place(i);
     if (room <= 0) return;
@@ -85,12 +77,6 @@ struct Share {
   __device__ void load() {
 #pragma unroll
     for (int j = 0; j < kHeld; ++j) held[j] = all.load(first + j * step);
-  }
-
-  // A team loads nothing while it reduces and stores. This keeps memory busy for later teams.
-  __device__ void prefetch(int rows_ahead) const {
-#pragma unroll
-    for (int j = 0; j < kHeld; ++j) all.prefetch(first + j * step, rows_ahead);
   }
 
   // Reads on to the last runs, and holds those.
@@ -138,9 +124,7 @@ __device__ inline void by_group(const Problem& p, const Sizes& sizes) {
                       team};
   ptx::wait_for_previous_kernel();
   ptx::release_next_kernel();
-  const uint32_t largest = mine.largest();
-  if (sizes.rows_ahead) mine.prefetch(sizes.rows_ahead);
-  const Scale scale(over_team(largest, team));
+  const Scale scale(over_team(mine.largest(), team));
   if (threadIdx.x == within * team && row < p.down) *p.scale_of(row, column) = scale.value;
   mine.store(scale);
 }

@@ -2,7 +2,7 @@
 
 from ridgepoint.errors import require
 from ridgepoint.spec.arguments import Pointer, Struct
-from ridgepoint.spec.buffers import ITEM_BYTES, Buffer, Role
+from ridgepoint.spec.buffers import Buffer, Role
 from ridgepoint.spec.card import Card
 from ridgepoint.spec.case import Case, Params
 from ridgepoint.spec.launch import Decision, Launch, Memset, Program, ceil_div, round_up
@@ -21,7 +21,6 @@ class Sizes(Struct):
     runs_across: Divisor
     groups_across: Divisor
     team: Divisor
-    rows_ahead: int
 
 
 def three_launches(case: Case, params: Params, card: Card) -> Program:
@@ -44,16 +43,11 @@ def in_registers(case: Case, params: Params, card: Card) -> Program:
     each = params["runs"]
     if each == "auto":  # A small matrix is spread thinly, so that its time is one wait for memory.
         each = min(4, ceil_div(groups * runs, card.multiprocessors * THREADS_PER_SM))
-    team, row_bytes = ceil_div(runs, each), p.columns * ITEM_BYTES[str(case.options["dtype"])]
-    ahead = round_up(ceil_div(params["prefetch_mib"] << 20, row_bytes), p.group_rows)
+    team = ceil_div(runs, each)
 
     def sizes(team: int) -> Sizes:
-        return Sizes(
-            runs_across=divisor(runs // p.group_rows),
-            groups_across=divisor(p.across),
-            team=divisor(team),
-            rows_ahead=ahead if ahead < p.rows else 0,
-        )
+        across = divisor(runs // p.group_rows), divisor(p.across)
+        return Sizes(runs_across=across[0], groups_across=across[1], team=divisor(team))
 
     if groups == 1 and runs > 4 * MOST_THREADS:
         grid = (min(ceil_div(team, threads), card.multiprocessors * THREADS_PER_SM // threads),)
@@ -105,9 +99,8 @@ VARIANTS = (
         {
             "runs": Parameter("auto", ("auto", 1, 2, 4)),
             "block_size": Parameter(256, (64, 128, 256, 512)),
-            "prefetch_mib": Parameter(12, minimum=0),
         },
-        ({"prefetch_mib": [12, 0, 6, 18]}, {"runs": [1, 2, 4], "block_size": [128, 512]}),
+        ({}, {"runs": [1, 2, 4], "block_size": [128, 512]}),
         takes=without_a_norm,
     ),
     Variant("in_a_chain", "quantise_fp8/in_a_chain.cu", between_gemms),
