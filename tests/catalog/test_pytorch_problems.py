@@ -3,11 +3,12 @@
 import numpy as np
 import pytest
 
+from ridgepoint.catalog import torch_reference
 from ridgepoint.catalog.loading import load_operation
 from ridgepoint.errors import Unsupported
 from ridgepoint.measure import rotation
 from support.scale import outcomes
-from support.stand_in import race_rows
+from support.stand_in import StandIn, race_rows
 
 torch = pytest.importorskip("torch")
 
@@ -52,6 +53,33 @@ def test_it_computes_in_fp64_whatever_it_casts_to_and_races_as_the_baseline(lab,
     assert load_operation("./op").baseline == "pytorch"
     np.testing.assert_allclose(result(X, W), X @ W + 1 / 3, rtol=1e-12)
     assert torch.get_default_dtype() is torch.float32
+
+
+@pytest.mark.parametrize(("keys", "later"), [("tolerance=2**-8", set()), ("", {"keeps the cache"})])
+def test_no_reference_frees_what_the_graphs_of_a_race_use(cpu, write, monkeypatch, keys, later):
+    """The values come before any graph. Only deriving a bound calls the reference afterwards."""
+    events, evaluate, capture = [], torch_reference._within_memory, StandIn.timed_graph
+
+    def reference(*arguments):
+        events.append("keeps the cache" if torch_reference._is_in_a_race else "empties it")
+        return evaluate(*arguments)
+
+    monkeypatch.setattr(rotation, "MOST_COPIES", 2)
+    monkeypatch.setattr(torch_reference, "_within_memory", reference)
+    monkeypatch.setattr(StandIn, "timed_graph", lambda *a: events.append("graph") or capture(*a))
+    planned = declared(write, "return 2 * x")
+    write("op/operation.py", f"{OPERATION.format(body='return 2 * x')[:-2]}{keys})")
+    assert [row["status"] for row in race_rows(cpu, planned, ["pytorch"], ["serial"])] == ["ok"]
+    assert set(events[events.index("graph") :]) == {"graph", *later}
+
+
+@pytest.mark.gpu
+def test_a_function_with_large_temporaries_survives_the_references_of_its_race(project, write):
+    planned = declared(write, "return (x @ w.repeat(1, 16)).unflatten(1, (16, N)).amax(1)")
+    project.configure(planned | {"operation": "../op", "shapes": "4096x1024"}, budget_s=1)
+    project.snakemake()
+    rows = project.table("timings").query("kind == 'peer'")
+    assert set(rows["status"]) == {"ok"}
 
 
 def test_a_reference_that_cannot_race_is_still_the_reference(lab, write):

@@ -25,12 +25,14 @@ TRIED_ROWS, MOST_TRIES = 4, 64
 Tensors = Mapping[str, Any]
 Evaluate = Callable[[Tensors], Tensors]
 _gpu_index: int | None = None
+_is_in_a_race = False
 
 
-def compute_on(index: int | None) -> None:
-    """Sets the GPU for this process's references. Without one, they run on the CPU."""
-    global _gpu_index
-    _gpu_index = index
+def compute_on(index: int | None, is_in_a_race: bool = False) -> None:
+    """Sets the GPU for this process's references. Without one, they run on the CPU. In a race they
+    leave PyTorch's cache alone, since graphs hold the addresses of its free blocks."""
+    global _gpu_index, _is_in_a_race
+    _gpu_index, _is_in_a_race = index, is_in_a_race
 
 
 @contextmanager
@@ -137,7 +139,7 @@ def _on_arrays(function: Formula, results: Sequence[str]) -> Formula:
         arrays = {name: v for name, v in values.items() if isinstance(v, np.ndarray)}
         arrays |= values.get("inputs", {})
         found = _within_memory(evaluate, {name: tensor(array) for name, array in arrays.items()})
-        if has_gpu:
+        if has_gpu and not _is_in_a_race:
             torch.cuda.empty_cache()  # The operands' copies come from outside PyTorch's cache.
         return found
 

@@ -101,6 +101,21 @@ class Judge:
         self._latest.clear()
         self._uploaded.clear()
 
+    def set_aside(self) -> "Judge":
+        """Computes its references now, for use after `resumed`. PyTorch empties its cache when the
+        card is full, so it should do its work before any graph depends on that cache."""
+        for draw in range(min(2, self.bench.copies)):
+            self.reference(draw)
+        return self
+
+    def resumed(self) -> "Judge":
+        """Draws the same operands again, now that there are graphs."""
+        torch_reference.compute_on(self.bench.device.index, is_in_a_race=True)
+        references = dict(self._latest)
+        self._draw()
+        self._latest = references
+        return self
+
     def _chunks(self) -> Iterator[range]:
         height = self._outputs[0].buffer.shape[0]
         if any(a.buffer.shape[0] != height for a in self._outputs):

@@ -251,14 +251,20 @@ def _race(job: Race, gpu: "Gpu", store: Store, progress: Progress) -> list[Row]:
         operation.timed_trial,
         [operation.timed_inputs(case, setting.seed)],
     )
-    bench.draw(*timed_inputs)
     kept = references_of(check, store, progress)
 
-    def judge_for(purpose: str) -> Judge:
+    def new_judge(purpose: str) -> Judge:
         seed = (setting.seed, purpose)
         build = check.reference_build
         return Judge(bench, operation, case, build, seed, kept=kept, states_ratio=False)
 
+    purposes = ("functions", "after timing") if operation.torch_reference else ()
+    ready = {purpose: new_judge(purpose).set_aside() for purpose in purposes}
+
+    def judge_for(purpose: str) -> Judge:
+        return ready.pop(purpose).resumed() if purpose in ready else new_judge(purpose)
+
+    bench.draw(*timed_inputs)
     field: Field = []
     for runnable in with_tuned_peers(
         runnable_candidates(check, case, bench, store, progress, checked),
