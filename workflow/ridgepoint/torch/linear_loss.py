@@ -4,6 +4,7 @@ Each chunk's logits become their gradient in place, and are multiplied out at on
 are added up, that happens in the forward pass, and the backward pass only scales the gradients.
 """
 
+from functools import reduce
 from typing import Any
 
 import torch
@@ -26,6 +27,19 @@ def _chunk_rows(x: Tensor, w: Tensor, chunk_tokens: int) -> int:
     return chunk_tokens or round_up(ceil_div(max(1, len(x)), max(2, ceil_div(len(x), most))), TILE)
 
 
+def _parts(classes: int) -> list[slice]:
+    """cuBLAS's fast kernels need a number of classes that is a multiple of 8, and not only such a
+    pitch. Any that are left over get products of their own."""
+    most = classes // 8 * 8
+    return [slice(a, b) for a, b in ((0, most), (most, classes)) if a < b]
+
+
+def _in_fp32(a: Tensor, b: Tensor) -> Tensor:
+    """cuBLAS may add the parts of a split sum in the result's type. In 16 bits, the target's term
+    would swallow all the others."""
+    return torch.mm(a, b, out_dtype=torch.float32) if a.is_cuda else a.float() @ b.float()
+
+
 @custom_op("ridgepoint::linear_cross_entropy_and_gradients", mutates_args=())
 def with_gradients(
     x: Tensor,
@@ -42,12 +56,13 @@ def with_gradients(
     """Each row's loss, and the gradients of x and w. One that is not wanted has no rows."""
     losses, dx, dw = _results(x, w, targets, dlosses, wants_dx, wants_dw)
     step, context = _chunk_rows(x, w, chunk_tokens), context_of(x)
-    # Rows of an odd length would keep cuBLAS from its fastest kernels.
     room = x.new_empty((min(step, len(x)), round_up(len(w), TILE)))[:, : len(w)]
-    targets, dlosses = targets.contiguous(), dlosses.contiguous()
+    targets, dlosses, parts = targets.contiguous(), dlosses.contiguous(), _parts(len(w))
     for first in range(0, len(x), step):
         chunk = slice(first, first + step)
-        logits = torch.mm(x[chunk], w.T, out=room[: len(x) - first])
+        logits = room[: len(x) - first]
+        for part in parts:
+            torch.mm(x[chunk], w[part].T, out=logits[:, part])
         calls.cross_entropy(
             context,
             logits,
@@ -59,11 +74,9 @@ def with_gradients(
             softcap=softcap,
         )
         if wants_dx:
-            # cuBLAS may add the parts of a split sum in the result's type. In 16 bits, the target's
-            # term would swallow all the others.
-            dx[chunk] = torch.mm(logits, w, out_dtype=torch.float32) if x.is_cuda else logits @ w
-        if wants_dw:
-            dw.addmm_(logits.T, x[chunk], beta=min(first, 1))  # A beta of 0 reads nothing.
+            dx[chunk] = reduce(Tensor.add_, (_in_fp32(logits[:, part], w[part]) for part in parts))
+        for part in parts if wants_dw else ():  # A beta of 0 reads nothing.
+            dw[part].addmm_(logits[:, part].T, x[chunk], beta=min(first, 1))
     return losses, dx, dw if len(x) else dw.zero_()
 
 
