@@ -1,7 +1,7 @@
 device: auto
 seed: 0
 label: first
-timeout_s: 60.0
+timeout_s: 300.0
 budget_s: 4.0
 experiments:
 - name: skinny_fp8
@@ -135,3 +135,23 @@ experiments:
   cache: cold
   compare: []
   l2_multiple: 3
+- name: skinny_w4
+  operation: gemm_w4
+  shapes:
+  - M: [1, 16, 32, 64]
+    N: [14336]
+    K: [4096]
+  - M: [1, 16, 32, 64]
+    N: [4096]
+    K: [14336]
+  options: {}
+  variants:
+    mma_sync: [null]
+    tma_wgmma: [null]
+  kernels: {}
+  callables: {}
+  modes: [serial, chained]
+  cache: resident
+  compare: []
+  l2_multiple: 3
+  budget_s: 2.0

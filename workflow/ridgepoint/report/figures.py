@@ -2,13 +2,14 @@
 
 A block between `<!-- figures: NAME -->` and `<!-- end -->` is replaced. NAME is a key of BLOCKS,
 followed by the experiments that the block shows, with commas between them. `printed` is followed by
-the name of a file of `make printed`.
+the name of a file of `make printed`. `on DEVICE` at the end names another recording than the H100's.
 """
 
 import json
 import math
 import re
 from collections.abc import Callable, Iterable, Sequence
+from functools import cache
 from itertools import chain
 from statistics import geometric_mean
 
@@ -26,7 +27,7 @@ RECORDING = "results/recorded/nvidia-h100-80gb-hbm3"
 PRINTED = "results/recorded/printed"
 LAYOUTS = ("row-major", "packed")
 M_RANGES = (0, 16, 64, 256, math.inf)
-_BLOCK = re.compile(r"(<!-- figures: (\w+) ?([\w,]*) -->\n).*?(<!-- end -->)", re.DOTALL)
+_BLOCK = re.compile(r"(<!-- figures: (\w+) ?([\w,]*)(?: on (\S+))? -->\n).*?<!-- end -->", re.S)
 
 
 def _markdown(rows: Sequence[dict[str, str]]) -> str:
@@ -246,8 +247,14 @@ BLOCKS: dict[str, Callable[[Measurements, str], str]] = {
 
 
 def with_figures(text: str) -> str:
-    run = read_measurements(project_root() / RECORDING)
-    return _BLOCK.sub(lambda m: f"{m[1]}\n{BLOCKS[m[2]](run, m[3])}\n{m[4]}", text)
+    usual, read = project_root() / RECORDING, cache(read_measurements)
+
+    def filled(found: re.Match[str]) -> str:
+        opening, name, experiments, device = found.groups()
+        run = read(usual.with_name(device or usual.name))
+        return f"{opening}\n{BLOCKS[name](run, experiments)}\n<!-- end -->"
+
+    return _BLOCK.sub(filled, text)
 
 
 if __name__ == "__main__":

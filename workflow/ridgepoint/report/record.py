@@ -94,7 +94,7 @@ def redraw(recording: Path) -> None:
         for pattern in _patterns(Store(recording)):
             for file in Path(folder).glob(pattern):
                 is_extra = file.suffix == ".png" or file.name.startswith("time-")
-                if not is_extra or f"/{file.stem}.png" in docs:
+                if not is_extra or f"{recording.name}/plots/{file.stem}.png" in docs:
                     _copy(file, recording / file.relative_to(folder))
 
 
