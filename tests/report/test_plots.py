@@ -110,6 +110,14 @@ def test_cards_stand_side_by_side_on_the_cases_that_they_share(recorded, tmp_pat
     assert "32x14336x4096" not in drawn
 
 
+def test_cards_show_the_packed_kernel_where_every_peer_packs(recorded, tmp_path):
+    rows = recorded.timings.query("experiment == 'skinny_w4' and M == 64 and mode == 'serial'")
+    plot_cards([replace(recorded, timings=rows)] * 2, tmp_path)
+    best = leaders(rows).groupby("variant")["time_us"].min()
+    drawn = (tmp_path / "cards.svg").read_text()
+    assert f"{best['tma_wgmma']:.1f} µs" in drawn and f"{best['mma_sync']:.1f} µs" not in drawn
+
+
 @pytest.mark.parametrize("name", ["skinny_fp8", "cross_entropy", "transformer", "model_layers"])
 def test_a_roofline_names_every_shape_and_no_point_hides_another(recorded, drawn, name):
     (figure,) = drawn(plot_zoomed_roofline, f"experiment == '{name}'").values()

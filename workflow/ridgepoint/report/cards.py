@@ -9,16 +9,17 @@ from ridgepoint.report.cells import against_peer, case_name
 from ridgepoint.report.plot import Plot
 from ridgepoint.report.source import Measurements
 from ridgepoint.tables.migration import with_all_options
-from ridgepoint.tables.rank import Standing, standings
+from ridgepoint.tables.rank import Standing, like_for_like, standings
 
-MOST_CASES = 24
+MOST_CASES = 36
 LOOKS = (("#0072B2", ""), ("#E69F00", "//"), ("#009E73", ".."), ("#CC79A7", "xx"))
 
 
 def _best(timings: pd.DataFrame) -> dict[tuple[str, ...], Standing]:
     found: dict[tuple[str, ...], Standing] = {}
-    for standing in standings(with_all_options(timings[timings["mode"] == "serial"])):
-        if (own := standing.own) and not own["prepared"]:
+    serial = standings(with_all_options(timings[timings["mode"] == "serial"]))
+    for standing in like_for_like(serial)[0]:
+        if own := standing.own:
             found.setdefault((own["operation"], own["shape"], own["options"]), standing)
     return found
 
@@ -29,7 +30,9 @@ def plot_cards(runs: Sequence[Measurements], folder: Path) -> None:
     cases = [case for case in first if any(case in other for other in others)]
     if not cases:
         return
-    notes = ["Serial, on plain weights. Beside each time: against that card's best peer."]
+    notes = [
+        "Serial, on the peers' layout of weights. Beside each time: against that card's best peer."
+    ]
     if len(cases) > MOST_CASES:
         notes.append(f"The first {MOST_CASES} of {len(cases)} cases are drawn.")
     cases, width = cases[:MOST_CASES], 0.84 / (1 + len(others))
