@@ -73,6 +73,22 @@ def test_a_fit_learns_another_card_and_holds_for_shapes_that_it_has_not_seen():
     assert min(fitting.held_out_shares(timings, SHIPPED)) > 0.96
 
 
+def test_timings_of_4_bits_change_only_the_constants_of_decoding():
+    kernel = importlib.import_module("ridgepoint_kernels.gemm_w4.tma_wgmma")
+    params, slower = kernel.VARIANT.defaults, {"in_cluster": 5.0}
+    truth = SHIPPED.model_copy(update={"decoding": SHIPPED.decoding.model_copy(update=slower)})
+    timings = []
+    for shape in ((8, 2048, 4096), (30, 4096, 8192), (100, 1024, 8192)):
+        gemm = kernel.gemm_of(load_operation("gemm_w4").case(*shape), params)
+        for tiling in list(heuristic.ranked_tilings(gemm, params, H100))[:100]:
+            timings.append(
+                fitting.Timing(str(shape), tiling, model.estimated_us(tiling, truth) + 3)
+            )
+    found = fitting.fitted(timings, SHIPPED)
+    assert found.decoding.in_cluster == pytest.approx(5, rel=0.1)
+    assert found.constants == SHIPPED.constants
+
+
 def fit_the_recording(folder):
     import os
 
