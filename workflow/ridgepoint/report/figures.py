@@ -2,7 +2,7 @@
 
 A block between `<!-- figures: NAME -->` and `<!-- end -->` is replaced. NAME is a key of BLOCKS,
 followed by the experiments that the block shows, with commas between them. `printed` is followed by
-the name of a file of `make printed`. `on DEVICE` at the end names another recording than the H100's.
+the name of a file of `make printed`. `on DEVICE` at the end names another card's recording.
 """
 
 import json
