@@ -90,9 +90,8 @@ def _fields_of(struct: Any) -> tuple[list[str], Callable[[Any], Any]]:
     """The fields that hold no number, and a function that reads all the others."""
     types = _scalar_types(struct)
     numbers = [name for name in types if types[name]]
-    return [name for name in types if not types[name]], attrgetter(
-        *numbers
-    ) if numbers else lambda _: ()
+    others = [name for name in types if not types[name]]
+    return others, attrgetter(*numbers) if numbers else lambda _: ()
 
 
 def _struct(argument: Struct, views: Views, encode_map: EncodeMap) -> Any:

@@ -98,8 +98,6 @@ class Judge:
         draws = range(min(2, self.bench.copies))
         given = (self._operation.given_inputs(self._case, self.trial, [entropy, i]) for i in draws)
         self.bench.draw(self._seed, self.trial, [self._stress] if self._stress else list(given))
-        self._latest.clear()
-        self._uploaded.clear()
 
     def set_aside(self) -> "Judge":
         """Computes its references now, for use after `resumed`. PyTorch empties its cache when the
@@ -111,9 +109,7 @@ class Judge:
     def resumed(self) -> "Judge":
         """Draws the same operands again, now that there are graphs."""
         torch_reference.compute_on(self.bench.device.index, is_in_a_race=True)
-        references = dict(self._latest)
         self._draw()
-        self._latest = references
         return self
 
     def _chunks(self) -> Iterator[range]:
@@ -267,6 +263,8 @@ class Judge:
         precise."""
         if damage := self.bench.damage(program, candidate.build):
             self._draw()
+            self._latest.clear()
+            self._uploaded.clear()
             return Verdict(damage)
         of_outputs = [self.bench.fingerprints(output)[1::2] for output in self._outputs]
         prints = {copy: tuple(each[copy % len(each)] for each in of_outputs) for copy in copies}

@@ -41,6 +41,10 @@ class KeptPlots:
     def __init__(self, cache: Path, code: str, folder: Path) -> None:
         self._cache, self._code, self._folder = cache, code, folder
 
+    def _entry_of(self, drawing: Drawing) -> Path:
+        plot, data = drawing
+        return self._cache / f"{key_of(self._code, plot.__name__, _content(list(data)))}.zip"
+
     def _extracted(self, entry: Path) -> bool:
         with suppress(OSError, EOFError, zipfile.BadZipFile, zlib.error, NotImplementedError):
             with zipfile.ZipFile(entry) as kept:
@@ -59,13 +63,7 @@ class KeptPlots:
 
     def draw(self, drawings: Iterable[Drawing]) -> None:
         """Does what each `plot(*data, folder)` does, and forgets all other plots."""
-        wanted = {
-            self._cache / f"{key_of(self._code, plot.__name__, _content(list(data)))}.zip": (
-                plot,
-                data,
-            )
-            for plot, data in drawings
-        }
+        wanted = {self._entry_of(drawing): drawing for drawing in drawings}
         new = {entry: each for entry, each in wanted.items() if not self._extracted(entry)}
         with ProcessPoolExecutor(AT_ONCE, get_context("fork"), die_with_parent) as pool:
             list(pool.map(self._draw_anew, new, new.values()))
