@@ -31,7 +31,7 @@ def test_a_sample_starts_dirty_where_a_long_run_would_end_so(m, cache, is_dirty)
     assert rotation.starts_dirty == is_dirty
 
 
-@pytest.mark.parametrize(("m", "settling"), [(1, 0), (2, 912), (12, 150), (16, 0)])
+@pytest.mark.parametrize(("m", "settling"), [(1, 0), (2, 912), (3, 607), (12, 150), (16, 0)])
 def test_small_outputs_get_further_calls_to_settle_on_copies_of_their_own(m, settling):
     case = gemm_case(m, 14336, 4096)
     rotation = rotation_for(GEMM.work(case), GEMM.buffers(case), "cold", 50 << 20, 3)
