@@ -1,7 +1,7 @@
 device: auto
 seed: 0
 label: first
-timeout_s: 100.0
+timeout_s: 300.0
 budget_s: 4.0
 experiments:
 - name: skinny_fp8
@@ -40,20 +40,6 @@ experiments:
   compare: []
   l2_multiple: 3
   budget_s: 2.0
-- name: transformer
-  operation: gemm
-  shapes:
-  - transformer: {batch: 8, sequence: 512, heads: 16, head_size: 64}
-  options: {}
-  variants:
-    tma_wgmma: [null]
-  kernels: {}
-  callables: {}
-  modes: [serial]
-  cache: cold
-  compare: []
-  l2_multiple: 3
-  budget_s: 1.2
 - name: block_scaled
   operation: gemm_fp8
   shapes:
@@ -164,7 +150,7 @@ experiments:
   cache: cold
   compare: []
   l2_multiple: 3
-  budget_s: 1.2
+  budget_s: 2.0
 - name: tensor_scaled
   operation: gemm_fp8
   shapes:
@@ -272,7 +258,7 @@ experiments:
   cache: cold
   compare: []
   l2_multiple: 3
-  budget_s: 1.2
+  budget_s: 2.5
 - name: fast_accumulation
   operation: gemm_fp8
   shapes:
@@ -300,7 +286,7 @@ experiments:
   cache: cold
   compare: []
   l2_multiple: 3
-  budget_s: 1.5
+  budget_s: 3.0
 - name: many_rows
   operation: gemm_fp8
   shapes:
@@ -326,7 +312,7 @@ experiments:
   cache: cold
   compare: []
   l2_multiple: 3
-  budget_s: 1.0
+  budget_s: 2.5
 - name: many_rows_block_scaled
   operation: gemm_fp8
   shapes:
@@ -353,7 +339,7 @@ experiments:
   cache: cold
   compare: []
   l2_multiple: 3
-  budget_s: 1.0
+  budget_s: 2.5
 - name: any_width
   operation: gemm_fp8
   shapes:
@@ -407,132 +393,20 @@ experiments:
   cache: resident
   compare: []
   l2_multiple: 3
-  budget_s: 1.0
-- name: llama_3_8b
-  operation: mlp_fp8
+  budget_s: 1.2
+- name: transformer
+  operation: gemm
   shapes:
-  - M: [16, 32, 64]
-    H: [4096]
-    I: [14336]
-    scaling: tensor
-  - M: [16, 32, 64]
-    H: [4096]
-    I: [14336]
-    scaling: block
+  - transformer: {batch: 8, sequence: 512, heads: 16, head_size: 64}
   options: {}
   variants:
-    separate: [null]
-    chain: [null]
-    fused_chain: [null]
-  kernels: {}
-  callables: {}
-  modes: [serial, chained]
-  cache: resident
-  compare: []
-  l2_multiple: 3
-  budget_s: 1.5
-- name: skinny_w4
-  operation: gemm_w4
-  shapes:
-  - M: [1, 16, 32, 64]
-    N: [14336]
-    K: [4096]
-  - M: [1, 16, 32, 64]
-    N: [4096]
-    K: [14336]
-  options: {}
-  variants:
-    mma_sync: [null]
     tma_wgmma: [null]
-  kernels: {}
-  callables: {}
-  modes: [serial, chained]
-  cache: resident
-  compare: []
-  l2_multiple: 3
-  budget_s: 1.5
-- name: untuned_w4
-  operation: gemm_w4
-  shapes:
-  - M: [4, 48]
-    N: [4608]
-    K: [3584]
-  - M: [8, 128]
-    N: [3584]
-    K: [3584]
-  - M: [2, 96]
-    N: [37888]
-    K: [3584]
-  - M: [24, 256]
-    N: [3584]
-    K: [18944]
-  - M: [1, 160]
-    N: [10240]
-    K: [8192]
-  - M: [12, 64]
-    N: [8192]
-    K: [8192]
-  - M: [16, 256]
-    N: [57344]
-    K: [8192]
-  - M: [32, 192]
-    N: [8192]
-    K: [28672]
-  options: {}
-  variants:
-    tma_wgmma:
-    - stages: [auto]
-  kernels: {}
-  callables: {}
-  modes: [serial, chained]
-  cache: resident
-  compare: []
-  l2_multiple: 3
-  budget_s: 0.6
-- name: untuned
-  operation: mlp_fp8
-  shapes:
-  - M: [16, 64]
-    H: [3584]
-    I: [18944]
-  - M: [16, 64]
-    H: [8192]
-    I: [28672]
-  options: {}
-  variants:
-    chain:
-    - weights: [row_major, packed]
-  kernels: {}
-  callables: {}
-  modes: [serial, chained]
-  cache: resident
-  compare: []
-  l2_multiple: 3
-  budget_s: 0.8
-- name: quantise
-  operation: quantise_fp8
-  shapes:
-  - M: [16, 8192]
-    K: [4096]
-    scaling: tensor
-  - M: [16, 8192]
-    K: [4096, 14336]
-    scaling: row
-  - M: [16, 8192]
-    K: [4096]
-    scaling: block
-  - M: [14336]
-    K: [4096]
-    scaling: block
-    operand: w
-  options: {}
   kernels: {}
   callables: {}
   modes: [serial]
   cache: cold
   compare: []
   l2_multiple: 3
-  budget_s: 0.6
 - name: old_ids
   operation: gemm
   shapes:
@@ -552,7 +426,7 @@ experiments:
   cache: cold
   compare: [id]
   l2_multiple: 3
-  budget_s: 3.0
+  budget_s: 2.0
 - name: searched
   operation: gemm
   shapes:
@@ -573,7 +447,7 @@ experiments:
   cache: cold
   compare: []
   l2_multiple: 3
-  budget_s: 3.0
+  budget_s: 2.0
 - name: sustained
   operation: gemm
   shapes:
@@ -614,7 +488,6 @@ experiments:
   cache: cold
   compare: []
   l2_multiple: 3
-  budget_s: 3.0
 - name: cross_entropy
   operation: cross_entropy
   shapes:
@@ -628,7 +501,6 @@ experiments:
   cache: cold
   compare: []
   l2_multiple: 3
-  budget_s: 3.0
 - name: lora_fp32
   operation: lora
   shapes:
@@ -643,7 +515,6 @@ experiments:
   cache: cold
   compare: []
   l2_multiple: 3
-  budget_s: 3.0
 - name: lora_decode
   operation: lora
   shapes:
@@ -670,7 +541,6 @@ experiments:
   cache: resident
   compare: []
   l2_multiple: 3
-  budget_s: 3.0
 - name: lora_rank_64
   operation: lora
   shapes:
@@ -687,7 +557,6 @@ experiments:
   cache: resident
   compare: []
   l2_multiple: 3
-  budget_s: 3.0
 - name: lora_large
   operation: lora
   shapes:
@@ -709,7 +578,6 @@ experiments:
   cache: cold
   compare: []
   l2_multiple: 3
-  budget_s: 3.0
 - name: memset
   operation: gemm_fp8
   shapes:
@@ -731,7 +599,7 @@ experiments:
   cache: resident
   compare: [counters]
   l2_multiple: 3
-  budget_s: 3.0
+  budget_s: 1.2
 - name: split_factor
   operation: gemm_fp8
   shapes:
@@ -756,7 +624,7 @@ experiments:
   cache: resident
   compare: [exchange, reduction]
   l2_multiple: 3
-  budget_s: 3.0
+  budget_s: 1.2
 - name: fp8_output
   operation: gemm_fp8
   shapes:
@@ -775,6 +643,173 @@ experiments:
     cublaslt: [null]
   modes: [serial, chained]
   cache: resident
+  compare: []
+  l2_multiple: 3
+  budget_s: 1.2
+- name: llama_3_8b
+  operation: mlp_fp8
+  shapes:
+  - M: [16, 32, 64]
+    H: [4096]
+    I: [14336]
+    scaling: tensor
+  - M: [16, 32, 64]
+    H: [4096]
+    I: [14336]
+    scaling: block
+  options: {}
+  variants:
+    separate: [null]
+    chain: [null]
+    fused_chain: [null]
+  kernels: {}
+  callables: {}
+  modes: [serial, chained]
+  cache: resident
+  compare: []
+  l2_multiple: 3
+  budget_s: 2.0
+- name: untuned
+  operation: mlp_fp8
+  shapes:
+  - M: [16, 64]
+    H: [3584]
+    I: [18944]
+  - M: [16, 64]
+    H: [8192]
+    I: [28672]
+  options: {}
+  variants:
+    chain:
+    - weights: [row_major, packed]
+  kernels: {}
+  callables: {}
+  modes: [serial, chained]
+  cache: resident
+  compare: []
+  l2_multiple: 3
+  budget_s: 1.2
+- name: skinny_w4
+  operation: gemm_w4
+  shapes:
+  - M: [1, 16, 32, 64]
+    N: [14336]
+    K: [4096]
+  - M: [1, 16, 32, 64]
+    N: [4096]
+    K: [14336]
+  options: {}
+  variants:
+    mma_sync: [null]
+    tma_wgmma: [null]
+  kernels: {}
+  callables: {}
+  modes: [serial, chained]
+  cache: resident
+  compare: []
+  l2_multiple: 3
+  budget_s: 2.0
+- name: fp8_for_scale
+  operation: gemm_fp8
+  shapes:
+  - M: [1, 16, 32, 64]
+    N: [14336]
+    K: [4096]
+  - M: [1, 16, 32, 64]
+    N: [4096]
+    K: [14336]
+  options: {}
+  variants:
+    tma_wgmma:
+    - weights: [packed]
+  kernels: {}
+  callables: {}
+  peers: {}
+  modes: [serial, chained]
+  cache: resident
+  compare: []
+  l2_multiple: 3
+  budget_s: 0.5
+- name: untuned_w4
+  operation: gemm_w4
+  shapes:
+  - M: [4, 48]
+    N: [4608]
+    K: [3584]
+  - M: [8, 128]
+    N: [3584]
+    K: [3584]
+  - M: [2, 96]
+    N: [37888]
+    K: [3584]
+  - M: [24, 256]
+    N: [3584]
+    K: [18944]
+  - M: [1, 160]
+    N: [10240]
+    K: [8192]
+  - M: [12, 64]
+    N: [8192]
+    K: [8192]
+  - M: [16, 256]
+    N: [57344]
+    K: [8192]
+  - M: [32, 192]
+    N: [8192]
+    K: [28672]
+  options: {}
+  variants:
+    tma_wgmma:
+    - stages: [auto]
+  kernels: {}
+  callables: {}
+  modes: [serial, chained]
+  cache: resident
+  compare: []
+  l2_multiple: 3
+  budget_s: 1.0
+- name: quantise
+  operation: quantise_fp8
+  shapes:
+  - M: [16, 8192]
+    K: [4096]
+    scaling: tensor
+  - M: [16, 8192]
+    K: [4096, 14336]
+    scaling: row
+  - M: [16, 8192]
+    K: [4096]
+    scaling: block
+  - M: [14336]
+    K: [4096]
+    scaling: block
+    operand: w
+  options: {}
+  kernels: {}
+  callables: {}
+  modes: [serial]
+  cache: cold
+  compare: []
+  l2_multiple: 3
+  budget_s: 0.8
+- name: linear_cross_entropy
+  operation: linear_cross_entropy
+  shapes:
+  - T: [8192]
+    H: [768]
+    V: [50257]
+  - T: [8192]
+    H: [4096]
+    V: [128256]
+  options: {}
+  variants:
+    whole: [null]
+    chunked:
+    - chunk_tokens: [0, 1024, 4096]
+  kernels: {}
+  callables: {}
+  modes: [serial]
+  cache: cold
   compare: []
   l2_multiple: 3
   budget_s: 3.0
@@ -840,7 +875,7 @@ experiments:
   cache: resident
   compare: [schedule]
   l2_multiple: 3
-  budget_s: 3.0
+  budget_s: 1.0
 - name: waves
   operation: gemm_fp8
   shapes:
@@ -878,4 +913,4 @@ experiments:
   cache: cold
   compare: [schedule]
   l2_multiple: 3
-  budget_s: 3.0
+  budget_s: 0.6
