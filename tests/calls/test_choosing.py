@@ -107,8 +107,11 @@ def test_every_recorded_entry_has_a_choice_that_is_safe_anywhere():
         case = operation.case(*entry.shape.values(), **entry.options)
         chosen = choose(operation, case, H100, recorded, Allowed())
         assert not (chosen.chained or chosen.program.prepare)
-        raced = {(entry.operation, ranked.variant) for ranked in entry.ranking}
-        all_repack = raced == {("gemm_w4", "tma_wgmma")}
+        all_repack = all(
+            (entry.operation, ranked.variant) == ("gemm_w4", "tma_wgmma")
+            or ranked.params.get("weights") == "packed"
+            for ranked in entry.ranking
+        )
         assert chosen.source == ("heuristic" if all_repack else "recorded")
 
 

@@ -19,7 +19,7 @@ from ridgepoint.config.models import json_schema
 from ridgepoint.files import project_root, write_text
 from ridgepoint.report.cells import against_peer, against_reference, case_name, shown
 from ridgepoint.report.source import Measurements, read_measurements
-from ridgepoint.tables.rank import MODES, Standing, leaders, like_for_like, standings
+from ridgepoint.tables.rank import MODES, Standing, leaders, like_for_like, standings, timed
 
 SCHEMA = "docs/config.schema.json"
 PAGES = ("README.md", "docs/results.md")
@@ -168,6 +168,21 @@ def _ladder(run: Measurements, experiment: str) -> str:
     return _markdown(rows)
 
 
+def _candidates(run: Measurements, experiment: str) -> str:
+    """Every tuning, where the fastest is not the one that users get, with its speed-up."""
+    rows: dict[str, dict[str, str]] = {}
+    for _, race in timed(_of(run, experiment)).query("kind != 'floor'").groupby("race", sort=False):
+        peer_us = race.query("kind == 'peer'")["time_us"].min()
+        for row in race.sort_values("kind", kind="stable").to_dict("records"):
+            params = (f"{key} {value}" for key, value in json.loads(row["params"]).items())
+            name, time = ", ".join((row["variant"], *params)), row["time_us"]
+            ratio = f", **{peer_us / time:.2f}x**" if row["kind"] == "own" else ""
+            doubt = " (imprecise)" if "imprecise" in row["flags"] else ""
+            cell = f"{time:,.0f} µs{ratio}{doubt}"
+            rows.setdefault(name, {"candidate": name})[case_name(row)] = cell
+    return _markdown(list(rows.values()))
+
+
 def _series(run: Measurements, experiment: str) -> str:
     best = leaders(_of(run, experiment)).query("kind != 'floor'")
     return _markdown(
@@ -240,6 +255,7 @@ BLOCKS: dict[str, Callable[[Measurements, str], str]] = {
     "means": _means,
     "printed": _printed,
     "ladder": _ladder,
+    "candidates": _candidates,
     "series": _series,
     "heuristic": _heuristic,
     "roofs": _roofs,
