@@ -39,6 +39,28 @@ def test_means_and_shares_of_the_floor_are_taken_within_each_race(recorded):
     assert "| a | 10.0 µs, 90% |\n| b | 200.0 µs, 25% |" in BLOCKS["floors"](run, "e")
 
 
+def test_every_tuning_is_held_against_the_best_peer_of_its_race(recorded):
+    def row(variant, kind, time_us, params="{}", flags=""):
+        same = {"experiment": "e", "race": "r", "shape": "a", "status": "ok", "problem": None}
+        own = {"variant": variant, "kind": kind, "params": params, "flags": flags}
+        return same | own | {"time_us": time_us}
+
+    rows = [
+        row("slow", "peer", 90),
+        row("fast", "peer", 30),
+        row("floor", "floor", 5),
+        row("ours", "own", 40, '{"chunk": 0}', "imprecise"),
+        row("ours", "own", 20, '{"chunk": 8}'),
+    ]
+    table = BLOCKS["candidates"](replace(recorded, timings=pd.DataFrame(rows)), "e")
+    assert table.splitlines()[2:] == [
+        "| ours, chunk 0 | 40 µs, **0.75x** (imprecise) |",
+        "| ours, chunk 8 | 20 µs, **1.50x** |",
+        "| slow | 90 µs |",
+        "| fast | 30 µs |",
+    ]
+
+
 def test_the_recording_holds_no_failure(recorded):
     assert not recorded.timings["status"].isin(FAILURES).any()
 
