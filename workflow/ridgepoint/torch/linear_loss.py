@@ -22,9 +22,10 @@ TILE = 128  # A chunk's rows, and the pitch of its logits, are multiples of this
 
 
 def _chunk_rows(x: Tensor, w: Tensor, chunk_tokens: int) -> int:
-    """By default, even shares for the fewest chunks of CHUNK_BYTES, and for two at least."""
-    most = max(1, CHUNK_BYTES // (len(w) * w.element_size()) // TILE) * TILE
-    return chunk_tokens or round_up(ceil_div(max(1, len(x)), max(2, ceil_div(len(x), most))), TILE)
+    """By default as many groups of four tiles as CHUNK_BYTES hold, for two chunks at least."""
+    tiles = max(1, CHUNK_BYTES // (len(w) * w.element_size()) // TILE)
+    most = (tiles // 4 * 4 or tiles) * TILE
+    return chunk_tokens or min(most, round_up(ceil_div(max(1, len(x)), 2), TILE))
 
 
 def _parts(classes: int) -> list[slice]:
