@@ -7,6 +7,7 @@ import pytest
 
 torch = pytest.importorskip("torch")
 rp = pytest.importorskip("ridgepoint.torch")
+linear_loss = pytest.importorskip("ridgepoint.torch.linear_loss")
 F, ops = torch.nn.functional, torch.ops.ridgepoint
 
 
@@ -150,6 +151,16 @@ def test_the_loss_with_its_projection(device, reduction, options):
         [normal(device, *shape, dtype=torch.float32) for shape in ((2, 5, 8), (37, 8))],
         1e-5,
     )
+
+
+@pytest.mark.parametrize(
+    ("tokens", "classes", "rows"),
+    [(8192, 128256, 1536), (8192, 50257, 4096), (8192, 500_000, 384), (300, 37, 256), (0, 37, 128)],
+)
+def test_a_chunk_fits_its_memory_and_is_never_all_of_many_tokens(tokens, classes, rows):
+    x, w = (torch.empty(n, 8, dtype=torch.bfloat16, device="meta") for n in (tokens, classes))
+    assert linear_loss._chunk_rows(x, w, 0) == rows
+    assert rows * classes * 2 <= linear_loss.CHUNK_BYTES
 
 
 def test_a_frozen_projection_no_tokens_and_a_second_backward_pass(device):

@@ -42,13 +42,19 @@ def test_a_run_replaces_its_experiments_and_the_others_keep_their_origin(tmp_pat
     run = read_measurements(twice.root)
     times = run.timings.set_index("experiment")["time_us"].to_dict()
     assert times == {"a": 1, "b": 20, "c": 30} and list(run.timings["N"]) == [8] * 3
+    assert list(times) == ["a", "b", "c"]
+    assert twice.table("roofs").read_bytes() == first.table("roofs").read_bytes()
     assert sorted(run.builds["build"]) == ["firsta", "secondb", "the thirdc"]
     assert len(read_table(twice.table("samples"))[0]) == 3
     for name, commit in {"a": "first", "b": "second", "c": "the third"}.items():
         assert f"commit {commit}, 2026" in BLOCKS["origin"](run, name)
     assert read_json(twice.dispatch_table)["commits"] == ["first", "second", "the third"]
     experiments = read_layer(twice.root / "config.yaml").content["experiments"]
-    assert {e["name"]: e.get("budget_s") for e in experiments} == {"a": 5, "b": 6, "c": None}
+    assert [(e["name"], e.get("budget_s")) for e in experiments] == [
+        ("a", 5),
+        ("b", 6),
+        ("c", None),
+    ]
 
 
 @pytest.mark.parametrize(

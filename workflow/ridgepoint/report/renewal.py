@@ -1,7 +1,8 @@
 """Renews part of a recording: `python -m ridgepoint.report.renewal results/<device>`.
 
-The run's experiments replace those of the same name, and the recording's others stay. Ratios are
-taken within a race, so none spans two runs. The provenance says where each experiment is from.
+The run's experiments take the places of those of the same name. The recording's others stay, and so
+do its roofs. Ratios are taken within a race, so none spans two runs. The provenance says where each
+experiment is from.
 """
 
 import shutil
@@ -44,16 +45,20 @@ def join(run: Store, recording: Store, into: Store) -> None:
         raise UserError("The run has failures, so it cannot be published.")
     kept = before[~before["experiment"].isin(raced["experiment"])]
     of_each = {"origins": origins(kept, old) | origins(raced, new)}
+    names = dict.fromkeys([*before["experiment"], *raced["experiment"]])
+    place = {name: index for index, name in enumerate(names)}
     builds: set[str] = set()
     for name in ("timings", "samples", "checks", "builds"):
         (ours, now), (theirs, then) = (read_table(s.table(name)) for s in (run, recording))
         if name == "builds":
-            theirs = theirs[theirs["build"].isin(builds - set(ours["build"]))]
+            rows = pd.concat([ours, theirs[theirs["build"].isin(builds - set(ours["build"]))]])
         else:
             theirs = theirs[theirs["experiment"].isin(kept["experiment"])]
             builds.update(theirs.get("build", ()))
-        _write(into.table(name), pd.concat([ours, theirs]), _joined(now, then) | of_each)
-    shutil.copyfile(run.table("roofs"), into.table("roofs"))
+            rows = pd.concat([ours, theirs])
+            rows = rows.sort_values("experiment", key=lambda its: its.map(place), kind="stable")
+        _write(into.table(name), rows, _joined(now, then) | of_each)
+    shutil.copyfile(recording.table("roofs"), into.table("roofs"))
     write_dispatch_table(into)
 
     config, earlier = (YAML(typ="safe").load(s.root / "config.yaml") for s in (run, recording))
@@ -62,7 +67,9 @@ def join(run: Store, recording: Store, into: Store) -> None:
         for each in earlier["experiments"]
         if each["name"] in set(kept["experiment"])
     ]
-    write_config(into, config | {"experiments": [*config["experiments"], *others]})
+    experiments = [*config["experiments"], *others]
+    experiments.sort(key=lambda each: place.get(each["name"], len(place)))
+    write_config(into, config | {"experiments": experiments})
 
 
 def renew(root: Path) -> None:
