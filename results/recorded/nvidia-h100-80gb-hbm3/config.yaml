@@ -407,6 +407,7 @@ experiments:
   cache: cold
   compare: []
   l2_multiple: 3
+  budget_s: 4.0
 - name: old_ids
   operation: gemm
   shapes:
@@ -488,6 +489,7 @@ experiments:
   cache: cold
   compare: []
   l2_multiple: 3
+  budget_s: 4.0
 - name: cross_entropy
   operation: cross_entropy
   shapes:
@@ -501,6 +503,7 @@ experiments:
   cache: cold
   compare: []
   l2_multiple: 3
+  budget_s: 4.0
 - name: lora_fp32
   operation: lora
   shapes:
@@ -515,6 +518,7 @@ experiments:
   cache: cold
   compare: []
   l2_multiple: 3
+  budget_s: 4.0
 - name: lora_decode
   operation: lora
   shapes:
@@ -541,6 +545,7 @@ experiments:
   cache: resident
   compare: []
   l2_multiple: 3
+  budget_s: 4.0
 - name: lora_rank_64
   operation: lora
   shapes:
@@ -557,6 +562,7 @@ experiments:
   cache: resident
   compare: []
   l2_multiple: 3
+  budget_s: 4.0
 - name: lora_large
   operation: lora
   shapes:
@@ -578,6 +584,7 @@ experiments:
   cache: cold
   compare: []
   l2_multiple: 3
+  budget_s: 4.0
 - name: memset
   operation: gemm_fp8
   shapes:
@@ -812,7 +819,7 @@ experiments:
   cache: cold
   compare: []
   l2_multiple: 3
-  budget_s: 3.0
+  budget_s: 8.0
 - name: model_layers
   operation: gemm_fp8
   shapes:
