@@ -43,7 +43,8 @@ def test_every_tuning_is_held_against_the_best_peer_of_its_race(recorded):
     def row(variant, kind, time_us, params="{}", flags=""):
         same = {"experiment": "e", "race": "r", "shape": "a", "status": "ok", "problem": None}
         own = {"variant": variant, "kind": kind, "params": params, "flags": flags}
-        return same | own | {"time_us": time_us}
+        ranked = {"series": variant, "mode": "serial", "finalist": True, "prepared": False}
+        return same | own | ranked | {"time_us": time_us}
 
     rows = [
         row("slow", "peer", 90),

@@ -9,6 +9,7 @@ import json
 import math
 import re
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from functools import cache
 from itertools import chain
 from statistics import geometric_mean
@@ -17,7 +18,7 @@ import pandas as pd
 
 from ridgepoint.config.models import json_schema
 from ridgepoint.files import project_root, write_text
-from ridgepoint.report.cells import against_peer, against_reference, case_name, shown
+from ridgepoint.report.cells import against_peer, against_reference, case_name, flags_of, shown
 from ridgepoint.report.source import Measurements, read_measurements
 from ridgepoint.tables.rank import MODES, Standing, leaders, like_for_like, standings, timed
 
@@ -172,13 +173,13 @@ def _candidates(run: Measurements, experiment: str) -> str:
     """Every tuning, where the fastest is not the one that users get, with its speed-up."""
     rows: dict[str, dict[str, str]] = {}
     for _, race in timed(_of(run, experiment)).query("kind != 'floor'").groupby("race", sort=False):
-        peer_us = race.query("kind == 'peer'")["time_us"].min()
+        (standing,) = standings(race)
         for row in race.sort_values("kind", kind="stable").to_dict("records"):
             params = (f"{key} {value}" for key, value in json.loads(row["params"]).items())
-            name, time = ", ".join((row["variant"], *params)), row["time_us"]
-            ratio = f", **{peer_us / time:.2f}x**" if row["kind"] == "own" else ""
-            doubt = " (imprecise)" if "imprecise" in row["flags"] else ""
-            cell = f"{time:,.0f} µs{ratio}{doubt}"
+            name, speedup = ", ".join((row["variant"], *params)), replace(standing, own=row).speedup
+            ratio = f", **{speedup:.2f}x**" if row["kind"] == "own" else ""
+            doubt = " (imprecise)" if "imprecise" in flags_of(row) else ""
+            cell = f"{row['time_us']:,.0f} µs{ratio}{doubt}"
             rows.setdefault(name, {"candidate": name})[case_name(row)] = cell
     return _markdown(list(rows.values()))
 
