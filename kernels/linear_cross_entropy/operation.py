@@ -7,7 +7,7 @@ from ridgepoint.spec.buffers import Buffer, Distribution, Law, Role
 from ridgepoint.spec.case import Case
 
 # Our functions reach these through `ridgepoint.calls`, which compiles them by itself.
-KERNELS = ["../cross_entropy/*.cu*", "../include"]
+KERNELS = ["../cross_entropy/*.cu*", "scale.cu", "../include"]
 # Autograd lets cuBLAS add up the parts of dx in 16 bits. This is dw's tolerance, for all outputs.
 SPLIT_SUMS = 2.0**-4
 

@@ -62,7 +62,8 @@ def samples(device):
         "cross_entropy": (logits, targets),
         "cross_entropy_gradient": (logits.detach(), targets, ones),
         "cross_entropy_backward": (logits.detach().clone(), logits.detach(), targets, ones),
-        "linear_cross_entropy": (flat, w, targets, True, True, True, *rest),
+        "linear_cross_entropy": (flat, w, targets, ones[0] / 6, True, True, True, *rest),
+        "scale_gradient": (w.detach().clone(), ones[0] / 6),
         "linear_cross_entropy_and_gradients": (*plain, targets, ones, True, False, *rest),
     }
 
@@ -151,6 +152,26 @@ def test_the_loss_with_its_projection(device, reduction, options):
         [normal(device, *shape, dtype=torch.float32) for shape in ((2, 5, 8), (37, 8))],
         1e-5,
     )
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16, torch.float32])
+@pytest.mark.parametrize("count", [0, 3, 4096, 70_001])
+def test_a_gradient_is_scaled_with_one_rounding(device, dtype, count):
+    gradient = normal(device, count, dtype=dtype).detach()
+    for factor in torch.tensor([1, 1 / 3, -1.001], device=device):
+        wanted = (gradient.float() * factor).to(dtype)
+        ops.scale_gradient(gradient, factor)
+        assert torch.equal(gradient, wanted)
+
+
+def test_a_loss_scale_keeps_the_small_gradients_of_a_mean_in_fp16(device):
+    """The last class is never a target, and its probability over the tokens is below 2⁻²⁵."""
+    x, w = torch.ones(256, 8, device=device), torch.zeros(8, 8, device=device)
+    w[-1], targets = -1.25, torch.zeros(256, dtype=torch.long, device=device)
+    ours, theirs = w.half().requires_grad_(), w.requires_grad_()
+    (1024 * rp.linear_cross_entropy(x.half(), ours, targets)).backward()
+    (1024 * F.cross_entropy(x @ theirs.T, targets)).backward()
+    torch.testing.assert_close(ours.grad.float(), theirs.grad, rtol=0.01, atol=0)
 
 
 @pytest.mark.parametrize(

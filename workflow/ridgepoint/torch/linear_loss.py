@@ -15,7 +15,8 @@ from ridgepoint import calls
 from ridgepoint.spec.launch import ceil_div, round_up
 from ridgepoint.torch.contexts import context_of
 from ridgepoint.torch.loss import require_indices
-from ridgepoint.torch.tensors import autocast
+from ridgepoint.torch.tensors import autocast, dense
+from ridgepoint_kernels.linear_cross_entropy.scale import scale
 
 CHUNK_BYTES = 448 << 20
 TILE = 128  # A chunk's rows, and the pitch of its logits, are multiples of this.
@@ -100,6 +101,7 @@ def reduced(
     x: Tensor,
     w: Tensor,
     targets: Tensor,
+    share: Tensor,
     is_summed: bool,
     wants_dx: bool,
     wants_dw: bool,
@@ -108,14 +110,11 @@ def reduced(
     softcap: float,
     chunk_tokens: int,
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """The losses or their sum; and for the backward pass, the gradients of that sum."""
-    ones, wants = (
-        x.new_ones(len(x), dtype=torch.float32),
-        (is_summed and wants_dx, is_summed and wants_dw),
-    )
+    """The losses or their sum, times `share`; and for the backward pass, that sum's gradients."""
+    wants = (is_summed and wants_dx, is_summed and wants_dw)
     options = (ignore_index, label_smoothing, softcap, chunk_tokens)
-    losses, dx, dw = with_gradients(x, w, targets, ones, *wants, *options)
-    return losses.sum() if is_summed else losses, dx, dw
+    losses, dx, dw = with_gradients(x, w, targets, share.expand(len(x)), *wants, *options)
+    return share * (losses.sum() if is_summed else losses), dx, dw
 
 
 @reduced.register_fake
@@ -123,6 +122,7 @@ def _(
     x: Tensor,
     w: Tensor,
     targets: Tensor,
+    share: Tensor,
     is_summed: bool,
     wants_dx: bool,
     wants_dw: bool,
@@ -135,21 +135,25 @@ def _(
 
 
 def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
-    x, w, targets, is_summed, wants_dx, wants_dw, *ctx.options = inputs
+    x, w, targets, share, is_summed, wants_dx, wants_dw, *ctx.options = inputs
     ctx.has_gradients = is_summed and (wants_dx, wants_dw) == (x.requires_grad, w.requires_grad)
     ctx.mark_non_differentiable(*output[1:])
     ctx.set_materialize_grads(False)  # Zeros as large as w would be made, and never read.
-    ctx.save_for_backward(*output[1:] if ctx.has_gradients else (x, w, targets))
+    ctx.save_for_backward(*output[1:] if ctx.has_gradients else (x, w, targets, share))
+
+
+@custom_op("ridgepoint::scale_gradient", mutates_args=("gradient",))
+def scale_gradient(gradient: Tensor, factor: Tensor) -> None:
+    scale(context_of(gradient), gradient, factor.reshape(1))
 
 
 def _scaled(gradient: Tensor, factor: Tensor) -> Tensor:
     """A copy would be as large as w. A compiler avoids it by itself, and traces with a subclass."""
+    if type(gradient) is Tensor and not torch.is_grad_enabled():
+        scale_gradient(gradient := dense(gradient), factor)
+        return gradient
     factor = factor.reshape((1,) * gradient.dim())  # With no dimensions, it would be rounded first.
-    return (
-        gradient.mul_(factor)
-        if type(gradient) is Tensor
-        else (gradient * factor).to(gradient.dtype)
-    )
+    return (gradient * factor).to(gradient.dtype)
 
 
 def _backward(ctx: Any, dloss: Tensor, *unused: None) -> tuple[Tensor | None, ...]:
@@ -157,12 +161,11 @@ def _backward(ctx: Any, dloss: Tensor, *unused: None) -> tuple[Tensor | None, ..
     if ctx.has_gradients:
         gradients = [_scaled(each, dloss) for each in ctx.saved_tensors]
     else:
-        x, w, targets = ctx.saved_tensors
-        gradients = with_gradients(
-            x, w, targets, dloss.expand(targets.shape), *wants, *ctx.options
-        )[1:]
+        x, w, targets, share = ctx.saved_tensors
+        dlosses = (share * dloss).expand(targets.shape)
+        gradients = with_gradients(x, w, targets, dlosses, *wants, *ctx.options)[1:]
     dx, dw = (each if is_wanted else None for each, is_wanted in zip(gradients, wants, strict=True))
-    return dx, dw, *[None] * 8
+    return dx, dw, *[None] * 9
 
 
 reduced.register_autograd(_backward, setup_context=_save)
@@ -189,7 +192,10 @@ def linear_cross_entropy(
     x, w = autocast(input).reshape(-1, input.shape[-1]), autocast(weight)
     wants = (torch.is_grad_enabled() and each.requires_grad for each in (x, w))
     options = (ignore_index, label_smoothing, softcap or 0.0, chunk_tokens or 0)
-    loss, _, _ = reduced(x, w, target.reshape(-1), reduction != "none", *wants, *options)
-    if reduction == "mean":
-        return loss / (target != ignore_index).sum().clamp(min=1)
-    return loss if reduction == "sum" else loss.view(target.shape)
+    one = x.new_ones((), dtype=torch.float32)
+    share = one / (target != ignore_index).sum().clamp(min=1) if reduction == "mean" else one
+    # With the share applied early, a plain backward pass has nothing to scale. But in fp16 a mean's
+    # gradients would underflow before a loss scale could raise them.
+    early, late = (one, share) if x.dtype == torch.float16 else (share, one)
+    loss, _, _ = reduced(x, w, target.reshape(-1), early, reduction != "none", *wants, *options)
+    return (late * loss).view(target.shape if reduction == "none" else ())
