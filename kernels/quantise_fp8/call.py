@@ -1,5 +1,6 @@
 """The typed calls of quantise_fp8, which `ridgepoint.calls` exports."""
 
+import math
 from dataclasses import replace
 from typing import Any, Literal
 
@@ -17,7 +18,8 @@ from ridgepoint.device.context import Context
 from ridgepoint.spec.case import Case
 
 from ..gemm_fp8.call import Scaling
-from .problem import group_shape, scale_shape
+from .ladder import CLUSTER_RUNS
+from .problem import RUN, group_shape, scale_shape
 
 Fp8 = Literal["e4m3", "e5m2"]
 
@@ -32,8 +34,10 @@ def _case(arrays: DescribedArrays, name: str, scaling: str, dtype: str) -> Case:
 def _resolve(
     caller: Caller, arrays: DescribedArrays, name: str, scaling: str, epsilon: float, chained: bool
 ) -> ResolvedCall:
-    operation, first = load_operation("quantise_fp8"), "in_a_chain" if chained else ""
+    operation = load_operation("quantise_fp8")
     case = _case(arrays, name, scaling, arrays["values"].dtype)
+    is_large_group = math.prod(group_shape(case)) > RUN * CLUSTER_RUNS
+    first = "on_chip" if is_large_group else "in_a_chain" if chained else ""
     norm = options_of(operation, arrays, {}, has_norm="gain" in arrays, epsilon=epsilon)
     case = replace(case, options=case.options | norm)
     renamed = {"wide" if key == name else key: array for key, array in arrays.items()}

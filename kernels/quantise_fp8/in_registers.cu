@@ -1,19 +1,19 @@
 // A team of threads holds its group in registers while it finds the scale, so the matrix is read
-// once, 16 bytes a load. A whole matrix is too large for that: a first launch leaves each block's
-// largest magnitude, and the second goes backwards, to find the matrix's end in L2.
+// once, 16 bytes a load. Where the groups are few, a team is a cluster. A whole matrix may be too
+// large for that: a first launch leaves each block's largest magnitude, and the second goes
+// backwards, to find the matrix's end in L2.
 // Limit: memory bandwidth; for a few rows, the launch.
 #include <gemm_pipeline/schedule.cuh>
 #include <ptx/dependent_launch.cuh>
 
 #include "run.cuh"
+#include "team.cuh"
 
 using gemm_pipeline::Divisor;
 
-constexpr int kHeld = 4;  // The runs that a thread keeps. It reads any further ones again.
-
 struct Sizes {
   Divisor runs_across, groups_across;  // A group's, and the matrix's.
-  Divisor team;                        // A power of two of a warp's lanes, or else the whole block.
+  Divisor team;                        // A power of two of a warp's lanes, or else whole blocks.
 };
 
 struct Place {
@@ -67,65 +67,50 @@ struct Group {
   }
 };
 
-// One thread's runs, `step` apart. It holds those from `first` on.
-template <bool Aligned>
+// One thread's runs, `step` apart. It holds `Held` from `first` on, and reads any others again.
+template <bool Aligned, int Held = 4>
 struct Share {
   Group<Aligned> all;
   uint32_t first, step;
-  Run held[kHeld];
+  Run held[Held];
+
+  __device__ uint32_t stride() const { return Held * step; }
 
   __device__ void load() {
 #pragma unroll
-    for (int j = 0; j < kHeld; ++j) held[j] = all.load(first + j * step);
+    for (int j = 0; j < Held; ++j) held[j] = all.load(first + j * step);
   }
 
   // Reads on to the last runs, and holds those.
   __device__ uint32_t largest() {
-    for (uint32_t found = 0;; first += kHeld * step) {
+    for (uint32_t found = 0;; first += stride()) {
       load();
 #pragma unroll
       for (const Run& run : held) found = max(found, run.largest());
-      if (first + kHeld * step >= all.count) return found;
+      if (first + stride() >= all.count) return found;
     }
   }
 
   // Stores the runs that it holds, and then all before them.
   __device__ void store(Scale scale) {
-    for (;; first -= kHeld * step, load()) {
+    for (;; first -= stride(), load()) {
 #pragma unroll
-      for (int j = 0; j < kHeld; ++j) all.store(first + j * step, held[j], scale);
+      for (int j = 0; j < Held; ++j) all.store(first + j * step, held[j], scale);
       if (first < step) return;
     }
   }
 };
 
-__device__ inline uint32_t over_team(uint32_t largest, int team) {
-  __shared__ uint32_t of_warps[32];
-  if (team <= 32) {
-    for (int by = team / 2; by > 0; by /= 2) {
-      largest = max(largest, __shfl_xor_sync(~0u, largest, by));
-    }
-    return largest;
-  }
-  const int lane = threadIdx.x % 32;
-  largest = __reduce_max_sync(~0u, largest);
-  if (lane == 0) of_warps[threadIdx.x / 32] = largest;
-  __syncthreads();
-  return __reduce_max_sync(~0u, lane < team / 32 ? of_warps[lane] : 0);
-}
-
-template <bool Aligned>
+template <bool Aligned, int Held, typename Team>
 __device__ inline void by_group(const Problem& p, const Sizes& sizes) {
-  const uint32_t team = sizes.team.value, within = sizes.team.divide(threadIdx.x);
-  const uint32_t group = blockIdx.x * sizes.team.divide(blockDim.x) + within;
-  const int64_t row = sizes.groups_across.divide(group), column = group - row * p.across;
-  Share<Aligned> mine{{p, sizes.runs_across, row * p.group_rows, column * p.group_columns},
-                      threadIdx.x - within * team,
-                      team};
+  const Team team(sizes.team);
+  const int64_t row = sizes.groups_across.divide(team.index), column = team.index - row * p.across;
+  Share<Aligned, Held> mine{
+      {p, sizes.runs_across, row * p.group_rows, column * p.group_columns}, team.member, team.size};
   ptx::wait_for_previous_kernel();
   ptx::release_next_kernel();
-  const Scale scale(over_team(mine.largest(), team));
-  if (threadIdx.x == within * team && row < p.down) *p.scale_of(row, column) = scale.value;
+  const Scale scale(team.largest(mine.largest()));
+  if (team.member == 0 && row < p.down) *p.scale_of(row, column) = scale.value;
   mine.store(scale);
 }
 
@@ -139,18 +124,18 @@ __device__ inline Share<Aligned> share_of_all(const Problem& p, const Sizes& siz
 
 template <bool Aligned>
 __device__ inline void largest_of(const Problem& p, const Sizes& sizes, uint32_t* of_blocks) {
-  const uint32_t largest = over_team(share_of_all<Aligned>(p, sizes).largest(), blockDim.x);
+  const uint32_t largest = over_block(share_of_all<Aligned>(p, sizes).largest());
   if (threadIdx.x == 0) of_blocks[blockIdx.x] = largest;
 }
 
 template <bool Aligned>
 __device__ inline void narrow_all(const Problem& p, const Sizes& sizes, const uint32_t* of_blocks) {
   Share<Aligned> mine = share_of_all<Aligned>(p, sizes);
-  mine.first += (mine.all.count - 1) / (kHeld * mine.step) * (kHeld * mine.step);
+  mine.first += (mine.all.count - 1) / mine.stride() * mine.stride();
   mine.load();
   uint32_t largest = 0;
   for (int i = threadIdx.x; i < gridDim.x; i += blockDim.x) largest = max(largest, of_blocks[i]);
-  const Scale scale(over_team(largest, blockDim.x));
+  const Scale scale(over_block(largest));
   if (blockIdx.x == 0 && threadIdx.x == 0) *p.scales = scale.value;
   mine.store(scale);
 }
@@ -160,7 +145,10 @@ __device__ inline void narrow_all(const Problem& p, const Sizes& sizes, const ui
       NAME(const __grid_constant__ Problem p, const __grid_constant__ Sizes sizes, ##__VA_ARGS__)
 
 #define DEFINE_KERNELS(NAME, ALIGNED)                                                             \
-  KERNEL(by_group_##NAME, ALIGNED && sizeof(Wide) == 2 ? 3 : 2) { by_group<ALIGNED>(p, sizes); }  \
+  KERNEL(by_group_##NAME, ALIGNED && sizeof(Wide) == 2 ? 3 : 2) {                                 \
+    by_group<ALIGNED, 4, InBlock>(p, sizes);                                                      \
+  }                                                                                               \
+  KERNEL(by_cluster_##NAME, 2) { by_group<ALIGNED, 4, Cluster>(p, sizes); }                       \
   KERNEL(largest_of_##NAME, 2, uint32_t* of_blocks) { largest_of<ALIGNED>(p, sizes, of_blocks); } \
   KERNEL(narrow_all_##NAME, 2, const uint32_t* of_blocks) {                                       \
     narrow_all<ALIGNED>(p, sizes, of_blocks);                                                     \
@@ -168,3 +156,6 @@ __device__ inline void narrow_all(const Problem& p, const Sizes& sizes, const ui
 
 DEFINE_KERNELS(aligned, true)
 DEFINE_KERNELS(ragged, false)
+// A run for each thread. So short a launch takes longer by every instruction that it fetches.
+KERNEL(by_group_thin, 2) { by_group<true, 1, InBlock>(p, sizes); }
+KERNEL(by_cluster_thin, 2) { by_group<true, 1, Cluster>(p, sizes); }

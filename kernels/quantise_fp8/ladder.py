@@ -1,20 +1,24 @@
 """The variants. Each source file opens with its idea and its limit."""
 
+from dataclasses import replace
+
 from ridgepoint.errors import require
 from ridgepoint.spec.arguments import Pointer, Struct
 from ridgepoint.spec.buffers import Buffer, Role
 from ridgepoint.spec.card import Card
-from ridgepoint.spec.case import Case, Params
+from ridgepoint.spec.case import Case, Params, Value
 from ridgepoint.spec.launch import Decision, Launch, Memset, Program, ceil_div, round_up
 from ridgepoint.spec.parameters import Parameter
 from ridgepoint.spec.variant import Variant
 
 from ..gemm_pipeline.structs import Divisor, divisor
-from . import in_a_chain
-from .problem import is_transposed, problem
+from . import in_a_chain, on_chip
+from .problem import RUN, is_transposed, problem
 
-CHUNK, RUN = 128, 8  # kChunk, and the elements of a Run.
+CHUNK = 128  # kChunk
 MOST_THREADS, THREADS_PER_SM = 512, 1024
+CLUSTERS = (1, 2, 4, 8)
+CLUSTER_RUNS = 4 * MOST_THREADS * CLUSTERS[-1]  # The most that a cluster holds.
 
 
 class Sizes(Struct):
@@ -35,6 +39,17 @@ def three_launches(case: Case, params: Params, card: Card) -> Program:
     return Program(steps)
 
 
+def _cluster(groups: int, runs: int, asked: Value, card: Card) -> int:
+    """The blocks of a team. Groups too few to fill the card are spread, if each fills a block."""
+    has_clusters = card.capability >= 90
+    if asked != "auto":
+        require(asked == 1 or has_clusters, "needs sm_90 or later for a cluster")
+        return int(asked)
+    if not has_clusters or runs <= MOST_THREADS or (groups == 1 and runs > CLUSTER_RUNS):
+        return 1
+    return max(n for n in CLUSTERS if n == 1 or n * groups <= card.multiprocessors)
+
+
 def in_registers(case: Case, params: Params, card: Card) -> Program:
     p, threads = problem(case), params["block_size"]
     groups, runs = p.down * p.across, p.group_rows * ceil_div(p.group_columns, RUN)
@@ -49,24 +64,29 @@ def in_registers(case: Case, params: Params, card: Card) -> Program:
         across = divisor(runs // p.group_rows), divisor(p.across)
         return Sizes(runs_across=across[0], groups_across=across[1], team=divisor(team))
 
-    if groups == 1 and runs > 4 * MOST_THREADS:
+    blocks = _cluster(groups, runs, params["cluster"], card)
+    if groups == blocks == 1 and runs > 4 * MOST_THREADS:
         grid = (min(ceil_div(team, threads), card.multiprocessors * THREADS_PER_SM // threads),)
         largest = Buffer("of_blocks", grid, "u32", Role.SCRATCH)
         arguments = (p, sizes(threads), Pointer(largest.name))
-        steps = (
-            Launch(f"{name}_{kind}", grid, (threads,), arguments, chainable=True)
-            for name in ("largest_of", "narrow_all")
-        )
-        return Program(
-            tuple(steps), (largest,), decision=Decision(f"two launches of {grid[0]} blocks")
-        )
-    if team <= 32:
+        first = Launch(f"largest_of_{kind}", grid, (threads,), arguments, chainable=True)
+        second = replace(first, kernel=f"narrow_all_{kind}", overlaps=card.capability >= 90)
+        decision = Decision(f"two launches of {grid[0]} blocks")
+        return Program((first, second), (largest,), decision=decision)
+    if team <= 32 and blocks == 1:
         team = 1 << (team - 1).bit_length()
     else:
-        team = threads = min(MOST_THREADS, round_up(team, 32))
-    grid = (ceil_div(groups, threads // team),)
+        threads = min(MOST_THREADS, round_up(ceil_div(team, blocks), 32))
+        team = blocks * threads
+    grid = (ceil_div(groups * team, threads),)
+    kind = "thin" if kind == "aligned" and runs <= team else kind
     launch = Launch(f"by_group_{kind}", grid, (threads,), (p, sizes(team)), chainable=True)
-    return Program((launch,), decision=Decision(f"teams of {team}"))
+    if blocks == 1:
+        return Program((launch,), decision=Decision(f"teams of {team}"))
+    require(groups * team < 2**31, "needs its clusters' threads to count in 31 bits")
+    shared = 16 * (team // 32 + 1)  # A part for each warp, and the barrier.
+    launch = replace(launch, kernel=f"by_cluster_{kind}", shared_bytes=shared, cluster=blocks)
+    return Program((launch,), decision=Decision(f"teams of {team} in clusters of {blocks}"))
 
 
 def between_gemms(case: Case, params: Params, card: Card) -> Program:
@@ -99,8 +119,18 @@ VARIANTS = (
         {
             "runs": Parameter("auto", ("auto", 1, 2, 4)),
             "block_size": Parameter(256, (64, 128, 256, 512)),
+            "cluster": Parameter("auto", ("auto", *CLUSTERS)),
         },
-        ({}, {"runs": [1, 2, 4], "block_size": [128, 512]}),
+        ({}, {"runs": [1, 2, 4], "block_size": [128, 512]}, {"cluster": CLUSTERS}),
+        takes=without_a_norm,
+    ),
+    Variant(
+        "on_chip",
+        "quantise_fp8/on_chip.cu",
+        on_chip.program,
+        on_chip.PARAMETERS,
+        ({"in_flight": [3, 4, 6], "cache_hint": ["none", "evict_first"]},),
+        min_capability=90,
         takes=without_a_norm,
     ),
     Variant("in_a_chain", "quantise_fp8/in_a_chain.cu", between_gemms),

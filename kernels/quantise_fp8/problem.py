@@ -6,6 +6,8 @@ from ridgepoint.spec.launch import ceil_div, round_up
 
 from ..gemm_fp8.problem import SCALE_BLOCK
 
+RUN = 8  # The elements of a Run in run.cuh.
+
 
 def group_shape(case: Case) -> tuple[int, int]:
     """The rows and columns that share a scale."""

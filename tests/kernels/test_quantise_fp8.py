@@ -18,9 +18,38 @@ QUANTISE = load_operation("quantise_fp8")
     ],
 )
 def test_both_variants_are_right_at_the_edge_shapes(lab, options):
-    variants = {"three_launches": None, "in_registers": {"runs": ["auto", 4]}}
+    variants = {
+        "three_launches": None,
+        "in_registers": {"runs": ["auto", 4], "cluster": ["auto", 1, 8]},
+    }
     ran = lab.assert_right_at_the_edges(QUANTISE, options=options, variants=variants)
     assert ran >= variants.keys()
+
+
+@pytest.mark.parametrize("dtype", ["fp32", "bf16"])
+@pytest.mark.parametrize(
+    ("shape", "blocks"),
+    [
+        ((1, 8), 1),
+        ((65, 136), "auto"),
+        ((31, 4104), 1),  # More than shared memory holds.
+        ((53, 4104), 1),  # More than that and the registers.
+        ((53, 4104), 400),  # More blocks than run at once, so the first wait in vain.
+    ],
+)
+def test_one_launch_finds_a_tensors_largest_wherever_it_lies(lab, dtype, shape, blocks):
+    random, case = np.random.default_rng(0), QUANTISE.case(*shape, dtype=dtype)
+    for place in (0, -1):
+        wide = random.normal(size=shape).astype(numpy_type(dtype)).astype(np.float32)
+        wide.flat[place] = -7
+        found = lab.run(QUANTISE, case, "on_chip", {"wide": wide}, blocks=blocks)
+        assert found["scales"] == 7 / 448
+        wanted = (64 * wide).astype(ml_dtypes.float8_e4m3fn).astype(float)
+        np.testing.assert_array_equal(found["values"], wanted)
+
+
+def test_one_launch_for_a_tensor_is_right_at_the_edge_shapes(lab):
+    assert "on_chip" in lab.assert_right_at_the_edges(QUANTISE, variants=["on_chip"])
 
 
 @pytest.mark.parametrize("dtype", ["fp32", "bf16"])
