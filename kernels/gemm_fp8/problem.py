@@ -1,6 +1,8 @@
 """The operands, and the Python side of problem.cuh."""
 
 import math
+from functools import lru_cache
+from typing import Any
 
 from ridgepoint.errors import UserError
 from ridgepoint.spec.arguments import Pointer, Struct
@@ -50,6 +52,12 @@ def _given_scale(root: float, shrink: float) -> Buffer:
 
 
 def operands(case: Case) -> tuple[Buffer, ...]:
+    return _operands(*(tuple(each.items()) for each in (case.shape, case.options, case.pitches)))
+
+
+@lru_cache(1)  # A call with a new shape asks twice: to check its arrays, and for its program.
+def _operands(*fields: Any) -> tuple[Buffer, ...]:
+    case = Case(*map(dict, fields))
     m, n, k = sizes(case)
     x_dtype, w_dtype, out_dtype = (str(case.options[f"{name}_dtype"]) for name in ("x", "w", "out"))
     if finds_scales(case.options) and out_dtype != "e4m3":

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Literal
 
-from ridgepoint.spec.case import Params
+from ridgepoint.spec.case import Params, Value
 from ridgepoint.spec.launch import ceil_div
 
 SLAB_ROWS = 64  # kSlabRows in tile.cuh.
@@ -13,6 +13,7 @@ LOW_TILES_M = (16, 32, 64)
 TWO_FIT_ROWS = 32  # Up to this tile_m, a multiprocessor has the registers for two blocks.
 LOW_TILES_N = tuple(range(16, 129, 16))
 STRIP_BYTES = 2048  # 16 rows of 64 values: what a warp stages at a time.
+OFFERING = ("tile_n", "consumers", "store")  # The parameters that decide which tiles are offered.
 
 # The main loops of main_loop.cuh: sums stay in wgmma's accumulators, or move to FP32 each step.
 Loop = Literal["accumulating", "promoting"]
@@ -98,7 +99,7 @@ class Family:
         tall = (i for i in usable if self.tall_widths is None or i.tile_n in self.tall_widths)
         return [*map(Instance, self.low_heights), *tall]
 
-    def _offered(self, params: Params) -> Iterator[Instance]:
+    def offered(self, params: Params) -> Iterator[Instance]:
         for each in self.instances:
             is_named = each.tile_n not in self.on_request or each.tile_n == params["tile_n"]
             if is_named and each.ping_pong in consumers_of(params):
@@ -106,8 +107,8 @@ class Family:
 
     def tall_tiles(self, params: Params, suits_tma: bool = True) -> Tiles:
         """`suits_tma` is kSuitsTma of the output."""
-        tall = (each for each in self._offered(params) if each.tile_n)
-        return tuple(each if suits_tma else replace(each, tma_bytes=0) for each in tall)
+        asked = tuple((name, params[name]) for name in OFFERING if name in params)
+        return _tall_tiles(self, asked, suits_tma)
 
     def _definition(self, instance: Instance, params: Params) -> str:
         tile_m, tile_n = instance.tile_m, instance.tile_n
@@ -124,4 +125,10 @@ class Family:
 
     def definitions(self, params: Params) -> list[str]:
         """The C++ that defines the kernels that these parameters can choose at any shape."""
-        return [self._definition(i, params) for i in self._offered(params) if i.is_allowed(params)]
+        return [self._definition(i, params) for i in self.offered(params) if i.is_allowed(params)]
+
+
+@cache
+def _tall_tiles(family: Family, asked: tuple[tuple[str, Value], ...], suits_tma: bool) -> Tiles:
+    tall = (each for each in family.offered(dict(asked)) if each.tile_n)
+    return tuple(each if suits_tma else replace(each, tma_bytes=0) for each in tall)

@@ -72,7 +72,7 @@ class Described:
     def pitch(self) -> int | None:
         """The elements from one row to the next, if each row is contiguous, and they are evenly
         spaced without overlapping."""
-        if self.strides is None:
+        if self.strides is None or self.strides == (self.columns, 1):
             return self.columns
         if self.columns > 1 and self.strides[-1] != 1:
             return None

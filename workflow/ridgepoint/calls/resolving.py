@@ -127,5 +127,5 @@ class Resolving:
         nbytes = workspace.offsets(program.buffers, Role.SCRATCH)[-1]
         choice = Choice(variant.name, chosen.params, chosen.source, program.decision.label, nbytes)
         # Our kernels read vectors one element at a time. A user's may not.
-        vectors = (o.name for o in operands if len(o.shape) == 1 and not operation.is_users)
+        vectors = () if operation.is_users else (o.name for o in operands if len(o.shape) == 1)
         return ResolvedCall(operands, program, build, choice, chosen.chained, tuple(vectors))

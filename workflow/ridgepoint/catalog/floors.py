@@ -1,6 +1,7 @@
 """The floor of any operation: kernels that move its bytes and compute nothing."""
 
 from collections.abc import Callable, Iterable
+from typing import Annotated
 
 from ridgepoint.errors import require
 from ridgepoint.spec.arguments import I64, Pointer, Struct
@@ -32,9 +33,9 @@ class Span(Struct):
 
 
 class Traffic(Struct):
-    constants: tuple[Span, ...]
-    inputs: tuple[Span, ...]
-    outputs: tuple[Span, ...]
+    constants: Annotated[tuple[Span, ...], SPANS]
+    inputs: Annotated[tuple[Span, ...], SPANS]
+    outputs: Annotated[tuple[Span, ...], SPANS]
     sink: Pointer
 
 
@@ -47,7 +48,7 @@ class Stream(Struct):
 
 
 class Streams(Struct):
-    of_constants: tuple[Stream, ...]
+    of_constants: Annotated[tuple[Stream, ...], SPANS]
     stage_bytes: int
     stages: int
     evict_first: int

@@ -1,13 +1,14 @@
 """Lays out a kernel's arguments with ctypes."""
 
 import ctypes
+import struct
 from collections.abc import Callable, Iterator
 from functools import cache
+from itertools import accumulate
 from operator import attrgetter
-from typing import Any, cast, get_type_hints
+from typing import Any, get_args, get_type_hints
 
 import numpy as np
-from numpy.typing import NDArray
 
 from ridgepoint.device.base import View, Views, named_type
 from ridgepoint.spec.arguments import (
@@ -24,6 +25,7 @@ from ridgepoint.spec.arguments import (
 from ridgepoint.spec.launch import HostCall, Launch, round_up
 
 EncodeMap = Callable[[TensorMap, View], bytes]
+Block = ctypes.Array[ctypes.c_char]
 
 
 class _TensorMap(ctypes.Structure):
@@ -59,16 +61,6 @@ def _layout(members: tuple[tuple[str, Any], ...]) -> Any:
     return made()
 
 
-@cache
-def _scalar_types(struct: Any) -> dict[str, Any]:
-    """The ctypes classes of the fields that hold numbers."""
-    hints = get_type_hints(struct, include_extras=True)
-    plain = {int: ctypes.c_int32, float: ctypes.c_float}
-    return {
-        name: getattr(hint, "__metadata__", [plain.get(hint)])[0] for name, hint in hints.items()
-    }
-
-
 def _scalar(c_type: Any, value: float) -> Any:
     held = c_type(value)
     if isinstance(held.value, int) and held.value != value:  # ctypes would wrap it around.
@@ -78,41 +70,81 @@ def _scalar(c_type: Any, value: float) -> Any:
     return held
 
 
-@cache
-def _struct_layout(struct: Any, others: tuple[Any, ...]) -> Any:
-    """`others` are the ctypes classes of the fields that hold no number."""
-    rest = iter(others)
-    return _layout(tuple((name, t or next(rest)) for name, t in _scalar_types(struct).items()))
+def _c_type(hint: Any) -> Any:
+    """The ctypes class of a Struct's field."""
+    kinds = get_args(hint) or (hint,)
+    if hasattr(hint, "__metadata__"):
+        kind, detail = kinds
+        return _c_type(get_args(kind)[0]) * detail if isinstance(detail, int) else detail
+    if Pointer in kinds:
+        return ctypes.c_void_p
+    if TensorMap in kinds or NoMap in kinds:
+        return _TensorMap
+    return {int: ctypes.c_int32, float: ctypes.c_float}.get(hint) or _packing(hint).layout
 
 
-@cache
-def _fields_of(struct: Any) -> tuple[list[str], Callable[[Any], Any]]:
-    """The fields that hold no number, and a function that reads all the others."""
-    types = _scalar_types(struct)
-    numbers = [name for name in types if types[name]]
-    others = [name for name in types if not types[name]]
-    return others, attrgetter(*numbers) if numbers else lambda _: ()
+def _members(layout: Any) -> Iterator[tuple[str, Any, int]]:
+    """The name, class and offset of each."""
+    if issubclass(layout, ctypes.Array):
+        yield from _members(_layout(tuple((f"_{i}", layout._type_) for i in range(len(layout())))))
+    for name, c_type in getattr(layout, "_fields_", ()):
+        if not name.startswith("padding "):
+            yield name, c_type, getattr(layout, name).offset
 
 
-def _struct(argument: Struct, views: Views, encode_map: EncodeMap) -> Any:
-    kind, values = cast(Any, type(argument)), vars(argument).copy()
-    others, numbers_of = _fields_of(kind)
-    for name in others:
-        values[name] = c_value(values[name], views, encode_map)
-    types: Any = tuple([type(values[name]) for name in others])
-    made = _struct_layout(kind, types)(**values)
-    if numbers_of(made) != numbers_of(argument):
-        for name, c_type in _scalar_types(kind).items():
-            if c_type:
-                _scalar(c_type, values[name])  # It raises, unless a float was rounded.
-    return made
+def _leaves(layout: Any) -> Iterator[tuple[str, Any, int]]:
+    """The same with nested structs opened, and dots in their members' names."""
+    for name, c_type, at in _members(layout):
+        if issubclass(c_type, ctypes.Structure) and c_type is not _TensorMap:
+            yield from ((f"{name}.{n}", t, at + within) for n, t, within in _leaves(c_type))
+        else:
+            yield name, c_type, at
+
+
+class _Packing:
+    """Lays out one kind of Struct. All its numbers, however deeply nested, are written at once,
+    since a call with a new shape waits for this."""
+
+    def __init__(self, kind: type) -> None:
+        hints = get_type_hints(kind, include_extras=True)
+        self.layout = _layout(tuple((name, _c_type(hint)) for name, hint in hints.items()))
+        self.places: list[tuple[Callable[[Any], Any], Any, int]] = []  # Of all but numbers.
+        self._types: dict[str, Any] = {}
+        codes = ""
+        for name, c_type, at in _leaves(self.layout):
+            if issubclass(c_type, ctypes.c_void_p | ctypes.Array | _TensorMap):
+                self.places.append((attrgetter(name), c_type, at))
+            else:
+                self._types[name] = c_type
+                codes += f"{at - struct.calcsize(codes)}x{c_type._type_}"
+        self._format = struct.Struct(codes)
+        getter = attrgetter(*self._types) if self._types else lambda _: ()
+        self._numbers = (lambda each: (getter(each),)) if len(self._types) == 1 else getter
+
+    def __call__(self, argument: Struct, views: Views, encode_map: EncodeMap) -> Any:
+        data = memoryview(bytearray(ctypes.sizeof(self.layout)))
+        try:
+            self._format.pack_into(data, 0, *self._numbers(argument))
+        except struct.error:
+            for c_type, value in zip(self._types.values(), self._numbers(argument), strict=True):
+                _scalar(c_type, value)  # This raises an error that names the value.
+            raise
+        for member_of, c_type, at in self.places:
+            if isinstance(member := member_of(argument), Pointer):
+                struct.pack_into("Q", data, at, views[member.buffer].address)
+            elif isinstance(member, TensorMap | tuple):
+                data[at : at + ctypes.sizeof(c_type)] = bytes(c_value(member, views, encode_map))
+        return self.layout.from_buffer_copy(data)
+
+
+_packing: Callable[[type], _Packing] = cache(_Packing)
 
 
 def c_value(argument: Argument, views: Views, encode_map: EncodeMap) -> Any:
     """An argument as a ctypes object, with the addresses of `views` filled in."""
     match argument:
         case Struct():
-            return _struct(argument, views, encode_map)
+            return _packing(type(argument))(argument, views, encode_map)
         case Pointer():
             return ctypes.c_uint64(views[argument.buffer].address)
         case None:
@@ -134,9 +166,8 @@ def c_value(argument: Argument, views: Views, encode_map: EncodeMap) -> Any:
             return _TensorMap()
         case TensorMap():
             view = views[argument.buffer]
-            return _TensorMap.from_buffer_copy(
-                encode_map(argument, View(view.buffer.as_stored, view.address))
-            )
+            stored = View(view.buffer.as_stored, view.address)
+            return _TensorMap.from_buffer_copy(encode_map(argument, stored))
         case tuple():
             members = {f"_{i}": c_value(each, views, encode_map) for i, each in enumerate(argument)}
             layout: Any = tuple((name, type(value)) for name, value in members.items())
@@ -149,12 +180,12 @@ def places_in(
     """Each pointer and tensor map within an argument that lies `at` some address, with its own."""
     if isinstance(argument, Pointer | TensorMap):
         yield argument, at
-    elif isinstance(argument, Struct | tuple):
-        members = argument if isinstance(argument, tuple) else vars(argument).values()
-        fields = (field for field in c_type._fields_ if not field[0].startswith("padding "))
-        for member, (name, its_type) in zip(members, fields, strict=True):
-            if not isinstance(member, int):
-                yield from places_in(member, its_type, at + getattr(c_type, name).offset)
+    elif isinstance(argument, Struct):
+        for member_of, its_type, within in _packing(type(argument)).places:
+            yield from places_in(member_of(argument), its_type, at + within)
+    elif isinstance(argument, tuple):
+        for member, (_, its_type, within) in zip(argument, _members(c_type), strict=True):
+            yield from places_in(member, its_type, at + within)
 
 
 def packed_arguments(launch: Launch, views: Views, encode_map: EncodeMap) -> list[bytes]:
@@ -169,21 +200,19 @@ def host_arguments(
     return [bytes(c_value(argument, views, encode_map)) for argument in arguments]
 
 
-def with_table(arguments: list[bytes]) -> NDArray[np.uint8]:
+def with_table(arguments: list[bytes]) -> Block:
     """A block that starts with each argument's address and size, and holds the arguments."""
     block, addresses = lay_out(arguments, spare=16 * len(arguments))
     table = [n for at, data in zip(addresses, arguments, strict=True) for n in (at, len(data))]
-    block[: 8 * len(table)].view(np.uint64)[:] = table
+    struct.pack_into(f"{len(table)}Q", block, 0, *table)
     return block
 
 
-def lay_out(arguments: list[bytes], spare: int = 0) -> tuple[NDArray[np.uint8], list[int]]:
+def lay_out(arguments: list[bytes], spare: int = 0) -> tuple[Block, list[int]]:
     """A block of host memory with the arguments after `spare` bytes, and their addresses."""
-    block = np.zeros(spare + sum(round_up(len(data), 64) for data in arguments) + 64, np.uint8)
-    start, addresses = block.ctypes.data, []
-    offset = round_up(start + spare, 64) - start
-    for data in arguments:
-        block.data[offset : offset + len(data)] = data
-        addresses.append(start + offset)
-        offset += round_up(len(data), 64)
-    return block, addresses
+    *offsets, end = accumulate((round_up(len(data), 64) for data in arguments), initial=0)
+    block = ctypes.create_string_buffer(spare + end + 64)
+    first = round_up(ctypes.addressof(block) + spare, 64)
+    for offset, data in zip(offsets, arguments, strict=True):
+        ctypes.memmove(first + offset, data, len(data))
+    return block, [first + offset for offset in offsets]

@@ -210,12 +210,12 @@ class Cpu(Context):
         block = with_table(packed)
         launch = _Launch(
             entry=ctypes.cast(entry, c_void_p),
-            arguments=block.ctypes.data,
+            arguments=ctypes.addressof(block),
             argument_count=len(packed),
             regions=(_Region * len(views))(*map(_region, views.values())),
             region_count=len(views),
-            parameters=block.ctypes.data,
-            parameter_bytes=block.nbytes,
+            parameters=ctypes.addressof(block),
+            parameter_bytes=len(block),
             resident_blocks=self.card.multiprocessors,
             extern_shared=hasattr(library, "executor_uses_extern_shared"),
         )

@@ -299,7 +299,7 @@ class Gpu(Context):
         outcome = Outcome()
 
         def call() -> None:
-            entry(ctypes.c_void_p(block.ctypes.data), ctypes.byref(outcome))
+            entry(block, ctypes.byref(outcome))
             outcome.require_done(step)
 
         return call

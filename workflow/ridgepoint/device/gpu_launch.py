@@ -1,11 +1,10 @@
 """A kernel launch on a card, with its arguments laid out."""
 
 import ctypes
+import struct
 from collections.abc import Mapping
 from functools import cache, cached_property
 from typing import Any
-
-import numpy as np
 
 from ridgepoint.device.arguments import c_value, lay_out, places_in
 from ridgepoint.device.base import View, Views
@@ -81,8 +80,8 @@ class BoundLaunch:
         values = [c_value(argument, views, encode_map) for argument in launch.arguments]
         self._types, self.sizes = list(map(type, values)), list(map(ctypes.sizeof, values))
         self._block, self._starts = lay_out(list(map(bytes, values)), spare=8 * len(values))
-        self._block[: 8 * len(values)].view(np.uint64)[:] = self._starts
-        self._table = self._block.ctypes.data if values else 0
+        struct.pack_into(f"{len(values)}Q", self._block, 0, *self._starts)
+        self._table = ctypes.addressof(self._block) if values else 0
         self._addresses = {name: view.address for name, view in views.items()}
 
     def __call__(self) -> None:

@@ -9,7 +9,8 @@ from dataclasses import dataclass
 from enum import Enum
 from typing import Annotated, dataclass_transform
 
-# Types for the fields of a Struct, beside `int` and `float`.
+# Types for the fields of a Struct, beside `int` and `float`. An array is a tuple that is
+# annotated with its length.
 I64 = Annotated[int, ctypes.c_int64]
 U32 = Annotated[int, ctypes.c_uint32]
 U64 = Annotated[int, ctypes.c_uint64]
@@ -70,7 +71,8 @@ class Struct:
     """The base of a C struct's mirror. Declare the fields in the C order, and fill them by name."""
 
     def __init_subclass__(cls) -> None:
-        dataclass(frozen=True, kw_only=True)(cls)
+        # Only the type checker holds it frozen: at run time, that is slow to make.
+        dataclass(unsafe_hash=True, kw_only=True)(cls)
 
 
 Argument = (

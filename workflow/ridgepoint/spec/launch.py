@@ -1,11 +1,12 @@
 """One call of a variant, as plain data that the GPU and the CPU executor can both run."""
 
 import math
+import operator
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from ridgepoint.errors import require
+from ridgepoint.errors import Unsupported
 from ridgepoint.spec.arguments import Argument, buffers_named
 from ridgepoint.spec.buffers import Buffer
 from ridgepoint.spec.card import Card
@@ -217,7 +218,7 @@ def ceil_div(total: int, part: int) -> int:
 
 
 def round_up(total: int, multiple: int) -> int:
-    return ceil_div(total, multiple) * multiple
+    return -(-total // multiple) * multiple
 
 
 def three_dimensions(sizes: tuple[int, ...]) -> tuple[int, ...]:
@@ -229,17 +230,12 @@ def require_fit(program: Program, card: Card) -> None:
     for launch in (*program.prepare, *program.steps):
         if not isinstance(launch, Launch):
             continue
-        threads = math.prod(launch.block)
-        require(
-            threads <= MAX_THREADS,
-            f"needs {threads} threads a block; the card allows {MAX_THREADS}",
-        )
-        require(
-            launch.shared_bytes <= card.shared_bytes_per_block,
-            f"needs {launch.shared_bytes} bytes of shared memory a block; "
-            f"the card allows {card.shared_bytes_per_block}",
-        )
-        require(
-            all(size <= limit for size, limit in zip(launch.grid, MAX_GRID, strict=False)),
-            f"needs a grid of {launch.grid}; the card allows {MAX_GRID}",
-        )
+        if (threads := math.prod(launch.block)) > MAX_THREADS:
+            raise Unsupported(f"needs {threads} threads a block; the card allows {MAX_THREADS}")
+        if launch.shared_bytes > card.shared_bytes_per_block:
+            raise Unsupported(
+                f"needs {launch.shared_bytes} bytes of shared memory a block; "
+                f"the card allows {card.shared_bytes_per_block}"
+            )
+        if any(map(operator.gt, launch.grid, MAX_GRID)):
+            raise Unsupported(f"needs a grid of {launch.grid}; the card allows {MAX_GRID}")
