@@ -18,8 +18,8 @@ from ridgepoint.device.context import Context
 from ridgepoint.spec.case import Case
 
 from ..gemm_fp8.call import Scaling
-from .ladder import CLUSTER_RUNS
-from .problem import RUN, group_shape, scale_shape
+from .on_chip import PAYS_ABOVE
+from .problem import group_shape, scale_shape
 
 Fp8 = Literal["e4m3", "e5m2"]
 
@@ -36,7 +36,7 @@ def _resolve(
 ) -> ResolvedCall:
     operation = load_operation("quantise_fp8")
     case = _case(arrays, name, scaling, arrays["values"].dtype)
-    is_large_group = math.prod(group_shape(case)) > RUN * CLUSTER_RUNS
+    is_large_group = math.prod(group_shape(case)) > PAYS_ABOVE
     first = "on_chip" if is_large_group else "in_a_chain" if chained else ""
     norm = options_of(operation, arrays, {}, has_norm="gain" in arrays, epsilon=epsilon)
     case = replace(case, options=case.options | norm)

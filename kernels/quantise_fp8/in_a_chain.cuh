@@ -22,23 +22,26 @@ struct Rows {
 };
 
 template <typename Wide>
-__device__ inline float4 load_quad(const Wide* from) {
-  struct alignas(4 * sizeof(Wide)) Quad {
-    Wide x, y, z, w;
-  };
-  const Quad quad = *reinterpret_cast<const Quad*>(from);
-  return {quad.x, quad.y, quad.z, quad.w};
-}
+struct alignas(4 * sizeof(Wide)) Quad {
+  Wide x, y, z, w;
 
-// One over the root of a row's mean square. The whole block calls this.
+  __device__ static Quad at(const Wide* from) { return *reinterpret_cast<const Quad*>(from); }
+  __device__ float squares() const {
+    const float4 v{x, y, z, w};
+    return v.x * v.x + v.y * v.y + v.z * v.z + v.w * v.w;
+  }
+};
+
+// One over the root of a row's mean square. The whole block calls this, with the `sum` of the
+// squares that it holds.
 template <typename Wide>
-__device__ inline float norm_factor(const Wide* row, int columns, float epsilon) {
+__device__ inline float norm_factor(float sum, const Wide* row, int columns, float epsilon) {
   __shared__ float of_warps[kThreads / 32];
-  float sum = 0;
+  constexpr int kHeld = kGroups * Fp8Group::kSize;
+  const int first_held = blockIdx.y * kHeld, others = columns - min(kHeld, columns - first_held);
 #pragma unroll 4
-  for (int column = 4 * threadIdx.x; column < columns; column += 4 * kThreads) {
-    const float4 v = load_quad(row + column);
-    sum += v.x * v.x + v.y * v.y + v.z * v.z + v.w * v.w;
+  for (int i = 4 * threadIdx.x; i < others; i += 4 * kThreads) {
+    sum += Quad<Wide>::at(row + (i < first_held ? i : i + kHeld)).squares();
   }
   for (int by = 16; by > 0; by /= 2) sum += __shfl_xor_sync(~0u, sum, by);
   if (threadIdx.x % 32 == 0) of_warps[threadIdx.x / 32] = sum;
@@ -53,24 +56,35 @@ template <bool Norms, typename Wide>
 __device__ inline void quantise(const Rows<Wide>& p) {
   const int64_t row = blockIdx.x, group = blockIdx.y * kGroups + threadIdx.x / Fp8Group::kLanes;
   const int left = group * Fp8Group::kSize, columns = row < p.rows ? p.columns - left : 0;
-  const Wide* const wide = p.wide + row * p.pitch;
+  const Wide* const wide = p.wide + (row < p.rows ? row : 0) * p.pitch;
   ptx::release_next_kernel();
   const int mine = threadIdx.x % Fp8Group::kLanes * 4 * Fp8Group::kQuads;
   if (Norms && mine < columns) ptx::prefetch_l2(p.gain + left + mine);
   ptx::wait_for_previous_kernel();
 
-  Fp8Group held{};
+  // No branch may come between the loads, or each would wait for the one before.
+  Quad<Wide> values[Fp8Group::kQuads], gains[Fp8Group::kQuads] = {};
 #pragma unroll
   for (int i = 0; i < Fp8Group::kQuads; ++i) {
-    const int column = Fp8Group::column_of(i);
-    if (column >= columns) continue;
-    const float4 v = load_quad(wide + left + column);
-    // A caller's vector need only be aligned as its elements are.
-    const auto gain = [&](int j) { return Norms ? float{p.gain[left + column + j]} : 1; };
-    held.quads[i] = {v.x * gain(0), v.y * gain(1), v.z * gain(2), v.w * gain(3)};
+    const int column = min(left + Fp8Group::column_of(i), p.columns - 4);
+    const Wide* const gain = p.gain + column;  // It need only be aligned as its elements are.
+    values[i] = Quad<Wide>::at(wide + column);
+    if (Norms) gains[i] = {gain[0], gain[1], gain[2], gain[3]};
   }
-  if (Norms && row < p.rows) {
-    const float factor = norm_factor(wide, p.columns, p.epsilon);
+  Fp8Group held{};
+  float squares = 0;
+#pragma unroll
+  for (int i = 0; i < Fp8Group::kQuads; ++i) {
+    const bool is_inside = Fp8Group::column_of(i) < columns;
+    const Quad<Wide> v = values[i], g = gains[i];
+    const auto of = [&](float value, Wide gain) {
+      return !is_inside ? 0 : Norms ? value * float{gain} : value;
+    };
+    held.quads[i] = {of(v.x, g.x), of(v.y, g.y), of(v.z, g.z), of(v.w, g.w)};
+    squares += is_inside ? v.squares() : 0;
+  }
+  if (Norms) {
+    const float factor = norm_factor(squares, wide, p.columns, p.epsilon);
     for (float4& v : held.quads) v = {v.x * factor, v.y * factor, v.z * factor, v.w * factor};
   }
   const float scale = held.scale();

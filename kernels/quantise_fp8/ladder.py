@@ -16,9 +16,11 @@ from . import in_a_chain, on_chip
 from .problem import RUN, is_transposed, problem
 
 CHUNK = 128  # kChunk
-MOST_THREADS, THREADS_PER_SM = 512, 1024
+SMALL_BLOCK, MOST_THREADS, THREADS_PER_SM, HELD = 256, 512, 1024, 4
 CLUSTERS = (1, 2, 4, 8)
-CLUSTER_RUNS = 4 * MOST_THREADS * CLUSTERS[-1]  # The most that a cluster holds.
+CLUSTER_RUNS = (
+    CLUSTERS[-1] * SMALL_BLOCK * HELD
+)  # With more, two launches are faster than one cluster.
 
 
 class Sizes(Struct):
@@ -40,14 +42,16 @@ def three_launches(case: Case, params: Params, card: Card) -> Program:
 
 
 def _cluster(groups: int, runs: int, asked: Value, card: Card) -> int:
-    """The blocks of a team. Groups too few to fill the card are spread, if each fills a block."""
+    """The blocks of a team. Small blocks hide each other's waits, and few groups fill the card
+    only if they are spread."""
     has_clusters = card.capability >= 90
     if asked != "auto":
         require(asked == 1 or has_clusters, "needs sm_90 or later for a cluster")
         return int(asked)
     if not has_clusters or runs <= MOST_THREADS or (groups == 1 and runs > CLUSTER_RUNS):
         return 1
-    return max(n for n in CLUSTERS if n == 1 or n * groups <= card.multiprocessors)
+    holding = next((n for n in CLUSTERS if runs <= n * SMALL_BLOCK * HELD), CLUSTERS[-1])
+    return max(n for n in CLUSTERS if n == holding or n * groups <= card.multiprocessors)
 
 
 def in_registers(case: Case, params: Params, card: Card) -> Program:
@@ -57,7 +61,7 @@ def in_registers(case: Case, params: Params, card: Card) -> Program:
     kind = "ragged" if p.columns % RUN or p.pitch % RUN else "aligned"
     each = params["runs"]
     if each == "auto":  # A small matrix is spread thinly, so that its time is one wait for memory.
-        each = min(4, ceil_div(groups * runs, card.multiprocessors * THREADS_PER_SM))
+        each = min(HELD, ceil_div(groups * runs, card.multiprocessors * THREADS_PER_SM))
     team = ceil_div(runs, each)
 
     def sizes(team: int) -> Sizes:
@@ -65,7 +69,7 @@ def in_registers(case: Case, params: Params, card: Card) -> Program:
         return Sizes(runs_across=across[0], groups_across=across[1], team=divisor(team))
 
     blocks = _cluster(groups, runs, params["cluster"], card)
-    if groups == blocks == 1 and runs > 4 * MOST_THREADS:
+    if groups == blocks == 1 and runs > HELD * MOST_THREADS:
         grid = (min(ceil_div(team, threads), card.multiprocessors * THREADS_PER_SM // threads),)
         largest = Buffer("of_blocks", grid, "u32", Role.SCRATCH)
         arguments = (p, sizes(threads), Pointer(largest.name))
@@ -76,7 +80,9 @@ def in_registers(case: Case, params: Params, card: Card) -> Program:
     if team <= 32 and blocks == 1:
         team = 1 << (team - 1).bit_length()
     else:
-        threads = min(MOST_THREADS, round_up(ceil_div(team, blocks), 32))
+        is_small = blocks > 1 and runs <= blocks * SMALL_BLOCK * HELD
+        most = SMALL_BLOCK if is_small else MOST_THREADS
+        threads = min(most, round_up(ceil_div(team, blocks), 32))
         team = blocks * threads
     grid = (ceil_div(groups * team, threads),)
     kind = "thin" if kind == "aligned" and runs <= team else kind
@@ -129,7 +135,7 @@ VARIANTS = (
         "quantise_fp8/on_chip.cu",
         on_chip.program,
         on_chip.PARAMETERS,
-        ({"in_flight": [3, 4, 6], "cache_hint": ["none", "evict_first"]},),
+        ({"in_flight": [4, 6], "cache_hint": ["none", "evict_first"]},),
         min_capability=90,
         takes=without_a_norm,
     ),

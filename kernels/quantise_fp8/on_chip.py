@@ -12,6 +12,7 @@ from .problem import RUN, problem
 
 THREADS, CHUNK_BYTES, SLOTS = 512, 16384, 14
 LINE_RUNS = 16  # A share starts at a whole line of the result.
+PAYS_ABOVE = 1 << 22  # Elements. With fewer, two launches that overlap are as fast.
 PARAMETERS = {
     "blocks": Parameter("auto", ("auto",), minimum=1),
     "in_flight": Parameter(4, tuple(range(1, SLOTS + 1))),
