@@ -87,9 +87,8 @@ class Stack:
             )
             y = x.new_empty(len(x), len(linear.weights))
             operands = (values, held(linear), scales, linear.block_scales, y)
-            return calls.gemm_fp8(
-                context, *operands, scaling="block", residual=residual, chained=chained
-            )
+            opt_ins = {"chained": chained, "follows_quantiser": True}
+            return calls.gemm_fp8(context, *operands, scaling="block", residual=residual, **opt_ins)
 
         for (qkv, output, gate_up, down), gains in zip(self.layers, self.gains, strict=True):
             x = times(times(x, qkv, gains[0])[:, : x.shape[1]], output, residual=x)

@@ -9,6 +9,8 @@ from ridgepoint.catalog.loading import load_operation
 from ridgepoint.device.context import Context
 from ridgepoint.spec.case import Case
 
+from ..gemm_pipeline.instances import LOW_TILES_M
+from ..gemm_pipeline.parameters import AFTER_A_QUANTISER
 from ..harness import epilogue
 from .problem import finds_scales, scale_shapes
 
@@ -47,6 +49,7 @@ def _resolve(
     chained: bool,
     atomic: bool,
     fast: bool,
+    follows_quantiser: bool,
 ) -> ResolvedCall:
     operation, strided = load_operation("gemm_fp8"), ["x", "w", "y", "residual"]
     dtypes = {"x_dtype": "x", "w_dtype": "w", "out_dtype": "y"}
@@ -62,9 +65,11 @@ def _resolve(
     case = operation.case(m, epilogue.columns_of(n, options), k, **options)
     if options["scaling"] == "block":
         arrays, strided = _block_scales(arrays, case), [*strided, "x_scale", "w_scale"]
-    return caller.resolve(
-        operation, case, arrays, strided, chained=chained, atomic=atomic, fast_accumulation=fast
-    )
+    allowed = {"chained": chained, "atomic": atomic, "fast_accumulation": fast}
+    # A race repeats one GEMM, so the table says nothing about a skinny one after a quantiser.
+    is_late = chained and follows_quantiser and m <= LOW_TILES_M[-1]
+    first, tuning = ("tma_wgmma", AFTER_A_QUANTISER) if is_late else ("", None)
+    return caller.resolve(operation, case, arrays, strided, first, tuning, **allowed)
 
 
 def gemm_fp8(
@@ -84,6 +89,7 @@ def gemm_fp8(
     chained: bool = False,
     atomic: bool = False,
     fast_accumulation: bool = False,
+    follows_quantiser: bool = False,
 ) -> Result:
     """y = activation(x wᵀ + bias) + residual, of scaled FP8 operands. y is bf16, fp16, or with
     `y_scale` e4m3. With `out_scaling="block"`, the call writes `y_scale`."""
@@ -93,7 +99,6 @@ def gemm_fp8(
         bias=bias,
         residual=residual,
     )
-    caller_of(context).call(
-        _resolve, arrays, scaling, activation, out_scaling, chained, atomic, fast_accumulation
-    )
+    opt_ins = (chained, atomic, fast_accumulation, follows_quantiser)
+    caller_of(context).call(_resolve, arrays, scaling, activation, out_scaling, *opt_ins)
     return y

@@ -28,6 +28,7 @@ __device__ inline auto output_of(const Problem& p) {
 // Applies the scales that do not change along K, and then whatever the options add.
 struct ScaleEpilogue {
   static constexpr bool kVaries = kScaling == Scaling::row || kScaling == Scaling::channel;
+  static constexpr bool kIsNarrow = sizeof(Y) == 1;  // Only then has the result a scale.
   const Problem& p;
   float common;  // The scale of every element, unless it varies.
 
@@ -44,9 +45,14 @@ struct ScaleEpilogue {
       if (RIDGEPOINT_HAS_BIAS) acc[i] += p.offset(column);
     }
     activate<Problem::kActivation, T>(acc);
-    add_residual(acc, position, p.residual, p.residual_pitch, output_of(p));
+    if (kIsNarrow) add_residual(acc, position, p.residual, p.residual_pitch, output_of(p));
 #pragma unroll
     for (float& value : acc) value *= p.last_scale();
+  }
+
+  template <typename T>
+  __device__ void add_last(float (&acc)[T::kAccumulators], Positions<T> position) const {
+    if (!kIsNarrow) add_residual(acc, position, p.residual, p.residual_pitch, output_of(p));
   }
 };
 

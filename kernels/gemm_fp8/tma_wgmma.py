@@ -14,7 +14,14 @@ from ridgepoint.spec.variant import Variant
 from ..gemm_pipeline.heuristic import ranked_tilings
 from ..gemm_pipeline.instances import Family
 from ..gemm_pipeline.padding import Padding
-from ..gemm_pipeline.parameters import FOR_LARGE_SHAPES, LAYOUTS, PACKING, WAITING, parameters
+from ..gemm_pipeline.parameters import (
+    FOLLOWS,
+    FOR_LARGE_SHAPES,
+    LAYOUTS,
+    PACKING,
+    WAITING,
+    parameters,
+)
 from ..gemm_pipeline.pipeline import block_scale_bytes, first_that_fits
 from ..gemm_pipeline.quantising_store import quantising
 from ..gemm_pipeline.tiling import Gemm
@@ -87,6 +94,7 @@ VARIANT = Variant(
     program,
     parameters(*FAMILIES.values(), fewest_stages=1)
     | FOR_LARGE_SHAPES
+    | FOLLOWS
     | {"accumulation": Parameter("fp32", tuple(FAMILIES), compile_time=True)},
     (
         {"weights": LAYOUTS, "stages": ["auto", 3, 4, 6], "tile_n": ["auto", 112, 128]},

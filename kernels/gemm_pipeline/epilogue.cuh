@@ -8,10 +8,12 @@
 //   place.
 //
 // It runs once for each element, after any split-K reduction, and in whole warps. It is usually a
-// few of the functions below.
+// few of the functions below. If it ends by adding something that it reads, such as a residual, it
+// can do so in a function add_last() with the same arguments: see LastAddend.
 #pragma once
 #include <gemm_pipeline/tile.cuh>
 #include <harness/activations.cuh>
+#include <type_traits>
 
 namespace gemm_pipeline {
 
@@ -24,6 +26,38 @@ struct Positions {
   __device__ Coord operator()(int i) const {
     const Coord within = T::position_of(warp, i);
     return {corner.m + within.m, corner.n + within.n};
+  }
+};
+
+template <typename Epilogue, typename T, typename = void>
+constexpr bool kAddsLast = false;
+template <typename Epilogue, typename T>
+constexpr bool kAddsLast<Epilogue, T, std::void_t<decltype(&Epilogue::template add_last<T>)>> =
+    true;
+
+// What an Epilogue adds last. A low tile has the registers to load it before its main loop, and the
+// next kernel then need not wait for that load.
+template <typename T, typename Epilogue>
+struct LastAddend {
+  static constexpr bool kIsEarly = kAddsLast<Epilogue, T> && T::kTransposed;
+  float values[T::kAccumulators];
+
+  __device__ LastAddend(const Epilogue& epilogue, Positions<T> position) {
+    if constexpr (kIsEarly) {
+#pragma unroll
+      for (float& value : values) value = -0.0f;  // Adding this changes no bit.
+      epilogue.add_last(values, position);
+    }
+  }
+
+  __device__ void add_to(float (&acc)[T::kAccumulators], const Epilogue& epilogue,
+                         Positions<T> position) const {
+    if constexpr (kIsEarly) {
+#pragma unroll
+      for (int i = 0; i < T::kAccumulators; ++i) acc[i] += values[i];
+    } else if constexpr (kAddsLast<Epilogue, T>) {
+      epilogue.add_last(acc, position);
+    }
   }
 };
 

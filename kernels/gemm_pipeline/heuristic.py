@@ -14,6 +14,7 @@ from ridgepoint.spec.card import Card
 from ridgepoint.spec.case import Params
 from ridgepoint.spec.launch import round_up
 
+from . import late_x
 from .candidates import NARROWING, candidates, one_of
 from .model import Heuristic, estimated_us, heuristic_for
 from .tiling import Gemm, Size, Tiling
@@ -46,6 +47,7 @@ def ranked_tilings(
     require(max(sizes) + REACH <= 2**31 and sizes[0] * gemm.n * gemm.steps < 2**48, TOO_LARGE)
     alike = replace(gemm, m=round_up(gemm.m, ALIKE_ROWS)) if gemm.m > ALIKE_ROWS else gemm
     values = tuple(map(params.get, NARROWING))
+    extra_us = late_x.extra_us if late_x.applies(params) else extra_us
     many, order = _ranked(alike, values, card, heuristic_for(card), extra_us)
     require(len(order) > 0, TOO_LARGE)
     yield from (one_of(many, index, gemm) for index in order)

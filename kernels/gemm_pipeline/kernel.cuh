@@ -61,6 +61,10 @@ __device__ inline void consume(Consumer<T> me, const Arguments& arguments, const
     const Coord corner = me.corner_of(segment, store.y);
     float acc[T::kAccumulators];
     store.start(me, segment);
+    const auto positions = [&] {
+      return Positions<T>{corner, me.warp, me.matrix_of(segment, store.y)};
+    };
+    const LastAddend<T, typename Gemm::Epilogue> last(epilogue, positions());
     if constexpr (timeline::kIsOn) {
       track.mark("first stage");
       me.ring.wait_until_full(kActivations), me.ring.wait_until_full(kWeights);
@@ -72,7 +76,7 @@ __device__ inline void consume(Consumer<T> me, const Arguments& arguments, const
     const bool is_finished = me.reduce(acc, segment, store.tile.size);
     if constexpr (!Gemm::MainLoop::kOverlapsStores) swap_neighbours(acc);
     track.mark("epilogue");
-    if (is_finished) epilogue(acc, Positions<T>{corner, me.warp, me.matrix_of(segment, store.y)});
+    if (is_finished) epilogue(acc, positions()), last.add_to(acc, epilogue, positions());
     track.mark("store");
     store.finish(me, segment, acc, is_finished);
     if (segment.is_last) break;

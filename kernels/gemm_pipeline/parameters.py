@@ -7,6 +7,8 @@ from .instances import LOW_TILES_N, Family
 
 LAYOUTS = ("row_major", "packed")
 PACKING, WAITING = {"weights": "packed"}, {"early_weights": False}
+FOLLOWS = {"follows": Parameter("gemm", ("gemm", "quantiser"))}
+AFTER_A_QUANTISER = {"follows": "quantiser", "release_steps": "auto", "head_start": 8}
 FOR_LARGE_SHAPES = {
     "store": Parameter("auto", ("auto", "direct", "tma")),
     "consumers": Parameter("auto", ("auto", "cooperative", "ping_pong")),
@@ -38,6 +40,6 @@ def parameters(*families: Family, fewest_stages: int) -> dict[str, Parameter]:
         "l2_promotion": Parameter(256, (128, 256)),
         "cache_hint": _auto("none", "evict_first"),
         "head_start": Parameter(2, minimum=0),
-        "release_steps": Parameter(4, minimum=0),
+        "release_steps": Parameter(4, ("auto",), minimum=0),
         "early_weights": Parameter(True, (True, False)),
     }

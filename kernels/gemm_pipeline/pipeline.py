@@ -13,6 +13,7 @@ from ridgepoint.spec.card import Card
 from ridgepoint.spec.case import Params
 from ridgepoint.spec.launch import Decision, Launch, Memset, Program, ceil_div, round_up
 
+from . import late_x
 from .instances import SLAB_ROWS, Family, block_threads, kernel_name
 from .structs import HeadStart, KernelConfig, Reduction, SharedLayout, divisor
 from .tiling import BOX_ROWS, STEP_BYTES, Tiling
@@ -143,10 +144,19 @@ class Pipeline:
             return min(self.stages, int(self.params["in_flight"]))
         if not tiling.transposed or tiling.grid[0] > 1:
             return self.stages
+        if late_x.applies(self.params) and (few := late_x.in_flight(tiling)):
+            return min(self.stages, few)
         blocks = min(BUSY_BLOCKS, tiling.workers * tiling.sharing_blocks)
         enough = ceil_div(BYTES_IN_FLIGHT * BUSY_BLOCKS, blocks * tiling.loaded_bytes)
         fewest = FEWEST_IN_FLIGHT[self.params["weights"]] * STEP_BYTES  # For each weight row.
         return min(self.stages, max(enough, ceil_div(fewest, tiling.gemm.row_bytes)))
+
+    @property
+    def _release_steps(self) -> int:
+        if self.params["release_steps"] != "auto":
+            return int(self.params["release_steps"])
+        is_late = late_x.applies(self.params)
+        return late_x.release_steps(self.tiling) if is_late else late_x.USUAL_RELEASE
 
     @property
     def _evicts_first(self) -> bool:
@@ -191,7 +201,7 @@ class Pipeline:
             weights_lead=in_flight,
             x_lead=min(self.stages, in_flight + X_LEAD),
             evict_first=self._evicts_first,
-            release_steps=params["release_steps"],
+            release_steps=self._release_steps,
             log_share_m=tiling.share_m.bit_length() - 1,
             log_share_n=tiling.share_n.bit_length() - 1,
             reduction=Reduction.IN_CLUSTER if tiling.in_cluster else in_workspace,

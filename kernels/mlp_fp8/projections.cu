@@ -46,12 +46,13 @@ struct SwigluOrResidual {
   __device__ explicit SwigluOrResidual(const Projection<Y>& p) : p(p) {}
 
   template <typename T>
-  __device__ void operator()(float (&acc)[T::kAccumulators], Positions<T> position) const {
-    if constexpr (Y::kSums == 2) {
-      activate<activations::Kind::swiglu, T>(acc);
-    } else {
-      add_residual(acc, position, p.residual, p.n, output_of(p));
-    }
+  __device__ void operator()(float (&acc)[T::kAccumulators], Positions<T>) const {
+    if constexpr (Y::kSums == 2) activate<activations::Kind::swiglu, T>(acc);
+  }
+
+  template <typename T>
+  __device__ void add_last(float (&acc)[T::kAccumulators], Positions<T> position) const {
+    if constexpr (Y::kSums == 1) add_residual(acc, position, p.residual, p.n, output_of(p));
   }
 };
 

@@ -14,7 +14,7 @@ from ..gemm_fp8.tma_wgmma import Maps
 from ..gemm_pipeline.candidates import CHOSEN
 from ..gemm_pipeline.heuristic import ranked_tilings
 from ..gemm_pipeline.instances import Family
-from ..gemm_pipeline.parameters import LAYOUTS, PACKING, parameters
+from ..gemm_pipeline.parameters import AFTER_A_QUANTISER, FOLLOWS, LAYOUTS, PACKING, parameters
 from ..gemm_pipeline.pipeline import block_scale_bytes, first_that_fits
 from ..gemm_pipeline.quantising_store import quantising
 from ..gemm_pipeline.structs import Groups
@@ -25,10 +25,13 @@ from .problem import Weights, operands, problem, quantised, sizes
 GATE_UP, GATE_UP_FP8, DOWN = (
     Family(name, "promoting", tall_widths=(128,)) for name in ("gate_up", "gate_up_fp8", "down")
 )
-OF_THE_PIPELINE = parameters(DOWN, fewest_stages=1)
+OF_THE_PIPELINE = {
+    name: replace(parameter, default=AFTER_A_QUANTISER.get(name, parameter.default))
+    for name, parameter in (parameters(DOWN, fewest_stages=1) | FOLLOWS).items()
+}
 DEFAULTS = {name: parameter.default for name, parameter in OF_THE_PIPELINE.items()}
 SHARED = ("weights", "cache_hint", "l2_promotion")
-EACH = (*CHOSEN, "stages", "in_flight", "head_start", "release_steps", "blocks")
+EACH = (*CHOSEN, "stages", "in_flight", "head_start", "release_steps", "blocks", "follows")
 PARAMETERS = {name: OF_THE_PIPELINE[name] for name in SHARED} | {
     f"{side}_{name}": OF_THE_PIPELINE[name] for side in ("up", "down") for name in EACH
 }

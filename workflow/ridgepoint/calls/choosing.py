@@ -106,10 +106,11 @@ def _untuned(operation: Operation, allowed: Allowed, first: str) -> Iterator[Ran
     yield from (Ranked(name, {}, mode, 0) for name in names)
 
 
-def _params(ranked: Ranked, variant: Variant, case: Case) -> Params:
-    """All of a choice's parameters, checked."""
-    if not ranked.params and not variant.condition:
-        return variant.defaults | ({FLAGS: variant.flags} if variant.source else {})
+def _params(ranked: Ranked, source: str, variant: Variant, case: Case) -> Params:
+    """All of a choice's parameters. Those from a table are checked."""
+    if (source == "heuristic" or not ranked.params) and not variant.condition:
+        flags = {FLAGS: variant.flags} if variant.source else {}
+        return {**variant.defaults, **flags, **ranked.params}
     swept = replace(variant, sweep=(ranked.params,))
     points = choose_points(products_of(swept, names=[*case.shape, *case.options]), [case])
     require(bool(points), f"needs {variant.condition}")
@@ -131,7 +132,7 @@ def _realised(
     if (variant := operation.dispatchable.get(ranked.variant)) is None:
         raise ValueError(f"this release cannot call {ranked.variant!r}")
     require(allowed.chained or ranked.mode != "chained", "needs chained=True")
-    params, chained = _params(ranked, variant, case), ranked.mode == "chained"
+    params, chained = _params(ranked, source, variant, case), ranked.mode == "chained"
     require(not (objection := variant.objection(card, case.options, params)), objection)
     program = variant.program(case, params, card)
     if chained and not _reads_in_time(program, operands := operation.buffers(case), allowed):
@@ -157,10 +158,19 @@ def choose(
     allowed: Allowed,
     require_support: Callable[[Program], None] = lambda program: None,
     first: str = "",
+    tuning: Params | None = None,
 ) -> Chosen:
-    """`first` names the variant to try first where the table has no choice."""
+    """`first` names the variant to try first where the table has no choice. `tuning` has parameters
+    of that variant, for a situation that no race times: the table is then passed over."""
+    table = None if tuning else table
     listed = [(table.source, each) for each in table.ranking(operation, case)] if table else []
-    untuned = (("heuristic", ranked) for ranked in _untuned(operation, allowed, first))
+    untuned = (
+        (
+            "heuristic",
+            replace(r, params={**r.params, **tuning}) if tuning and r.variant == first else r,
+        )
+        for r in _untuned(operation, allowed, first)
+    )
     objections: list[str] = []
     for source, ranked in itertools.chain(listed, untuned):
         try:

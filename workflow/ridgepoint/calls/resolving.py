@@ -15,7 +15,7 @@ from ridgepoint.device.context import Context
 from ridgepoint.files import read_json
 from ridgepoint.plan.builds import Builds
 from ridgepoint.spec.buffers import Buffer, Role
-from ridgepoint.spec.case import Case, Value
+from ridgepoint.spec.case import Case, Params, Value
 from ridgepoint.spec.launch import Program
 from ridgepoint.spec.operation import Operation
 from ridgepoint.store.jobs import Build
@@ -95,9 +95,10 @@ class Resolving:
         arrays: DescribedArrays,
         strided: Collection[str] = (),
         first: str = "",
+        tuning: Params | None = None,
         **allowed: bool,
     ) -> ResolvedCall:
-        """`strided` names the arrays whose rows may lie apart. See `choose` for `first`."""
+        """`strided` names the arrays whose rows may lie apart. See `choose` for the next two."""
         pitches, bits = {}, 0
         for name, array in arrays.items():
             checking.require_layout(name, array, name in strided)
@@ -115,7 +116,7 @@ class Resolving:
             self.context.require_support(program, views)
 
         card = self.context.card
-        chosen = choose(operation, case, card, self._table, allows, require_support, first)
+        chosen = choose(operation, case, card, self._table, allows, require_support, first, tuning)
         self._warn_if_slow(operation, case, chosen)
         variant, program = chosen.variant, chosen.program
         if (build := self._build_of(operation, case, chosen)) and variant.declared:

@@ -1,0 +1,68 @@
+"""What changes where a quantising kernel lies between two GEMMs of a chain.
+
+x then arrives about 3 µs after the previous GEMM has ended, and memory stays busy only if the next
+GEMM's blocks have found room and are filling their rings. Yet long queues slow the quantiser. The
+constants come from sweeps of a Llama 3 8B layer on an H100.
+"""
+
+from ridgepoint.spec.case import Params
+from ridgepoint.spec.launch import ceil_div
+
+from .tiling import Size, Tiling, least, most, pick
+
+SHORT_STEPS = 32  # A block with no more has most of its weights by the time that x arrives.
+CROWDING_US = 3.0  # For a last wave that leaves the next GEMM no multiprocessor.
+LARGE_CLUSTER_US = 1.0  # More than two neighbouring multiprocessors are free only late.
+CATCHING_UP_US = 0.04  # For each step whose weights have had to wait.
+BYTES_IN_FLIGHT, FEWEST_IN_FLIGHT = 5_000_000, 3  # Of all blocks together, and of each.
+EARLY_RELEASE, USUAL_RELEASE = 12, 4
+ROOMY_ROWS = 32  # A higher tile leaves no registers for a quantiser beside it.
+
+
+def applies(params: Params) -> bool:
+    return params.get("follows") == "quantiser"
+
+
+def _is_skinny(tiling: Tiling) -> Size:
+    return tiling.transposed & (tiling.grid[0] == 1)
+
+
+def _items(tiling: Tiling) -> Size:
+    return tiling.pieces + tiling.tiles - tiling.split_tiles
+
+
+def _steps_of_a_block(tiling: Tiling) -> Size:
+    return tiling.steps * pick(
+        tiling.streams,
+        tiling.tiles / tiling.workers,
+        ceil_div(_items(tiling), tiling.wave) / tiling.splits,
+    )
+
+
+def _is_short(tiling: Tiling) -> Size:
+    return _is_skinny(tiling) & (_steps_of_a_block(tiling) <= SHORT_STEPS)
+
+
+def extra_us(tiling: Tiling) -> Size:
+    """What the model of a lone GEMM leaves out. At best the last wave shares the card evenly with
+    the next GEMM's first blocks. One long wave needs every multiprocessor."""
+    wave, steps = tiling.wave, _steps_of_a_block(tiling)
+    last = pick(tiling.streams, tiling.workers, (_items(tiling) - 1) % wave + 1)
+    of_weights = tiling.tile_n / (tiling.tile_n + tiling.tile_rows)  # The share of a ring.
+    crowding = CROWDING_US * of_weights * most(last, wave - last) / wave
+    total = pick((steps <= SHORT_STEPS) | (tiling.tiles > wave), crowding, 0)
+    total += LARGE_CLUSTER_US * (tiling.in_cluster & (tiling.splits > 2))
+    total += CATCHING_UP_US * least(SHORT_STEPS, steps)
+    return total * (tiling.gemm.m <= tiling.gemm.low_heights[-1])
+
+
+def in_flight(tiling: Tiling) -> int | None:
+    """None where the usual number holds."""
+    each_step = tiling.workers * tiling.sharing_blocks * tiling.loaded_bytes
+    enough = max(FEWEST_IN_FLIGHT, ceil_div(BYTES_IN_FLIGHT, each_step))
+    return enough if _is_short(tiling) else None
+
+
+def release_steps(tiling: Tiling) -> int:
+    is_early = _is_short(tiling) or (_is_skinny(tiling) and tiling.tile_m <= ROOMY_ROWS)
+    return EARLY_RELEASE if is_early else USUAL_RELEASE
