@@ -16,6 +16,7 @@ experiments:
     shapes:
       - {M: [16, 64], H: 3584, I: 18944} # Qwen2.5 7B
       - {M: [16, 64], H: 8192, I: 28672} # Llama 3 70B
+      - {M: [16, 64], H: 5120, I: 13824} # Qwen2.5 14B
     cache: resident
     variants:
       chain: {weights: [row_major, packed]}

@@ -87,7 +87,7 @@ class Stack:
             )
             y = x.new_empty(len(x), len(linear.weights))
             operands = (values, held(linear), scales, linear.block_scales, y)
-            opt_ins = {"chained": chained, "follows_quantiser": True}
+            opt_ins: Any = {"chained": chained, "follows_quantiser": True}
             return calls.gemm_fp8(context, *operands, scaling="block", residual=residual, **opt_ins)
 
         for (qkv, output, gate_up, down), gains in zip(self.layers, self.gains, strict=True):

@@ -2,18 +2,19 @@
 
 x then arrives about 3 µs after the previous GEMM has ended, and memory stays busy only if the next
 GEMM's blocks have found room and are filling their rings. Yet long queues slow the quantiser. The
-constants come from sweeps of a Llama 3 8B layer on an H100.
+constants come from sweeps of whole layers on an H100: Llama 3 8B and 70B, and Qwen2.5 7B.
 """
 
 from ridgepoint.spec.case import Params
 from ridgepoint.spec.launch import ceil_div
 
-from .tiling import Size, Tiling, least, most, pick
+from .tiling import Size, Tiling, most, pick
 
 SHORT_STEPS = 32  # A block with no more has most of its weights by the time that x arrives.
-CROWDING_US = 3.0  # For a last wave that leaves the next GEMM no multiprocessor.
+CROWDING_US = 4.0  # For a last wave that leaves the next GEMM no multiprocessor.
 LARGE_CLUSTER_US = 1.0  # More than two neighbouring multiprocessors are free only late.
-CATCHING_UP_US = 0.04  # For each step whose weights have had to wait.
+STEP_US, WARP_US = 0.04, 0.005  # Catching up on a step whose weights have had to wait.
+LONG_US = 2.5  # The same in all, for a block with more steps.
 BYTES_IN_FLIGHT, FEWEST_IN_FLIGHT = 5_000_000, 3  # Of all blocks together, and of each.
 EARLY_RELEASE, USUAL_RELEASE = 12, 4
 ROOMY_ROWS = 32  # A higher tile leaves no registers for a quantiser beside it.
@@ -52,7 +53,8 @@ def extra_us(tiling: Tiling) -> Size:
     crowding = CROWDING_US * of_weights * most(last, wave - last) / wave
     total = pick((steps <= SHORT_STEPS) | (tiling.tiles > wave), crowding, 0)
     total += LARGE_CLUSTER_US * (tiling.in_cluster & (tiling.splits > 2))
-    total += CATCHING_UP_US * least(SHORT_STEPS, steps)
+    catching_up = steps * (STEP_US + WARP_US * tiling.consumer_warps)
+    total += pick(steps <= SHORT_STEPS, catching_up, LONG_US)
     return total * (tiling.gemm.m <= tiling.gemm.low_heights[-1])
 
 

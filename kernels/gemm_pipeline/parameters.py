@@ -1,5 +1,6 @@
 """The tunables of a kernel on the GEMM pipeline. docs/gemm_pipeline.md describes them."""
 
+from ridgepoint.spec.case import Params
 from ridgepoint.spec.parameters import Parameter
 
 from .candidates import CLUSTERS
@@ -8,7 +9,7 @@ from .instances import LOW_TILES_N, Family
 LAYOUTS = ("row_major", "packed")
 PACKING, WAITING = {"weights": "packed"}, {"early_weights": False}
 FOLLOWS = {"follows": Parameter("gemm", ("gemm", "quantiser"))}
-AFTER_A_QUANTISER = {"follows": "quantiser", "release_steps": "auto", "head_start": 8}
+AFTER_A_QUANTISER: Params = {"follows": "quantiser", "release_steps": "auto", "head_start": 8}
 FOR_LARGE_SHAPES = {
     "store": Parameter("auto", ("auto", "direct", "tma")),
     "consumers": Parameter("auto", ("auto", "cooperative", "ping_pong")),

@@ -159,7 +159,7 @@ class Pipeline:
         return late_x.release_steps(self.tiling) if is_late else late_x.USUAL_RELEASE
 
     @property
-    def _evicts_first(self) -> bool:
+    def evicts_first(self) -> bool:
         hint, read_once = self.params["cache_hint"], self.tiling.grid[0] == 1
         return bool(hint == "evict_first" or (hint == "auto" and read_once))
 
@@ -200,7 +200,7 @@ class Pipeline:
             stages=self.stages,
             weights_lead=in_flight,
             x_lead=min(self.stages, in_flight + X_LEAD),
-            evict_first=self._evicts_first,
+            evict_first=self.evicts_first,
             release_steps=self._release_steps,
             log_share_m=tiling.share_m.bit_length() - 1,
             log_share_n=tiling.share_n.bit_length() - 1,
@@ -227,7 +227,7 @@ class Pipeline:
             tile_n=tiling.tile_n,
             stage_bytes=self.layout.stage_bytes,
             barriers_offset=self.layout.barriers_offset,
-            evict_first=self._evicts_first,
+            evict_first=self.evicts_first,
             piece_steps=length,
             piece_share=divisor(share),
             steps=divisor(tiling.steps),

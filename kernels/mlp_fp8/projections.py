@@ -8,6 +8,7 @@ from ridgepoint.spec.buffers import Buffer, Role
 from ridgepoint.spec.card import Card
 from ridgepoint.spec.case import Case, Params
 from ridgepoint.spec.launch import Decision, Launch, Program
+from ridgepoint.spec.parameters import Parameter
 from ridgepoint.spec.variant import Variant
 
 from ..gemm_fp8.tma_wgmma import Maps
@@ -15,11 +16,12 @@ from ..gemm_pipeline.candidates import CHOSEN
 from ..gemm_pipeline.heuristic import ranked_tilings
 from ..gemm_pipeline.instances import Family
 from ..gemm_pipeline.parameters import AFTER_A_QUANTISER, FOLLOWS, LAYOUTS, PACKING, parameters
-from ..gemm_pipeline.pipeline import block_scale_bytes, first_that_fits
+from ..gemm_pipeline.pipeline import Pipeline, block_scale_bytes, first_that_fits
 from ..gemm_pipeline.quantising_store import quantising
 from ..gemm_pipeline.structs import Groups
-from ..gemm_pipeline.tiling import Gemm
+from ..gemm_pipeline.tiling import STEP_BYTES, Gemm
 from ..quantise_fp8 import in_a_chain
+from ..quantise_fp8.in_a_chain import NO_PREFETCH, Prefetch
 from .problem import Weights, operands, problem, quantised, sizes
 
 GATE_UP, GATE_UP_FP8, DOWN = (
@@ -35,6 +37,10 @@ EACH = (*CHOSEN, "stages", "in_flight", "head_start", "release_steps", "blocks",
 PARAMETERS = {name: OF_THE_PIPELINE[name] for name in SHARED} | {
     f"{side}_{name}": OF_THE_PIPELINE[name] for side in ("up", "down") for name in EACH
 }
+PREFETCHING = {
+    "up_prefetch_mb": Parameter(3, minimum=0),
+    "down_prefetch_mb": Parameter(6, minimum=0),
+}
 
 
 class Projection(Struct):
@@ -46,9 +52,12 @@ class Projection(Struct):
     residual: Pointer | None = None
 
 
+def _side(family: Family) -> str:
+    return "down" if family is DOWN else "up"
+
+
 def _params_of(family: Family, params: Params) -> Params:
-    side = "down" if family is DOWN else "up"
-    own = {name: params[f"{side}_{name}"] for name in EACH}
+    own = {name: params[f"{_side(family)}_{name}"] for name in EACH}
     return DEFAULTS | {name: params[name] for name in SHARED} | own
 
 
@@ -60,9 +69,27 @@ def instances(first: Family, params: Params) -> list[str]:
     ]
 
 
+def _prefetch(pipeline: Pipeline, w: Buffer, nbytes: int) -> Prefetch:
+    """Stages from all over the first wave's weights, and at most one in four."""
+    tiling, read = pipeline.tiling, (*pipeline.packed, w)[0]
+    if not nbytes or tiling.grid[0] > 1:
+        return NO_PREFETCH
+    size, tiles = tiling.tile_n * STEP_BYTES, min(tiling.tiles, tiling.wave) * tiling.share_n
+    stages = min(tiles * tiling.steps, read.nbytes // size)
+    apart = max(4, stages * size // nbytes)
+    return Prefetch(
+        weights=Pointer(read.name),
+        stride=apart * size,
+        pieces=stages // apart,
+        bytes=size,
+        evict_first=pipeline.evicts_first,
+    )
+
+
 def _gemm(
     family: Family, x: str, w: Buffer, arguments: Projection, given: Params, card: Card
-) -> Program:
+) -> tuple[Program, Prefetch]:
+    """The GEMM, and what the quantiser before it prefetches."""
     params = _params_of(family, given)
     gemm = Gemm(
         arguments.m, arguments.n, w.shape[1], w.dtype, family.loop, family.tall_tiles(params)
@@ -76,16 +103,16 @@ def _gemm(
         x_scale=TensorMap(f"{x}_scale", (1, pipeline.tiling.tile_m), 0),
         y=NoMap(),
     )
-    return replace(pipeline.program(family, arguments, maps), prepare=pipeline.packing(w))
+    program = replace(pipeline.program(family, arguments, maps), prepare=pipeline.packing(w))
+    megabytes = given.get(f"{_side(family)}_prefetch_mb", 0)
+    return program, _prefetch(pipeline, w, megabytes * 10**6)
 
 
 def program(first: Family, is_a_chain: bool, case: Case, params: Params, card: Card) -> Program:
     case.require_multiple(16, "H", "I")
     (m, h, i), p, given = sizes(case), problem(case), {o.name: o for o in operands(case)}
     scratch = [*quantised("normal", m, h), *quantised("inner", m, i)]
-    norm = in_a_chain.launch(given["x"], "normal", "normal_scale", p.epsilon)
     arguments = Projection(w=p.gate_up, y=Pointer("inner"), m=m, n=2 * i)
-    between: list[Launch] = []
     if first is GATE_UP_FP8:
         groups, workspace = quantising(m, i, "inner_scale")
         arguments = replace(arguments, groups=groups)
@@ -93,11 +120,13 @@ def program(first: Family, is_a_chain: bool, case: Case, params: Params, card: C
     else:
         scratch.append(wide := Buffer("wide", (m, i), "bf16", Role.SCRATCH))
         arguments = replace(arguments, y=Pointer(wide.name))
-        between.append(in_a_chain.launch(wide, "inner", "inner_scale"))
-    up = _gemm(first, "normal", given["w_gate_up"], arguments, params, card)
+    up, of_up = _gemm(first, "normal", given["w_gate_up"], arguments, params, card)
     arguments = Projection(w=p.down, y=p.y, m=m, n=h, residual=p.x)
-    down = _gemm(DOWN, "inner", given["w_down"], arguments, params, card)
+    down, of_down = _gemm(DOWN, "inner", given["w_down"], arguments, params, card)
 
+    norm = in_a_chain.launch(given["x"], "normal", "normal_scale", p.epsilon, of_up)
+    is_fused = first is GATE_UP_FP8
+    between = [] if is_fused else [in_a_chain.launch(wide, "inner", "inner_scale", None, of_down)]
     later = [step for step in (*up.steps, *between, *down.steps) if isinstance(step, Launch)]
     if is_a_chain:
         steps = (norm, *(replace(step, overlaps=True) for step in later))
@@ -119,19 +148,20 @@ def program(first: Family, is_a_chain: bool, case: Case, params: Params, card: C
 
 
 SWEEP = (
-    {"weights": LAYOUTS, "up_tile_n": ["auto", 128]},
-    {"weights": LAYOUTS, "up_tile_n": [112, 128], "down_tile_n": [64, 128], "down_splits": 2},
+    {"weights": LAYOUTS, "up_tile_n": ["auto", 112], "up_in_flight": ["auto", 3]},
+    {"weights": LAYOUTS, "up_prefetch_mb": [0, 6], "down_prefetch_mb": [0, 6, 9]},
+    {"weights": LAYOUTS, "down_tile_n": 112, "down_splits": 3},
     {"weights": LAYOUTS, "cache_hint": "none"},
 )
 
 
-def _variant(name: str, first: Family, is_a_chain: bool) -> Variant:
+def _variant(name: str, first: Family, is_a_chain: bool, sweep: tuple[Params, ...]) -> Variant:
     return Variant(
         name,
         "mlp_fp8/projections.cu",
         partial(program, first, is_a_chain),
-        PARAMETERS,
-        SWEEP if is_a_chain else ({},),
+        PARAMETERS | (PREFETCHING if is_a_chain else {}),
+        sweep,
         series=("weights",),
         packing=PACKING if is_a_chain else {},
         instances=partial(instances, first),
@@ -140,7 +170,7 @@ def _variant(name: str, first: Family, is_a_chain: bool) -> Variant:
 
 
 VARIANTS = (
-    _variant("separate", GATE_UP, is_a_chain=False),
-    _variant("chain", GATE_UP, is_a_chain=True),
-    _variant("fused_chain", GATE_UP_FP8, is_a_chain=True),
+    _variant("separate", GATE_UP, is_a_chain=False, sweep=({},)),
+    _variant("chain", GATE_UP, is_a_chain=True, sweep=SWEEP),
+    _variant("fused_chain", GATE_UP_FP8, is_a_chain=True, sweep=SWEEP[:1]),
 )

@@ -11,7 +11,24 @@ namespace in_a_chain {
 
 constexpr int kThreads = 256, kGroups = kThreads / Fp8Group::kLanes;
 
-// in_a_chain.py mirrors this. `columns` and `pitch` are multiples of 4.
+// Pieces of the next GEMM's weights to bring into L2, while memory would idle: the previous GEMM is
+// ending, and the next has no room yet. They lie evenly apart, since memory would idle again while
+// that GEMM read a long run of them.
+struct Prefetch {
+  const uint8_t* weights;
+  int64_t stride;
+  int pieces, bytes, evict_first;
+
+  __device__ void run() const {
+    const uint64_t policy = ptx::l2_policy(evict_first);
+#pragma unroll 1
+    for (uint32_t i = blockIdx.y * gridDim.x + blockIdx.x; i < pieces; i += gridDim.x * gridDim.y) {
+      ptx::prefetch_l2(weights + i * stride, bytes, policy);
+    }
+  }
+};
+
+// in_a_chain.py mirrors both. `columns` and `pitch` are multiples of 4.
 template <typename Wide>
 struct Rows {
   const Wide *wide, *gain;
@@ -19,6 +36,7 @@ struct Rows {
   float* scales;  // [group][row], with the rows padded to the width of the grid.
   int rows, columns, pitch;
   float epsilon;
+  Prefetch prefetch;
 };
 
 template <typename Wide>
@@ -58,6 +76,8 @@ __device__ inline void quantise(const Rows<Wide>& p) {
   const int left = group * Fp8Group::kSize, columns = row < p.rows ? p.columns - left : 0;
   const Wide* const wide = p.wide + (row < p.rows ? row : 0) * p.pitch;
   ptx::release_next_kernel();
+  if (threadIdx.x == 0) p.prefetch.run();
+  if (blockIdx.y * kGroups * Fp8Group::kSize >= p.columns) return;  // It is only there to prefetch.
   const int mine = threadIdx.x % Fp8Group::kLanes * 4 * Fp8Group::kQuads;
   if (Norms && mine < columns) ptx::prefetch_l2(p.gain + left + mine);
   ptx::wait_for_previous_kernel();

@@ -1,12 +1,24 @@
 """The launch of in_a_chain.cuh."""
 
-from ridgepoint.spec.arguments import Pointer, Struct
+from ridgepoint.spec.arguments import I64, Pointer, Struct
 from ridgepoint.spec.buffers import Buffer
 from ridgepoint.spec.launch import Launch, ceil_div, round_up
 from ridgepoint.spec.parameters import Parameter
 
 THREADS, BLOCK_COLUMNS = 256, 4096
+PREFETCHING_BLOCKS = 128  # With few, their TMA units would hold up the GEMM beside them.
 EPSILON = Parameter(1e-5, real=True, within=(1e-30, 1))
+
+
+class Prefetch(Struct):
+    weights: Pointer | None = None
+    stride: I64 = 0
+    pieces: int = 0
+    bytes: int = 0
+    evict_first: int = 0
+
+
+NO_PREFETCH = Prefetch()
 
 
 class Rows(Struct):
@@ -18,9 +30,16 @@ class Rows(Struct):
     columns: int
     pitch: int
     epsilon: float
+    prefetch: Prefetch
 
 
-def launch(wide: Buffer, values: str, scales: str, epsilon: float | None = None) -> Launch:
+def launch(
+    wide: Buffer,
+    values: str,
+    scales: str,
+    epsilon: float | None = None,
+    prefetch: Prefetch = NO_PREFETCH,
+) -> Launch:
     """With an `epsilon`, an RMSNorm with the operand `gain` comes first."""
     (rows, columns), norms = wide.shape, epsilon is not None
     argument = Rows(
@@ -32,7 +51,9 @@ def launch(wide: Buffer, values: str, scales: str, epsilon: float | None = None)
         columns=columns,
         pitch=wide.row_pitch,
         epsilon=epsilon or 0.0,
+        prefetch=prefetch,
     )
-    grid = (round_up(rows, 4), ceil_div(columns, BLOCK_COLUMNS))
+    width, blocks = round_up(rows, 4), min(PREFETCHING_BLOCKS, prefetch.pieces)
+    grid = (width, max(ceil_div(columns, BLOCK_COLUMNS), blocks // width))
     kernel = "norm_and_quantise" if norms else "quantise"
     return Launch(kernel, grid, (THREADS,), (argument,), chainable=True)

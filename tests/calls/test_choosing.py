@@ -162,6 +162,28 @@ def test_only_packed_weights_are_read_before_the_previous_kernel_ends(name, shap
     assert promised.chained and all(s.arguments[1].early_weights for s in promised.program.steps)
 
 
+def test_a_skinny_chained_gemm_after_a_quantiser_has_a_tuning_of_its_own(tmp_path):
+    entries = [
+        {"operation": "gemm_fp8", "shape": {"M": m, "N": 32, "K": 256}, "options": {}}
+        | {"ranking": [{"variant": "tma_wgmma", "mode": "serial", "time_us": 1, "params": {}}]}
+        for m in (3, 65)
+    ]
+    context = calls.open_context("cpu", table=table(tmp_path, entries=entries))
+    w, one = integers((32, 256), "e4m3"), np.ones(1, np.float32)
+
+    def chosen(m, **keywords):
+        x, y = integers((m, 256), "e4m3"), integers((m, 32), "bf16")
+        arguments = (context, x, calls.Packed(w), one, one, y)
+        choice = calls.prepare(calls.gemm_fp8, *arguments, **keywords)
+        calls.gemm_fp8(*arguments, **keywords)
+        assert (y == (x.astype(float) @ w.astype(float).T).astype(y.dtype)).all()
+        return choice.source, choice.params["follows"], choice.params["weights"]
+
+    assert chosen(3, chained=True, follows_quantiser=True) == ("heuristic", "quantiser", "packed")
+    assert chosen(3, chained=True)[:2] == chosen(3, follows_quantiser=True)[:2] == ("table", "gemm")
+    assert chosen(65, chained=True, follows_quantiser=True)[:2] == ("table", "gemm")
+
+
 def test_a_kernel_that_cannot_wait_for_its_weights_is_not_chained():
     lora = load_operation("lora")
     given = (lora, lora.case(8, 64, 64, 8, dtype="fp32"), CPU, None)

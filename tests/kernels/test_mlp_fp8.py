@@ -76,6 +76,35 @@ def test_the_chains_with_split_tiles(lab, variant, options):
     assert "split_k 2" in found and "split_k 3" in found and "stream_k" in found
 
 
+@pytest.mark.parametrize("weights", ["row_major", "packed"])
+def test_a_prefetch_stays_within_the_next_gemms_weights(weights):
+    """The executor cannot see a prefetch, and the card may fault at one."""
+    h100 = Card("NVIDIA H100 80GB HBM3", "sm_90a", 132, 50 << 20, 227 << 10, "")
+    chain, random, totals = all_variants(MLP)["chain"], np.random.default_rng(0), []
+    shapes = [
+        (random.integers(1, 65), *16 * 2 ** random.uniform(0, 11, 2) // 16 * 16) for _ in range(60)
+    ]
+    for shape in [*shapes, (16, 4096, 14336), (300, 4096, 14336)]:
+        case = MLP.case(*map(int, shape))
+        program = chain.program(case, chain.defaults | {"weights": weights}, h100)
+        sizes = {buffer.name: buffer.nbytes for buffer in (*MLP.buffers(case), *program.buffers)}
+        both = [launch.arguments[0].prefetch for launch in program.steps[::2]]
+        totals.append([round(each.pieces * each.bytes / 1e6) for each in both])
+        for each, name in zip(both, ("gate_up", "down"), strict=True):
+            if each.pieces:
+                assert name in each.weights.buffer and each.stride % 16 == each.bytes % 16 == 0
+                assert (each.pieces - 1) * each.stride + each.bytes <= sizes[each.weights.buffer]
+    assert totals[-2:] == [[3, 7], [0, 0]]
+
+
+@pytest.mark.slow
+def test_blocks_that_only_prefetch_write_nothing(lab):
+    chain, case = all_variants(MLP)["chain"], MLP.case(3, 256, 1040)
+    tiles = {"up_tile_m": 16, "down_tile_m": 16, "up_tile_n": 16, "down_tile_n": 16}
+    assert chain.program(case, chain.defaults | tiles, lab.card).steps[2].grid[1] > 1
+    assert lab.decisions(MLP, [(3, 256, 1040)], [tiles], {}, "chain")
+
+
 @pytest.mark.system
 @each_scaling
 def test_the_default_sweep_is_right_at_the_edge_shapes(lab, scaling):

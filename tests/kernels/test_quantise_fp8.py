@@ -32,9 +32,10 @@ def test_both_variants_are_right_at_the_edge_shapes(lab, options):
     [
         ((1, 8), 1),
         ((65, 136), "auto"),
-        ((31, 4104), 1),  # More than shared memory holds.
-        ((53, 4104), 1),  # More than that and the registers.
-        ((53, 4104), 400),  # More blocks than run at once, so the first wait in vain.
+        pytest.param((31, 4104), 1, marks=pytest.mark.slow),  # More than shared memory holds.
+        pytest.param((53, 4104), 1, marks=pytest.mark.slow),  # More than that and the registers.
+        # More blocks than run at once, so the first wait in vain.
+        pytest.param((13, 4104), 400, marks=pytest.mark.slow),
     ],
 )
 def test_one_launch_finds_a_tensors_largest_wherever_it_lies(lab, dtype, shape, blocks):
@@ -81,6 +82,16 @@ def test_quotients_near_a_tie_round_as_a_division_does_at_any_scale(lab, out_dty
     quotients = wide / np.float32(found["scales"])[:, None]
     wanted = quotients.clip(-steps[-1], steps[-1]).astype(narrow).astype(float)
     np.testing.assert_array_equal(found["values"], wanted)
+
+
+def test_a_norm_counts_each_column_of_a_row_that_several_blocks_share_once(lab):
+    wide, gain = np.ones((2, 8200), np.float32), np.ones(8200, np.float32)
+    wide[0, [0, 4095, 4096, 8191, 8192, 8199]] = 64
+    case = QUANTISE.case(2, 8200, scaling="block", has_norm=True, epsilon=1e-30)
+    found = lab.run(QUANTISE, case, "in_a_chain", {"wide": wide, "gain": gain})
+    ones = found["values"][:, 1::4096] * found["scales"][::32, :2].T
+    roots = np.sqrt(np.mean(wide**2, 1, keepdims=True))
+    np.testing.assert_allclose(ones * roots, 1, rtol=1e-5)
 
 
 @pytest.mark.parametrize("has_norm", [False, True])

@@ -19,6 +19,15 @@ __device__ inline void prefetch_l2(const void* address) {
   asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
 }
 
+// The same for many bytes, by TMA. Both the address and the size are multiples of 16.
+__device__ inline void prefetch_l2(const void* address, int bytes, uint64_t policy) {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("cp.async.bulk.prefetch.L2.global.L2::cache_hint [%0], %1, %2;" ::"l"(address),
+               "r"(bytes), "l"(policy)
+               : "memory");
+#endif
+}
+
 // Reads 16 bytes without keeping them in L1.
 __device__ inline uint4 load_streaming(const uint4* source, uint64_t policy) {
   uint4 value;
