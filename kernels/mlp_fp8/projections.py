@@ -15,6 +15,7 @@ from ..gemm_fp8.tma_wgmma import Maps
 from ..gemm_pipeline.candidates import CHOSEN
 from ..gemm_pipeline.heuristic import ranked_tilings
 from ..gemm_pipeline.instances import Family
+from ..gemm_pipeline.late_x import ROOMY_ROWS
 from ..gemm_pipeline.parameters import AFTER_A_QUANTISER, FOLLOWS, LAYOUTS, PACKING, parameters
 from ..gemm_pipeline.pipeline import Pipeline, block_scale_bytes, first_that_fits
 from ..gemm_pipeline.quantising_store import quantising
@@ -39,8 +40,9 @@ PARAMETERS = {name: OF_THE_PIPELINE[name] for name in SHARED} | {
 }
 PREFETCHING = {
     "up_prefetch_mb": Parameter(3, minimum=0),
-    "down_prefetch_mb": Parameter(6, minimum=0),
+    "down_prefetch_mb": Parameter("auto", ("auto",), minimum=0),
 }
+LATE_START_MB = 6  # For a GEMM whose quantiser has had to wait for room. For others it costs time.
 
 
 class Projection(Struct):
@@ -105,6 +107,8 @@ def _gemm(
     )
     program = replace(pipeline.program(family, arguments, maps), prepare=pipeline.packing(w))
     megabytes = given.get(f"{_side(family)}_prefetch_mb", 0)
+    if megabytes == "auto":
+        megabytes = LATE_START_MB if pipeline.tiling.tile_m > ROOMY_ROWS else 0
     return program, _prefetch(pipeline, w, megabytes * 10**6)
 
 
@@ -149,7 +153,7 @@ def program(first: Family, is_a_chain: bool, case: Case, params: Params, card: C
 
 SWEEP = (
     {"weights": LAYOUTS, "up_tile_n": ["auto", 112], "up_in_flight": ["auto", 3]},
-    {"weights": LAYOUTS, "up_prefetch_mb": [0, 6], "down_prefetch_mb": [0, 6, 9]},
+    {"weights": LAYOUTS, "up_prefetch_mb": [0, 6], "down_prefetch_mb": [0, 3, 6]},
     {"weights": LAYOUTS, "down_tile_n": 112, "down_splits": 3},
     {"weights": LAYOUTS, "cache_hint": "none"},
 )

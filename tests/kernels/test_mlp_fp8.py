@@ -84,7 +84,7 @@ def test_a_prefetch_stays_within_the_next_gemms_weights(weights):
     shapes = [
         (random.integers(1, 65), *16 * 2 ** random.uniform(0, 11, 2) // 16 * 16) for _ in range(60)
     ]
-    for shape in [*shapes, (16, 4096, 14336), (300, 4096, 14336)]:
+    for shape in [*shapes, *((m, 4096, 14336) for m in (16, 64, 300))]:
         case = MLP.case(*map(int, shape))
         program = chain.program(case, chain.defaults | {"weights": weights}, h100)
         sizes = {buffer.name: buffer.nbytes for buffer in (*MLP.buffers(case), *program.buffers)}
@@ -94,13 +94,14 @@ def test_a_prefetch_stays_within_the_next_gemms_weights(weights):
             if each.pieces:
                 assert name in each.weights.buffer and each.stride % 16 == each.bytes % 16 == 0
                 assert (each.pieces - 1) * each.stride + each.bytes <= sizes[each.weights.buffer]
-    assert totals[-2:] == [[3, 7], [0, 0]]
+    assert totals[-3:] == [[3, 0], [3, 7], [0, 0]]
 
 
 @pytest.mark.slow
 def test_blocks_that_only_prefetch_write_nothing(lab):
     chain, case = all_variants(MLP)["chain"], MLP.case(3, 256, 1040)
     tiles = {"up_tile_m": 16, "down_tile_m": 16, "up_tile_n": 16, "down_tile_n": 16}
+    tiles["down_prefetch_mb"] = 6
     assert chain.program(case, chain.defaults | tiles, lab.card).steps[2].grid[1] > 1
     assert lab.decisions(MLP, [(3, 256, 1040)], [tiles], {}, "chain")
 
