@@ -666,9 +666,9 @@ experiments:
     scaling: block
   options: {}
   variants:
-    separate: [null]
     chain: [null]
     fused_chain: [null]
+    separate: [null]
   kernels: {}
   callables: {}
   modes: [serial, chained]
@@ -685,6 +685,9 @@ experiments:
   - M: [16, 64]
     H: [8192]
     I: [28672]
+  - M: [16, 64]
+    H: [5120]
+    I: [13824]
   options: {}
   variants:
     chain:
@@ -789,8 +792,8 @@ experiments:
     scaling: block
   - M: [14336]
     K: [4096]
-    scaling: block
     operand: w
+    scaling: block
   options: {}
   kernels: {}
   callables: {}
@@ -810,9 +813,9 @@ experiments:
     V: [128256]
   options: {}
   variants:
-    whole: [null]
     chunked:
     - chunk_tokens: [0, 1024, 4096]
+    whole: [null]
   kernels: {}
   callables: {}
   modes: [serial]
