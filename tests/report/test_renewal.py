@@ -1,10 +1,14 @@
+import shutil
+
 import pytest
+from PIL import Image
 
 from ridgepoint.config.layers import read_layer
 from ridgepoint.errors import UserError
-from ridgepoint.files import read_json
-from ridgepoint.report.figures import BLOCKS
-from ridgepoint.report.renewal import join
+from ridgepoint.files import project_root, read_json
+from ridgepoint.report import cards, render
+from ridgepoint.report.figures import BLOCKS, RECORDING
+from ridgepoint.report.renewal import join, renew
 from ridgepoint.report.source import read_measurements
 from ridgepoint.store.layout import Store
 from ridgepoint.tables.aggregate import write_config
@@ -64,3 +68,19 @@ def test_a_run_that_does_not_belong_in_the_recording_is_refused(tmp_path, fault,
     recording = stored(tmp_path / "1", "first", {"a": 1.0})
     with pytest.raises(UserError, match=message):
         join(stored(tmp_path / "2", "second", {"b": 2.0}, **fault), recording, Store(tmp_path))
+
+
+def test_a_renewal_keeps_the_images_that_the_docs_show(tmp_path, monkeypatch):
+    def draw(run, plots, wanted):
+        for name in ("roofline", "bandwidth-skinny_fp8", "bandwidth-in_no_page"):
+            Image.new("RGB", (1, 1)).save(plots / f"{name}.png")
+
+    monkeypatch.setattr(render, "draw_plots", draw)
+    monkeypatch.setattr(cards, "plot_cards", lambda runs, plots: None)
+    shipped = project_root() / RECORDING
+    run, recording = tmp_path / shipped.name, tmp_path / "recorded" / shipped.name
+    for folder in (run, recording):
+        shutil.copytree(shipped, folder)
+    renew(run)
+    drawn = {file.name for file in Store(recording).plots.iterdir()}
+    assert drawn == {"roofline.png", "bandwidth-skinny_fp8.png"}

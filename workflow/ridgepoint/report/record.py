@@ -12,7 +12,7 @@ from ridgepoint.config.layers import read_layer
 from ridgepoint.errors import UserError
 from ridgepoint.files import project_root
 from ridgepoint.report.style import safe_word
-from ridgepoint.spec.card import CPU
+from ridgepoint.spec.card import CPU, slug
 from ridgepoint.store.layout import Store, recorded_runs
 
 PUBLISHED = (
@@ -83,6 +83,7 @@ def redraw(recording: Path) -> None:
     from ridgepoint.report.source import other_cards, read_measurements
 
     run = read_measurements(recording)
+    published_as = slug(run.provenance["card"]["name"])  # A renewal draws in another folder.
     docs = "".join((project_root() / page).read_text(encoding="utf-8") for page in PAGES)
     with tempfile.TemporaryDirectory() as folder:
         (plots := Path(folder, "plots")).mkdir()
@@ -94,7 +95,7 @@ def redraw(recording: Path) -> None:
         for pattern in _patterns(Store(recording)):
             for file in Path(folder).glob(pattern):
                 is_extra = file.suffix == ".png" or file.name.startswith("time-")
-                if not is_extra or f"{recording.name}/plots/{file.stem}.png" in docs:
+                if not is_extra or f"{published_as}/plots/{file.stem}.png" in docs:
                     _copy(file, recording / file.relative_to(folder))
 
 
