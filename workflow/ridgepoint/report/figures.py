@@ -1,7 +1,7 @@
 """Writes the figures in README.md and docs/results.md from the recorded run (`make docs`).
 
 A block between `<!-- figures: NAME -->` and `<!-- end -->` is replaced. NAME is a key of BLOCKS,
-followed by the experiments that the block shows, with commas between them. `printed` is followed by
+followed by the experiments that the block shows, with commas between them. `printed` and `layer` take
 the name of a file of `make printed`. `on DEVICE` at the end names another card's recording.
 """
 
@@ -154,6 +154,13 @@ def _printed(_: Measurements, name: str) -> str:
     return (project_root() / PRINTED / f"{name}.md").read_text(encoding="utf-8")
 
 
+def _layer(run: Measurements, name: str) -> str:
+    """A line with both speed-ups from each row of the whole layer's printed table."""
+    rows = re.findall(r"^\| (\d+) .*?(\*\*\S+\*\*).*(\*\*\S+\*\*)", _printed(run, name), re.M)
+    serial, chained = (" and ".join(f"{row[i]} at M={row[0]}" for row in rows) for i in (1, 2))
+    return f"Serial, row-major: {serial}. Chained, packed: {chained}.\n"
+
+
 def _ladder(run: Measurements, experiment: str) -> str:
     best = leaders(_of(run, experiment))
     best = best[best["mode"] == "serial"]
@@ -255,6 +262,7 @@ BLOCKS: dict[str, Callable[[Measurements, str], str]] = {
     "floors": _floors,
     "means": _means,
     "printed": _printed,
+    "layer": _layer,
     "ladder": _ladder,
     "candidates": _candidates,
     "series": _series,
