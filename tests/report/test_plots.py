@@ -10,7 +10,7 @@ from ridgepoint.files import project_root
 from ridgepoint.report import plot
 from ridgepoint.report.bandwidth import plot_bandwidth
 from ridgepoint.report.cards import plot_cards
-from ridgepoint.report.cells import with_tuning
+from ridgepoint.report.cells import dimensions_of, with_tuning
 from ridgepoint.report.figures import RECORDING
 from ridgepoint.report.kept_plots import KeptPlots
 from ridgepoint.report.limits import Limits
@@ -206,3 +206,19 @@ def test_a_plot_is_drawn_again_only_if_its_data_its_code_or_its_copy_changed(tmp
     (entry,) = (tmp_path / "cache").iterdir()
     entry.write_bytes(entry.read_bytes().replace(b"2.0,b", b"9.0,b"))
     assert is_drawn(rows, "other code") and not is_drawn(rows, "other code")
+
+
+@pytest.mark.parametrize(
+    ("shapes", "wanted"),
+    [
+        ({"16x8x32": (8, 16, 32), "64x8x32": (8, 64, 32)}, "MHI"),
+        ({"8x16x8": (8, 16, 8)}, "HMI"),
+        ({"8x8x32": (8, 8, 32), "16x8x32": (8, 16, 32)}, "MHI"),
+    ],
+)
+def test_dimensions_are_named_in_the_order_of_the_shape_and_not_of_the_columns(shapes, wanted):
+    rows = pd.DataFrame(
+        {"shape": shape, "H": h, "V": None, "M": m, "I": i, "options": "{}"}
+        for shape, (h, m, i) in shapes.items()
+    )
+    assert dimensions_of(rows) == list(wanted)

@@ -15,7 +15,7 @@ from ridgepoint.tables.aggregate import write_config
 from ridgepoint.tables.schema import read_table, write_table
 
 
-def stored(root, commit, times, method=2, status="ok"):
+def stored(root, commit, times, method=2, status="ok", dimensions=("N",)):
     """A run with one row and one build for each experiment."""
     store = Store(root)
     provenance = {
@@ -27,10 +27,11 @@ def stored(root, commit, times, method=2, status="ok"):
         "commits": [commit],
         "dates": ["2026-01-01"],
     }
-    same = {"operation": "theirs", "shape": "8", "N": 8, "status": status, "flags": ""}
+    same = {"operation": "theirs", "shape": "8", "status": status, "flags": ""}
+    same |= dict.fromkeys(dimensions, 8)
     rows = [same | {"experiment": e, "time_us": t, "build": commit + e} for e, t in times.items()]
     for name in ("timings", "samples", "checks"):
-        write_table(store.table(name), rows, provenance, ["N"])
+        write_table(store.table(name), rows, provenance, dimensions)
     for name in ("builds", "roofs"):
         write_table(store.table(name), rows, provenance)
     experiments = [{"name": name} for name in times]
@@ -59,6 +60,13 @@ def test_a_run_replaces_its_experiments_and_the_others_keep_their_origin(tmp_pat
         ("b", 6),
         ("c", None),
     ]
+
+
+def test_the_dimensions_keep_the_recordings_order(tmp_path):
+    recording = stored(tmp_path / "1", "first", {"a": 1.0}, dimensions=["M", "N", "K"])
+    run = stored(tmp_path / "2", "second", {"b": 2.0}, dimensions=["M", "H", "K"])
+    join(run, recording, joined := Store(tmp_path / "joined"))
+    assert [name for name in read_table(joined.table("timings"))[0] if name.isupper()] == [*"MNKH"]
 
 
 @pytest.mark.parametrize(

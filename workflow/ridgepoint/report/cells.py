@@ -34,10 +34,18 @@ def case_name(row: Any, separator: str = ", ") -> str:
 
 
 def dimensions_of(rows: pd.DataFrame) -> list[str]:
-    """The dimensions of these rows: the filled columns between `shape` and `options`."""
+    """The dimensions of these rows: the filled columns between `shape` and `options`, in the order
+    of the shapes' sizes. The columns' own order is shared with a run's other operations."""
     names = list(rows.columns)
     between = names[names.index("shape") + 1 : names.index("options")]
-    return [name for name in between if rows[name].notna().all()]
+    rows = rows.drop_duplicates("shape")
+    left = {n: [f"{size:.0f}" for size in rows[n]] for n in between if rows[n].notna().all()}
+    ordered = []
+    for sizes in zip(*rows["shape"].str.split("x"), strict=False):
+        if name := next((name for name, its in left.items() if its == list(sizes)), None):
+            ordered.append(name)
+            del left[name]
+    return [*ordered, *left]
 
 
 def shared_options(rows: pd.DataFrame) -> dict[str, Any]:

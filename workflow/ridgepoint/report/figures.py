@@ -1,8 +1,8 @@
 """Writes the figures in README.md and docs/results.md from the recorded run (`make docs`).
 
 A block between `<!-- figures: NAME -->` and `<!-- end -->` is replaced. NAME is a key of BLOCKS,
-followed by the experiments that the block shows, with commas between them. `printed` and `layer` take
-the name of a file of `make printed`. `on DEVICE` at the end names another card's recording.
+followed by the experiments that the block shows, with commas between them. `printed` and `layer`
+take the name of a file of `make printed`. `on DEVICE` at the end names another card's recording.
 """
 
 import json

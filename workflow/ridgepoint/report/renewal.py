@@ -55,7 +55,7 @@ def join(run: Store, recording: Store, into: Store) -> None:
         else:
             theirs = theirs[theirs["experiment"].isin(kept["experiment"])]
             builds.update(theirs.get("build", ()))
-            rows = pd.concat([ours, theirs])
+            rows = pd.concat([theirs, ours])  # The columns keep their order.
             rows = rows.sort_values("experiment", key=lambda its: its.map(place), kind="stable")
         _write(into.table(name), rows, _joined(now, then) | of_each)
     shutil.copyfile(recording.table("roofs"), into.table("roofs"))
