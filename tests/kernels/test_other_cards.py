@@ -9,7 +9,7 @@ from support.lab import Lab, experiment
 pytestmark = pytest.mark.system
 
 HOPPER_ONLY = {"tma_wgmma", "fused_wgmma", "separate", "chain", "fused_chain", "deepgemm"}
-NEEDED = {"mma_sync": 89, "cublaslt": 89, "floor_bulk": 90, "row_in_cluster": 90}
+NEEDED = {"mma_sync": 89, "cublaslt": 89, "floor_bulk": 90, "row_in_cluster": 90, "on_chip": 90}
 
 
 @pytest.mark.parametrize("arch", [80, 89, 100, 120])
