@@ -95,15 +95,20 @@ def table_for(card: Card, cublas: str, given: Path | None) -> Table | None:
     return None
 
 
-def _untuned(operation: Operation, allowed: Allowed, first: str) -> Iterator[Ranked]:
+def _untuned(
+    operation: Operation, allowed: Allowed, first: str, tuning: Params
+) -> Iterator[Ranked]:
     """The choices for a case that is in no table. If weights are Packed, variants that can
     repack them come first."""
     mode, variants = "chained" if allowed.chained else "serial", operation.dispatchable
+
+    def ranked(name: str, params: Params) -> Ranked:
+        return Ranked(name, {**params, **(tuning if name == first else {})}, mode, 0)
+
     if allowed.packed:
-        packing = (variant for variant in variants.values() if variant.packing)
-        yield from (Ranked(variant.name, dict(variant.packing), mode, 0) for variant in packing)
+        yield from (ranked(each.name, each.packing) for each in variants.values() if each.packing)
     names = dict.fromkeys(filter(None, (first, *(operation.untuned or variants))))
-    yield from (Ranked(name, {}, mode, 0) for name in names)
+    yield from (ranked(name, {}) for name in names)
 
 
 def _params(ranked: Ranked, source: str, variant: Variant, case: Case) -> Params:
@@ -164,13 +169,7 @@ def choose(
     of that variant, for a situation that no race times: the table is then passed over."""
     table = None if tuning else table
     listed = [(table.source, each) for each in table.ranking(operation, case)] if table else []
-    untuned = (
-        (
-            "heuristic",
-            replace(r, params={**r.params, **tuning}) if tuning and r.variant == first else r,
-        )
-        for r in _untuned(operation, allowed, first)
-    )
+    untuned = (("heuristic", each) for each in _untuned(operation, allowed, first, tuning or {}))
     objections: list[str] = []
     for source, ranked in itertools.chain(listed, untuned):
         try:
