@@ -86,7 +86,8 @@ def _c_type(hint: Any) -> Any:
 def _members(layout: Any) -> Iterator[tuple[str, Any, int]]:
     """The name, class and offset of each."""
     if issubclass(layout, ctypes.Array):
-        yield from _members(_layout(tuple((f"_{i}", layout._type_) for i in range(len(layout())))))
+        offsets = range(0, ctypes.sizeof(layout), ctypes.sizeof(layout._type_))
+        yield from ((f"_{i}", layout._type_, at) for i, at in enumerate(offsets))
     for name, c_type in getattr(layout, "_fields_", ()):
         if not name.startswith("padding "):
             yield name, c_type, getattr(layout, name).offset
