@@ -29,11 +29,11 @@ ExtraUs = Callable[[Tiling], Size]
 
 @lru_cache(4096)
 def _ranked(
-    gemm: Gemm, values: tuple[Any, ...], card: Card, heuristic: Heuristic, extra_us: ExtraUs | None
+    gemm: Gemm, values: tuple[Any, ...], card: Card, heuristic: Heuristic, *extras: ExtraUs
 ) -> tuple[Tiling, Size]:
     """All candidates, and the indices of those that can be counted, from the fastest on."""
     many = candidates(gemm, dict(zip(NARROWING, values, strict=True)), card.multiprocessors)
-    times = estimated_us(many, heuristic) + (extra_us(many) if extra_us else 0)
+    times = estimated_us(many, heuristic) + sum(extra_us(many) for extra_us in extras)
     order = np.argsort(times, kind="stable")
     return replace(many), order[many.is_countable[order]]  # The copy holds no derived arrays.
 
@@ -47,8 +47,8 @@ def ranked_tilings(
     require(max(sizes) + REACH <= 2**31 and sizes[0] * gemm.n * gemm.steps < 2**48, TOO_LARGE)
     alike = replace(gemm, m=round_up(gemm.m, ALIKE_ROWS)) if gemm.m > ALIKE_ROWS else gemm
     values = tuple(map(params.get, NARROWING))
-    extra_us = late_x.extra_us if late_x.applies(params) else extra_us
-    many, order = _ranked(alike, values, card, heuristic_for(card), extra_us)
+    extras = filter(None, (extra_us, late_x.extra_us if late_x.applies(params) else None))
+    many, order = _ranked(alike, values, card, heuristic_for(card), *extras)
     require(len(order) > 0, TOO_LARGE)
     yield from (one_of(many, index, gemm) for index in order)
 

@@ -16,7 +16,7 @@ LARGE_CLUSTER_US = 1.0  # More than two neighbouring multiprocessors are free on
 STEP_US, WARP_US = 0.04, 0.005  # Catching up on a step whose weights have had to wait.
 LONG_US = 2.5  # The same in all, for a block with more steps.
 BYTES_IN_FLIGHT, FEWEST_IN_FLIGHT = 5_000_000, 3  # Of all blocks together, and of each.
-EARLY_RELEASE, USUAL_RELEASE = 12, 4
+EARLY_RELEASE = 12
 ROOMY_ROWS = 32  # A higher tile leaves no registers for a quantiser beside it.
 
 
@@ -65,6 +65,7 @@ def in_flight(tiling: Tiling) -> int | None:
     return enough if _is_short(tiling) else None
 
 
-def release_steps(tiling: Tiling) -> int:
+def release_steps(tiling: Tiling) -> int | None:
+    """None where the usual number holds."""
     is_early = _is_short(tiling) or (_is_skinny(tiling) and tiling.tile_m <= ROOMY_ROWS)
-    return EARLY_RELEASE if is_early else USUAL_RELEASE
+    return EARLY_RELEASE if is_early else None

@@ -7,6 +7,7 @@ from .candidates import CLUSTERS
 from .instances import LOW_TILES_N, Family
 
 LAYOUTS = ("row_major", "packed")
+USUAL_RELEASE = 4
 PACKING, WAITING = {"weights": "packed"}, {"early_weights": False}
 FOLLOWS = {"follows": Parameter("gemm", ("gemm", "quantiser"))}
 AFTER_A_QUANTISER: Params = {"follows": "quantiser", "release_steps": "auto", "head_start": 8}
@@ -41,6 +42,6 @@ def parameters(*families: Family, fewest_stages: int) -> dict[str, Parameter]:
         "l2_promotion": Parameter(256, (128, 256)),
         "cache_hint": _auto("none", "evict_first"),
         "head_start": Parameter(2, minimum=0),
-        "release_steps": Parameter(4, ("auto",), minimum=0),
+        "release_steps": Parameter(USUAL_RELEASE, ("auto",), minimum=0),
         "early_weights": Parameter(True, (True, False)),
     }

@@ -15,6 +15,7 @@ from ridgepoint.spec.launch import Decision, Launch, Memset, Program, ceil_div, 
 
 from . import late_x
 from .instances import SLAB_ROWS, Family, block_threads, kernel_name
+from .parameters import USUAL_RELEASE
 from .structs import HeadStart, KernelConfig, Reduction, SharedLayout, divisor
 from .tiling import BOX_ROWS, STEP_BYTES, Tiling
 
@@ -155,8 +156,9 @@ class Pipeline:
     def _release_steps(self) -> int:
         if self.params["release_steps"] != "auto":
             return int(self.params["release_steps"])
-        is_late = late_x.applies(self.params)
-        return late_x.release_steps(self.tiling) if is_late else late_x.USUAL_RELEASE
+        if late_x.applies(self.params) and (early := late_x.release_steps(self.tiling)):
+            return early
+        return USUAL_RELEASE
 
     @property
     def evicts_first(self) -> bool:

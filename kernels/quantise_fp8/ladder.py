@@ -18,9 +18,8 @@ from .problem import RUN, is_transposed, problem
 CHUNK = 128  # kChunk
 SMALL_BLOCK, MOST_THREADS, THREADS_PER_SM, HELD = 256, 512, 1024, 4
 CLUSTERS = (1, 2, 4, 8)
-CLUSTER_RUNS = (
-    CLUSTERS[-1] * SMALL_BLOCK * HELD
-)  # With more, two launches are faster than one cluster.
+# With more runs than this, two launches are faster than one cluster.
+CLUSTER_RUNS = CLUSTERS[-1] * SMALL_BLOCK * HELD
 
 
 class Sizes(Struct):

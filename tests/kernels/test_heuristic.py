@@ -55,6 +55,17 @@ def test_neighbouring_values_of_m_share_a_ranking_and_each_keeps_its_own_rows():
     assert tilings(33, blocks=7)[0].blocks == 7
 
 
+def test_an_operations_own_costs_count_after_a_quantiser_too():
+    gemm = KERNEL.gemm_of(FP8.case(16, 4096, 4096), DEFAULTS)
+
+    def best(extra_us, **params):
+        return next(heuristic.ranked_tilings(gemm, DEFAULTS | params, H100, extra_us))
+
+    late = best(None, follows="quantiser")
+    assert best(lambda tiling: 0, follows="quantiser") == late != best(None)
+    assert best(lambda tiling: 100 * (tiling.tile_n != 16), follows="quantiser").tile_n == 16
+
+
 def test_a_fit_learns_another_card_and_holds_for_shapes_that_it_has_not_seen():
     changes = {
         "in_cluster": 4.0,
