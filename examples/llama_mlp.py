@@ -49,6 +49,7 @@ class Stack:
         self.gains = [
             [self.normal(hidden).bfloat16() / 8 + 1 for _ in range(2)] for _ in self.layers
         ]
+        self.packed_gains = [list(map(calls.Packed, gains)) for gains in self.gains]
         self.one = torch.ones((), device=device)
 
     def normal(self, *shape: int, deviation: float = 1) -> torch.Tensor:
@@ -77,6 +78,7 @@ class Stack:
     def ours(self, x: torch.Tensor, chained: bool = False) -> torch.Tensor:
         """Its activations are scaled on the fly. A chain also packs the weights."""
         context = self.context
+        all_gains: Any = self.packed_gains if chained else self.gains
 
         def held(linear: Linear) -> Any:
             return linear.packed if chained else linear.weights
@@ -90,7 +92,7 @@ class Stack:
             opt_ins: Any = {"chained": chained, "follows_quantiser": True}
             return calls.gemm_fp8(context, *operands, scaling="block", residual=residual, **opt_ins)
 
-        for (qkv, output, gate_up, down), gains in zip(self.layers, self.gains, strict=True):
+        for (qkv, output, gate_up, down), gains in zip(self.layers, all_gains, strict=True):
             x = times(times(x, qkv, gains[0])[:, : x.shape[1]], output, residual=x)
             weights = (held(gate_up), gate_up.scale, held(down), down.scale)
             y = torch.empty_like(x)

@@ -21,6 +21,7 @@ struct KernelConfig {
   uint32_t* counters;
   Schedule schedule;
   int weight_steps;  // The steps of a tile that read the weights and x. Any others follow them.
+  int packed_tiles;  // The stages that `packed` holds for each step.
   int tile_rows;     // Rows of x in a tile. A stage's other rows are neither loaded nor stored.
   int tile_n;        // Weight rows in a tile: a multiple of 16.
   int consumer_warps;

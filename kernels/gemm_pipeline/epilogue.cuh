@@ -72,7 +72,8 @@ __device__ inline void add_bias(float (&acc)[Count], Position position, const El
 }
 
 // SwiGLU leaves each result in the place of its gate, and the store passes over the other places.
-// In a tall tile a thread has both sums. In a low one, the up's is four lanes further on.
+// In a tall tile a thread has both sums. In a low one, the up's is four lanes further on, and those
+// two lanes each do one of two results.
 template <activations::Kind Which, typename T>
 __device__ inline void activate(float (&acc)[T::kAccumulators]) {
 #pragma unroll
@@ -80,7 +81,11 @@ __device__ inline void activate(float (&acc)[T::kAccumulators]) {
     if constexpr (Which == activations::Kind::gelu) {
       acc[i] = activations::gelu(acc[i]);
     } else if constexpr (Which == activations::Kind::swiglu && T::kTransposed) {
-      acc[i] = activations::silu(acc[i]) * __shfl_xor_sync(~0u, acc[i], 4);
+      if (i % 2) continue;
+      const bool has_ups = threadIdx.x & 4;
+      const float other = __shfl_xor_sync(~0u, has_ups ? acc[i] : acc[i + 1], 4);
+      acc[i] = activations::silu(has_ups ? other : acc[i]) * (has_ups ? acc[i + 1] : other);
+      acc[i + 1] = __shfl_xor_sync(~0u, acc[i], 4);
     } else if constexpr (Which == activations::Kind::swiglu) {
       if (i % 2 == 0) acc[i] = activations::silu(acc[i]) * acc[i + 1];
     }

@@ -1,6 +1,6 @@
 """What changes where a quantising kernel lies between two GEMMs of a chain.
 
-x then arrives about 3 µs after the previous GEMM has ended, and memory stays busy only if the next
+x then arrives about 4 µs after the previous GEMM has ended, and memory stays busy only if the next
 GEMM's blocks have found room and are filling their rings. Yet long queues slow the quantiser. The
 constants come from sweeps of whole layers on an H100: Llama 3 8B and 70B, and Qwen2.5 7B.
 """
@@ -67,5 +67,4 @@ def in_flight(tiling: Tiling) -> int | None:
 
 def release_steps(tiling: Tiling) -> int | None:
     """None where the usual number holds."""
-    is_early = _is_short(tiling) or (_is_skinny(tiling) and tiling.tile_m <= ROOMY_ROWS)
-    return EARLY_RELEASE if is_early else None
+    return EARLY_RELEASE if _is_skinny(tiling) and tiling.tile_m <= ROOMY_ROWS else None

@@ -95,6 +95,10 @@ class Pipeline:
     def _atomic(self) -> bool:
         return bool(self.params["reduction"] == "atomic")
 
+    @property
+    def packed_tiles(self) -> int:
+        return int(self.tiling.grid[1] * self.tiling.share_n)
+
     @cached_property
     def packed(self) -> tuple[Buffer, ...]:
         """The buffer for packed weights, if they are used. One block of pack_stage fills each
@@ -102,7 +106,7 @@ class Pipeline:
         tiling, gemm = self.tiling, self.tiling.gemm
         if self.params["weights"] != "packed":
             return ()
-        shape = (tiling.grid[1] * tiling.share_n * gemm.steps, tiling.tile_n, gemm.row_bytes)
+        shape = (gemm.steps * self.packed_tiles, tiling.tile_n, gemm.row_bytes)
         return (Buffer(self.prefix + PACKED, shape, "u8", Role.CONSTANT),)
 
     def packing(self, w: Buffer) -> tuple[Launch, ...]:
@@ -196,6 +200,7 @@ class Pipeline:
             counters=Pointer(f"{self.prefix}counters") if self.workspace else None,
             schedule=tiling.schedule(params["group_m"]),
             weight_steps=tiling.gemm.steps,
+            packed_tiles=self.packed_tiles,
             tile_rows=tiling.tile_rows,
             tile_n=tiling.tile_n,
             consumer_warps=tiling.consumer_warps,
@@ -226,6 +231,7 @@ class Pipeline:
         return HeadStart(
             packed=Pointer(self.prefix + PACKED) if self.packed else None,
             copies=copies if one_row and (tiling.pieces == 0 or a_piece_each) else 0,
+            packed_tiles=self.packed_tiles,
             tile_n=tiling.tile_n,
             stage_bytes=self.layout.stage_bytes,
             barriers_offset=self.layout.barriers_offset,

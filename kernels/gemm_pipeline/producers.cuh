@@ -27,7 +27,7 @@ struct HeadStart {
   const uint8_t* packed;  // Or null.
   // The number of stages to load. Zero where the schedule allows no head start.
   int copies;
-  int tile_n, stage_bytes, barriers_offset, evict_first;
+  int packed_tiles, tile_n, stage_bytes, barriers_offset, evict_first;
   int piece_steps;
   Divisor piece_share, steps;
 
@@ -44,11 +44,12 @@ struct HeadStart {
       ptx::mbarrier_init(full, 1);
       ptx::fence_mbarrier_init();
       ptx::mbarrier_arrive_expecting(full, bytes);
-      const int step = at + ring.stage, tile = steps.divide(step);
+      const int tile = steps.divide(at + ring.stage), step = at + ring.stage - tile * steps.value;
       if (packed) {
-        ptx::load_bulk(to, packed + static_cast<int64_t>(step) * bytes, bytes, full, policy);
+        const int64_t stage = step * packed_tiles + tile;
+        ptx::load_bulk(to, packed + stage * bytes, bytes, full, policy);
       } else {
-        const int column = (step - tile * steps.value) * kStepElements<typename Operands::Element>;
+        const int column = step * kStepElements<typename Operands::Element>;
         ptx::load_box(to, map, column, tile * tile_n, full, policy);
       }
     }
@@ -90,14 +91,13 @@ __device__ inline void produce_weights(const Operands& operands, const KernelCon
   const int bytes = config.tile_n * Operands::kRowBytes, slice_bytes = bytes >> config.log_share_m;
   const uint16_t ranks = (1 | 1 << (1 << config.log_share_n)) << me.n;
   uint8_t* const slice = ptx::dynamic_shared() + me.m * slice_bytes;
+  const uint8_t* const packed = config.packed + me.m * slice_bytes;
 
   const int stage_bytes = ptx::held(config.layout.stage_bytes);
   Feed<kWeights, T::kTransposed> feed(ring.held(), config.weights_lead, done);
   produce(config, track, sync, [&](Segment segment, Coord place) {
     Rows rows = operands.weights_top(place.m);
     rows.first += place.n * config.tile_n + me.m * (config.tile_n >> 1);
-    const int64_t start =
-        static_cast<int64_t>(place.n) * config.weight_steps * bytes + me.m * slice_bytes;
     const int skipped = min(done, segment.steps), first = segment.first_step + skipped;
     const int end = segment.first_step + segment.steps;
     const int packed_end = config.packed ? max(first, min(end, config.weight_steps)) : first;
@@ -105,7 +105,8 @@ __device__ inline void produce_weights(const Operands& operands, const KernelCon
     specialise(config.log_share_m > 0, [&](auto shares) {
       feed.fill(first, packed_end, bytes, [&](int step, int stage, uint64_t* full) {
         uint8_t* const to = slice + stage * stage_bytes;
-        const uint8_t* const from = config.packed + start + static_cast<int64_t>(step) * bytes;
+        const int64_t index = step * config.packed_tiles + place.n;
+        const uint8_t* const from = packed + index * bytes;
         shares.value ? ptx::multicast_bulk(to, from, slice_bytes, full, policy, ranks)
                      : ptx::load_bulk(to, from, bytes, full, policy);
       });

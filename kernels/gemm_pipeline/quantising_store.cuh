@@ -55,7 +55,7 @@ struct QuantisingStore : ImmediateStore<T, Y> {
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
       const int64_t row = top + 4 * i;
-      const float scale = rows[i].scale();
+      const float scale = Fp8Group::scale_for(rows[i].largest());
       if (row < end) rows[i].store(y.values + row * y.pitch + left, columns, scale);
       if (row / 4 * 4 < end && threadIdx.x % Fp8Group::kLanes == 0) scales[row] = scale;
     }

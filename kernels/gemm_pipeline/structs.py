@@ -56,6 +56,7 @@ class KernelConfig(Struct):
     counters: Pointer | None
     schedule: Schedule
     weight_steps: int
+    packed_tiles: int
     tile_rows: int
     tile_n: int
     consumer_warps: int
@@ -75,6 +76,7 @@ class KernelConfig(Struct):
 class HeadStart(Struct):
     packed: Pointer | None
     copies: int
+    packed_tiles: int
     tile_n: int
     stage_bytes: int
     barriers_offset: int

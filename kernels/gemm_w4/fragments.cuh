@@ -26,12 +26,12 @@ struct alignas(16) Fragments {
   }
 };
 
-// A block of one warp writes one Fragments. The layout is [tile][step][warp]. Beyond the weights'
+// A block of one warp writes one Fragments. The layout is [step][tile][warp]. Beyond the weights'
 // edges the scales are zero.
-extern "C" __global__ void pack_weights(const Weights w, Fragments* packed, int warps) {
-  const int steps = (w.k - 1) / kStepDepth + 1, stage = blockIdx.x / warps;
-  const int lane = threadIdx.x, left = stage % steps * kStepDepth;
-  const int64_t top = (static_cast<int64_t>(stage / steps) * warps + blockIdx.x % warps) * 16;
+extern "C" __global__ void pack_weights(const Weights w, Fragments* packed) {
+  const int each_step = gridDim.x / ((w.k - 1) / kStepDepth + 1);
+  const int lane = threadIdx.x, left = blockIdx.x / each_step * kStepDepth;
+  const int64_t top = static_cast<int64_t>(blockIdx.x % each_step) * 16;
   const auto is_inside = [&](int64_t row, int k) { return row < w.n && k < w.k; };
   Fragments& to = packed[blockIdx.x];
 

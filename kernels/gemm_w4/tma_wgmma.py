@@ -50,7 +50,7 @@ def program(case: Case, given: Params, card: Card) -> Program:
     found = pipeline.program(FAMILY, arguments, Maps(w=x_map, x=x_map, y=NoMap()))
     (packed,), warps = pipeline.packed, pipeline.tiling.tile_n // 16
     grid = (packed.shape[0] * warps,)
-    pack = Launch("pack_weights", grid, (32,), (arguments.w, Pointer(packed.name), warps))
+    pack = Launch("pack_weights", grid, (32,), (arguments.w, Pointer(packed.name)))
     return padding.around(replace(found, prepare=(pack,)))
 
 

@@ -11,18 +11,20 @@ struct Fp8Group {
   // The column within the group at which one of this lane's quads starts.
   __device__ static int column_of(int quad) { return 4 * (quad * kLanes + threadIdx.x % kLanes); }
 
-  // The whole warp calls this.
-  __device__ float scale() const {
-    uint32_t largest = 0;
+  // The group's largest magnitude. The whole warp calls this.
+  __device__ float largest() const {
+    uint32_t bits = 0;
 #pragma unroll
     for (const float4& quad : quads) {
       const float values[] = {quad.x, quad.y, quad.z, quad.w};
-      for (const float value : values) largest = max(largest, magnitude_bits(value));
+      for (const float value : values) bits = max(bits, magnitude_bits(value));
     }
-    for (int by = kLanes / 2; by > 0; by /= 2) {
-      largest = max(largest, __shfl_xor_sync(~0u, largest, by));
-    }
-    const float found = __uint_as_float(largest) / 448;
+    for (int by = kLanes / 2; by > 0; by /= 2) bits = max(bits, __shfl_xor_sync(~0u, bits, by));
+    return __uint_as_float(bits);
+  }
+
+  __device__ static float scale_for(float largest) {
+    const float found = largest / 448;
     return found < 0x1p-126f ? 1 : found;  // A smaller scale has no inverse.
   }
 

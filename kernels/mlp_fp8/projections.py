@@ -38,7 +38,7 @@ EACH = (*CHOSEN, "stages", "in_flight", "head_start", "release_steps", "blocks",
 PARAMETERS = {name: OF_THE_PIPELINE[name] for name in SHARED} | {
     f"{side}_{name}": OF_THE_PIPELINE[name] for side in ("up", "down") for name in EACH
 }
-PREFETCHING = {
+OF_A_CHAIN = in_a_chain.EARLY_GAIN | {
     "up_prefetch_mb": Parameter(3, minimum=0),
     "down_prefetch_mb": Parameter("auto", ("auto",), minimum=0),
 }
@@ -78,10 +78,13 @@ def _prefetch(pipeline: Pipeline, w: Buffer, nbytes: int) -> Prefetch:
         return NO_PREFETCH
     size, tiles = tiling.tile_n * STEP_BYTES, min(tiling.tiles, tiling.wave) * tiling.share_n
     stages = min(tiles * tiling.steps, read.nbytes // size)
-    apart = max(4, stages * size // nbytes)
+    apart, is_packed = max(4, stages * size // nbytes), bool(pipeline.packed)
     return Prefetch(
         weights=Pointer(read.name),
-        stride=apart * size,
+        apart=apart,
+        steps=tiling.steps,
+        step_stride=pipeline.packed_tiles if is_packed else 1,
+        tile_stride=1 if is_packed else tiling.steps,
         pieces=stages // apart,
         bytes=size,
         evict_first=pipeline.evicts_first,
@@ -128,7 +131,8 @@ def program(first: Family, is_a_chain: bool, case: Case, params: Params, card: C
     arguments = Projection(w=p.down, y=p.y, m=m, n=h, residual=p.x)
     down, of_down = _gemm(DOWN, "inner", given["w_down"], arguments, params, card)
 
-    norm = in_a_chain.launch(given["x"], "normal", "normal_scale", p.epsilon, of_up)
+    early_gain = bool(params.get("early_gain"))
+    norm = in_a_chain.launch(given["x"], "normal", "normal_scale", p.epsilon, of_up, early_gain)
     is_fused = first is GATE_UP_FP8
     between = [] if is_fused else [in_a_chain.launch(wide, "inner", "inner_scale", None, of_down)]
     later = [step for step in (*up.steps, *between, *down.steps) if isinstance(step, Launch)]
@@ -142,12 +146,13 @@ def program(first: Family, is_a_chain: bool, case: Case, params: Params, card: C
         {f"{side}_{n}": value for side, its in sides.items() for n, value in its.params.items()},
         splits_k=up.decision.splits_k or down.decision.splits_k,
     )
+    early = ["w_gate_up", "w_down", *(["gain"] if early_gain else [])]
     return Program(
         steps,
         (*scratch, *up.buffers, *down.buffers),
         up.prepare + down.prepare,
         decision=decision,
-        read_early=frozenset(["w_gate_up", "w_down"] if is_a_chain else []),
+        read_early=frozenset(early if is_a_chain else []),
     )
 
 
@@ -164,10 +169,11 @@ def _variant(name: str, first: Family, is_a_chain: bool, sweep: tuple[Params, ..
         name,
         "mlp_fp8/projections.cu",
         partial(program, first, is_a_chain),
-        PARAMETERS | (PREFETCHING if is_a_chain else {}),
+        PARAMETERS | (OF_A_CHAIN if is_a_chain else {}),
         sweep,
         series=("weights",),
         packing=PACKING if is_a_chain else {},
+        waiting=in_a_chain.WAITING if is_a_chain else {},
         instances=partial(instances, first),
         only_arch="sm_90a",
     )

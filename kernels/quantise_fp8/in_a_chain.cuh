@@ -12,18 +12,20 @@ namespace in_a_chain {
 constexpr int kThreads = 256, kGroups = kThreads / Fp8Group::kLanes;
 
 // Pieces of the next GEMM's weights to bring into L2, while memory would idle: the previous GEMM is
-// ending, and the next has no room yet. They lie evenly apart, since memory would idle again while
-// that GEMM read a long run of them.
+// ending, and the next has no room yet. They are so many stages `apart` in the order in which it
+// reads a tile, since memory would idle again while it read a long run of them.
 struct Prefetch {
   const uint8_t* weights;
-  int64_t stride;
+  uint32_t apart, steps;
+  int step_stride, tile_stride;  // In stages.
   int pieces, bytes, evict_first;
 
   __device__ void run() const {
     const uint64_t policy = ptx::l2_policy(evict_first);
 #pragma unroll 1
     for (uint32_t i = blockIdx.y * gridDim.x + blockIdx.x; i < pieces; i += gridDim.x * gridDim.y) {
-      ptx::prefetch_l2(weights + i * stride, bytes, policy);
+      const int64_t stage = i * apart % steps * step_stride + i * apart / steps * tile_stride;
+      ptx::prefetch_l2(weights + stage * bytes, bytes, policy);
     }
   }
 };
@@ -36,6 +38,7 @@ struct Rows {
   float* scales;  // [group][row], with the rows padded to the width of the grid.
   int rows, columns, pitch;
   float epsilon;
+  int early_gain;  // The gain may be read while the previous kernel is still running.
   Prefetch prefetch;
 };
 
@@ -79,18 +82,22 @@ __device__ inline void quantise(const Rows<Wide>& p) {
   if (threadIdx.x == 0) p.prefetch.run();
   if (blockIdx.y * kGroups * Fp8Group::kSize >= p.columns) return;  // It is only there to prefetch.
   const int mine = threadIdx.x % Fp8Group::kLanes * 4 * Fp8Group::kQuads;
-  if (Norms && mine < columns) ptx::prefetch_l2(p.gain + left + mine);
-  ptx::wait_for_previous_kernel();
+  const auto column_of = [&](int i) { return min(left + Fp8Group::column_of(i), p.columns - 4); };
+  if (Norms && !p.early_gain) {
+    if (mine < columns) ptx::prefetch_l2(p.gain + left + mine);
+    ptx::wait_for_previous_kernel();
+  }
 
   // No branch may come between the loads, or each would wait for the one before.
   Quad<Wide> values[Fp8Group::kQuads], gains[Fp8Group::kQuads] = {};
 #pragma unroll
-  for (int i = 0; i < Fp8Group::kQuads; ++i) {
-    const int column = min(left + Fp8Group::column_of(i), p.columns - 4);
-    const Wide* const gain = p.gain + column;  // It need only be aligned as its elements are.
-    values[i] = Quad<Wide>::at(wide + column);
-    if (Norms) gains[i] = {gain[0], gain[1], gain[2], gain[3]};
+  for (int i = 0; Norms && i < Fp8Group::kQuads; ++i) {
+    const Wide* const gain = p.gain + column_of(i);  // It need only be aligned as its elements are.
+    gains[i] = {gain[0], gain[1], gain[2], gain[3]};
   }
+  ptx::wait_for_previous_kernel();
+#pragma unroll
+  for (int i = 0; i < Fp8Group::kQuads; ++i) values[i] = Quad<Wide>::at(wide + column_of(i));
   Fp8Group held{};
   float squares = 0;
 #pragma unroll
@@ -103,12 +110,13 @@ __device__ inline void quantise(const Rows<Wide>& p) {
     held.quads[i] = {of(v.x, g.x), of(v.y, g.y), of(v.z, g.z), of(v.w, g.w)};
     squares += is_inside ? v.squares() : 0;
   }
-  if (Norms) {
-    const float factor = norm_factor(squares, wide, p.columns, p.epsilon);
-    for (float4& v : held.quads) v = {v.x * factor, v.y * factor, v.z * factor, v.w * factor};
-  }
-  const float scale = held.scale();
+  const float largest = held.largest();
+  float scale = Fp8Group::scale_for(largest);
   held.store(p.values + row * p.columns + left, columns, scale);
+  if (Norms) {  // The factor changes only the scale, so the values need not wait for it.
+    const float factor = norm_factor(squares, wide, p.columns, p.epsilon);
+    if (largest != 0) scale *= factor;
+  }
   if (left < p.columns && mine == 0) p.scales[group * gridDim.x + row] = scale;
 }
 

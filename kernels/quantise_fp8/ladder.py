@@ -102,7 +102,9 @@ def between_gemms(case: Case, params: Params, card: Card) -> Program:
     shape, pitch = tuple(case.shape.values()), case.pitches.get("wide", 0)
     wide = Buffer("wide", shape, str(case.options["dtype"]), Role.INPUT, pitch=pitch)
     epsilon = float(case.options["epsilon"]) if case.options["has_norm"] else None
-    return Program((in_a_chain.launch(wide, "values", "scales", epsilon),), read_early=frozenset())
+    is_early = bool(case.options["has_norm"] and params["early_gain"])
+    launch = in_a_chain.launch(wide, "values", "scales", epsilon, early_gain=is_early)
+    return Program((launch,), read_early=frozenset(["gain"] if is_early else []))
 
 
 def without_a_norm(options: Params, params: Params) -> None:
@@ -138,5 +140,11 @@ VARIANTS = (
         min_capability=90,
         takes=without_a_norm,
     ),
-    Variant("in_a_chain", "quantise_fp8/in_a_chain.cu", between_gemms),
+    Variant(
+        "in_a_chain",
+        "quantise_fp8/in_a_chain.cu",
+        between_gemms,
+        in_a_chain.EARLY_GAIN,
+        waiting=in_a_chain.WAITING,
+    ),
 )

@@ -167,6 +167,21 @@ def test_a_copy_of_packed_weights_outlives_the_original(on_cpu, duplicate):
     assert (calls.gemm(on_cpu, x, again, y) == exact(x, w)).all() and len(on_cpu._memory) == held
 
 
+@pytest.mark.slow
+def test_packed_weights_are_copied_once_whatever_the_gain(on_cpu):
+    x, gain, one = integers((3, 32), "bf16"), integers((32,), "bf16"), np.ones(1, np.float32)
+    up, down = (calls.Packed(integers(shape, "e4m3")) for shape in ((32, 32), (32, 16)))
+
+    def result(gain):
+        return calls.mlp_fp8(on_cpu, x, gain, up, one, down, one, np.empty_like(x), chained=True)
+
+    wanted, held, promise = result(gain), set(on_cpu._memory), calls.Packed(gain)
+    assert (result(promise) == wanted).all() and set(on_cpu._memory) == held
+    del promise
+    gc.collect()
+    assert (result(gain) == wanted).all() and set(on_cpu._memory) == held
+
+
 def test_autograd_is_told_of_a_write_in_place(on_cpu):
     torch = pytest.importorskip("torch")
     logits = torch.randn(2, 8, dtype=torch.bfloat16, requires_grad=True).tanh()

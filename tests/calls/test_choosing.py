@@ -162,6 +162,22 @@ def test_only_packed_weights_are_read_before_the_previous_kernel_ends(name, shap
     assert promised.chained and all(s.arguments[1].early_weights for s in promised.program.steps)
 
 
+@pytest.mark.parametrize(
+    ("name", "shape", "options", "weights"),
+    [
+        ("mlp_fp8", (16, 4096, 14336), {}, ["w_gate_up", "w_down"]),
+        ("quantise_fp8", (16, 4096), {"scaling": "block", "has_norm": True}, []),
+    ],
+)
+@pytest.mark.parametrize("gain", [[], ["gain"]])
+def test_only_a_packed_gain_is_read_before_the_previous_kernel_ends(
+    name, shape, options, weights, gain
+):
+    operation, allowed = load_operation(name), Allowed(True, packed=frozenset(weights + gain))
+    chosen = choose(operation, operation.case(*shape, **options), H100, None, allowed)
+    assert chosen.chained and chosen.program.steps[0].arguments[0].early_gain == bool(gain)
+
+
 def test_a_skinny_chained_gemm_after_a_quantiser_has_a_tuning_of_its_own(tmp_path):
     entries = [
         {"operation": "gemm_fp8", "shape": {"M": m, "N": 32, "K": 256}, "options": {}}

@@ -92,8 +92,11 @@ def test_a_prefetch_stays_within_the_next_gemms_weights(weights):
         totals.append([round(each.pieces * each.bytes / 1e6) for each in both])
         for each, name in zip(both, ("gate_up", "down"), strict=True):
             if each.pieces:
-                assert name in each.weights.buffer and each.stride % 16 == each.bytes % 16 == 0
-                assert (each.pieces - 1) * each.stride + each.bytes <= sizes[each.weights.buffer]
+                assert name in each.weights.buffer and each.bytes % 16 == 0
+                tiles, steps = np.divmod(np.arange(each.pieces) * each.apart, each.steps)
+                stages = steps * each.step_stride + tiles * each.tile_stride
+                assert len(set(stages)) == each.pieces
+                assert (stages.max() + 1) * each.bytes <= sizes[each.weights.buffer]
     assert totals[-3:] == [[3, 0], [3, 7], [0, 0]]
 
 

@@ -94,6 +94,19 @@ def test_a_norm_counts_each_column_of_a_row_that_several_blocks_share_once(lab):
     np.testing.assert_allclose(ones * roots, 1, rtol=1e-5)
 
 
+@pytest.mark.parametrize("early_gain", [False, True])
+def test_after_a_norm_a_group_of_zeros_has_the_scale_one_and_a_tiny_group_stays_tiny(
+    lab, early_gain
+):
+    wide = np.repeat(np.float32([[2.0**58, 0, 2.0**-70]]), 128, axis=1)
+    case = QUANTISE.case(1, 384, scaling="block", has_norm=True)
+    inputs = {"wide": wide, "gain": np.ones(384, np.float32)}
+    found = lab.run(QUANTISE, case, "in_a_chain", inputs, early_gain=early_gain)
+    scales = found["scales"][:, 0]
+    large, zero, tiny = found["values"][0, ::128] * scales
+    assert large == pytest.approx(3**0.5) and (zero, scales[1]) == (0, 1) and tiny < 2.0**-126
+
+
 @pytest.mark.parametrize("has_norm", [False, True])
 def test_the_kernel_between_gemms_is_right_at_the_edge_shapes(lab, has_norm):
     options = {"scaling": "block", "has_norm": has_norm}

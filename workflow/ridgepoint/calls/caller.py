@@ -10,7 +10,7 @@ from dataclasses import replace
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from ridgepoint.calls import checking
-from ridgepoint.calls.arrays import PER_THREAD_STREAM, describe, library_of, unwrapped
+from ridgepoint.calls.arrays import PER_THREAD_STREAM, Described, describe, library_of, unwrapped
 from ridgepoint.calls.bound import BoundCall, Places
 from ridgepoint.calls.checking import DescribedArrays
 from ridgepoint.calls.choosing import Table
@@ -175,8 +175,13 @@ class Caller(Resolving):
             views |= context.workspace(self.identity_of(stream)).views(program.buffers)
             if program.prepare:
                 assert build
-                views |= self._packed_weights(program, build, arrays, views, stream)
-            elif resolved.chained:
+                sources = [
+                    array
+                    for operand, array in zip(places.operands, arrays.values(), strict=True)
+                    if operand.name in program.prepared_from
+                ]
+                views |= self._packed_weights(program, build, sources, views, stream)
+            if resolved.chained:
                 self._settle(arrays, stream)
             call = MovableCall(context, program.steps, build, views, resolved.chained)
             if self.prepared is not None and is_new and not isinstance(program.steps[-1], Launch):
@@ -201,14 +206,14 @@ class Caller(Resolving):
         self,
         program: Program,
         build: str,
-        arrays: DescribedArrays,
+        sources: list[Described],
         views: dict[str, View],
         stream: int,
     ) -> dict[str, View]:
         """The repacked weights. They are freed when any Packed that they were made from is."""
-        context, promised = self.context, [array for array in arrays.values() if array.packed]
+        context = self.context
         made = tuple(buffer for buffer in program.buffers if buffer.role is Role.CONSTANT)
-        key = (build, program.prepare, made, *((id(a.packed), a.address) for a in promised))
+        key = (build, program.prepare, made, *((id(a.packed), a.address) for a in sources))
         if key not in self._packed:
             self.require_no_capture(stream, "a call with these Packed weights")
             found = {b.name: View(b, context.allocate(b.nbytes)) for b in made}
@@ -216,7 +221,7 @@ class Caller(Resolving):
             context.bind_all(program.prepare, build, views | writable, False)()
             context.synchronize()  # Any stream may read them, even before its dependency wait.
             self._packed[key] = found
-            for array in promised:
+            for array in sources:
                 weakref.finalize(array.packed, _free, weakref.ref(self), key).atexit = False
         return self._packed[key]
 
