@@ -3,9 +3,12 @@
 import os
 import subprocess
 
+from filelock import FileLock
+
 from ridgepoint.files import module_command, python_path, read_json
 from ridgepoint.store.jobs import Build
 from ridgepoint.store.layout import Store
+from ridgepoint.store.revisions import Revisions
 
 
 def run_job(store: Store, verb: str, name: str) -> None:
@@ -17,9 +20,15 @@ def run_job(store: Store, verb: str, name: str) -> None:
         raise RuntimeError(f"{name} could not be compiled: {done.stderr.strip()}")
 
 
-def compile_if_missing(build: Build, store: Store) -> None:
-    if not store.build(build.name).exists():
-        store.describe_job(build.name, build)
-        run_job(store, "compile", build.name)
+def compile_if_missing(build: Build, store: Store) -> str:
+    """Returns the name of the build to load. A name leaves out the headers, and another process,
+    whose headers differ, may have taken it since the build was described."""
+    while not store.build((build := Revisions(store).current(build)).name).exists():
+        with FileLock(store.build(build.name, "lock")):
+            if not store.build(build.name).exists():
+                store.describe_job(build.name, build)
+                run_job(store, "compile", build.name)
+                break
     if (result := read_json(store.build(build.name)))["status"] != "ok":
         raise RuntimeError(f"{build.source} could not be compiled: {result['reason']}")
+    return build.name

@@ -49,16 +49,15 @@ class ResolvedCall:
 class Resolving:
     def __init__(self, context: Context, builds: Builds, table: Table | None) -> None:
         self.context, self.builds, self._table = context, builds, table
-        self._compiled: set[str] = set()
+        self._compiled: dict[str, str] = {}
         self._builds: dict[Hashable, Build] = {}
         self._warned: set[tuple[str, str]] = set()
 
     def compiled(self, build: Build) -> str:
         """Compiles the build if need be. Only the first request for it looks at the disk."""
         if build.name not in self._compiled:
-            compile_if_missing(build, self.context.store)
-            self._compiled.add(build.name)
-        return build.name
+            self._compiled[build.name] = compile_if_missing(build, self.context.store)
+        return self._compiled[build.name]
 
     def _build_of(self, operation: Operation, case: Case, chosen: Chosen) -> Build | None:
         if not (variant := chosen.variant).source:
