@@ -1,23 +1,29 @@
-"""A decode step through Llama 3 8B's layers in FP8: ridgepoint against cuBLASLt with compiled glue.
+"""A decode step through Llama 3 8B's layers in FP8: ridgepoint against the best libraries.
 
     python examples/llama_mlp.py [results/<device>/dispatch.json]
 
 A layer has its four GEMMs, both norms and both residuals. The queries stand in for attention's
-result. It needs PyTorch for CUDA 13, a Hopper card and 6 GB of its memory.
+result. The libraries get a serving engine's glue: one launch before each GEMM, with programmatic
+dependent launch. It needs PyTorch for CUDA 13, a Hopper card and 6 GB of its memory. DeepGEMM races
+where it is installed.
 """
 
+import operator
 import random
 import statistics
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from importlib.util import find_spec
 from typing import Any
 
 import torch
 from torch.nn import functional
 
 from ridgepoint import calls
+from ridgepoint_kernels.gemm_fp8.peers import deepgemm_multiply
+from ridgepoint_kernels.mlp_fp8 import glue
 
 LAYERS, BATCHES, HIDDEN, KEYS, INTERMEDIATE = 8, (16, 64), 4096, 1024, 14336
 ROUNDS, REPLAYS, EPSILON = 31, 5, 1e-5
@@ -31,6 +37,20 @@ class Linear:
     packed: calls.Packed
     scale: torch.Tensor
     block_scales: torch.Tensor
+
+
+def cublaslt(x: glue.Quantised, linear: Linear, fast: bool = False) -> torch.Tensor:
+    factors = (x.values, linear.weights.T, x.scales, linear.scale)
+    return torch._scaled_mm(*factors, out_dtype=torch.bfloat16, use_fast_accum=fast)
+
+
+def deepgemm(x: glue.Quantised, linear: Linear) -> torch.Tensor:
+    import deep_gemm
+
+    deep_gemm.set_pdl(True)
+    y = x.values.new_empty(len(x.values), len(linear.weights), dtype=torch.bfloat16)
+    deepgemm_multiply(x.values, x.scales, linear.weights, linear.block_scales, y)
+    return y
 
 
 class Stack:
@@ -50,7 +70,6 @@ class Stack:
             [self.normal(hidden).bfloat16() / 8 + 1 for _ in range(2)] for _ in self.layers
         ]
         self.packed_gains = [list(map(calls.Packed, gains)) for gains in self.gains]
-        self.one = torch.ones((), device=device)
 
     def normal(self, *shape: int, deviation: float = 1) -> torch.Tensor:
         return calls.fill_normal(self.context, torch.empty(shape, device=self.device), 0, deviation)
@@ -60,19 +79,38 @@ class Stack:
         block_scales = scale.expand(-(-n // 128), -(-k // 128)).contiguous()
         return Linear(weights, calls.Packed(weights), scale.reshape(()), block_scales)
 
-    def pytorch(self, x: torch.Tensor, fast: bool = False) -> torch.Tensor:
-        """Its activations take a fixed scale, as in a calibrated model: the cheapest glue."""
+    def pytorch(self, x: torch.Tensor) -> torch.Tensor:
+        """The definition in FP32, which rounds no activation."""
 
         def times(x: torch.Tensor, linear: Linear) -> torch.Tensor:
-            factors = (x.to(torch.float8_e4m3fn), linear.weights.T, self.one, linear.scale)
-            return torch._scaled_mm(*factors, out_dtype=torch.bfloat16, use_fast_accum=fast)
+            return x @ linear.weights.float().T * linear.scale
 
-        width = x.shape[1:]
+        x, width = x.float(), x.shape[1:]
         for (qkv, output, gate_up, down), gains in zip(self.layers, self.gains, strict=True):
-            heads = times(functional.rms_norm(x, width, gains[0], EPSILON), qkv)
+            heads = times(functional.rms_norm(x, width, gains[0].float(), EPSILON), qkv)
             x = x + times(heads[:, : x.shape[1]], output)
-            both = times(functional.rms_norm(x, width, gains[1], EPSILON), gate_up)
+            both = times(functional.rms_norm(x, width, gains[1].float(), EPSILON), gate_up)
             x = x + times(functional.silu(both[:, ::2]) * both[:, 1::2], down)
+        return x
+
+    def library(self, x: torch.Tensor, multiply: Callable[..., torch.Tensor]) -> torch.Tensor:
+        """Each residual is added by the norm after it. cuBLASLt's activations take a fixed scale,
+        as in a calibrated model, and DeepGEMM's a scale for each 1x128."""
+
+        def times(linear: Linear, quantise: Callable[[glue.Quantised], None]) -> torch.Tensor:
+            rows, k = len(x), linear.weights.shape[1]
+            scale_shape = (k // 128, -(-rows // 4) * 4) if multiply is deepgemm else (1,)
+            scales = linear.scale.new_empty(scale_shape)
+            quantise(activations := glue.Quantised(linear.weights.new_empty(rows, k), scales))
+            return multiply(activations, linear)
+
+        x, down_result = x.clone(), None
+        for (qkv, output, gate_up, down), gains in zip(self.layers, self.gains, strict=True):
+            heads = times(qkv, partial(glue.norm, x, gains[0], EPSILON, addend=down_result))
+            attended = times(output, partial(glue.activate, heads, gated=False))
+            both = times(gate_up, partial(glue.norm, x, gains[1], EPSILON, addend=attended))
+            down_result = times(down, partial(glue.activate, both))
+        glue.finish(down_result, x, x=x)
         return x
 
     def ours(self, x: torch.Tensor, chained: bool = False) -> torch.Tensor:
@@ -99,9 +137,9 @@ class Stack:
             x = calls.mlp_fp8(context, x, gains[1], *weights, y, epsilon=EPSILON, chained=chained)
         return x
 
-    def disagreement(self, x: torch.Tensor, chained: bool) -> float:
-        ours, theirs = self.ours(x, chained).float(), self.pytorch(x).float()
-        return float((ours - theirs).norm() / theirs.norm())
+    def disagreement(self, x: torch.Tensor, result: torch.Tensor) -> float:
+        wanted = self.pytorch(x)
+        return float((result - wanted).norm() / wanted.norm())
 
 
 def captured(work: Callable[[], object]) -> torch.cuda.CUDAGraph:
@@ -111,8 +149,8 @@ def captured(work: Callable[[], object]) -> torch.cuda.CUDAGraph:
     return graph
 
 
-def microseconds(graphs: dict[str, torch.cuda.CUDAGraph]) -> dict[str, float]:
-    """Medians over shuffled rounds."""
+def microseconds(graphs: dict[str, torch.cuda.CUDAGraph]) -> dict[str, list[float]]:
+    """A sample of each graph from each of the shuffled rounds."""
     samples: dict[str, list[float]] = {name: [] for name in graphs}
     start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
     for _ in range(ROUNDS):
@@ -124,33 +162,39 @@ def microseconds(graphs: dict[str, torch.cuda.CUDAGraph]) -> dict[str, float]:
             end.record()
             end.synchronize()
             samples[name].append(1000 * start.elapsed_time(end) / REPLAYS)
-    return {name: statistics.median(times) for name, times in samples.items()}
+    return samples
 
 
 def main() -> None:
     context = calls.open_context(table=sys.argv[1] if len(sys.argv) > 1 else None)
     stack = Stack(context, 0, LAYERS, HIDDEN, KEYS, INTERMEDIATE)
-    compiled = torch.compile(stack.pytorch, fullgraph=True, dynamic=False)
     rows = []
     for batch in BATCHES:
         x = stack.normal(batch, HIDDEN).bfloat16()
-        # The two sides round their activations to FP8 under other scales, and each layer adds that.
-        apart = max(stack.disagreement(x, chained) for chained in (False, True))
-        if not apart < 0.08 * LAYERS**0.5:
-            sys.exit(f"At M={batch} the results differ by {apart:.1%}, which no rounding explains.")
-        peers = {
-            "cuBLASLt": partial(compiled, x),
-            "with fast accumulation": partial(compiled, x, True),
+        libraries: dict[str, Callable[..., torch.Tensor]] = {
+            "cuBLASLt": cublaslt,
+            "with fast accumulation": partial(cublaslt, fast=True),
         }
+        if find_spec("deep_gemm"):
+            libraries["DeepGEMM"] = deepgemm
+        peers = {name: partial(stack.library, x, each) for name, each in libraries.items()}
         ours = {
             "ours, row-major": partial(stack.ours, x),
             "ours, packed and chained": partial(stack.ours, x, True),
         }
-        times = microseconds({name: captured(work) for name, work in (peers | ours).items()})
-        best = min(times[name] for name in peers)
+        errors = {name: stack.disagreement(x, work()) for name, work in (peers | ours).items()}
+        for name, error in errors.items():
+            if not error < 0.06 * LAYERS**0.5:  # Each layer rounds its activations to FP8.
+                sys.exit(f"At M={batch}, {name} is off by {error:.1%}, which no rounding explains.")
+        samples = microseconds({name: captured(work) for name, work in (peers | ours).items()})
+        times = {name: statistics.median(each) for name, each in samples.items()}
+        best = min(peers, key=times.__getitem__)
         cells = {name: f"{us / LAYERS:.1f} µs" for name, us in times.items()}
-        cells |= {name: f"{cells[name]}, **{best / times[name]:.2f}x**" for name in ours}
-        rows.append({"M": str(batch), **cells, f"apart after {LAYERS} layers": f"{apart:.1%}"})
+        for name in ours:
+            speedup = statistics.median(map(operator.truediv, samples[best], samples[name]))
+            cells[name] += f", **{speedup:.2f}x**"
+        spread = f"{min(errors.values()):.1%} to {max(errors.values()):.1%}"
+        rows.append({"M": str(batch), **cells, f"off FP32 after {LAYERS} layers": spread})
     for line in (rows[0], ["---"] * len(rows[0]), *(row.values() for row in rows)):
         print(f"| {' | '.join(line)} |")
     print(f"\nOn {torch.cuda.get_device_name()}, with PyTorch {torch.__version__}.")

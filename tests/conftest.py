@@ -1,7 +1,11 @@
 import os
 from functools import cache
+from importlib.util import find_spec
 from pathlib import Path
+from unittest.mock import patch
 
+import ml_dtypes
+import numpy as np
 import pytest
 from hypothesis import HealthCheck, settings
 
@@ -110,3 +114,30 @@ def cache_of_calls(tmp_path_factory, cpu):
 @pytest.fixture
 def own_cache(cache_of_calls, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(cache_of_calls))
+
+
+def pytest_configure():
+    """Triton's own functions can be interpreted only if that was asked for at their import."""
+    if card().is_cpu and find_spec("triton"):
+        with patch.dict(os.environ, TRITON_INTERPRET="1"):
+            import triton  # noqa: F401
+
+
+def converted(bits, source, target, rounding):
+    """Triton's interpreter loses the carry when it rounds to a narrow type."""
+    types = {"fp32": np.float32, "bf16": ml_dtypes.bfloat16, "fp8e4nv": ml_dtypes.float8_e4m3fn}
+    values, most = bits.view(types[source.name]), float(ml_dtypes.finfo(types[target.name]).max)
+    return values.astype(np.float32).clip(-most, most).astype(types[target.name])
+
+
+@pytest.fixture
+def triton_on(monkeypatch):
+    def triton_on(device):
+        pytest.importorskip("torch")
+        pytest.importorskip("triton")
+        if (device == "cpu") != card().is_cpu:
+            pytest.skip("Triton was imported for the card")
+        monkeypatch.setenv("TRITON_INTERPRET", str(int(device == "cpu")))
+        monkeypatch.setattr("triton.runtime.interpreter._convert_float", converted)
+
+    return triton_on

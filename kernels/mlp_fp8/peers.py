@@ -1,80 +1,123 @@
-"""The libraries to beat: gate and up as one GEMM, and the glue fused by torch.compile."""
+"""The libraries to beat, put together as a serving engine does it: gate and up are one GEMM, and
+one launch of glue.py comes before each GEMM."""
 
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
+from types import ModuleType
 from typing import Any
 
+from ridgepoint.catalog.arrays import on_stream, torch_tensor
 from ridgepoint.errors import require
 from ridgepoint.spec.arguments import Pointer
 from ridgepoint.spec.buffers import Buffer, Role
 from ridgepoint.spec.card import Card
 from ridgepoint.spec.case import Case, Params
-from ridgepoint.spec.launch import Launch, Matmul, Program, Step
+from ridgepoint.spec.launch import Binding, Foreign, Launch, Matmul, Program, Step
 from ridgepoint.spec.parameters import Parameter
 from ridgepoint.spec.variant import Variant
 
 from ..gemm_fp8.peers import DEEPGEMM, deepgemm_multiply
 from ..gemm_fp8.problem import SCALE_BLOCK
 from ..harness.libraries import WORKSPACE
-from ..harness.pytorch import TORCH, compiled, torch_program
+from ..harness.pytorch import TORCH, torch_program
 from .problem import quantised, sizes
 
 NORMAL, INNER = ("normal", "normal_scale"), ("inner", "inner_scale")
 
 
-def _glue(function: str, *names: str, settings: tuple[float, ...] = ()) -> Step:
+def _glue() -> ModuleType:
+    """Planning must not import Triton."""
+    from . import glue
+
+    return glue
+
+
+def _step(function: Callable[..., None], *names: str | None) -> Step:
+    """Calls the function with these buffers as tensors, and with None for a name that is None."""
+    present = [name for name in names if name]
+
     def call(*tensors: Any) -> None:
-        from . import glue
+        function(*map(dict[str | None, Any](zip(present, tensors, strict=True)).get, names))
 
-        compiled(getattr(glue, function))(*settings, *tensors)
-
-    return torch_program(call, *names).steps[0]
+    return torch_program(call, *present).steps[0]
 
 
-def _norm(case: Case) -> Step:
-    return _glue("norm", "x", "gain", *NORMAL, settings=(float(case.options["epsilon"]),))
+def _norm(case: Case, weight_scale: str | None = None) -> Step:
+    def call(x: Any, gain: Any, values: Any, scales: Any, factor: Any) -> None:
+        to = _glue().Quantised(values, scales, weight_scale=factor)
+        _glue().norm(x, gain, float(case.options["epsilon"]), to)
+
+    return _step(call, "x", "gain", *NORMAL, weight_scale)
 
 
-def _scratch(case: Case) -> list[Buffer]:
+def _swiglu(
+    row_scales: str | None = None, weight_scale: str | None = None, fixed_scale: float = 1
+) -> Step:
+    def call(both: Any, of_rows: Any, values: Any, scales: Any, factor: Any) -> None:
+        to = _glue().Quantised(values, scales, float(fixed_scale), factor)
+        _glue().activate(both, to, row_scales=of_rows)
+
+    return _step(call, "both", row_scales, *INNER, weight_scale)
+
+
+def _calibrated_swiglu(binding: Binding) -> Callable[[], None]:
+    if (key := ("fixed scale", binding.addresses["w_gate_up"])) not in binding.kept:
+        weights = map(partial(torch_tensor, binding), ("gain", "w_gate_up", "gate_up_scale"))
+        with on_stream(binding, uses_torch=True):
+            binding.kept[key] = _glue().calibrated_scale(*weights)
+    step = _swiglu(fixed_scale=binding.kept[key])
+    assert isinstance(step, Foreign)
+    return step.bind(binding)
+
+
+def _finish(case: Case, down: str, row_scales: str | None = None) -> Step:
+    return _step(lambda *tensors: _glue().finish(*tensors), down, "y", row_scales, _residual(case))
+
+
+def _residual(case: Case) -> str | None:
+    return "x" if case.options["has_residual"] else None
+
+
+def _scratch(case: Case, scale_shape: tuple[int, ...] = ()) -> list[Buffer]:
+    """`scale_shape` replaces that of the activations' block scales."""
     m, h, i = sizes(case)
     found = [*quantised("normal", m, h), *quantised("inner", m, i)]
-    if case.options["scaling"] == "tensor":
-        found = [replace(b, shape=(m,)) if b.dtype == "fp32" else b for b in found]
+    found = [replace(b, shape=scale_shape or b.shape) if b.dtype == "fp32" else b for b in found]
     return [*found, Buffer("both", (m, 2 * i), "bf16", Role.SCRATCH)]
 
 
-def _block_scaled(case: Case) -> Program:
-    case.require_multiple(SCALE_BLOCK, "H", "I")
-    case.require_multiple(4, "M")
+def _ones(name: str, *shape: int) -> tuple[Buffer, Launch]:
+    ones = Buffer(name, shape, "fp32", Role.CONSTANT)
+    return ones, Launch("fill_with_ones", (1,), (256,), (Pointer(name), ones.count))
+
+
+def _scaled_in_the_gemms(case: Case, swiglu: Step, scale_shape: tuple[int, ...] = ()) -> Program:
+    scaling = str(case.options["scaling"])
     up, down = (
-        Matmul(x, f"w_{name}", y, WORKSPACE.name, f"{x}_scale", f"{name}_scale", scaling="block")
+        Matmul(x, f"w_{name}", y, WORKSPACE.name, f"{x}_scale", f"{name}_scale", scaling=scaling)
         for x, name, y in (("normal", "gate_up", "both"), ("inner", "down", "y"))
     )
-    down = replace(down, addend="x" if case.options["has_residual"] else None)
-    steps = (_norm(case), up, _glue("swiglu", "both", *INNER), down)
-    return Program(steps, (WORKSPACE, *_scratch(case)))
+    steps = (_norm(case), up, swiglu, replace(down, addend=_residual(case)))
+    return Program(steps, (WORKSPACE, *_scratch(case, scale_shape)))
 
 
-def _tensor_scaled(case: Case, last_scales: str) -> Program:
-    """One scale for all of an activation would take a further launch, so each row has its own. The
-    glue applies them, which leaves cuBLASLt its fastest kernels; or down does, which saves a
-    launch."""
-    case.require_multiple(16, "H", "I")
-    (m, h, _), has_residual = sizes(case), case.options["has_residual"]
-    ones, buffers = Buffer("ones", (h,), "fp32", Role.CONSTANT), _scratch(case)
+def _scaled_by_rows(case: Case, last_scales: str) -> Program:
+    """The glue applies the rows' scales, which leaves cuBLASLt its fastest kernels; or down does,
+    which saves a launch."""
+    m, h, _ = sizes(case)
+    (ones, fill), buffers = _ones("ones", h), _scratch(case, (m, 1))
     steps = [
         _norm(case),
         Matmul("normal", "w_gate_up", "both", WORKSPACE.name, ones.name, "gate_up_scale"),
-        _glue("scaled_swiglu", "both", "normal_scale", "down_scale", *INNER),
+        _swiglu("normal_scale", "down_scale"),
     ]
     down = Matmul("inner", "w_down", "y", WORKSPACE.name, ones.name, ones.name)
     if last_scales == "epilogue":
-        addend = "x" if has_residual else None
-        steps.append(replace(down, x_scale="inner_scale", scaling="row", addend=addend))
+        steps.append(replace(down, x_scale="inner_scale", scaling="row", addend=_residual(case)))
     else:
         buffers.append(Buffer("down", (m, h), "bf16", Role.SCRATCH))
-        name, *rest = ("scaled_sum", "x", "y") if has_residual else ("scaled", "y")
-        steps += [replace(down, y="down"), _glue(name, "down", "inner_scale", *rest)]
-    fill = Launch("fill_with_ones", (1,), (256,), (Pointer(ones.name), h))
+        steps += [replace(down, y="down"), _finish(case, "down", "inner_scale")]
     return Program(tuple(steps), (WORKSPACE, ones, *buffers), (fill,))
 
 
@@ -85,28 +128,52 @@ def cublaslt_takes(options: Params, params: Params) -> None:
 
 def cublaslt(case: Case, params: Params, card: Card) -> Program:
     if case.options["scaling"] == "block":
-        return _block_scaled(case)
-    return _tensor_scaled(case, params["last_scales"])
+        case.require_multiple(SCALE_BLOCK, "H", "I")
+        case.require_multiple(4, "M")
+        return _scaled_in_the_gemms(case, _swiglu())
+    case.require_multiple(16, "H", "I")
+    return _scaled_by_rows(case, params["last_scales"])
 
 
-def deepgemm(case: Case, params: Params, card: Card) -> Program:
-    """Each GEMM follows glue of the same call, and so may start early in any mode."""
-    case.require_multiple(4 * SCALE_BLOCK, "H", "I")  # It takes no padding in the weights' scales.
+def cublaslt_calibrated(case: Case, params: Params, card: Card) -> Program:
+    """The activations' scales are fixed beforehand, which makes the cheapest glue."""
+    case.require_multiple(16, "H", "I")
+    return _scaled_in_the_gemms(case, Foreign(_calibrated_swiglu, prepares=True), (1,))
 
+
+def _deepgemm(x: str, w: str, w_scale: str, y: str) -> Step:
     def multiply(*tensors: Any) -> None:
         import deep_gemm
 
-        deep_gemm.set_pdl(True)
+        deep_gemm.set_pdl(True)  # It follows glue of the same call, so it may overlap in any mode.
         deepgemm_multiply(*tensors)
 
-    steps = (
-        _norm(case),
-        *torch_program(multiply, *NORMAL, "w_gate_up", "gate_up_scale", "both").steps,
-        _glue("swiglu", "both", *INNER),
-        *torch_program(multiply, *INNER, "w_down", "down_scale", "y").steps,
-        *([_glue("add", "x", "y")] if case.options["has_residual"] else []),
-    )
-    return Program(steps, tuple(_scratch(case)))
+    return _step(multiply, x, f"{x}_scale", w, w_scale, y)
+
+
+def deepgemm(case: Case, params: Params, card: Card) -> Program:
+    """It takes only block scales. For a tensor's scale it gets ones, and the glue puts that scale
+    into those of the activations."""
+    _, h, i = sizes(case)
+    up_scale, down_scale, ones = "gate_up_scale", "down_scale", []
+    if case.options["scaling"] == "block":
+        case.require_multiple(4 * SCALE_BLOCK, "H", "I")  # It takes no padding in the scales.
+        norm, swiglu = _norm(case), _swiglu()
+    else:
+        case.require_multiple(SCALE_BLOCK, "H", "I")
+        norm, swiglu = _norm(case, up_scale), _swiglu(weight_scale=down_scale)
+        up_scale, down_scale, h, i = "up_ones", "down_ones", h // SCALE_BLOCK, i // SCALE_BLOCK
+        ones = [_ones(up_scale, 2 * i, h), _ones(down_scale, h, i)]
+    steps = [
+        norm,
+        _deepgemm("normal", "w_gate_up", up_scale, "both"),
+        swiglu,
+        _deepgemm("inner", "w_down", down_scale, "y"),
+    ]
+    if case.options["has_residual"]:
+        steps.append(_finish(case, "y"))
+    buffers = (*_scratch(case), *(buffer for buffer, _ in ones))
+    return Program(tuple(steps), buffers, tuple(fill for _, fill in ones))
 
 
 PEERS = (
@@ -122,12 +189,17 @@ PEERS = (
         package=TORCH,
     ),
     Variant(
-        "deepgemm",
+        "cublaslt_calibrated",
         None,
-        deepgemm,
+        cublaslt_calibrated,
         kind="peer",
-        only_arch="sm_90a",
-        takes=lambda options, _: require(options["scaling"] == "block", "takes block scales only"),
-        package=DEEPGEMM,
+        min_capability=89,
+        takes=lambda options, _: require(
+            options["scaling"] == "tensor", "takes tensor scales only"
+        ),
+        package=TORCH,
+    ),
+    Variant(
+        "deepgemm", "mlp_fp8/ones.cu", deepgemm, kind="peer", only_arch="sm_90a", package=DEEPGEMM
     ),
 )

@@ -29,11 +29,10 @@ def test_prepared_calls_are_captured_in_pytorchs_graph():
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param(0, marks=pytest.mark.gpu)])
 @pytest.mark.slow
-def test_the_examples_layers_agree_with_pytorch(device):
-    pytest.importorskip("torch")
-    stack = runpy.run_path(str(EXAMPLE))["Stack"](
-        calls.open_context(device), device, 1, 144, 16, 272
-    )
+def test_the_examples_layers_agree_with_pytorch(device, triton_on):
+    triton_on(device)
+    example = runpy.run_path(str(EXAMPLE))
+    stack = example["Stack"](calls.open_context(device), device, 2, 144, 16, 272)
     x = stack.normal(4, 144).bfloat16()
-    assert 0 < stack.disagreement(x, chained=False) < 0.08
-    assert 0 < stack.disagreement(x, chained=True) < 0.08
+    for result in (stack.ours(x), stack.ours(x, True), stack.library(x, example["cublaslt"])):
+        assert 0 < stack.disagreement(x, result) < 0.08

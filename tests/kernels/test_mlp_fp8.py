@@ -210,7 +210,7 @@ def in_pytorch(step):
             w_scale = w_scale.repeat_interleave(128, 0).repeat_interleave(128, 1)[:, : w.shape[1]]
         else:
             count = None if step.scaling == "row" else 1
-            x_scale, w_scale = x_scale[:count, None], w_scale[:count, None]
+            x_scale, w_scale = x_scale.view(-1, 1)[:count], w_scale[:count, None]
         product = (x.float() * x_scale) @ (w.float() * w_scale).T
         y.copy_(product + addend if step.addend else product)
 
@@ -220,16 +220,29 @@ def in_pytorch(step):
 
 @pytest.mark.parametrize("has_residual", [True, False])
 @pytest.mark.parametrize(
-    ("scaling", "last_scales"), [("tensor", "glue"), ("tensor", "epilogue"), ("block", "epilogue")]
+    ("name", "scaling", "last_scales"),
+    [
+        ("cublaslt", "tensor", "glue"),
+        ("cublaslt", "tensor", "epilogue"),
+        ("cublaslt", "block", "epilogue"),
+        ("cublaslt_calibrated", "tensor", None),
+        ("deepgemm", "tensor", None),
+    ],
 )
-def test_the_peers_glue_is_right(cpu, monkeypatch, scaling, last_scales, has_residual):
-    pytest.importorskip("torch")
-    monkeypatch.setattr("ridgepoint_kernels.mlp_fp8.peers.compiled", lambda function: function)
-    case = MLP.case(4, 128, 256, scaling=scaling, has_residual=has_residual)
-    peer = all_variants(MLP)["cublaslt"]
+def test_the_peers_glue_is_right(
+    cpu, monkeypatch, triton_on, name, scaling, last_scales, has_residual
+):
+    triton_on("cpu")
+    monkeypatch.setattr(
+        "ridgepoint_kernels.mlp_fp8.peers._deepgemm",
+        lambda x, w, w_scale, y: Matmul(x, w, y, "", f"{x}_scale", w_scale, scaling="block"),
+    )
+    width = 128 if scaling == "block" or name == "deepgemm" else 144
+    case = MLP.case(4, width, 5 * width, scaling=scaling, has_residual=has_residual)
+    peer = all_variants(MLP)[name]
     program = peer.program(case, {"last_scales": last_scales}, cpu.card)
     steps = tuple(in_pytorch(s) if isinstance(s, Matmul) else s for s in program.steps)
-    program, build = replace(program, steps=steps), cpu.build(peer.source)
+    program, build = replace(program, steps=steps), cpu.build("mlp_fp8/ones.cu")
     for trial in MLP.trials(case):
         with closing(cpu.bench(MLP.buffers(case))) as bench:
             judge = Judge(bench, MLP, case, None, 0, trial)
