@@ -7,6 +7,8 @@ from ridgepoint.catalog import torch_reference
 from ridgepoint.catalog.loading import load_operation
 from ridgepoint.errors import Unsupported
 from ridgepoint.measure import rotation
+from ridgepoint.measure.race import barred
+from ridgepoint.tables.aggregate import _with_twins_excused
 from support.scale import outcomes
 from support.stand_in import StandIn, race_rows
 
@@ -55,7 +57,7 @@ def test_it_computes_in_fp64_whatever_it_casts_to_and_races_as_the_baseline(lab,
     assert torch.get_default_dtype() is torch.float32
 
 
-@pytest.mark.parametrize(("keys", "later"), [("tolerance=2**-8", set()), ("", {"keeps the cache"})])
+@pytest.mark.parametrize(("keys", "later"), [("tolerance=2**-7", set()), ("", {"keeps the cache"})])
 def test_no_reference_frees_what_the_graphs_of_a_race_use(cpu, write, monkeypatch, keys, later):
     """The values come before any graph. Only deriving a bound calls the reference afterwards."""
     events, evaluate, capture = [], torch_reference._within_memory, StandIn.timed_graph
@@ -67,8 +69,8 @@ def test_no_reference_frees_what_the_graphs_of_a_race_use(cpu, write, monkeypatc
     monkeypatch.setattr(rotation, "MOST_COPIES", 2)
     monkeypatch.setattr(torch_reference, "_within_memory", reference)
     monkeypatch.setattr(StandIn, "timed_graph", lambda *a: events.append("graph") or capture(*a))
-    planned = declared(write, "return 2 * x")
-    write("op/operation.py", f"{OPERATION.format(body='return 2 * x')[:-2]}{keys})")
+    planned = declared(write, body := "return x * 3 * 5")  # It rounds twice.
+    write("op/operation.py", f"{OPERATION.format(body=body)[:-2]}{keys})")
     assert [row["status"] for row in race_rows(cpu, planned, ["pytorch"], ["serial"])] == ["ok"]
     assert set(events[events.index("graph") :]) == {"graph", *later}
 
@@ -153,7 +155,8 @@ def test_a_kernelbench_file_is_an_operation_at_its_own_sizes(cpu, write):
     )
     assert operation.work(case).flops == 2 * 4096 * 1024 * 2048
     roles = [buffer.role.value for buffer in operation.buffers(case)]
-    assert roles == ["input", *["constant"] * 4, "output"] and not jobs.edge_check.candidates
+    assert roles == ["input", *["constant"] * 4, "output"]
+    assert [str(twin) for twin in jobs.edge_check.cases] == ["128x128"]
 
 
 def test_a_model_new_is_a_candidate_from_that_file_or_another(lab, write):
@@ -174,3 +177,96 @@ def test_both_models_race(cpu, write, monkeypatch):
     write("level2/7_Linear.py", PROBLEM + NEW)
     rows = race_rows(cpu, SMALL, ["ModelNew", "pytorch"], ["serial"])
     assert outcomes(rows) == {"ModelNew": "ok: ", "pytorch": "ok: "}
+
+
+MODEL = """
+class {name}(nn.Module):
+    def __init__(self):
+        super().__init__()
+        {init}
+    def forward(self, x):
+        return {forward}
+"""
+HEAD = "import torch\nfrom torch import nn\nfrom torch.nn import functional as F\n"
+HEAD += "rows = {rows}\nwidth = 64\n"
+INPUTS = "def get_inputs(): return [torch.rand(rows, width)]\ndef get_init_inputs(): return []"
+NORM = ("self.norm = nn.LayerNorm(width)", "self.norm(x)")
+
+
+def problem(write, model, candidate, rows=8, **keys):
+    """Each model is the body of its `__init__`, and what its `forward` returns."""
+    head = HEAD.format(rows=rows)
+    for file, name, (init, forward) in (("p", "Model", model), ("new", "ModelNew", candidate)):
+        write(f"{file}.py", head + MODEL.format(name=name, init=init, forward=forward) + INPUTS)
+    return {"name": "a", "operation": "p.py", "callables": {"new": "new.py:ModelNew"}} | keys
+
+
+def verdicts(rows):
+    return {row["variant"]: row.get("flags") or row["status"] for row in rows}
+
+
+@pytest.mark.parametrize(
+    ("model", "candidate", "verdict"),
+    [
+        (("pass", "x.relu()"), ("pass", "x.clone()"), "wrong"),
+        (("pass", "x.clamp(0, 6)"), ("pass", "x.relu()"), "wrong"),
+        (("pass", "x.log()"), ("pass", "x.abs().log()"), "ok"),
+        (NORM, (NORM[0], "F.layer_norm(x, [width])"), "wrong"),
+        (NORM, ("pass", "F.layer_norm(x, [width])"), "wrong"),
+        (NORM, (NORM[0], "F.layer_norm(x, [width], self.norm.weight)"), "wrong"),
+        (
+            NORM,
+            (
+                "self.b, self.g = (nn.Parameter(f(1, width)) for f in (torch.zeros, torch.ones))",
+                "F.layer_norm(x, [width]) * self.g + self.b",
+            ),
+            "ok",
+        ),
+        (
+            NORM,
+            (
+                f"{NORM[0]}; self.both = torch.stack(list(self.parameters())).detach()",
+                "F.layer_norm(x, [width], *self.both)",
+            ),
+            "weak_check",
+        ),
+        (("pass", "x + torch.randn(width)"), ("pass", "torch.randn(width) + x"), "ok"),
+        (("pass", "x + torch.randn(width)"), ("pass", "0 * x"), "wrong"),
+        (*[("m = self.m = nn.Linear(width, 8); self.f = lambda x: m(x)", "self.f(x)")] * 2, "ok"),
+        (
+            *[("self.f = nn.Sequential(nn.Linear(width, 8), nn.BatchNorm1d(8))", "self.f(x)")] * 2,
+            "ok",
+        ),
+    ],
+)
+def test_a_model_new_gets_its_verdict_and_pytorch_no_flag(cpu, write, model, candidate, verdict):
+    rows = cpu.rows_of(problem(write, model, candidate, rows=32))
+    assert verdicts(rows) == {"new": verdict, "pytorch": "ok"}
+
+
+def test_a_reference_that_is_random_in_another_way_is_refused(cpu, write):
+    noisy = ("pass", "x + torch.empty_like(x).normal_()")
+    rows = cpu.rows_of(problem(write, noisy, ("pass", "0 * x")))
+    assert all("gives another output each time" in row["reason"] for row in rows)
+
+
+def test_a_model_new_gets_the_sizes_of_the_shape(cpu, write):
+    mean = problem(write, ("pass", "x.mean(0)"), ("pass", "x.sum(0) / rows"), shapes={"rows": 5})
+    assert verdicts(cpu.rows_of(mean))["new"] == "ok"
+
+
+def test_a_large_problem_is_checked_at_a_small_twin(cpu, write):
+    planned = problem(write, ("pass", "x.relu()"), ("pass", "x.clone()"), rows=1 << 24)
+    (row,) = cpu.rows_of(planned, edge=True)
+    assert (row["shape"], row["status"]) == ({"Rows": 128, "Width": 64}, "wrong")
+    assert list(barred([row | {"status": "ok"}], [row])) != []
+
+
+def test_a_kernel_for_the_problems_own_sizes_need_not_work_at_the_twin(cpu, write):
+    planned = problem(write, ("pass", "x.mean(0)"), ("pass", "x.sum(0) / 2**24"), rows=1 << 24)
+    (at_twin,) = (row | {"edge": True} for row in cpu.rows_of(planned, edge=True))
+    at_own_sizes = at_twin | {"status": "ok", "edge": False}
+    assert list(barred([at_own_sizes], [at_twin])) == []
+    at_twin["params"] = at_own_sizes["params"] = "{}"
+    for others, status in (([at_own_sizes], "skipped"), ([], "wrong")):
+        assert next(_with_twins_excused([at_twin, *others]))["status"] == status

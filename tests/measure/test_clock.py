@@ -14,7 +14,7 @@ from ridgepoint.measure.timing import Timer, bench_for
 from ridgepoint.spec.arguments import Int64, Pointer
 from ridgepoint.spec.buffers import EXACT, Buffer, Role
 from ridgepoint.spec.launch import Launch, Program
-from ridgepoint.tables.rank import clearly_faster
+from ridgepoint.tables.ratios import clearly_faster
 from support.lab import GEMM, gemm_case, gemm_macros, instances, unsupervised
 from support.mutants import mutant
 

@@ -155,6 +155,54 @@ CASES = {
             "in_one_row(x * rms(x) * g, 1.02)": WRONG,
         },
     ),
+    "a term that is dropped or doubled in a norm": (
+        "8x1024",
+        IN_BF16,
+        "x * rms(x) * g",
+        {
+            "x * rms(x * (np.arange(1024) < 1023)) * g": WRONG,
+            "x * rms(x * np.where(np.arange(1024) == 700, 2**0.5, 1)) * g": WRONG,
+            "bf(x * bf(1 / np.sqrt(bf(bf(x * x).mean(1, keepdims=True)) + 1e-5))) * g": LESS,
+        },
+    ),
+    "the same in a norm with a bias": (
+        "8x1024",
+        {"b": array("N", "bf16", "constant")} | IN_BF16,
+        "centred(x) * rms(centred(x)) * g + b",
+        {
+            "centred(x) * rms(centred(x) * (np.arange(1024) > 0)) * g + b": WRONG,
+            "bf(bf(centred(x)) * bf(rms(centred(x)))) * g + b": LESS,
+        },
+    ),
+    "the same in a softmax": (
+        "8x4003",
+        {"x": array(dtype="bf16"), "y": array(dtype="bf16", role="output")},
+        "softmax(x)",
+        {
+            "softmax(x, lambda e: in_turn(e[:, :4000]))": WRONG,
+            "softmax(x, lambda e: in_turn(e) + e[:, 256:257])": WRONG,
+            "softmax(x, lambda e: bf(in_turn(e)))": LESS,
+        },
+    ),
+    "an input of one sign": (
+        "4x256",
+        {"x": array(more="uniform=(0, 1)"), "y": array(role="output")},
+        "np.where(x > 0, x, x / 100)",
+        {"np.maximum(x, x / 100)": OK, "x": WRONG, "np.maximum(x, x / 50)": WRONG},
+    ),
+    "an input that must keep its sign": (
+        "4x256",
+        {"v": array(more="uniform=(0.1, 1)")} | X_TO_Y,
+        "x / (v**0.5 + 1e-8)",
+        {"x / (abs(v) ** 0.5 + 1e-8)": OK, "x / (v + 1e-8) ** 0.5": EXTREMES},
+    ),
+    "a scale that is taken to be positive": (
+        "4x256",
+        {"s": array("N", more="uniform=(0.5, 1.5)")} | X_TO_Y,
+        "np.maximum(s * x, 0)",
+        {"np.maximum(s * x, 0)": OK, "s * np.maximum(x, 0)": EXTREMES},
+    ),
+    "a clamp": ("4x256", X_TO_Y, "x", {"x.clip(-6, 6)": WRONG, "x.clip(-100, 100)": EXTREMES}),
     "a variance": (
         "8x512",
         X_TO_Y,
@@ -189,6 +237,33 @@ CASES = {
 def test_each_candidate_gets_its_verdict(cpu, write, name):
     *problem, expected = CASES[name]
     assert verdicts(cpu.rows_of(planned(write, *problem, expected))) == expected
+
+
+@pytest.mark.parametrize(
+    ("given", "reference", "expected"),
+    [
+        ("np.ones(N)", "x * g", {"x * g": OK, "x * (g != 0)": OK, "x": WRONG}),
+        ("np.zeros(N)", "x + g", {"x + g": OK, "x": WRONG}),
+        ("np.full(N, 0.125)", "x * g", {"x * g": OK, "x / 8": WRONG}),
+        ("rng.dirichlet(np.ones(N))", "x + g.sum()", {"x + 1": OK}),
+    ],
+)
+def test_an_input_of_one_value_varies_but_probabilities_stay(
+    cpu, write, given, reference, expected
+):
+    more = f"inputs=lambda N, rng: dict(g={given})"
+    rows = cpu.rows_of(
+        planned(write, "1x256", {"g": array("N")} | X_TO_Y, reference, expected, more)
+    )
+    assert {row["variant"]: row["status"] for row in rows} == expected
+
+
+@pytest.mark.parametrize("key", ["x.shape", "x.ctypes.data", "id(x)", "float(x[0, 0])"])
+def test_a_result_that_is_kept_is_wrong(cpu, write, key):
+    experiment = planned(write, "8x64", X_TO_Y, "2 * x", ["kept"])
+    body = f"y[:] = KEPT.setdefault({key}, (x, 2 * x))[1]"
+    write("op/them.py", f"KEPT = {{}}\ndef candidate_0(x, y):\n    {body}")
+    assert verdicts(cpu.rows_of(experiment)) == {"kept": WRONG}
 
 
 def test_a_failure_names_a_tolerance_with_which_it_passes_flagged(cpu, write):

@@ -6,7 +6,8 @@ import pytest
 
 from ridgepoint.errors import UserError
 from ridgepoint.measure.worker import Supervisor
-from support.tasks import careless, process_id, task
+from ridgepoint.runner.job import _may_go_better
+from support.tasks import careless, process_id, task, terminated
 
 
 def supervise(task, timeout_s):
@@ -38,3 +39,9 @@ def test_a_worker_serves_until_a_task_kills_it():
         third = supervisor.run(process_id, 60)[0]
     assert first == second != third
     assert not psutil.pid_exists(first) and not psutil.pid_exists(third)
+
+
+@pytest.mark.parametrize(("signals", "status"), [(1, "ok"), (2, "crashed")])
+def test_a_worker_that_is_told_to_end_starts_over_once(tmp_path, signals, status):
+    _, (row,), _ = supervise(partial(terminated, tmp_path, signals), 60)
+    assert row["status"] == status and _may_go_better({"reason": ""} | row) == (signals == 2)

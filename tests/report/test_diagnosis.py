@@ -7,6 +7,7 @@ from ridgepoint.files import project_root
 from ridgepoint.report.diagnosis import Diagnosis, mode_warnings
 from ridgepoint.report.figures import RECORDING
 from ridgepoint.report.source import read_measurements
+from ridgepoint.tables.ratios import FINAL_TIMES
 
 
 @pytest.fixture(scope="module")
@@ -40,6 +41,10 @@ def test_a_winner_that_changes_with_the_mode_is_warned_of(recorded):
     assert list(mode_warnings(race)) == []
     slowed = race.eval("mode == 'chained' and kind == 'own'")
     race.loc[slowed, ["time_us", "time_low_us", "time_high_us"]] *= 2
+    race[FINAL_TIMES] = [
+        tuple(2 * time for time in times) if is_slowed else times
+        for times, is_slowed in zip(race[FINAL_TIMES], slowed, strict=True)
+    ]
     (warning,) = mode_warnings(race)
     assert re.search(r"tma_wgmma .* when serial, but cu.* when chained", warning)
 

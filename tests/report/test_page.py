@@ -117,13 +117,16 @@ def test_every_mode_and_flag_of_the_manual_is_explained():
 def test_the_losses_stand_alone_and_name_both_sides(tab, run):
     tab.visit()
     assert tab.evaluate("document.body.scrollHeight") < 2 * 700
-    losses = [standing for standing in like_for_like(standings(run.timings))[0] if standing.is_loss]
-    tab.get_by_role("link", name=f"{len(losses)} losses").click()
+    losses = [
+        standing for standing in like_for_like(standings(run.timings))[0] if standing.is_behind
+    ]
+    tab.get_by_role("link", name=f"{len(losses)} ratios under 1x").click()
     settle(tab, "losses")
     found = tab.locator("#losses table").first.locator("tbody").all_inner_texts()
     assert len(found) == len(losses) > 0
     for text, loss in zip(found, losses, strict=True):
-        assert loss.own["series"] in text and loss.peer["series"] in text and "(loss)" in text
+        assert loss.own["series"] in text and loss.peer["series"] in text
+        assert loss.outcome in text
     assert TERMS["serial"] in tab.locator("#losses").inner_text()
 
 

@@ -11,6 +11,7 @@ from ridgepoint.report.record import record
 from ridgepoint.report.source import measurements_for, read_measurements
 from ridgepoint.report.summary import print_winners
 from ridgepoint.store.layout import Store
+from ridgepoint.tables.rank import standings
 from ridgepoint.tables.schema import COLUMNS, FAILURES
 
 
@@ -29,6 +30,7 @@ def test_means_and_shares_of_the_floor_are_taken_within_each_race(recorded):
     def row(race, kind, time_us):
         names = {"race": race, "shape": race, "kind": kind, "series": kind, "time_us": time_us}
         same = {"experiment": "e", "mode": "serial", "status": "ok", "params": "{}"}
+        names |= dict.fromkeys(("time_low_us", "time_high_us"), time_us)
         return names | same | {"finalist": True, "prepared": False, "problem": None}
 
     times = {"a": (10, 80, 9), "b": (200, 100, 50)}
@@ -40,22 +42,23 @@ def test_means_and_shares_of_the_floor_are_taken_within_each_race(recorded):
 
 
 def test_every_tuning_is_held_against_the_best_peer_of_its_race(recorded):
-    def row(variant, kind, time_us, params="{}", flags=""):
+    def row(variant, kind, time_us, params="{}", spread=0):
         same = {"experiment": "e", "race": "r", "shape": "a", "status": "ok", "problem": None}
-        own = {"variant": variant, "kind": kind, "params": params, "flags": flags}
+        own = {"variant": variant, "kind": kind, "params": params}
         ranked = {"series": variant, "mode": "serial", "finalist": True, "prepared": False}
-        return same | own | ranked | {"time_us": time_us}
+        interval = {"time_low_us": time_us - spread, "time_high_us": time_us + spread}
+        return same | own | ranked | interval | {"time_us": time_us}
 
     rows = [
         row("slow", "peer", 90),
         row("fast", "peer", 30),
         row("floor", "floor", 5),
-        row("ours", "own", 40, '{"chunk": 0}', "imprecise"),
+        row("ours", "own", 40, '{"chunk": 0}', spread=15),
         row("ours", "own", 20, '{"chunk": 8}'),
     ]
     table = BLOCKS["candidates"](replace(recorded, timings=pd.DataFrame(rows)), "e")
     assert table.splitlines()[2:] == [
-        "| ours, chunk 0 | 40 µs, **0.75x** (imprecise) |",
+        "| ours, chunk 0 | 40 µs, **0.75x (cannot tell)** |",
         "| ours, chunk 8 | 20 µs, **1.50x** |",
         "| slow | 90 µs |",
         "| fast | 30 µs |",
@@ -116,7 +119,19 @@ def test_the_summary_fits_100_columns_and_a_loss_names_both_sides(recorded, caps
     *tables, origin = capsys.readouterr().out.splitlines()
     assert origin == recorded.origin and max(map(len, tables)) <= 100
     assert any(re.match(r"skinny_fp8$", line) for line in tables)
-    assert losses and all(
-        re.search(r": 0\.\d\dx, (\w+_wgmma|mma_sync).* µs against \w+", line) for line in losses
-    )
-    assert all("skinny_w4" in line for line in losses if "mma_sync" in line)
+    assert losses and all(re.search(r": [01]\.\d+x .*µs against \w+", line) for line in losses)
+
+
+def test_the_summary_lists_every_ratio_under_1_of_our_best_kernels(recorded, capsys):
+    losses = print_winners(recorded, set(recorded.timings["experiment"]))
+    found = [s for s in standings(recorded.timings) if s.speedup and s.speedup < 1]
+    teaching = [standing for standing in found if standing.own["variant"] == "mma_sync"]
+    assert teaching and len(losses) == len(found) - len(teaching) > 20
+    assert f": {min(s.speedup for s in found if s not in teaching):.3f}x (" in losses[0]
+
+
+def test_a_large_gemm_is_held_against_the_roof_and_a_skinny_one_against_the_floor(recorded, capsys):
+    for experiment, limit in (("many_rows", "roof"), ("skinny_fp8", "floor")):
+        print_winners(recorded, {experiment})
+        shares = re.findall(r"(\d+)% of (\w+)", capsys.readouterr().out)
+        assert shares and all(80 < int(share) <= 100 and name == limit for share, name in shares)

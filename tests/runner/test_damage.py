@@ -10,14 +10,14 @@ def test_a_run_repairs_its_files_and_names_what_it_never_checked(project, cpu):
     project.borrow_builds(cpu)
     project.append("scale/operation.py", OPERATION)
     project.append("mine.cu", KERNEL)
-    kernels = {"mine": LAUNCH, "picky": LAUNCH | {"requires": "N > 99"}}
+    kernels = {"mine": LAUNCH, "picky": LAUNCH | {"requires": "multiprocessors > 99"}}
     project.configure(
         {"name": "a", "operation": "./scale", "shapes": "4x10", "kernels": kernels}, device="cpu"
     )
     said, folder = project.snakemake("check"), project.results()
     assert "without floors: 2 ok, 2 skipped." in said
-    assert "1 not checked:\n  a/picky: needs N > 99" in said
-    assert "a/picky: needs N > 99" in project.snakemake("--dry-run", "check")
+    assert "1 not checked:\n  a/picky: needs multiprocessors > 99" in said
+    assert "a/picky: needs multiprocessors > 99" in project.snakemake("--dry-run", "check")
     before = project.table("checks").drop(columns="reference_seconds")
 
     (library,) = folder.glob("builds/mine-*.so")

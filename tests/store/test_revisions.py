@@ -173,3 +173,34 @@ def test_a_newly_fitted_heuristic_is_checked_again(cpu, write):
     assert cpu.plan(planned).checks.keys() != before
     fitted.unlink()
     assert cpu.plan(planned).checks.keys() == before
+
+
+@pytest.mark.parametrize(
+    "read",
+    [
+        "np.memmap('data/two', 'u1')[0] - ord('0')",
+        "int(pyarrow.OSFile('data/two').read())",
+        "int(pyarrow.OSFile(os.path.abspath('../outside')).read())",
+        "int(open('.hidden/two').read())",
+        "int(subprocess.getoutput('cd data && cat two'))",
+        "len(glob.glob('data/*'))",
+        "len(pyarrow.fs.LocalFileSystem().get_file_info(pyarrow.fs.FileSelector('data')))",
+        "2 + os.path.exists('data/three')",
+        "int(os.getenv('THE_FACTOR', 2))",
+    ],
+)
+def test_a_read_that_python_does_not_report_counts_too(cpu, write, monkeypatch, tmp_path, read):
+    monkeypatch.chdir(tmp_path / Path(write("work/data/one", "")).parents[1])
+    files = [write(name, "2") for name in ("work/data/two", "work/.hidden/two", "outside")]
+    imports = "import glob, os, subprocess, numpy as np, pyarrow.fs"
+    write("work/scale/operation.py", imports + OPERATION.replace("2 * x", f"({read}) * x"))
+    write("work/code/peer.py", "def twice(x, y):\n    y[:] = 2 * x")
+    planned = {"name": "a", "operation": "scale", "shapes": "4x10", "callables": {"mine": FUNCTION}}
+    assert status(cpu, planned) == "ok"
+    before = cpu.plan(planned).checks.keys()
+    write("work/unrelated", "")
+    assert cpu.plan(planned).checks.keys() == before
+    for name in (*files, write("work/data/three", "")):
+        edit_unseen(tmp_path / name, "2", "3")
+    monkeypatch.setenv("THE_FACTOR", "3")
+    assert status(cpu, planned) == "wrong"

@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import signal
 import time
 
 ACTS = {
@@ -27,3 +28,12 @@ def careless(progress):
 
 def process_id(progress):
     return os.getpid()
+
+
+def terminated(folder, times, progress):
+    if not progress.settled:
+        with progress.blaming({"id": "a"}):
+            if (count := len(list(folder.iterdir()))) < times:
+                (folder / str(count)).touch()
+                os.kill(os.getpid(), signal.SIGTERM)
+        progress.settle({"id": "a", "status": "ok"})

@@ -33,6 +33,7 @@ _FOR_A_KERNEL = (
     "-fsanitize=thread,alignment",
     "-fpreprocessed",
     "-O1",  # A kernel spends its time in those hooks, so more would only slow the compile.
+    "-g1",  # Line numbers, for the messages about races.
     # The linker then drops what no kernel reaches, such as a `main` that calls cuBLAS.
     "-fvisibility=hidden",
     "-ffunction-sections",
@@ -138,6 +139,7 @@ def compile_for_cpu(
         return f"the CPU executor cannot run it: {first_error(done.stderr)}"
     unit = Unit.of(done.stdout, _as_bytes(str(include)))
     mark = _USES_EXTERN_SHARED if unit.uses_extern_shared else ""
+    mark += unit.line_table(_as_bytes(str(toolchain.cuda_headers())))
     for _ in range(MOST_ATTEMPTS):
         library = store.build(build.name, "cpu.so")
         if not (said := _compile(unit.text + mark, _FOR_A_KERNEL, library, _LINK_A_KERNEL)):

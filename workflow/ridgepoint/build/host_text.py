@@ -5,10 +5,13 @@ comes to such a place, whatever else its file holds.
 """
 
 import json
+import os
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import groupby
 from pathlib import PurePath
+from typing import Any
 
 _MARKER = re.compile(r'# (\d+) "(.*)"[ \d]*')
 _LITERAL = r"""R"(?P<d>\w*)\(.*?\)(?P=d)"|"(?:\\.|[^"\\\n])*"|'(?:\\.\w*|[^'\\\n])'"""
@@ -116,7 +119,7 @@ class Unit:
 
     code: str
     fixed: dict[int, str]
-    origins: dict[int, str]
+    origins: dict[int, tuple[str, int]]
 
     @classmethod
     def of(cls, preprocessed: str, executor: str) -> "Unit":
@@ -129,7 +132,7 @@ class Unit:
             if file.startswith(("/usr/include/", "/usr/lib/", executor)) or "/include/c++/" in file:
                 fixed[index], lines[index] = line, ""
             else:
-                origins[index] = f"{PurePath(file).name}:{number}"
+                origins[index] = file, number
             number += 1
         return cls(_with_namespaces(_translated("\n".join(lines))), fixed, origins)
 
@@ -143,6 +146,24 @@ class Unit:
         lines = (self.fixed.get(i, line) for i, line in enumerate(self.code.split("\n")))
         return '# 1 "unit" 3\n' + "\n".join(lines)
 
+    def line_table(self, toolkit: str) -> str:
+        """C++ that exports, as JSON, where each run of the source's own lines is from: its first
+        line in `text`, its length, its file and its first line there."""
+        runs: list[list[Any]] = []
+        own = ((i, *at) for i, at in self.origins.items() if toolkit not in os.path.normpath(at[0]))
+        for (file, shift), lines in groupby(own, lambda line: (line[1], line[2] - line[0])):
+            first, *others = (index for index, _, _ in lines)
+            runs.append(
+                [
+                    first + 1,
+                    max(others, default=first) - first + 1,
+                    PurePath(file).name,
+                    first + shift,
+                ]
+            )
+        exported = 'extern "C" __attribute__((visibility("default")))'
+        return f"\n{exported} const char* const executor_lines = {json.dumps(json.dumps(runs))};\n"
+
     def _errors(self, said: str) -> Iterator[tuple[int, str]]:
         """Each error's place in `code`. That of an error in a header's template is where it is
         used."""
@@ -154,7 +175,8 @@ class Unit:
                 users.append((line, column))
             if found[3]:
                 line, column = users[-1 if line in self.origins else 0] if users else (0, 0)
-                where = self.origins.get(line, "a header")
+                file, number = self.origins.get(line, ("", 0))
+                where = f"{PurePath(file).name}:{number}" if file else "a header"
                 yield starts[line] + column, f"what {where} needs: {found[3]}"
                 users = []
 

@@ -91,6 +91,11 @@ class BoundFunction:
         with their_code(self._file), on_stream(self._binding, self._uses_torch):
             self._latest.results = self._function(**self._arguments)
 
+    @property
+    def private_tensors(self) -> list[str]:
+        """What a model holds beside the operands that it is given."""
+        return list(getattr(self._function, "private_tensors", list)())
+
     def share_results_with(self, other: "BoundFunction") -> None:
         """Makes each call free the other's results first, so that both return the same memory."""
         self._latest = other._latest

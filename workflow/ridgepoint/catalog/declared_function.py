@@ -1,5 +1,6 @@
 """Turns a declared Python function into a variant."""
 
+import ast
 import importlib.util
 import os
 import re
@@ -30,19 +31,22 @@ _NEEDS_A_CARD = re.compile(rb"cuda|triton", re.IGNORECASE)
 
 
 @cache
-def _load(file: Path, name: str) -> Callable[..., Any]:
+def _load(file: Path, name: str, resized: kernelbench.Resized = ()) -> Callable[..., Any]:
     """Imports the function. Only a worker calls this, so planning imports neither the file nor
     its imports."""
     package = f"ridgepoint_callables_{key_of(str(file.parent))}"
     mount(package, file.parent)
-    module_name = f"{package}.function_{key_of(file.name)}"
+    module_name = f"{package}.function_{key_of(file.name, resized)}"
     if module_name not in sys.modules:
         spec = importlib.util.spec_from_file_location(module_name, file)
         assert spec and spec.loader
         sys.modules[module_name] = module = importlib.util.module_from_spec(spec)
         with their_code(file):
             try:
-                spec.loader.exec_module(module)
+                if resized:
+                    kernelbench.execute(ast.parse(file.read_bytes(), file).body, module, resized)
+                else:
+                    spec.loader.exec_module(module)
             except BaseException:
                 del sys.modules[module_name]
                 raise
@@ -68,11 +72,13 @@ def _program(
     def bind(binding: Binding) -> BoundFunction:
         if not binding.on_card:
             os.environ["TRITON_INTERPRET"] = "1"  # Triton then runs its kernels with NumPy.
-        function = _load(file, name)
-        if isinstance(function, type) and (problem := kernelbench.problem_in(operation.file)):
+        problem = kernelbench.problem_in(operation.file)
+        resized = problem.resized(case) if problem else ()
+        function = _load(file, name, resized)
+        if isinstance(function, type) and problem:
             with their_code(file):
                 function = problem.at(case).candidate(function)
-        prepare = _load(file, declared.prepare) if declared.prepare else None
+        prepare = _load(file, declared.prepare, resized) if declared.prepare else None
         return BoundFunction(file, function, values, binding, declared.arrays == "torch", prepare)
 
     step = Foreign(bind, prepares=bool(declared.prepare))
@@ -117,6 +123,7 @@ def function_variant(
         (declared.parameters,),
         declared.kind or ("own" if is_model else "peer"),
         package=TORCH if declared.arrays == "torch" else None,
+        requires=declared.requires or "",
         condition=declared.where or "",
         on_cpu=declared.on_cpu or (is_model and not _NEEDS_A_CARD.search(file.read_bytes())),
         version=source_key(users_file(path, folder), *further),

@@ -1,5 +1,6 @@
 """Turns a declared kernel into a variant, or into a reference on the device."""
 
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from functools import partial
@@ -161,6 +162,8 @@ def kernel_variant(
     launches = (kernel, *kernel.then, *kernel.prepare)
     templates = (launch.kernel for launch in launches if "<" in launch.kernel)
     launchers = (*base.launchers, *(launch.launcher for launch in launches if launch.launcher))
+    told = set(re.findall(r"\w+", str(kernel.model_dump(exclude={"source", "includes"}))))
+    untold = {d: size for d, size in operation.default_sizes.items() if d not in told}
     return replace(
         base,
         name=name,
@@ -175,6 +178,7 @@ def kernel_variant(
         launchers=tuple(dict.fromkeys(launchers)),
         symbols={**base.symbols, **kernel.constant_memory},
         requires=kernel.requires or base.requires,
+        assumes=base.assumes if like else untold,
         declared=True,
     )
 

@@ -2,8 +2,8 @@
 
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
-from functools import partial, wraps
+from contextlib import contextmanager, nullcontext, suppress
+from functools import partial
 from itertools import combinations, islice
 from typing import Any
 
@@ -11,7 +11,7 @@ from ridgepoint.catalog.arrays import TORCH
 from ridgepoint.catalog.bound_function import BoundFunction, taking
 from ridgepoint.errors import Unsupported, require
 from ridgepoint.spec.buffers import TYPE_NAMES, Role
-from ridgepoint.spec.by_name import call_by_name, names_of
+from ridgepoint.spec.by_name import argument_names, call_by_name, names_of
 from ridgepoint.spec.card import Card
 from ridgepoint.spec.case import Case, Params
 from ridgepoint.spec.launch import Foreign, Program
@@ -23,6 +23,7 @@ from ridgepoint.store.keys import operation_key
 BASELINE = "pytorch"
 TRIED_ROWS, MOST_TRIES = 4, 64
 Tensors = Mapping[str, Any]
+Types = Mapping[str, str]
 Evaluate = Callable[[Tensors], Tensors]
 _gpu_index: int | None = None
 _is_in_a_race = False
@@ -36,7 +37,7 @@ def compute_on(index: int | None, is_in_a_race: bool = False) -> None:
 
 
 @contextmanager
-def _in_fp64(device: str) -> Iterator[None]:
+def _in_fp64() -> Iterator[None]:
     """Makes FP64 of every 16- or 32-bit type that the function asks for, as with `x.float()`."""
     import torch
 
@@ -56,7 +57,7 @@ def _in_fp64(device: str) -> Iterator[None]:
     before = torch.get_default_dtype()
     torch.set_default_dtype(torch.float64)
     try:
-        with torch.no_grad(), torch.device(device), Widening():
+        with Widening():
             yield
     finally:
         torch.set_default_dtype(before)
@@ -115,10 +116,12 @@ def _within_memory(evaluate: Evaluate, tensors: Tensors, cut: Sequence[str] = ()
     return _joined([_within_memory(evaluate, half, cut) for half in halves])
 
 
-def _on_arrays(function: Formula, results: Sequence[str]) -> Formula:
-    """The function as a reference, which takes and returns NumPy arrays."""
+def _on_arrays(
+    function: Formula, results: Sequence[str], types_of: Callable[[Case], Types] | None = None
+) -> Formula:
+    """The function as a reference, which takes and returns NumPy arrays. It computes in FP64, or
+    in the types that `types_of` gives its operands."""
 
-    @wraps(function)
     def reference(**values: Any) -> Any:
         import numpy as np
         import torch
@@ -126,9 +129,14 @@ def _on_arrays(function: Formula, results: Sequence[str]) -> Formula:
         has_gpu = _gpu_index is not None and torch.cuda.is_available()
         device = f"cuda:{_gpu_index}" if has_gpu else "cpu"
 
+        types = types_of(values["case"]) if types_of else {}
+
         def evaluate(on_host: Tensors) -> Tensors:
-            tensors = {name: tensor.to(device, copy=True) for name, tensor in on_host.items()}
-            with _in_fp64(device):
+            tensors = {
+                name: tensor.to(device, getattr(torch, types.get(name, ""), None), copy=True)
+                for name, tensor in on_host.items()
+            }
+            with torch.no_grad(), torch.device(device), nullcontext() if types_of else _in_fp64():
                 returned = call_by_name(function, {**values, "inputs": tensors, **tensors})
             return {n: torch.as_tensor(r).cpu() for n, r in _by_name(returned, results).items()}
 
@@ -143,7 +151,7 @@ def _on_arrays(function: Formula, results: Sequence[str]) -> Formula:
             torch.cuda.empty_cache()  # The operands' copies come from outside PyTorch's cache.
         return found
 
-    return reference
+    return taking(dict.fromkeys((*argument_names(function), "case")), reference)
 
 
 @contextmanager
@@ -217,4 +225,9 @@ def with_torch_reference(operation: Operation, case: Case) -> Operation:
         "baseline": operation.baseline or BASELINE,
         "variants": (*operation.variants, *[baseline] * (BASELINE not in operation.callables)),
     }
-    return operation.model_copy(update=changes)
+
+    def types_of(case: Case) -> Types:
+        return {b.name: TYPE_NAMES.get(b.dtype, "") for b in operation.buffers(case)}
+
+    narrow = _on_arrays(operation.torch_reference, results, types_of)
+    return operation.model_copy(update=changes).with_narrow_reference(narrow)

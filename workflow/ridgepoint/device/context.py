@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ridgepoint.device.base import Call, Views, in_turn
+from ridgepoint.device.hazards import Hazards
 from ridgepoint.device.workspace import Workspace
 from ridgepoint.errors import require
 from ridgepoint.spec.card import Card
@@ -39,6 +40,7 @@ class Context(ABC):
         self.seed, self.offset = seed, 0
         self.calls: Any = None  # The Caller of `ridgepoint.calls`.
         self.kept: dict[Hashable, Any] = {}  # See Binding.
+        self.hazards = Hazards()  # Only the CPU executor finds any.
         self._stream: int | None = None
         self._workspaces: dict[Hashable, Workspace] = {}
 

@@ -220,11 +220,11 @@ class Cpu(Context):
             extern_shared=hasattr(library, "executor_uses_extern_shared"),
         )
         if isinstance(step, HostCall):
-            return partial(self._run_launcher, step, launch, block)
+            return partial(self._run_launcher, step, library, launch, block)
         launch.grid, launch.block = three_dimensions(step.grid), three_dimensions(step.block)
         launch.shared_bytes, launch.cluster = step.shared_bytes, step.cluster
         launch.chained, launch.cooperative = chained and step.chainable, step.cooperative
-        return partial(self._run, name, launch, block)
+        return partial(self._run, name, library, launch, block)
 
     def _library(self, build: str) -> ctypes.CDLL:
         if build not in self._libraries:
@@ -240,17 +240,20 @@ class Cpu(Context):
             self._libraries[build] = library
         return self._libraries[build]
 
-    def _run_launcher(self, step: HostCall, launch: _Launch, block: object) -> None:
+    def _run_launcher(
+        self, step: HostCall, library: ctypes.CDLL, launch: _Launch, block: object
+    ) -> None:
         launch.outcome = ctypes.addressof(outcome := Outcome())
-        self._run(step.name, launch, block)
+        self._run(step.name, library, launch, block)
         outcome.require_done(step)
 
-    def _run(self, kernel: str, launch: _Launch, _keep_alive: object) -> None:
+    def _run(self, kernel: str, library: ctypes.CDLL, launch: _Launch, _keep_alive: object) -> None:
         launch.seed = next(self._seeds)
         reason = c_char_p()
         outcome = self._executor.executor_run(ctypes.byref(launch), ctypes.byref(reason))
         text = (reason.value or b"").decode()
+        self.hazards.collect(self._executor, library)
         if outcome == _FAILED:
-            raise DeviceFault(f"{kernel}: {text}")
+            raise DeviceFault(f"{kernel}: {self.hazards.before(text)}")
         if outcome == _UNSUPPORTED:
             raise Unsupported(f"the CPU executor lacks {text}")

@@ -40,15 +40,20 @@ def footprint(operands: Iterable[Buffer], copies: int = 1, single: Collection[st
     )
 
 
+def as_stored(values: NDArray[Any], dtype: str) -> NDArray[Any]:
+    """The values in an operand's type. 4-bit ones take a byte each."""
+    if dtype == "u4":
+        return values.astype(np.uint8, copy=False)
+    if values.dtype.itemsize < 4 and dtype not in RANGES and values.dtype != numpy_type(dtype):
+        values = values.astype(np.float32)  # The narrow types have no casts between them.
+    return np.ascontiguousarray(values, numpy_type(dtype))
+
+
 def as_bytes(values: NDArray[Any], dtype: str) -> NDArray[np.uint8]:
     if dtype == "u4":
-        low, high = values.astype(np.uint8).reshape(-1, 2).T
+        low, high = as_stored(values, dtype).reshape(-1, 2).T
         return np.ascontiguousarray(low | high << 4)
-    if (
-        values.dtype.itemsize < 4 and dtype not in RANGES
-    ):  # The narrow types have no casts between them.
-        values = values.astype(np.float32)
-    return np.ascontiguousarray(values, numpy_type(dtype)).view(np.uint8)
+    return as_stored(values, dtype).view(np.uint8)
 
 
 @dataclass
@@ -100,6 +105,7 @@ class Bench:
         self.device = device
         self._guard = guard
         self.copies = copies
+        self.drawn_by: object = None  # The judge whose values it holds.
         self._tools = tools
         self._workspaces: dict[Hashable, Allocation] = {}
         self._prepared: set[Hashable] = set()
@@ -178,6 +184,7 @@ class Bench:
         """
         for allocation in self._all():
             self.device.fill(allocation.address, allocation.nbytes, POISON)
+        self.drawn_by = None
         self._prepared.clear()
         self.device.kept.clear()
         for name, allocation in (self.operands | self.starts).items():

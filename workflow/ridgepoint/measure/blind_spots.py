@@ -43,6 +43,7 @@ def _misses_a_lost_update(judge: Judge, name: str) -> bool:
 
 
 def _blind_spots(judge: Judge) -> Iterator[str]:
+    judge.take_the_bench()
     for name, allocation in judge.bench.operands.items():
         if not (output := allocation.buffer).is_result:
             continue

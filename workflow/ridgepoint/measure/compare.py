@@ -53,6 +53,9 @@ class Errors:
         """These errors as those of a candidate that is right, but less precise."""
         return replace(self, bad=0, rows=range(0), columns=range(0), is_less_precise=self.bad > 0)
 
+    def with_cause(self, cause: str) -> "Errors":
+        return replace(self, worst=self.worst + cause)
+
     @property
     def advice(self) -> str:
         """The tolerance that would pass, doubled so that it also holds for other values."""
@@ -136,7 +139,7 @@ def compare(
 ) -> Errors:
     """`magnitude` gives what a stated tolerance is a share of. An exact trial has none."""
     error = distance(found, expected, output.dtype)
-    with np.errstate(invalid="ignore", divide="ignore"):
+    with np.errstate(all="ignore"):
         ratio = np.nan_to_num(np.where(error == 0, 0, error / bound), nan=np.inf, posinf=np.inf)
         least_tolerance = 0.0 if ratio.max() <= 1 else math.inf
         if least_tolerance and magnitude:

@@ -1,11 +1,11 @@
 """The bound of an output that has no tolerance, and how lost precision is told from a mistake.
 
-docs/method.md gives the rules.
+docs/verdicts.md gives the rules.
 """
 
 import math
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain
 from typing import Any
@@ -132,6 +132,52 @@ class DerivedBound:
             for multiple, explained in fits
         )
 
+    @cached_property
+    def _unit(self) -> NDArray[Any]:
+        """What each element's error is measured in, so that all weigh alike."""
+        return np.asarray(
+            np.maximum(self.sensitivity.scale, self.sensitivity.typical / 2) + FLUSHED
+        )
+
+    @property
+    def size_of_terms(self) -> NDArray[Any]:
+        """About the sum of the sizes of an element's terms."""
+        return np.asarray(self._growth * self.sensitivity.scale)
+
+    def _signed(self, found: NDArray[Any]) -> NDArray[Any]:
+        """Each element's distance from the rounded reference, or zero where that is not finite."""
+        with np.errstate(over="ignore", invalid="ignore"):
+            rounded = self.value.astype(numpy_type(self.output.dtype)).astype(np.float64)
+            signed = found.astype(np.float64) - rounded
+        return np.asarray(np.nan_to_num(signed, posinf=0, neginf=0))
+
+    def is_noise(self, found: NDArray[Any]) -> bool:
+        """Whether the errors are small, dense and of both signs, however many roundings they add
+        up to."""
+        error, signed = distance(found, self.value, self.output.dtype), self._signed(found)
+        if (error > self.loose(BF16)).any() or not (is_out := error > self.tight).any():
+            return False
+        is_dense = self._looks_like_noise(signed, is_out)
+        return is_dense and not self._follows_an_input(signed, self._unit)
+
+    def wrong_factor(self, found: NDArray[Any], least: float) -> float:
+        """By how much, if over `least`, some whole line is a wrong multiple of the result, or of
+        one input's part in it. A norm or a softmax with a wrong sum gives that."""
+        errors, result = self._signed(found) / self._unit, self.value / self._unit
+        parts = (each / self._unit for each in self.contributions())
+        weighty = (p for p in parts if np.vdot(p, p) > 0.01 * np.vdot(result, result))
+        for shape in chain([result], weighty):
+            for axis in np.flatnonzero(np.array(shape.shape) >= FEWEST_FOR_STATISTICS):
+                product, norm = (errors * shape).sum(axis), (shape**2).sum(axis)
+                squares = (errors**2).sum(axis)
+                is_beyond_rounding = squares > (2 * BF16) ** 2 * shape.shape[axis]
+                is_explained = is_beyond_rounding & (product**2 > 0.9 * norm * squares)
+                is_spread = norm > 4 * (shape**2).max(axis)  # One element is any multiple.
+                factors = np.where(is_explained & is_spread, product / np.maximum(norm, FLUSHED), 0)
+                if abs(worst := max(factors.min(), factors.max(), key=abs)) > least:
+                    return float(worst)
+        return 0
+
     def _is_rounding(self, found: NDArray[Any], error: NDArray[Any]) -> bool:
         """Whether errors beyond the tight bound are those of narrower intermediates."""
         if not np.isfinite(error).all() or (error > self.loose(BF16)).any():
@@ -141,7 +187,7 @@ class DerivedBound:
             # So few elements show no pattern. At an edge shape, the configured ones will.
             allowed = self.loose(BF16 / 2 if self.is_edge else self.working / 6)
             return bool((error <= np.minimum(allowed, np.maximum(update, 2 * self.tight))).all())
-        unit = np.maximum(self.sensitivity.scale, self.sensitivity.typical / 2) + FLUSHED
+        unit = self._unit
         # Only the rounding of e4m3 and of subnormals is coarse enough to hide the rest.
         rounding = half_ulp(self.value, self.output.dtype)
         is_coarse = rounding > 2 * BF16 * unit
@@ -150,9 +196,7 @@ class DerivedBound:
         lines = (squares.mean(axis).max() for axis in (0, 1) if squares.shape[axis] >= 64)
         if squares.mean() > BF16**2 or any(mean > (2 * BF16) ** 2 for mean in lines):
             return False
-        with np.errstate(over="ignore", invalid="ignore"):
-            rounded = self.value.astype(numpy_type(self.output.dtype)).astype(np.float64)
-            signed = np.nan_to_num(found.astype(np.float64) - rounded, posinf=0, neginf=0)
+        signed = self._signed(found)
         is_narrower = (error > self.loose(self.working)).any()
         if is_narrower and not self._looks_like_noise(signed, error > self.tight):
             return False
@@ -164,6 +208,5 @@ class DerivedBound:
             return errors
         error = distance(found, self.value, self.output.dtype)
         if (stricter := self._left_untouched(found, error)) is not None:
-            errors = self.against(stricter, found, first_row)
-            return replace(errors, worst=f"{errors.worst}, and updates are missing")
+            return self.against(stricter, found, first_row).with_cause(", and updates are missing")
         return errors.excused() if errors.bad and self._is_rounding(found, error) else errors

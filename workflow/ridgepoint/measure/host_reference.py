@@ -2,19 +2,23 @@
 
 from collections import defaultdict
 from collections.abc import Mapping
+from contextlib import suppress
 from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from ridgepoint.errors import Unsupported, UserError
 from ridgepoint.measure.derived import WORKING_PRECISION, DerivedBound
 from ridgepoint.measure.kept_arrays import NOTHING_KEPT, KeptArrays, Named
 from ridgepoint.measure.sensitivity import Probe, Sensitivity, Values
 from ridgepoint.spec.buffers import Role
 from ridgepoint.spec.case import Arrays, Case
 from ridgepoint.spec.operation import Operation
-from ridgepoint.spec.reference import Change, Parts, magnitude_of
+from ridgepoint.spec.reference import Change, Expected, Parts, magnitude_of, require_numbers
+
+TIMES_PYTORCHS_ERROR = 8
 
 
 def real_inputs(operation: Operation, inputs: Arrays) -> Arrays:
@@ -23,7 +27,12 @@ def real_inputs(operation: Operation, inputs: Arrays) -> Arrays:
     floats = {name: array for name, array in inputs.items() if array.dtype.kind not in "biu"}
     if not operation.inputs:
         return floats
-    return {n: a for n, a in floats.items() if (np.round(a.astype(np.float32)) != a).any()}
+
+    def has_fractions(array: NDArray[Any]) -> bool:
+        return bool((np.round(array.astype(np.float32)) != array).any())
+
+    # The first elements usually tell, which saves a pass over a large array.
+    return {n: a for n, a in floats.items() if has_fractions(a.flat[:64]) or has_fractions(a)}
 
 
 def _flat(by_output: Mapping[str, Parts]) -> Named:
@@ -70,6 +79,33 @@ class HostReference:
         if name not in self._magnitudes:
             self._magnitudes[name] = magnitude_of(self._parts[name])
         return self._parts[name][0], self._magnitudes[name]
+
+    @property
+    def fits_its_integers(self) -> bool:
+        outputs = (b for b in self._operation.buffers(self._case) if b.is_result)
+        try:
+            for output in outputs:
+                require_numbers(output, self._parts[output.name])
+        except ValueError:
+            return False
+        return True
+
+    @cached_property
+    def _in_working_precision(self) -> Expected:
+        with suppress(UserError, Unsupported):  # It may not run in the operands' types.
+            return self._operation.narrow_results(self._case, self._inputs, self._rows)
+        return {}
+
+    def allowed_to_pytorch(self, name: str) -> NDArray[Any] | None:
+        """Several times what a reference in PyTorch loses in the operands' own types. Nudging the
+        inputs does not show the rounding of an intermediate that is then cancelled."""
+        if name not in self._in_working_precision:
+            return None
+        with np.errstate(all="ignore"):
+            error = np.abs(self._in_working_precision[name][0] - self.value(name))
+            is_finite = np.isfinite(error) & ~self.undefined[name]
+            of_row = np.sqrt(np.mean(np.where(is_finite, error, 0) ** 2, -1, keepdims=True))
+        return np.where(is_finite, TIMES_PYTORCHS_ERROR * np.maximum(error, of_row), np.inf)
 
     def _values(self, change: Change) -> Values:
         results = self._operation.results(self._case, self._inputs, self._rows, change)

@@ -15,11 +15,13 @@ from ridgepoint.catalog import torch_reference
 from ridgepoint.device.base import OutOfMemory, View
 from ridgepoint.errors import UserError
 from ridgepoint.files import read_json
-from ridgepoint.measure.bench import Bench
+from ridgepoint.measure.bench import Bench, as_stored
 from ridgepoint.measure.compare import COMPARED_ON_DEVICE, Comparison, Errors
-from ridgepoint.measure.derived import BF16, LEAST_SHARE
+from ridgepoint.measure.derived import LEAST_SHARE
 from ridgepoint.measure.host_reference import HostReference
 from ridgepoint.measure.kept_arrays import NOTHING_KEPT, KeptArrays
+from ridgepoint.measure.made_rules import errors_under
+from ridgepoint.measure.made_trials import MadeTrial, Rule
 from ridgepoint.spec.buffers import RANGES, Buffer, Role, Trial
 from ridgepoint.spec.case import Arrays, Case
 from ridgepoint.spec.launch import Program
@@ -58,7 +60,8 @@ class Verdict:
 class Judge:
     """Draws a bench's operands, and compares results with the reference for those operands.
 
-    `stress` holds all the inputs of a trial from stress.py, which only gross errors fail.
+    `made` gives all the inputs, and its rule replaces the operation's bound. Judges that take turns
+    on one bench each need a `room`, a bench without operands, for their references.
     Without `states_ratio`, a result that is within the least that a derived bound can be passes
     with no ratio to its bound, which saves deriving that.
     """
@@ -71,15 +74,16 @@ class Judge:
         reference_build: str | None,
         seed: Any,
         trial: Trial | None = None,
-        stress: Arrays | None = None,
+        made: MadeTrial | None = None,
         kept: KeptArrays = NOTHING_KEPT,
         states_ratio: bool = True,
+        room: Bench | None = None,
     ) -> None:
         self._states_ratio = states_ratio
         self._kept = kept.of(case.shape, case.options, seed)
         self._uploaded: dict[str, tuple[NDArray[Any], View]] = {}
         self.bench, self.trial = bench, trial or operation.timed_trial
-        self.reference_seconds, self._stress = 0.0, stress
+        self.reference_seconds, self.made, self._room = 0.0, made, room or bench
         self._operation, self._case, self._seed = operation, case, seed
         is_large = reference_build and operation.work(case).flops > HOST_FLOPS
         self._build = reference_build if is_large else None
@@ -89,15 +93,33 @@ class Judge:
         torch_reference.compute_on(bench.device.index)
         self._draw()
 
+    @property
+    def computes_on_device(self) -> bool:
+        return bool(self._build)
+
     @cached_property
     def _moved(self) -> tuple[Buffer, ...]:
         return self._operation.work(self._case).buffers
 
-    def _draw(self) -> None:
+    @cached_property
+    def _given(self) -> list[Arrays]:
+        """For each draw, the inputs that come from the host, in their operands' types."""
+        if self.made:
+            return [self.made.inputs]
         entropy = int(key_of(self._seed, self.trial.name), 16)
         draws = range(min(2, self.bench.copies))
         given = (self._operation.given_inputs(self._case, self.trial, [entropy, i]) for i in draws)
-        self.bench.draw(self._seed, self.trial, [self._stress] if self._stress else list(given))
+        types = {name: allocation.buffer.dtype for name, allocation in self.bench.operands.items()}
+        return [{n: as_stored(a, types[n]) for n, a in arrays.items()} for arrays in given]
+
+    def _draw(self) -> None:
+        self.bench.draw(self._seed, self.trial, self._given)
+        self.bench.drawn_by = self
+
+    def take_the_bench(self) -> None:
+        """Draws its operands again, if another judge has drawn since."""
+        if self.bench.drawn_by is not self:
+            self._draw()
 
     def set_aside(self) -> "Judge":
         """Computes its references now, for use after `resumed`. PyTorch empties its cache when the
@@ -124,6 +146,9 @@ class Judge:
         return {n: a.view(draw) for n, a in (self.bench.operands | self.bench.starts).items()}
 
     def inputs(self, draw: int = 0) -> Arrays:
+        if self.made:
+            return self.made.inputs
+        self.take_the_bench()
         given = self._as_drawn(draw).items()
         return {name: self.bench.read(view) for name, view in given if view.buffer.read_only}
 
@@ -137,7 +162,7 @@ class Judge:
             for o in outputs
             for part in REFERENCE_PARTS
         }
-        held = self.bench.views(Program((), tuple(buffers.values())), build)
+        held = self._room.views(Program((), tuple(buffers.values())), build)
         views = self._as_drawn(draw) | {name: held[buffer.name] for name, buffer in buffers.items()}
         launch = self._operation.device_reference.launch(self._case, rows)
         built = read_json(self.bench.device.store.build(build))
@@ -154,16 +179,17 @@ class Judge:
         """The reference of these rows, or else of the first chunk."""
         rows = rows or next(self._chunks())
         if draw not in self._latest or self._latest[draw][0] != rows:
+            self.take_the_bench()
             start = time.perf_counter()
             found: Reference
             if self._build:
                 found = self.on_device(draw, rows, self._build)
             else:
-                inputs, is_stress = self.inputs(draw), bool(self._stress)
+                inputs, is_made = self.inputs(draw), bool(self.made)
                 drawn = (self.bench.operands | self.bench.starts).items()
                 prints = {n: a.intact[1::2][draw % a.copies] for n, a in drawn if n in inputs}
                 kept = self._kept.of(self.trial.name, draw, prints)
-                found = HostReference(self._operation, self._case, inputs, rows, is_stress, kept)
+                found = HostReference(self._operation, self._case, inputs, rows, is_made, kept)
             self.reference_seconds += time.perf_counter() - start
             self._latest[draw] = rows, found
         return self._latest[draw][1]
@@ -180,7 +206,7 @@ class Judge:
             buffer = Buffer(f"{output.name}_{part} {draw}", output.shape, "fp64", Role.SCRATCH)
             if self._uploaded.get(buffer.name, [None])[0] is not array:
                 try:
-                    view = self.bench.views(Program((), (buffer,)), None)[buffer.name]
+                    view = self._room.views(Program((), (buffer,)), None)[buffer.name]
                 except OutOfMemory:
                     return []
                 self.bench.device.upload(view.address, np.ascontiguousarray(array).view(np.uint8))
@@ -203,10 +229,8 @@ class Judge:
             views = self._upload(found, draw, parts)
             return comparison.on_device(*views) if views else comparison.on_host(*parts)
         may_skip = not self._states_ratio and found.buffer.role is Role.OUTPUT
-        if may_skip and (views := self._upload(found, draw, (reference.value(name),))):
-            errors = replace(comparison, share=LEAST_SHARE).on_device(*views, *views)
-            if not errors.bad:
-                return Errors(errors.max_abs_error)
+        if may_skip and (errors := self._if_plainly_right(found, first_row, reference, draw)):
+            return errors
         derived = reference.derived[name]
         # The device can only tell that all is within the bound. Anything else takes the host.
         if derived.start is None and (
@@ -217,20 +241,34 @@ class Judge:
                 return errors
         return derived.errors(self.bench.read(found), first_row)
 
-    def _under_stress(
+    def _if_plainly_right(
+        self, found: View, first_row: int, reference: HostReference, draw: int
+    ) -> Errors | None:
+        """The errors, if they are within the least that a derived bound can be."""
+        share = 0 if found.buffer.dtype == "fp64" else LEAST_SHARE
+        comparison, value = (
+            Comparison(self.bench, found, first_row, share),
+            reference.value(found.buffer.name),
+        )
+        views = self._upload(found, draw, (value,))
+        errors = comparison.on_device(*views, *views) if views else comparison.on_host(value, value)
+        return None if errors.bad else Errors(errors.max_abs_error)
+
+    def _on_made_values(
         self, found: View, first_row: int, reference: Reference, tolerance: float, narrow: bool
     ) -> Errors:
-        """A stated tolerance knows nothing of how ill-conditioned these inputs are, so the derived
-        bound always counts."""
-        assert isinstance(reference, HostReference)
-        if found.buffer.dtype in RANGES:  # Such values bring ties, and results that do not fit.
-            return Errors()
-        derived = reference.derived[found.buffer.name]
-        bound = derived.loose(BF16 if narrow else derived.working)
-        bound += tolerance * reference.stated(found.buffer.name)[1]
-        values = self.bench.read(found).copy()
-        values[reference.undefined[found.buffer.name]] = 0
-        return derived.against(bound, values, first_row)
+        assert isinstance(reference, HostReference) and self.made
+        if found.buffer.dtype in RANGES:  # Other values bring ties, and results that do not fit.
+            is_ordinary = self.made.rule is Rule.ORDINARY
+            return (
+                self._compared(found, first_row, reference, 0, tolerance)
+                if is_ordinary
+                else Errors()
+            )
+        if errors := self._if_plainly_right(found, first_row, reference, 0):
+            return errors
+        result = (found.buffer, self.bench.read(found), first_row)
+        return errors_under(self.made.rule, reference, *result, tolerance, narrow)
 
     def _errors(self, copy: int, program: Program, narrow: bool) -> dict[str, Errors]:
         errors, seconds_so_far = defaultdict[str, Errors](Errors), self.reference_seconds
@@ -240,8 +278,9 @@ class Judge:
                 found = found if len(rows) == self._outputs[0].buffer.shape[0] else found.rows(rows)
                 what = (found, rows.start, self.reference(copy % 2, rows))
                 usual = self.tolerance(output.buffer, program.accuracy)
-                if self._stress:
-                    its = self._under_stress(*what, program.tolerance or usual or 0, narrow)
+                if self.made:
+                    stated = usual if output.buffer.dtype in RANGES else program.tolerance or usual
+                    its = self._on_made_values(*what, stated or 0, narrow)
                 else:
                     its = self._compared(*what, copy % 2, usual)
                     if program.tolerance is not None and output.buffer.dtype not in RANGES:

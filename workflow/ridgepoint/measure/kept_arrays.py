@@ -77,6 +77,7 @@ class KeptArrays:
         shutil.rmtree(entry := self.folder / self.key, ignore_errors=True)
         if not _make_room(self.folder, sum(array.nbytes for array in arrays.values())):
             return
+        progress.catch_up_on_reads()
         reads = dict(progress.reads or {})
         reads |= {name: _version_of(name) for name in reads if name.startswith(MODULE)}
         (partial := self.folder / f".partial-{os.getpid()}").mkdir()

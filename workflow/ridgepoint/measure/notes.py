@@ -5,6 +5,9 @@ from collections.abc import Mapping
 from ridgepoint.measure.worker import Row
 
 LESS_PRECISE, FAILS_ON_EXTREMES, WEAK_CHECK = "less_precise", "fails_on_extremes", "weak_check"
+DATA_RACE = "data_race"
+# A key of a row that failed at a problem's small twin. It counts only if no larger shape is `ok`.
+UNLESS_RIGHT_AT_ITS_SIZE = "unless_right_at_its_size"
 SEPARATOR = ". Also, "
 
 

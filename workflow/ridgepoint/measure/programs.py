@@ -82,7 +82,7 @@ def runnable_candidates(
         searched.setdefault(row["candidate"], []).append(row["algorithms"])
     for candidate in job.candidates:
         row = identity(case, candidate)
-        if row["id"] in progress.settled or not candidate.serves(case):
+        if row["id"] in progress.settled or not job.enters(candidate, case):
             continue
         if candidate.skipped:
             progress.settle(skipped(row, candidate.skipped))
@@ -112,6 +112,7 @@ def runnable_candidates(
                 "params": candidate.params | extra,
                 "prepared": counts_as_prepared(chosen, variant.kind),
                 "atomic": chosen.atomic,
+                "teaches": variant.teaches and not variant.declared,
                 "decision": chosen.decision.label,
                 "decided": canonical(dict(chosen.decision.params)),
                 "waves": chosen.decision.waves,

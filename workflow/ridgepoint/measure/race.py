@@ -2,7 +2,6 @@
 
 import re
 import statistics
-from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import groupby
@@ -16,8 +15,14 @@ from ridgepoint.measure.bench import Bench, deliver, footprint
 from ridgepoint.measure.floor_memory import SLOWER_FLOOR, floor_memory
 from ridgepoint.measure.judge import Judge, Verdict
 from ridgepoint.measure.kept_arrays import references_of
+from ridgepoint.measure.leaders import finalists, level, mark_very_slow
 from ridgepoint.measure.library import best_combination, saved_algorithms
-from ridgepoint.measure.notes import FAILS_ON_EXTREMES, LESS_PRECISE, with_notes
+from ridgepoint.measure.notes import (
+    FAILS_ON_EXTREMES,
+    LESS_PRECISE,
+    UNLESS_RIGHT_AT_ITS_SIZE,
+    with_notes,
+)
 from ridgepoint.measure.programs import Runnable, runnable_candidates, skipped, unjudged
 from ridgepoint.measure.rotation import Rotation, rotation_for
 from ridgepoint.measure.sustained import sustain
@@ -37,11 +42,6 @@ Field = list[tuple[Runnable, list[Timing]]]
 SWEEP_ROUNDS, FINAL_ROUNDS = 9, 31
 TUNING_ROUNDS, TUNING_BUDGET_S = 7, 0.25  # For each call of a peer that makes several.
 SWEEP_SHARE = 0.6  # The sweep's share of the time budget.
-# Some of cuBLASLt's kernels flip between two times 3% apart, and must not drop out for that.
-CLOSE, FEWEST_FINALISTS, MOST_FINALISTS = 1.04, 2, 5
-# A candidate is very slow if it takes both SLOW_RATIO times the leader's time and SLOW_US, or if it
-# takes SLOWEST_US.
-SLOW_RATIO, SLOW_US, SLOWEST_US = 10, 250, 100_000
 
 
 def _whatever_the_build(row: Row) -> tuple[str, str]:
@@ -52,7 +52,9 @@ def _whatever_the_build(row: Row) -> tuple[str, str]:
 def barred(checked: Iterable[Row], edge_rows: Iterable[Row]) -> Iterator[Row]:
     """The rows of the candidates that did not pass their checks."""
     failed = {
-        _whatever_the_build(row): row for row in edge_rows if row["status"] not in ("ok", "skipped")
+        _whatever_the_build(row): row
+        for row in edge_rows
+        if row["status"] not in ("ok", "skipped") and not row.get(UNLESS_RIGHT_AT_ITS_SIZE)
     }
     for row in checked:
         if row["status"] != "ok":
@@ -77,31 +79,6 @@ def _notes(row: Row, checked: Mapping[str, Row], edge_rows: Iterable[Row]) -> di
     return notes | dict(_as_checked(row, checked).get("notes", {}))
 
 
-def mark_very_slow(timings: Sequence[Timing]) -> None:
-    leader = min((e.first_us for e in timings if e.row["kind"] != "floor"), default=SLOWEST_US)
-    for timing in timings:
-        timing.very_slow = timing.first_us > min(SLOWEST_US, max(SLOW_US, SLOW_RATIO * leader))
-
-
-def finalists(timings: Sequence[Timing]) -> list[Timing]:
-    """The leaders of each series. The fastest of many owes something to luck, so they are timed
-    again."""
-    groups = defaultdict(list)
-    for timing in timings:
-        if not timing.very_slow and not timing.dropped:
-            groups[timing.mode, timing.row["series"]].append(
-                (timing.estimate("sweep").median, timing)
-            )
-    chosen = []
-    for group in groups.values():
-        group.sort(key=lambda pair: pair[0])
-        close = sum(time <= CLOSE * group[0][0] for time, _ in group)
-        chosen += [
-            timing for _, timing in group[: min(MOST_FINALISTS, max(FEWEST_FINALISTS, close))]
-        ]
-    return chosen
-
-
 def _median(samples: Sequence[Row], name: str) -> float | None:
     values = [sample[name] for sample in samples if sample[name] is not None]
     return statistics.median(values) if values else None
@@ -110,13 +87,14 @@ def _median(samples: Sequence[Row], name: str) -> float | None:
 def timing_columns(timing: Timing, shortfalls: Sequence[str] = ()) -> Row:
     """`shortfalls` are the flags of its rotation."""
     stage = "final" if "final" in timing.samples else "sweep"
-    time, samples = timing.estimate(stage), timing.samples[stage]
+    time, samples = timing.levelled or timing.estimate(stage), timing.samples[stage]
     throttles = {r for sample in samples for r in sample["throttle_reasons"].split(",") if r}
     flags = {
         "very_slow": timing.very_slow,
         "dropped": timing.dropped,
         "imprecise": not timing.very_slow and not timing.dropped and not time.precise,
         "throttled": bool(throttles),
+        "levelled": bool(timing.levelled),
         "shared_card": timing.shared_card,
         "unsettled": timing.unsettled,
         **dict.fromkeys(shortfalls, timing.mode in ROTATING_MODES),
@@ -292,6 +270,7 @@ def _race(job: Race, gpu: "Gpu", store: Store, progress: Progress) -> list[Row]:
     timer.sample(timings, "sweep", SWEEP_ROUNDS, SWEEP_SHARE * job.budget_s, job.drops_losers)
     in_bursts = finalists([timing for timing in timings if timing.mode != "sustained"])
     timer.sample(in_bursts, "final", FINAL_ROUNDS, (1 - SWEEP_SHARE) * job.budget_s)
+    level(timings, in_bursts)
     without_pause = finalists([timing for timing in timings if timing.mode == "sustained"])
     sustain(without_pause, gpu.sensors, progress, setting.seed)
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ridgepoint.errors import UserError
+from ridgepoint.errors import OperationMistake, UserError
 from ridgepoint.spec.reference import Change
 
 Values = Mapping[str, NDArray[Any]]
@@ -18,6 +18,7 @@ NUDGE = 2.0**-22  # Small enough to be linear, and to cross only thresholds that
 PROBES = 3
 SPARSE_SHARE = 1 / 256
 LONG_SUM = 8
+SUSPICIOUS_SPREAD = 64  # Times the size of the result.
 BLOCK = 1 << 15
 SAMPLE = 4096  # The elements from which a quantile is taken.
 
@@ -110,6 +111,14 @@ class Probe:
             return most
         return max(1, min(most, math.log(1 - moved) / math.log(1 - SPARSE_SHARE)))
 
+    def _require_repeatable(self, name: str, spread: NDArray[Any]) -> None:
+        """A reference that draws random numbers would seem so sensitive that anything passed."""
+        if _quantile(self._moves(lambda *_: 0)[name], 0.5) > _quantile(spread, 0.5) / 4:
+            raise OperationMistake(
+                f"the reference gives another {name} each time for the same inputs. Make what it "
+                "draws at random, or keeps between calls, an input"
+            )
+
     def sensitivities(self) -> dict[str, Sensitivity]:
         squares = {name: np.zeros(value.shape) for name, value in self._values.items()}
         with np.errstate(over="ignore"):
@@ -128,6 +137,8 @@ class Probe:
             for of_spread, of_scale, of_value in _blocks(spread, scale, value):
                 np.sqrt(of_spread / PROBES, out=of_spread)
                 np.maximum(of_spread, _finite(np.abs(of_value)), out=of_scale)
+            if _quantile(spread, 0.5) > SUSPICIOUS_SPREAD * _quantile(value, 0.5):
+                self._require_repeatable(name, spread)
             terms = self._terms(sparse[name])
             if terms >= LONG_SUM:  # So few probes can all be small by chance, but not 256 times.
                 usual = _by_row(spread, 0.5)

@@ -41,13 +41,14 @@ def _require_planned_functions(check: Check) -> None:
 
 
 def run_task(
-    job: Check | Race | Roofs, store: Store, index: int, progress: Progress
+    job: Check | Race | Roofs, store: Store, index: int, log: str, progress: Progress
 ) -> list[Row] | None:
     global _device
     if _device:
         _device.forget_all()
     else:
-        FileWatch(progress.note_reads, store.root.parent).start()
+        (watch := FileWatch(progress.note_reads, store.root.parent, log)).start()
+        progress.catch_up_on_reads = watch.catch_up
         _device = open_device(job.setting, store, index)
     if isinstance(job, Roofs):
         from ridgepoint.measure.roofs import run_roofs

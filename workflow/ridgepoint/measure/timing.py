@@ -69,6 +69,7 @@ class Timing:
     dropped: bool = False
     shared_card: bool = False
     unsettled: bool = False
+    levelled: Estimate | None = None  # Its time at the clock of the final rounds.
     joules: list[float] = field(default_factory=list)
     samples: dict[str, list[Row]] = field(default_factory=dict)
     made_again: Callable[[], "Timing"] = field(init=False, compare=False, repr=False)

@@ -48,6 +48,7 @@ class Progress:
         self._send = send
         self.settled = settled
         self.reads: Reads | None = None
+        self.catch_up_on_reads: Callable[[], None] = lambda: None
 
     def settle(self, row: Row) -> None:
         self.settled[row["id"]] = row = _explained(row)
@@ -90,7 +91,9 @@ def _work(pipe: Connection) -> None:
                 os.dup2(theirs := recv_handle(pipe), output)
                 os.close(theirs)
             task, progress.settled = pipe.recv()
-            send(("done", task(progress)))
+            result = task(progress)
+            progress.catch_up_on_reads()
+            send(("done", result))
     except Exception as error:
         with suppress(OSError):  # The job's log may be on a full disk.
             traceback.print_exc(file=sys.stdout)
@@ -130,7 +133,9 @@ class _Worker:
                     return event, content, blamed
         except (EOFError, ConnectionError):
             self._process.join(10)
-            return "crashed", f"the worker process died: {how_it_ended(self._process)}", blamed
+            is_stopped = -(self._process.exitcode or 0) in (signal.SIGTERM, signal.SIGHUP)
+            ending = "stopped" if is_stopped else "crashed"
+            return ending, f"the worker process died: {how_it_ended(self._process)}", blamed
         return "timeout", f"did not finish in {limit:g} s", blamed
 
     def end(self) -> None:
@@ -145,7 +150,7 @@ class Supervisor:
     """
 
     def __init__(self, start: Start = "spawn") -> None:
-        self._start = start
+        self.start = start
         self._worker: _Worker | None = None
 
     def run(self, task: Task, timeout_s: float) -> tuple[Any, list[Row], Reads]:
@@ -153,8 +158,9 @@ class Supervisor:
         picklable."""
         settled: dict[str, Row] = {}
         reads: Reads = {}
+        was_stopped = False
         while True:
-            self._worker = worker = self._worker or _Worker(self._start)
+            self._worker = worker = self._worker or _Worker(self.start)
             ending = "interrupted"
             try:
                 ending, content, blamed = worker.run(task, settled, timeout_s)
@@ -164,6 +170,11 @@ class Supervisor:
             reads = worker.reads | reads
             if ending == "done":
                 return content, [row for row in settled.values() if ASIDE not in row], reads
+            if ending == "stopped":
+                if not was_stopped:  # The signal came from outside, and is no candidate's fault.
+                    was_stopped = True
+                    continue
+                ending, was_stopped = "crashed", False
             if blamed is None or blamed["id"] in settled:
                 raise UserError(f"The job failed outside any candidate: {content}")
             settled[blamed["id"]] = _explained(blamed | {"status": ending, "reason": content})

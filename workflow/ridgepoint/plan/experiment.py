@@ -1,8 +1,7 @@
 """Turns one sweep into its checks and races."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -11,6 +10,7 @@ from ridgepoint.config.models import Config
 from ridgepoint.errors import OperationMistake
 from ridgepoint.files import shown_path
 from ridgepoint.plan.builds import Builds
+from ridgepoint.plan.edges import edges_for
 from ridgepoint.plan.sweep import Sweep, SweptCandidate, series_of
 from ridgepoint.spec.case import Case
 from ridgepoint.spec.expression import evaluate
@@ -62,26 +62,11 @@ def _by_place(
     return dict.fromkeys(swept.places, at_case(sweep.cases[0]))
 
 
-def _edge_cases(sweep: Sweep, candidates: Sequence[Candidate]) -> Iterator[Case]:
-    """The operation's edge shapes; and for a kernel that is compiled for some sizes, those with
-    these sizes put in, where the operation takes that."""
-    operation = sweep.operation
-    cases = [operation.case(*sizes, **sweep.options) for sizes in operation.edge_shapes]
-    yield from cases
-    changed = (replace(c, shape=c.shape | each.fixed) for each in candidates for c in cases)
-    for case in {str(case): case for case in changed}.values():
-        if case not in cases and case not in sweep.cases:
-            with suppress(OperationMistake, ValueError):
-                if operation.is_users:
-                    dry_run(operation, case)
-                operation.buffers(case)
-                yield case
-
-
 def _require_sound(sweep: Sweep, checks: Iterable[Check], builds: Builds) -> None:
     """Tries the operation at each case that has no result yet."""
-    operation, store = sweep.operation, builds.revisions.store
+    store = builds.revisions.store
     for check in checks:
+        operation = sweep.operation.with_edges(check.cases) if check.edge else sweep.operation
         for case in check.cases:
             try:
                 operation.buffers(case)
@@ -114,26 +99,31 @@ def experiment_jobs(
     distinct = {c.key: c for its in by_place for c in its.values()}.values()
     # A library picks other kernels for other shapes, so edge shapes would say nothing of it.
     at_edges = [c for c in distinct if c.kind not in LIBRARY_KINDS and not (c.fixed and c.skipped)]
-    at_edges = at_edges if operation.has_edges else []
+    variants = {variant.name: variant for variant, _ in sweep.spaces}
+    if operation.has_edges:
+        at_edges = [replace(c, fixed={**variants[c.variant].assumes, **c.fixed}) for c in at_edges]
+    edges = edges_for(sweep, at_edges, variants, setting.card)
     on_device, defines = operation.device_reference, macros(operation.options, sweep.options)
     edge_check = Check(
         sweep.location,
         operation_key(sweep.location),
-        tuple(_edge_cases(sweep, [candidate for candidate in at_edges if candidate.fixed])),
+        tuple(edges.cases or sweep.cases[:1]),
         True,
-        tuple(at_edges),
+        tuple(at_edges if edges.cases else ()),
         builds.of_source(on_device.source, defines).name
         if isinstance(on_device, DeviceReference)
         else None,
         setting,
         as_given(experiment.kernels),
         as_given(experiment.callables),
+        edges.found_for,
     )
     unrevised = (
         replace(
             edge_check,
             cases=(case,),
             edge=False,
+            found_for={},
             candidates=tuple(its[place] for its in by_place if place in its),
         )
         for place, case in enumerate(sweep.cases)

@@ -1,14 +1,15 @@
 """How a row's values are written, in the terminal, the page, the plots and the docs alike."""
 
 import json
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import pandas as pd
 
-from ridgepoint.tables.rank import Row, Standing, tunables
+from ridgepoint.tables.rank import Standing, tunables
+from ridgepoint.tables.ratios import Ratio, Row
 
-WIDEST_TIE = 0.02
 SWEPT = "swept values"  # No dimension can have this name.
 _UNSAID = (None, "auto", "")
 
@@ -58,11 +59,23 @@ def flags_of(row: Row) -> list[str]:
 
 
 def against_peer(standing: Standing) -> str:
-    """Wide intervals can overlap where the medians are far apart, and that is no tie."""
-    if (speedup := standing.speedup) is None:
+    if (ratio := standing.ratio) is None:
         return ""
-    overlap = " (tie)" if abs(speedup - 1) <= WIDEST_TIE else " (imprecise)"
-    return f"{speedup:.2f}x{overlap if standing.tie else ''}"
+    is_clear = ratio.outcome in ("win", "loss")
+    return f"{ratio.median:.2f}x" + ("" if is_clear else f" ({ratio.outcome})")
+
+
+def with_interval(ratio: Ratio) -> str:
+    return f"{ratio.median:.3f}x ({ratio.low:.3f} to {ratio.high:.3f})"
+
+
+def score(found: Iterable[Standing]) -> str:
+    counts = Counter(standing.outcome for standing in found)
+    clear = (counted(counts["win"], "win"), counted(counts["tie"], "tie"))
+    losses = counted(counts["loss"], "loss", "losses")
+    return (
+        f"{', '.join(clear)}, {losses} and {counts['cannot tell']:,} that the samples cannot tell"
+    )
 
 
 def against_reference(standing: Standing) -> str:

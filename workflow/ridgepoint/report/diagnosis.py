@@ -8,7 +8,8 @@ import pandas as pd
 from ridgepoint.measure.counters import STALLS
 from ridgepoint.report.cells import case_name
 from ridgepoint.report.limits import Limits
-from ridgepoint.tables.rank import COLD_MODES, MODES, Row, clearly_faster, leaders
+from ridgepoint.tables.rank import COLD_MODES, MODES, leaders
+from ridgepoint.tables.ratios import Row, clearly_faster
 
 FULL_WAVE = 0.9
 WASTEFUL, CONFLICTED = 1.1, 0.1  # Below these, bytes moved and bank conflicts go unsaid.
@@ -33,7 +34,7 @@ class Diagnosis:
         builds: pd.DataFrame,
         profiles: Mapping[tuple[str, str], Row] | None = None,
     ) -> None:
-        self._roofs, self._profiles = Limits(roofs), profiles or {}
+        self.limits, self._profiles = Limits(roofs), profiles or {}
         floors = leaders(timings[timings["kind"] == "floor"]).to_dict("records")
         self._floors = {(row["race"], row["mode"]): row["time_us"] for row in floors}
         builds = builds.dropna(subset="kernel")
@@ -45,16 +46,15 @@ class Diagnosis:
     def _limits(self, row: Row) -> dict[str, float]:
         """Warm operands do not come from memory, and a floor computes nothing."""
         absent = {"memory": row["mode"] not in COLD_MODES, "maths": row["kind"] == "floor"}
-        return {name: t for name, t in self._roofs.times_us(row).items() if not absent.get(name)}
+        return {name: t for name, t in self.limits.times_us(row).items() if not absent.get(name)}
 
     def _facts(self, row: Row) -> Iterator[str]:
         if limits := self._limits(row):
             bound = max(limits, key=limits.__getitem__)
             yield f"bound by {bound} ({limits[bound]:,.1f} µs at the roof)"
         floor = 0 if row["kind"] == "floor" else self._floors.get((row["race"], row["mode"]), 0)
-        # The floor computes nothing, so it can be far below what the arithmetic allows.
-        name, least = max(("floor", floor), ("roof", limits.get("maths", 0)), key=lambda p: p[1])
         if floor:
+            name, least = self.limits.binding(row, floor)
             left = row["time_us"] - least
             yield f"{abs(left):,.1f} µs {'above' if left >= 0 else 'below'} the {name}"
         if spilt := self._spills.get((row["build"], row["kernel"])):

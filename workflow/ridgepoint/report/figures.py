@@ -18,9 +18,11 @@ import pandas as pd
 
 from ridgepoint.config.models import json_schema
 from ridgepoint.files import project_root, write_text
-from ridgepoint.report.cells import against_peer, against_reference, case_name, flags_of, shown
+from ridgepoint.report.cells import against_peer, against_reference, case_name, shown
+from ridgepoint.report.limits import Limits
 from ridgepoint.report.source import Measurements, read_measurements
 from ridgepoint.tables.rank import MODES, Standing, leaders, like_for_like, standings, timed
+from ridgepoint.tables.ratios import speedup_of
 
 SCHEMA = "docs/config.schema.json"
 PAGES = ("README.md", "docs/results.md")
@@ -68,7 +70,7 @@ def _speedups(found: Iterable[Standing]) -> dict[str, str]:
     return {
         "shapes": str(len(ratios)),
         "vs best peer": f"**{geometric_mean(ratio for ratio, _ in ratios):.2f}x**",
-        "under 1x": str(sum(round(ratio, 2) < 1 for ratio, _ in ratios)),
+        "under 1x": str(sum(ratio < 1 for ratio, _ in ratios)),
         "worst": "{:.2f}x at {}".format(*min(ratios)),
     }
 
@@ -89,7 +91,8 @@ def _ranges(run: Measurements, experiment: str) -> str:
     contests, sentences = _contests(run, experiment), []
     for contest in (next(iter(contests)), next(reversed(contests))):
         ratios = [each.speedup for each in contests[contest] if each.speedup]
-        shares = [each.share_of_floor for each in contests[contest] if each.share_of_floor]
+        rows = ((each.own, each.floor) for each in contests[contest])
+        shares = [floor["time_us"] / own["time_us"] for own, floor in rows if own and floor]
         sentences.append(
             f"{contest.capitalize()}: **{min(ratios):.2f}x to {max(ratios):.2f}x** the best peer, "
             f"at {min(shares):.0%} to {max(shares):.0%} of the floor."
@@ -118,7 +121,7 @@ def _standings(run: Measurements, experiment: str) -> str:
             "cache": shown(own["cache"], ""),
             "ours, µs": shown(own["time_us"], ",.1f"),
             "ns a token": shown(own["ns_per_token"], ".1f"),
-            "of floor": f"{floor['time_us'] / own['time_us']:.0%}",
+            "reaches": Limits(run.roofs).share(own, floor),
             "best peer, µs": f"{peer['time_us']:,.1f} {peer['variant']}",
             "speed-up": f"**{against_peer(standing)}**",
             "vs reference": against_reference(standing),
@@ -183,10 +186,9 @@ def _candidates(run: Measurements, experiment: str) -> str:
         (standing,) = standings(race)
         for row in race.sort_values("kind", kind="stable").to_dict("records"):
             params = (f"{key} {value}" for key, value in json.loads(row["params"]).items())
-            name, speedup = ", ".join((row["variant"], *params)), replace(standing, own=row).speedup
-            ratio = f", **{speedup:.2f}x**" if row["kind"] == "own" else ""
-            doubt = " (imprecise)" if "imprecise" in flags_of(row) else ""
-            cell = f"{row['time_us']:,.0f} µs{ratio}{doubt}"
+            name, cell = ", ".join((row["variant"], *params)), f"{row['time_us']:,.0f} µs"
+            if row["kind"] == "own":
+                cell += f", **{against_peer(replace(standing, own=row))}**"
             rows.setdefault(name, {"candidate": name})[case_name(row)] = cell
     return _markdown(list(rows.values()))
 
@@ -218,7 +220,7 @@ def _heuristic(run: Measurements, experiment: str) -> str:
         (auto,) = race[race["series"].str.contains("schedule auto")].to_dict("records")
         (standing,) = standings(race)
         assert standing.own and standing.peer
-        swept, peer = (each["time_us"] / auto["time_us"] for each in (standing.own, standing.peer))
+        swept, peer = (speedup_of(auto, each).median for each in (standing.own, standing.peer))
         ratios.append({"M": auto["M"], "shape": auto["shape"], "swept": swept, "peer": peer})
     every = pd.DataFrame(ratios)
     ranges = every.groupby(pd.cut(every["M"], M_RANGES), observed=True)
@@ -230,7 +232,7 @@ def _heuristic(run: Measurements, experiment: str) -> str:
                 "shapes": str(len(its)),
                 "vs best swept": f"{geometric_mean(its['swept']):.3f}x",
                 "vs best peer": f"**{geometric_mean(its['peer']):.3f}x**",
-                "under 1x": str((its["peer"].round(2) < 1).sum()),
+                "under 1x": str((its["peer"] < 1).sum()),
                 "worst": "{peer:.2f}x at {shape}".format_map(its.sort_values("peer").iloc[0]),
             }
             for name, its in (named | {"all": every}).items()

@@ -2,7 +2,7 @@
 
 import pandas as pd
 
-from ridgepoint.tables.rank import Row
+from ridgepoint.tables.ratios import Row
 
 
 class Limits:
@@ -31,6 +31,19 @@ class Limits:
         if "launch" in self.measured:
             times["launch"] = self.measured["launch"]
         return times
+
+    def binding(self, row: Row, floor_us: float) -> tuple[str, float]:
+        """The floor or the arithmetic roof, whichever takes longer, with its time. The floor
+        computes nothing, so it can be far below what the arithmetic allows."""
+        roof_us = self.times_us(row).get("maths", 0)
+        return ("roof", roof_us) if roof_us > floor_us else ("floor", floor_us)
+
+    def share(self, row: Row, floor: Row | None) -> str:
+        """How close the row is to the limit that binds it, in words."""
+        if not floor:
+            return ""
+        name, least_us = self.binding(row, floor["time_us"])
+        return f"{least_us / row['time_us']:.0%} of {name}"
 
     def is_bound_by_maths(self, row: Row) -> bool:
         times = self.times_us(row)

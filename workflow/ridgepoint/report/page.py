@@ -14,7 +14,7 @@ import pandas as pd
 
 from ridgepoint.measure.floor_memory import SLOWER_FLOOR
 from ridgepoint.report.captions import CAPTIONS
-from ridgepoint.report.cells import Cells, counted, with_tuning
+from ridgepoint.report.cells import Cells, counted, score, with_tuning
 from ridgepoint.report.diagnosis import Diagnosis, mode_warnings
 from ridgepoint.report.plot import experiment_of
 from ridgepoint.report.sections import candidates, result, sections
@@ -93,13 +93,12 @@ def _measured(measurements: Measurements, plots: Path) -> dict[str, Any]:
             | {"origin": measurements.origin_of(section.name)}
         )
     rows = candidates(timings, diagnosis)
-    contests = [s for each in experiments for s in each["section"].first if s.speedup is not None]
+    contests = [s for each in experiments for s in each["section"].first if s.outcome]
     return {
         "experiments": experiments,
-        "contests": len(contests),
-        "ties": sum(standing.tie for standing in contests),
-        "losses": [row for each in experiments for row in each["first"] if row["is_loss"]],
-        "other_losses": [row for each in experiments for row in each["others"] if row["is_loss"]],
+        "score": contests and score(contests),
+        "losses": [row for each in experiments for row in each["first"] if row["is_behind"]],
+        "other_losses": [row for each in experiments for row in each["others"] if row["is_behind"]],
         "plots": _plots(drawn.get(None, [])),
         "candidates": _packed(json.dumps(rows, separators=(",", ":")).encode()),
         "left_out": len(timings) - len(rows),

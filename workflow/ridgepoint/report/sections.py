@@ -19,12 +19,14 @@ from ridgepoint.report.cells import (
     profile_cells,
     shared_options,
     shown,
+    with_interval,
 )
 from ridgepoint.report.diagnosis import Diagnosis
 from ridgepoint.report.source import Measurements
 from ridgepoint.report.style import file_stem
 from ridgepoint.report.terms import NOT_AFRESH, TERMS
-from ridgepoint.tables.rank import MODES, Row, Standing, leaders, like_for_like, standings
+from ridgepoint.tables.rank import MODES, Standing, leaders, like_for_like, standings
+from ridgepoint.tables.ratios import Row
 
 MOST_ROWS = 20_000
 
@@ -37,8 +39,8 @@ def terms_in(rows: Iterable[Row]) -> Cells:
 def result(standing: Standing, diagnosis: Diagnosis) -> dict[str, Any]:
     """One line of a table of winners or losses. It is about our kernel, if there is one."""
     own, peer, subject = standing.own, standing.peer, standing.own or standing.winner
-    floor = standing.floor and standing.floor["time_us"] / subject["time_us"]
     facts = {
+        "Speed-up, with its 95% interval": standing.ratio and with_interval(standing.ratio),
         "Tuning": subject[SWEPT] or shown(subject["decision"]),
         "mJ a call": shown(1000 * subject["joules_per_call"], ",.2f"),
         "Against the reference": against_reference(standing),
@@ -53,8 +55,9 @@ def result(standing: Standing, diagnosis: Diagnosis) -> dict[str, Any]:
         "peer": peer and peer["series"],
         "peer_us": peer and shown(peer["time_us"], ",.2f"),
         "speedup": against_peer(standing),
-        "is_loss": standing.is_loss,
-        "of_floor": shown(floor, ".0%"),
+        "is_behind": standing.is_behind,
+        "is_loss": standing.outcome == "loss",
+        "reaches": diagnosis.limits.share(subject, standing.floor),
         "flags": flags_of(subject),
         "notes": " ".join([diagnosis.of(subject), *(f"{k}: {v}." for k, v in facts.items() if v)]),
         "terms": terms_in([subject]),
@@ -99,7 +102,7 @@ class Section:
             "fastest": ", ".join(winners) or "nothing was timed",
             "µs": _span((standing.winner["time_us"] for standing in self.first), ",.1f"),
             "ours vs best peer": _span((each.speedup for each in self.first), ".2f", "x"),
-            "losses": str(sum(standing.is_loss for standing in self.first) or ""),
+            "under 1x": str(sum(standing.is_behind for standing in self.first) or ""),
         }
 
     def profiles(self, measurements: Measurements) -> list[Cells]:

@@ -14,7 +14,8 @@ from ridgepoint.spec.card import slug
 from ridgepoint.store.jobs import Run
 from ridgepoint.store.layout import Store, recorded_runs
 from ridgepoint.tables.migration import with_all_options
-from ridgepoint.tables.rank import Row, timed
+from ridgepoint.tables.rank import timed
+from ridgepoint.tables.ratios import Row, read_timings
 from ridgepoint.tables.schema import read_table
 from ridgepoint.tables.sources import source_keys
 
@@ -76,7 +77,7 @@ def _gaps(
 
 
 def read_measurements(folder: Path, lead: str = "Measured on") -> Measurements:
-    timings, provenance = read_table(Store(folder).table("timings"))
+    timings, provenance = read_timings(folder)
     roofs, builds = (read_table(Store(folder).table(name))[0] for name in ("roofs", "builds"))
     shared = timings[timings["flags"].str.contains("shared_card", na=False)]
     races = sorted(set(shared["experiment"] + " " + shared["shape"]))

@@ -10,14 +10,17 @@ from ridgepoint.report.cells import (
     case_name,
     flags_of,
     kernel_name,
+    score,
     shown,
+    with_interval,
     with_tuning,
 )
+from ridgepoint.report.limits import Limits
 from ridgepoint.report.source import Measurements, measurements_for
 from ridgepoint.report.terminal import listed, print_by_experiment, say
 from ridgepoint.store.jobs import Run
 from ridgepoint.store.layout import Store
-from ridgepoint.tables.rank import Standing, standings
+from ridgepoint.tables.rank import Standing, like_for_like, standings
 from ridgepoint.tables.schema import read_table
 
 # The tables that each target answers for.
@@ -28,7 +31,7 @@ TARGET_TABLES = {
 }
 
 
-def _winner(standing: Standing) -> Cells:
+def _winner(standing: Standing, limits: Limits) -> Cells:
     winner, flags = standing.winner, ", ".join(flags_of(standing.winner))
     return {
         "experiment": winner["experiment"],
@@ -38,27 +41,33 @@ def _winner(standing: Standing) -> Cells:
         "µs": shown(winner["time_us"], ",.2f"),
         "mJ": shown(1000 * winner["joules_per_call"], ",.2f"),
         "ns a token": shown(winner["ns_per_token"], ",.1f"),
-        "of floor": shown(standing.share_of_floor, ".0%"),
+        "reaches": limits.share(winner, standing.floor),
         "ours vs peer": against_peer(standing),
         "vs reference": against_reference(standing),
     }
 
 
 def _loss(standing: Standing) -> str:
-    own, peer = standing.own or {}, standing.peer or {}
+    own, peer, ratio = standing.own, standing.peer, standing.ratio
+    assert own and peer and ratio
     return (
-        f"{own['experiment']}, {case_name(own)}, {own['mode']}: {against_peer(standing)}, "
-        f"{own['series']} {own['time_us']:,.2f} µs against {peer['series']} {peer['time_us']:,.2f}"
+        f"{own['experiment']}, {case_name(own)}, {own['mode']}: {with_interval(ratio)}, "
+        f"{ratio.outcome}: {own['series']} {own['time_us']:,.2f} µs against {peer['series']} "
+        f"{peer['time_us']:,.2f}"
     )
 
 
 def print_winners(measurements: Measurements, experiments: Collection[str]) -> list[str]:
-    """Returns a line for each loss."""
-    timings = measurements.timings
+    """Returns a line for each ratio under 1, the lowest first."""
+    timings, limits = measurements.timings, Limits(measurements.roofs)
     found = list(standings(with_tuning(timings[timings["experiment"].isin(experiments)])))
-    print_by_experiment(list(map(_winner, found)))
-    say("\n".join(("", measurements.origin, *measurements.warnings)))
-    return [_loss(standing) for standing in found if standing.is_loss]
+    print_by_experiment([_winner(standing, limits) for standing in found])
+    say("\n")
+    if any(standing.outcome for standing in found):
+        say(f"Against the best peer, like for like: {score(like_for_like(found)[0])}.")
+    say("\n".join((measurements.origin, *measurements.warnings)))
+    behind = (standing for standing in found if standing.is_behind)
+    return list(map(_loss, sorted(behind, key=lambda standing: standing.speedup or 0)))
 
 
 def print_summary(run: Run, store: Store, target: str) -> tuple[str, bool]:
@@ -75,7 +84,7 @@ def print_summary(run: Run, store: Store, target: str) -> tuple[str, bool]:
     if target == "all":
         say(f"Plots: {store.plots}/, and all on one page in {store.page}.")
     failures = verdicts.failures(run, store, TARGET_TABLES[target])
-    say(remarks + listed("lost to a peer", losses) + listed("failed", failures))
+    say(remarks + listed("under 1x of a peer", losses, len(losses)) + listed("failed", failures))
     if any(" (row " in line for line in failures):
         say("`ridgepoint rerun ROW`, with this run's --configfile if any, runs one by itself.")
     return remarks, not failures

@@ -48,9 +48,9 @@ def print_by_experiment(rows: Sequence[Mapping[str, str]]) -> None:
         print_table(experiment, [{**row, "experiment": ""} for row in its])
 
 
-def listed(title: str, lines: Sequence[str]) -> str:
+def listed(title: str, lines: Sequence[str], most: int = MOST_LISTED) -> str:
     """The lines under their count, or an empty string if there are none."""
-    shown = list(lines[:MOST_LISTED])
-    if len(lines) > MOST_LISTED:
-        shown.append(f"and {len(lines) - MOST_LISTED} more; the tables have them all.")
+    shown = list(lines[:most])
+    if len(lines) > most:
+        shown.append(f"and {len(lines) - most} more; the tables have them all.")
     return "\n  ".join((f"\n{len(lines)} {title}:", *shown)) + "\n" if lines else ""

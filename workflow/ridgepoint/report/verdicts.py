@@ -1,12 +1,16 @@
 """What a run's checks came to: their counts, and what failed, was flagged or was never checked."""
 
+import json
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 import pandas as pd
 
 from ridgepoint.catalog.loading import operation_of
 from ridgepoint.measure.notes import SEPARATOR, WEAK_CHECK
+from ridgepoint.spec.card import TOO_LARGE_FOR_THE_CPU
+from ridgepoint.spec.expression import may_hold
+from ridgepoint.spec.variant import Variant
 from ridgepoint.store.jobs import Run
 from ridgepoint.store.layout import Store
 from ridgepoint.tables.schema import FAILURES, read_table
@@ -37,12 +41,11 @@ def flagged(checks: pd.DataFrame) -> list[str]:
     return list(lines.values())
 
 
-def unchecked(checks: pd.DataFrame, run: Run) -> list[str]:
+def _skipped_everywhere(checks: pd.DataFrame, run: Run) -> Iterator[tuple[str, bool]]:
     """A line for each of the user's kernels and functions that was skipped at every shape, and for
-    each experiment in which all candidates were."""
-    lines = []
+    each experiment in which all candidates were; with whether it lacked only a shape to run at."""
     declared = {
-        jobs.name: {v.name for v in operation_of(jobs.edge_check).variants if v.declared}
+        jobs.name: {v.name: v for v in operation_of(jobs.edge_check).variants if v.declared}
         for jobs in run.experiments
     }
     for name, theirs in declared.items():
@@ -50,22 +53,41 @@ def unchecked(checks: pd.DataFrame, run: Run) -> list[str]:
         is_empty = (rows["status"] == "skipped").all()
         for variant, its in rows.groupby("variant", sort=False):
             if (is_empty or variant in theirs) and (its["status"] == "skipped").all():
-                reasons = its.sort_values("edge", ascending=False)["reason"].unique()[:2]
-                lines.append(f"{name}/{variant}: {'; and '.join(reasons)}")
+                reasons = its.sort_values("edge", ascending=False)["reason"].unique()
+                users = theirs.get(str(variant))
+                lacks_a_shape = bool(users and users.kind == "own" and _lacks_a_shape(users, its))
+                yield f"{name}/{variant}: {'; and '.join(reasons[:2])}", lacks_a_shape
         if rows.empty:
-            lines.append(f"{name}: it has no kernel or function, only floors")
-    return lines
+            yield f"{name}: it has no kernel or function, only floors", False
+
+
+def _lacks_a_shape(variant: Variant, rows: pd.DataFrame) -> bool:
+    """Whether nothing but their shapes kept these rows from running. A `requires` may also rule out
+    the experiment's options or parameters."""
+    of_shapes = (TOO_LARGE_FOR_THE_CPU, "no file gives", f"needs {variant.requires or None}")
+    settings = (
+        json.loads(o) | json.loads(p) for o, p in zip(rows["options"], rows["params"], strict=True)
+    )
+    is_possible = any(may_hold(variant.requires or "1", each) for each in settings)
+    return is_possible and bool(rows["reason"].str.startswith(of_shapes).all())
+
+
+def unchecked(checks: pd.DataFrame, run: Run) -> list[str]:
+    return [line for line, lacks_a_shape in _skipped_everywhere(checks, run) if not lacks_a_shape]
 
 
 def failures(run: Run, store: Store, tables: Iterable[str]) -> list[str]:
-    """One line for each experiment that was left out, and for each candidate that failed, from the
-    first table in which it did."""
+    """One line for each experiment that was left out, for each kernel of the user's that had no
+    shape to run at, and for each candidate that failed, from the first table in which it did."""
     lines: dict[tuple[str, ...], str] = {
         (name,): f"{name}: left out: {mistake}" for name, mistake in run.mistakes.items()
     }
     broken_builds = set()
     for table in tables:
         rows, _ = read_table(store.table(table))
+        for line, lacks_a_shape in _skipped_everywhere(rows, run) if table == "checks" else ():
+            if lacks_a_shape:
+                lines[line,] = f"{line}. So it was never run: add a shape that it takes"
         for row in rows[rows["status"].isin(FAILURES)].to_dict("records"):
             if table == "builds":
                 broken_builds.add(row["build"])

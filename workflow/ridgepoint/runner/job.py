@@ -103,9 +103,12 @@ def record(root: Path) -> None:
 
 
 def _may_go_better(row: dict[str, Any]) -> bool:
-    by_chance = ("out of memory", "the worker process died: Killed", "needs the module")
+    by_signals = (f"the worker process died: {how}" for how in ("Killed", "Terminated", "Hangup"))
+    by_chance = ("out of memory", "needs the module", *by_signals)
     is_shared = "shared_card" in row.get("flags", "")
-    return row["status"] == "timeout" or row["reason"].startswith(by_chance) or is_shared
+    return (
+        row["status"] == "timeout" or any(each in row["reason"] for each in by_chance) or is_shared
+    )
 
 
 @app.command()

@@ -12,8 +12,10 @@ import psutil
 
 from ridgepoint.catalog.loading import operation_of
 from ridgepoint.files import module_command, python_path
+from ridgepoint.measure import open_log
 from ridgepoint.runner import client
 from ridgepoint.store.jobs import Run
+from ridgepoint.store.layout import Store
 
 ON_TORCH = ("torch", "liger-kernel", "sgl-deep-gemm")  # Packages that import PyTorch.
 
@@ -53,9 +55,12 @@ def _stop(server: subprocess.Popen[bytes]) -> None:
     server.wait()
 
 
-def start_server(address: str, run: Run) -> None:
+def start_server(address: str, run: Run, store: Store) -> None:
     """The server ends with this process, however that ends. Its sockets listen at once, so no
     client comes too early."""
+    variables = {"PYTHONPATH": python_path()}
+    if any(check.runs_users_python for check in run.checks.values()):
+        variables |= open_log.preloading(store)
     with ExitStack() as stack:
         listeners = []
         for name in ("outputs", "stations"):
@@ -67,7 +72,7 @@ def start_server(address: str, run: Run) -> None:
             module_command(
                 "runner.server", *map(str, (os.getpid(), *listeners)), *libraries_of(run)
             ),
-            env=os.environ | {"PYTHONPATH": python_path()},
+            env=os.environ | variables,
             stdin=subprocess.DEVNULL,
             pass_fds=listeners,
         )

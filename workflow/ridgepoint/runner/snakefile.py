@@ -1,5 +1,6 @@
 """How the Snakefile gets its study: as the main workflow, as a module, or inside a cluster job."""
 
+import atexit
 import gc
 import os
 import sys
@@ -10,7 +11,7 @@ from typing import Any
 from snakemake.exceptions import WorkflowError
 
 from ridgepoint.build import pycuda_setup
-from ridgepoint.errors import UserError
+from ridgepoint.errors import UserError, from_the_system
 from ridgepoint.runner import snakemake_internals
 from ridgepoint.runner.progress import RunProgress, expected_seconds
 from ridgepoint.runner.resume import set_aside_outdated
@@ -28,10 +29,12 @@ def start(study: Study) -> None:
     set_aside_outdated(study.store, study.run.key)
     try:
         pycuda_setup.set_up()
+        if study.server:
+            start_server(study.server, study.run, study.store)
     except UserError as error:
         raise WorkflowError(str(error)) from None
-    if study.server:
-        start_server(study.server, study.run)
+    except OSError as error:
+        raise WorkflowError(str(from_the_system(error))) from None
 
 
 def tidy_console(workflow: Any, study: Study) -> None:
@@ -67,5 +70,6 @@ def study_for(workflow: Any, config: Mapping[str, Any]) -> Study:
         raise WorkflowError(str(error)) from None
     os.environ[variable] = f"{study.store.root}/{study.run.key}"
     gc.freeze()  # Spares the collector all that has been imported, which stays to the end.
+    atexit.register(gc.unfreeze)  # Or extension modules would report their objects as leaks.
     print(study.outlook() + study.remarks(), file=sys.stderr)
     return study

@@ -1,10 +1,12 @@
 """Runs checks, races and roofs, and holds a card and a worker from one to the next where it can."""
 
+import os
 from contextlib import ExitStack
 from functools import partial
 
 from ridgepoint.device.probe import FoundDevice
 from ridgepoint.files import read_json, write_json
+from ridgepoint.measure import open_log
 from ridgepoint.measure.task import run_task
 from ridgepoint.measure.worker import Row, Start, Supervisor
 from ridgepoint.runner.cards import claimed
@@ -66,17 +68,34 @@ class Station:
     def __init__(self, start: Start = "spawn", card: FoundDevice | None = None) -> None:
         self._supervisor, self._given = Supervisor(start), card
         self._claim, self._card, self._purpose = ExitStack(), card, ""
+        self._start, self._log = start, ""
+
+    def _start_an_open_log(self, store: Store) -> None:
+        """For a worker that runs a user's Python. One that is forked has only the libraries of this
+        process."""
+        descriptor = os.memfd_create("open log")
+        self._claim.callback(os.close, descriptor)
+        self._log = open_log.path_for_others(descriptor)
+        if not open_log.is_preloaded():
+            self._supervisor.start = "spawn"
+        before = os.environ.get("LD_PRELOAD", "")
+        os.environ.update(open_log.preloading(store))
+        self._claim.callback(os.environ.update, LD_PRELOAD=before)
 
     def measure(self, store: Store, stage: str, key: str, timeout_s: float, cards: str) -> None:
         job = store.load(KINDS[stage], key)
         check = _check_of(job)
-        purpose = key_of(plain(job.setting), check and (check.operation, check.operation_key))
+        is_users = bool(check and check.runs_users_python)
+        of_check = check and (check.operation, check.operation_key)
+        purpose = key_of(plain(job.setting), of_check, is_users)
         if purpose != self._purpose:
             self.close()
         self._purpose, may_stay = purpose, False
         try:
             self._card = card = self._card or self._claim.enter_context(claimed(job.setting, cards))
-            task = partial(run_task, job, store, card.index)
+            if is_users and not self._log:
+                self._start_an_open_log(store)
+            task = partial(run_task, job, store, card.index, self._log)
             returned, settled, reads = self._supervisor.run(task, timeout_s)
             rows = (returned or []) + settled
             may_stay = _leaves_no_trace(job, rows, store)
@@ -93,4 +112,4 @@ class Station:
         """Ends the worker, and then gives up the card."""
         self._supervisor.close()
         self._claim.close()
-        self._card = self._given
+        self._card, self._supervisor.start, self._log = self._given, self._start, ""

@@ -34,3 +34,7 @@ CPU = Card("cpu", "sm_90a", 4, 50 << 20, 227 << 10, driver="")
 
 def slug(text: str) -> str:
     return re.sub(r"[^a-z0-9_]+", "-", text.lower()).strip("-")
+
+
+CPU_FLOPS, CPU_BYTES = 1 << 25, 1 << 22  # The largest case that the CPU executor takes.
+TOO_LARGE_FOR_THE_CPU = "too large for the CPU executor"

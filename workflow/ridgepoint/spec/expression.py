@@ -105,6 +105,10 @@ def names_in(text: str) -> frozenset[str]:
     return frozenset(names - _TRUTHS.keys())
 
 
+def numbers_in(text: str) -> list[Any]:
+    return [node.value for node in ast.walk(parse(text)) if isinstance(node, ast.Constant)]
+
+
 def require_known(text: str, known: Iterable[str]) -> None:
     try:
         names = names_in(text)
@@ -150,3 +154,11 @@ def evaluate_sizes(text: str, values: Mapping[str, Any]) -> tuple[int, ...]:
 def require_met(condition: str | None, values: Mapping[str, Any]) -> None:
     if condition:
         require(bool(evaluate(condition, values)), f"needs {condition}")
+
+
+def may_hold(condition: str, values: Mapping[str, Any]) -> bool:
+    """False if a term of its `and` is false for these values, whatever its other names are."""
+    tree = parse(condition)
+    is_conjunction = isinstance(tree, ast.BoolOp) and isinstance(tree.op, ast.And)
+    terms = map(ast.unparse, getattr(tree, "values", ()) if is_conjunction else [tree])
+    return all(evaluate(term, values) for term in terms if names_in(term) <= values.keys())

@@ -133,10 +133,11 @@ class Operation(Model):
     _location: str = ""
     _file: Path = Path()
     _has_edges: bool = True
+    _narrow_reference: Formula | None = None
 
     def loaded_from(self, location: str, file: Path, has_edges: bool = True) -> "Operation":
         """A copy that knows its place, and has its default edge shapes. Without `has_edges`, they
-        only serve as examples, and nothing is checked at them."""
+        only serve as examples, and a small twin of a configured shape takes their place."""
         count = len(self.dimensions)
         edge_shapes = self.edge_shapes or [(1,) * count, (_ODD_SIZES * count)[:count]]
         loaded = self.model_copy(update={"edge_shapes": edge_shapes})
@@ -145,6 +146,14 @@ class Operation(Model):
 
     def with_variants(self, variants: Iterable[Variant]) -> "Operation":
         return self.model_copy(update={"variants": tuple(variants)})
+
+    def with_narrow_reference(self, reference: Formula) -> "Operation":
+        changed = self.model_copy()
+        changed._narrow_reference = reference
+        return changed
+
+    def with_edges(self, cases: Iterable[Case]) -> "Operation":
+        return self.model_copy(update={"edge_shapes": [tuple(c.shape.values()) for c in cases]})
 
     @property
     def name(self) -> str:
@@ -312,6 +321,13 @@ class Operation(Model):
         with self._naming_the_line(case):
             assert self.reference
             return run_reference(self.reference, self.by_rows, outputs, case, inputs, rows, change)
+
+    def narrow_results(self, case: Case, inputs: Arrays, rows: range) -> Expected:
+        """What a reference in PyTorch returns in the operands' own types. Others return nothing."""
+        if not self._narrow_reference:
+            return {}
+        narrow = self.model_copy(update={"reference": self._narrow_reference})
+        return narrow.results(case, inputs, rows)
 
     def valid_results(self, case: Case, inputs: Arrays, rows: range) -> Expected:
         results = self.results(case, inputs, rows)

@@ -80,6 +80,8 @@ class Variant:
     """For each `__constant__` variable, the operand that fills it."""
     requires: str = ""
     """An expression. Where it is false for a dimension in a template, nothing is compiled."""
+    assumes: Mapping[str, int] = field(default_factory=dict)
+    """The default sizes of the dimensions that a declared kernel is never told."""
     condition: str = ""
     """An expression. Candidates for which it is false are left out."""
     flags: str = ""

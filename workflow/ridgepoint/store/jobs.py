@@ -115,12 +115,9 @@ class Candidate(Keyed):
     build: str | None
     skipped: str = ""
     version: str = ""  # The version of an optional peer, or the key of a function's code.
-    fixed: dict[str, int] = field(default_factory=dict)  # The sizes that it is compiled for.
+    fixed: dict[str, int] = field(default_factory=dict)  # The only sizes that it takes.
     in_python: bool = False  # Whether a call runs a Python function, with or without a build.
     declared: bool = False  # Whether a user declared it.
-
-    def serves(self, case: Case) -> bool:
-        return self.fixed.items() <= case.shape.items()
 
 
 @dataclass(frozen=True)
@@ -141,7 +138,8 @@ class Setting:
 class Check(Revisable):
     """Checks candidates at one configured shape, or at all of an operation's edge shapes.
 
-    `kernels` and `callables` are as its experiment declares them.
+    `kernels` and `callables` are as its experiment declares them. `found_for` has the edge shapes
+    that were found for some candidates' `requires`, each with the keys of those candidates.
     """
 
     operation: str
@@ -153,6 +151,11 @@ class Check(Revisable):
     setting: Setting
     kernels: dict[str, dict[str, Any]] = field(default_factory=dict)
     callables: dict[str, dict[str, Any]] = field(default_factory=dict)
+    found_for: dict[str, list[str]] = field(default_factory=dict)
+
+    def enters(self, candidate: Candidate, case: Case) -> bool:
+        is_meant = candidate.key in self.found_for.get(str(case), [candidate.key])
+        return is_meant and candidate.fixed.items() <= case.shape.items()
 
     @property
     def operation_name(self) -> str:
@@ -167,6 +170,10 @@ class Check(Revisable):
         names = [*self.setting.tools.values(), self.reference_build]
         names += [candidate.build for candidate in self.candidates]
         return sorted({name for name in names if name})
+
+    @property
+    def runs_users_python(self) -> bool:
+        return self.operation.startswith("./") or bool(self.callables)
 
     @property
     def functions(self) -> list[Candidate]:

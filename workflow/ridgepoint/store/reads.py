@@ -4,7 +4,9 @@ A job's key holds only what planning knows: a source, but not its headers. So ea
 `reads`, which maps a name to the state in which the job found it. The names are
 
     a file, as `files.locate` names it, whose state is its hash, or None where it was missing;
-    `module:NAME`, whose state is the version of the package that provides it, or None.
+    `module:NAME`, whose state is the version of the package that provides it, or None;
+    `folder:NAME`, whose state is the hash of the names in that folder;
+    `variable:NAME`, whose state is the hash of that environment variable, or None.
 """
 
 import hashlib
@@ -20,7 +22,8 @@ from ridgepoint.files import kernels_root
 
 Reads = dict[str, str | None]
 
-MODULE = "module:"
+MODULE, FOLDER, VARIABLE = "module:", "folder:", "variable:"
+_LEFT_BY_RUNS = ("results", ".snakemake", "__pycache__")
 LARGEST_HASHED = 64 << 20  # A larger file is known by its size and its time.
 
 
@@ -31,6 +34,19 @@ def file_state(path: Path) -> str | None:
         if (status := path.stat()).st_size > LARGEST_HASHED:
             return f"{status.st_size} bytes at {status.st_mtime_ns}"
         return hashlib.sha256(path.read_bytes()).hexdigest()[:20]
+    except OSError:
+        return None
+
+
+def text_state(text: str | None) -> str | None:
+    return None if text is None else hashlib.sha256(os.fsencode(text)).hexdigest()[:20]
+
+
+def _folder_state(path: Path) -> str | None:
+    """Without what runs and Python leave there."""
+    try:
+        names = (file.name for file in path.iterdir())
+        return text_state("/".join(sorted(n for n in names if n not in _LEFT_BY_RUNS)))
     except OSError:
         return None
 
@@ -47,11 +63,17 @@ def state_of(name: str) -> str | None:
         path = [folder for folder in sys.path if Path(folder).absolute() != Path.cwd()]
         found = (d for p in packages for d in islice(metadata.distributions(name=p, path=path), 1))
         return ", ".join(f"{each.name} {each.version}" for each in found) or None
+    if name.startswith(VARIABLE):
+        return text_state(os.environ.get(name.removeprefix(VARIABLE)))
+    state, name = (
+        _folder_state if name.startswith(FOLDER) else file_state,
+        name.removeprefix(FOLDER),
+    )
     # The path is not normalised, since `..` after a symbolic link leads elsewhere.
-    return file_state((Path.cwd() if name.startswith("./") else kernels_root()) / name)
+    return state((Path.cwd() if name.startswith("./") else kernels_root()) / name)
 
 
-def reads_of(path: Path) -> Reads:
+def reads_of(path: Path, is_listed: bool = False) -> Reads:
     """An absolute path with its state now.
 
     A file beside the working folder gets both its absolute and its relative name, because a copy of
@@ -65,4 +87,6 @@ def reads_of(path: Path) -> Reads:
         names = [str(path), f"./{os.path.relpath(real)}"]
     else:
         names = [str(path)]
+    if is_listed:
+        return dict.fromkeys((FOLDER + name for name in names), _folder_state(path))
     return dict.fromkeys(names, file_state(path))

@@ -10,6 +10,7 @@ from ruamel.yaml import YAML
 from ridgepoint.catalog.loading import load_operation
 from ridgepoint.errors import OperationMistake
 from ridgepoint.files import read_json, replacing, write_text
+from ridgepoint.measure.notes import UNLESS_RIGHT_AT_ITS_SIZE
 from ridgepoint.measure.statistics import METHOD_VERSION, PRECISION
 from ridgepoint.plan.space import canonical
 from ridgepoint.spec.buffers import Role
@@ -21,8 +22,9 @@ from ridgepoint.store.layout import Store
 from ridgepoint.tables.datasheet import datasheet
 from ridgepoint.tables.dispatch import dispatch_table
 from ridgepoint.tables.history import keep
-from ridgepoint.tables.rank import COLD_MODES, clearly_faster
-from ridgepoint.tables.schema import FORMAT_VERSION, read_table, write_table
+from ridgepoint.tables.rank import COLD_MODES
+from ridgepoint.tables.ratios import clearly_faster, read_timings
+from ridgepoint.tables.schema import FAILURES, FORMAT_VERSION, write_table
 from ridgepoint.tables.sources import peer_versions, source_keys
 
 Row = dict[str, Any]
@@ -83,14 +85,30 @@ def write_builds(run: Run, store: Store) -> None:
     write_table(store.table("builds"), rows, _provenance(run, store, results))
 
 
+def _with_twins_excused(rows: list[Row]) -> Iterator[Row]:
+    """A candidate that is right at a problem's configured sizes need not work at its twin's."""
+    passed = {(r["variant"], r["params"]) for r in rows if r["status"] == "ok" and not r["edge"]}
+    for row in rows:
+        if row["status"] in FAILURES and row.get(UNLESS_RIGHT_AT_ITS_SIZE):
+            if (row["variant"], row["params"]) in passed:
+                said = "it works only at the configured sizes"
+                row = row | {"status": "skipped", "reason": f"{said}: {row['reason']}"}
+            else:
+                row = row | {"reason": f"at the problem's small twin: {row['reason']}"}
+        yield row
+
+
 def write_checks(run: Run, store: Store) -> None:
     results = {key: read_json(store.measured("checks", key)) for key in run.checks}
-    rows = [
-        _flat(row, experiment, check) | {"edge": check.edge}
-        for experiment in run.experiments
-        for check in (*experiment.checks, experiment.edge_check)
-        for row in results[check.key]["rows"]
-    ]
+    rows: list[Row] = []
+    for experiment in run.experiments:
+        rows += _with_twins_excused(
+            [
+                _flat(row, experiment, check) | {"edge": check.edge}
+                for check in (*experiment.checks, experiment.edge_check)
+                for row in results[check.key]["rows"]
+            ]
+        )
     provenance = _provenance(run, store, list(results.values()))
     write_table(store.table("checks"), rows, provenance, _dimensions(run))
 
@@ -150,7 +168,7 @@ def timing_rows(
 
 
 def write_dispatch_table(store: Store) -> None:
-    table = dispatch_table(*read_table(store.table("timings")))
+    table = dispatch_table(*read_timings(store.root))
     write_text(store.dispatch_table, json.dumps(plain(table), indent=1) + "\n")
 
 

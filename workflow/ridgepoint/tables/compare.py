@@ -17,7 +17,8 @@ from ridgepoint.errors import UserError
 from ridgepoint.measure.statistics import FEWEST_FOR_INTERVAL, PRECISION
 from ridgepoint.store.layout import Store
 from ridgepoint.tables.migration import with_all_options
-from ridgepoint.tables.rank import Row, leaders
+from ridgepoint.tables.rank import leaders
+from ridgepoint.tables.ratios import Row
 from ridgepoint.tables.schema import FAILURES, read_table
 
 # However precise the times are, one kernel can differ by this much between two processes, or

@@ -13,7 +13,8 @@ from ridgepoint.measure.notes import FAILS_ON_EXTREMES, LESS_PRECISE
 from ridgepoint.spec.parameters import FLAGS
 from ridgepoint.spec.variant import Variant
 from ridgepoint.store.dispatch import DispatchTable, Entry, Ranked, table_name
-from ridgepoint.tables.rank import Row, in_order_of_choice, timed
+from ridgepoint.tables.rank import in_order_of_choice, timed
+from ridgepoint.tables.ratios import Row
 
 MODES = ("serial", "chained")
 

@@ -1,4 +1,4 @@
-"""Brings a table of the first release up to today's columns and source paths, as it is read."""
+"""Brings a table of an earlier release up to today's columns and source paths, as it is read."""
 
 import json
 import re
@@ -24,6 +24,17 @@ _ADDED_OPTIONS: dict[str, dict[str, Any]] = {
     "gemm": _NO_EPILOGUE,
     "gemm_fp8": _NO_EPILOGUE | {"out_scaling": "given"},
     "lora": {"has_bias": False},
+}
+# The steps of the ladders, in the releases whose tables did not mark them.
+_TEACHING = {
+    "cross_entropy": ("three_passes",),
+    "cross_entropy_backward": ("thread_per_element", "grid_stride"),
+    "gemm": ("naive",),
+    "gemm_fp8": ("naive", "warp_per_row", "shared_tiles", "mma_sync"),
+    "gemm_w4": ("naive", "mma_sync"),
+    "lora": ("naive", "separate"),
+    "mlp_fp8": ("naive",),
+    "quantise_fp8": ("three_launches",),
 }
 # The first release stored a GEMM's decision only as this label.
 _GEMM_LABEL = re.compile(
@@ -64,6 +75,9 @@ def upgraded(
         rows["splits_k"] = [each.get("schedule") in ("split_k", "stream_k") for each in decided]
         reductions = (json.loads(params).get("reduction") for params in rows["params"])
         rows["atomic"] = [reduction == "atomic" for reduction in reductions]
+    if "teaches" in missing:
+        pairs = zip(rows["operation"], rows["variant"], strict=True)
+        rows["teaches"] = [variant in _TEACHING.get(operation, ()) for operation, variant in pairs]
     if "sources" in provenance:
         provenance["sources"] = {_source_today(s): key for s, key in provenance["sources"].items()}
     return rows, provenance

@@ -2,25 +2,18 @@
 
 import itertools
 import json
-from collections.abc import Hashable, Iterable, Iterator, Mapping
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, get_args
 
 import pandas as pd
 
 from ridgepoint.config.models import Mode
-from ridgepoint.measure.statistics import PRECISION
+from ridgepoint.tables.ratios import Outcome, Ratio, Row, clearly_faster, speedup_of
 
 MODES = get_args(Mode)  # In the order of reporting.
 COLD_MODES = ("serial", "chained", "activated", "flushed", "sustained")
-
-Row = Mapping[Any, Any]
-
-
-def clearly_faster(a: Row, b: Row) -> bool:
-    """The intervals are apart, and the medians differ by more than the timer's precision."""
-    apart = a["time_high_us"] < b["time_low_us"]
-    return bool(apart and a["time_us"] * (1 + PRECISION) < b["time_us"])
 
 
 def timed(timings: pd.DataFrame) -> pd.DataFrame:
@@ -74,52 +67,65 @@ class Standing:
     floor: Row | None
     reference: Row | None
 
-    @property
-    def winner(self) -> Row:
-        return min(filter(None, (self.own, self.peer)), key=lambda row: row["time_us"])
-
-    @property
-    def tie(self) -> bool:
-        if self.own is None or self.peer is None:
-            return False
-        return not clearly_faster(self.own, self.peer) and not clearly_faster(self.peer, self.own)
-
-    @property
-    def is_loss(self) -> bool:
-        return bool(self.own and self.peer and clearly_faster(self.peer, self.own))
+    @cached_property
+    def ratio(self) -> Ratio | None:
+        """Our speed-up over the best peer."""
+        return speedup_of(self.own, self.peer) if self.own and self.peer else None
 
     @property
     def speedup(self) -> float | None:
-        """Our speed-up over the best peer. Under 1 is a loss."""
-        return self.peer["time_us"] / self.own["time_us"] if self.own and self.peer else None
+        return self.ratio.median if self.ratio else None
+
+    @property
+    def winner(self) -> Row:
+        is_peers = self.ratio and self.ratio.median < 1
+        return (self.peer if is_peers else self.own or self.peer) or {}
+
+    @property
+    def outcome(self) -> Outcome | None:
+        """None for a step of a ladder, which is there to teach and not to win."""
+        if self.own and self.ratio and not self.own.get("teaches"):
+            return self.ratio.outcome
+        return None
+
+    @property
+    def is_behind(self) -> bool:
+        """Whether our best kernel is under 1x, clearly or not."""
+        return bool(self.outcome and self.winner is self.peer)
 
     @property
     def against_reference(self) -> float | None:
-        return (
-            self.reference["time_us"] / self.own["time_us"] if self.own and self.reference else None
-        )
+        return speedup_of(self.own, self.reference).median if self.own and self.reference else None
 
-    @property
-    def share_of_floor(self) -> float | None:
-        return self.floor["time_us"] / self.winner["time_us"] if self.floor else None
+
+def _fastest(rows: Sequence[Row]) -> Row:
+    """A lower median can be the luck of the clock, which the rounds' own ratios see through."""
+    best, *others = sorted(rows, key=lambda row: row["time_us"])
+    for row in others:
+        best = row if clearly_faster(row, best) else best
+    return best
 
 
 def standings(timings: pd.DataFrame) -> Iterator[Standing]:
     """For each experiment and mode, the standings without prepared weights, and then those with
     them. Where we and every peer prepare the weights, that comes first."""
-    fastest: dict[str, dict[tuple[str, str], dict[Any, Row]]] = {}  # By experiment, mode and race.
-    for row in leaders(timings).to_dict("records"):
-        found = fastest.setdefault(row["experiment"], {}).setdefault((row["mode"], row["race"]), {})
+    rows = timed(timings)
+    rows = rows[rows["finalist"].astype(bool) | rows.index.isin(leaders(rows).index)]
+    by_role: dict[str, dict[tuple[str, str], dict[Any, list[Row]]]] = {}  # Experiment, mode, race.
+    for row in rows.to_dict("records"):
+        found = by_role.setdefault(row["experiment"], {}).setdefault((row["mode"], row["race"]), {})
         role = bool(row["prepared"]) if row["kind"] == "own" else row["kind"]
-        found[role] = min(found.get(role, row), row, key=lambda each: each["time_us"])
-        if role == "peer" and not row["prepared"]:
-            found["plain peer"] = row
-    for races, mode, is_first in itertools.product(fastest.values(), MODES, (True, False)):
+        found.setdefault(role, []).append(row)
+    for races, mode, is_first in itertools.product(by_role.values(), MODES, (True, False)):
         for found in (found for (its_mode, _), found in races.items() if its_mode == mode):
-            all_prepare = True in found and "peer" in found and "plain peer" not in found
+            all_prepare = True in found and "peer" in found
+            all_prepare = all_prepare and all(peer["prepared"] for peer in found["peer"])
             prepared = all_prepare if is_first else not all_prepare
             if prepared in found or ("peer" in found and is_first):
-                yield Standing(*map(found.get, (prepared, "peer", "floor", "reference")))
+                roles = (prepared, "peer", "floor", "reference")
+                yield Standing(
+                    *(_fastest(found[role]) if role in found else None for role in roles)
+                )
 
 
 def like_for_like(found: Iterable[Standing]) -> tuple[list[Standing], list[Standing]]:

@@ -53,7 +53,7 @@ COLUMNS: dict[str, dict[str, Any]] = {
     | _columns(_WHOLE, "bytes flops")
     | _columns(_REAL, "gb_per_s tflop_per_s flops_per_byte share_of_datasheet waves")
     | _columns(_REAL, "ns_per_token joules_per_call occupancy")
-    | _columns(_BOOL, "prepared atomic splits_k overlaps finalist baseline")
+    | _columns(_BOOL, "prepared atomic splits_k overlaps finalist baseline teaches")
     | _columns(_WHOLE, "samples calls_per_sample copies dynamic_shared_bytes")
     | _SENSORS
     | _columns(

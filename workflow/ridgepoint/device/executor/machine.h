@@ -56,6 +56,7 @@ struct Launch {
 struct Meeting {
   int arrived = 0;
   unsigned generation = 0;
+  uint32_t ended_at = 0;  // Of the last generation, by the clock of hazards.cpp.
 };
 
 // Lanes are at most one exchange apart, so two sets of values are enough.
@@ -67,6 +68,21 @@ struct Warp {
   unsigned alive = 0;
   unsigned pace = 1;  // It runs in one round out of this many.
   std::map<unsigned, WarpMeeting> meetings;
+  uint32_t met_at = 0, released_at = 0, acquired_at = 0;
+};
+
+// An access to one word of shared memory. `code` is its offset in the kernel's library.
+struct Touch {
+  enum Kind : uint8_t { kRead, kWrite, kAtomic };
+  uint32_t time, code;
+  uint16_t rank;
+  uint8_t byte_mask;
+  Kind kind;
+};
+
+// A word's last write, and the last reads of two threads.
+struct History {
+  Touch write, reads[2];
 };
 
 struct Copy {
@@ -131,6 +147,7 @@ struct Block {
   std::vector<uint8_t> static_shared;  // Kept here while another block runs.
   std::vector<uint8_t> dynamic_storage;
   uint8_t* dynamic_shared;
+  std::vector<History> static_history, dynamic_history;
   bool previous_kernel_ended;
 };
 
@@ -148,6 +165,14 @@ void wait_until(std::function<bool()> ready, std::function<std::string()> waits_
 void check_global(const void* address, size_t bytes, bool is_write);
 void check_shared(const void* address, size_t bytes, size_t alignment);
 std::string place_of(const void* address);
+
+void forget_hazards();
+void note_shared_access(const void* address, size_t bytes, Touch::Kind kind, const void* code);
+void note_stray_shuffle(unsigned mask, int source);
+void settle_store(const void* next = nullptr, size_t bytes_read = 0);
+uint32_t tick();
+void release();
+void acquire(uint32_t time);
 
 // Where a byte of dynamic shared memory lies under a swizzle of 32, 64 or 128 bytes, or none.
 inline uint32_t swizzle(uint32_t address, uint32_t swizzle_bytes) {

@@ -93,8 +93,12 @@ void check_from_host(const void* address, size_t bytes, bool is_write) {
   if (bytes) check_global(address, bytes, is_write);
 }
 
-void access(const void* address, size_t bytes, bool is_write) {
-  if (!thread || is_built_in(address)) return;
+// Checks an access by the instruction before `code`, and may let other threads run first.
+void access(const void* address, size_t bytes, Touch::Kind kind, const void* code) {
+  if (!thread) return;
+  const bool is_write = kind != Touch::kRead;
+  settle_store(address, is_write ? 0 : bytes);
+  if (is_built_in(address)) return;
   if (thread->stack.holds(address, bytes) || launch->parameters.holds(address, bytes)) return;
   if (!is_shared(address, bytes) && !library.holds(address, bytes)) {
     if (launch->cluster > 1 && Range{extern_shared, kMostSharedBytes}.holds(address, bytes)) {
@@ -104,6 +108,11 @@ void access(const void* address, size_t bytes, bool is_write) {
   }
   notice_spin(address, bytes);
   maybe_switch_thread();
+  if (is_shared(address, bytes)) note_shared_access(address, bytes, kind, code);
+}
+
+void access_atomically(const void* address, size_t bytes, const void* code) {
+  access(address, bytes, Touch::kAtomic, code);
 }
 
 }  // namespace executor
@@ -120,16 +129,18 @@ uint32_t ptx::shared_address(const void* pointer) {
 
 extern "C" {
 
-#define HOOKS(BYTES)                                                        \
-  void __tsan_read##BYTES(void* at) { executor::access(at, BYTES, false); } \
-  void __tsan_write##BYTES(void* at) { executor::access(at, BYTES, true); }
+#define ACCESS(AT, BYTES, KIND) \
+  executor::access(AT, BYTES, executor::Touch::KIND, __builtin_return_address(0))
+#define HOOKS(BYTES)                                              \
+  void __tsan_read##BYTES(void* at) { ACCESS(at, BYTES, kRead); } \
+  void __tsan_write##BYTES(void* at) { ACCESS(at, BYTES, kWrite); }
 HOOKS(1)
 HOOKS(2)
 HOOKS(4)
 HOOKS(8)
 HOOKS(16)
-void __tsan_read_range(void* at, size_t bytes) { executor::access(at, bytes, false); }
-void __tsan_write_range(void* at, size_t bytes) { executor::access(at, bytes, true); }
+void __tsan_read_range(void* at, size_t bytes) { ACCESS(at, bytes, kRead); }
+void __tsan_write_range(void* at, size_t bytes) { ACCESS(at, bytes, kWrite); }
 void __tsan_vptr_update(void*, void*) {}
 uint8_t __tsan_atomic8_load(const uint8_t* at, int) { return *at; }  // Guards a static variable.
 void __tsan_init() {}
@@ -142,13 +153,13 @@ void __ubsan_handle_type_mismatch_v1(void*, void* at) {
 
 // The linker sends a kernel's calls of these two here, since g++ does not instrument them.
 void* __wrap_memcpy(void* to, const void* from, size_t bytes) {
-  executor::access(from, bytes, false);
-  executor::access(to, bytes, true);
+  ACCESS(from, bytes, kRead);
+  ACCESS(to, bytes, kWrite);
   return memcpy(to, from, bytes);
 }
 
 void* __wrap_memset(void* to, int value, size_t bytes) {
-  executor::access(to, bytes, true);
+  ACCESS(to, bytes, kWrite);
   return memset(to, value, bytes);
 }
 }

@@ -51,6 +51,7 @@ void fiber_main() {
     launch->entry(launch->arguments, launch->argument_count);
     if (!thread->wgmmas.empty()) fail("ended with a wgmma that it never waited for");
     if (!thread->stores.empty()) fail("ended with a store that it never waited for");
+    release();
     thread->ended = true;
     thread->block->alive--, alive_in_grid--;
     thread->block->cluster->missing_threads -= !thread->arrived_in_cluster;
@@ -239,6 +240,7 @@ void refuse_arguments(const size_t* parameter_bytes, size_t parameters, const Ar
 void unsupported(const char* what) { end_launch(kUnsupported, what); }
 
 __attribute__((noinline)) void switch_thread() {
+  settle_store();
   if (!_setjmp(thread->context)) _longjmp(scheduler_context, 1);
 }
 
@@ -277,6 +279,7 @@ int lane_index() { return thread->rank % 32; }
 extern "C" int executor_run(const Launch* description, const char** reason) {
   launch = description;
   dice.seed(launch->seed);
+  forget_hazards();
   dl_iterate_phdr(find_library, nullptr);
   const int outcome = _setjmp(launch_context);
   if (outcome == kDone && launch->outcome) {

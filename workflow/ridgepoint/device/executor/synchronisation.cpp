@@ -10,12 +10,13 @@ namespace executor {
 namespace {
 
 void end_if_full(Meeting& meeting, int expected) {
-  if (meeting.arrived >= expected) meeting = {0, meeting.generation + 1};
+  if (meeting.arrived >= expected) meeting = {0, meeting.generation + 1, tick()};
 }
 
 // `expected` is asked anew each time, since a thread that ends is no longer waited for.
 template <typename Expected, typename Name>
 void meet(Meeting& meeting, Expected expected, Name name) {
+  settle_store();
   const unsigned generation = meeting.generation;
   const auto over = [&] {
     if (meeting.generation == generation) end_if_full(meeting, expected());
@@ -31,13 +32,16 @@ void meet(Meeting& meeting, Expected expected, Name name) {
 
 void block_barrier(int id, int threads) {
   Block& block = *thread->block;
+  release();
   meet(
       block.barriers[id], [&] { return threads ? threads : block.alive; },
       [&] { return id ? text("barrier %d", id) : "__syncthreads"; });
+  acquire(block.barriers[id].ended_at);
 }
 
 void pass_block_barrier(int id, int threads) {
   Meeting& meeting = thread->block->barriers[id];
+  release();
   ++meeting.arrived;
   end_if_full(meeting, threads);
 }
@@ -54,8 +58,10 @@ int block_votes(bool vote) {
 
 void grid_barrier() {
   if (!launch->cooperative) fail("synchronises the grid, which needs `cooperative: true`");
+  release();
   meet(
       grid_meeting, [] { return alive_in_grid; }, [] { return std::string("the grid's barrier"); });
+  acquire(grid_meeting.ended_at);
 }
 
 const Lanes& exchange(unsigned mask, const void* value, size_t bytes) {
@@ -69,10 +75,13 @@ const Lanes& exchange(unsigned mask, const void* value, size_t bytes) {
   meet(
       meeting, [&] { return __builtin_popcount(mask & warp.alive); },
       [&] { return text("lanes %#x of the warp", mask); });
+  warp.met_at = std::max(warp.met_at, meeting.ended_at);
   return lanes;
 }
 
 void read_lane(unsigned mask, void* value, size_t bytes, int source) {
+  const unsigned alive = thread->block->warps[thread->rank / 32].alive;
+  if (!((mask & alive) >> source & 1)) note_stray_shuffle(mask, source);
   memcpy(value, exchange(mask, value, bytes)[source], bytes);
 }
 
@@ -108,6 +117,7 @@ int ptx::cluster_rank() { return executor::thread->block->cluster_rank; }
 void ptx::cluster_arrive() {
   using namespace executor;
   if (std::exchange(thread->arrived_in_cluster, true)) unsupported("a second cluster barrier");
+  release();
   --thread->block->cluster->missing_threads;
 }
 
@@ -116,4 +126,5 @@ void ptx::cluster_wait() {
   if (!thread->arrived_in_cluster) fail("waits at the cluster barrier without having arrived");
   wait_until([] { return thread->block->cluster->missing_threads == 0; },
              [] { return "the cluster barrier"; });
+  acquire(tick());
 }

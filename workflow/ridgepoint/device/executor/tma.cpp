@@ -54,6 +54,7 @@ void arrive(Block& block, uint64_t* address, int bytes) {
     fail("arrives at the mbarrier at %s, though nobody has waited for its last phase to end",
          place_of(address).c_str());
   }
+  release();
   barrier.missing_bytes += bytes;
   end_phase_if_complete(barrier);
   switch_thread();
@@ -137,6 +138,7 @@ void mbarrier_arrive_in_block(uint64_t* barrier, int rank) {
 bool mbarrier_test(uint64_t* address, uint32_t parity) {
   bool ended = mbarrier_at(*thread->block, address).phase % 2 != parity;
   read_lane(~0u, &ended, sizeof ended, 0);
+  if (ended) acquire(tick());
   return ended;
 }
 
@@ -151,6 +153,7 @@ void mbarrier_wait(uint64_t* address, uint32_t parity) {
                 place_of(address).c_str(), barrier.missing_arrivals, barrier.missing_bytes);
   };
   wait_until(std::ref(ended), std::ref(describe));
+  acquire(tick());
 }
 
 void multicast_bulk(void* destination, const void* source, int bytes, uint64_t* barrier, uint64_t,

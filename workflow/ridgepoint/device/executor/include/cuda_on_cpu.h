@@ -38,11 +38,11 @@ constexpr int warpSize = 32;
 
 inline void __syncthreads() { executor::block_barrier(0, 0); }
 inline void __syncwarp(unsigned mask = ~0u) { executor::exchange(mask, nullptr, 0); }
-inline void __threadfence() {}
-inline void __threadfence_block() {}
+inline void __threadfence() { executor::fence(); }
+inline void __threadfence_block() { executor::fence(); }
 inline void __trap() { executor::fail("trapped"); }
 
-inline void __threadfence_system() {}
+inline void __threadfence_system() { executor::fence(); }
 inline void __nanosleep(unsigned) {}
 inline int __syncthreads_count(int vote) { return executor::block_votes(vote); }
 inline int __syncthreads_or(int vote) { return executor::block_votes(vote) != 0; }
@@ -73,8 +73,8 @@ void for_each_lane(unsigned mask, T value, Visit visit) {
 
 // Not instrumented, since an instrumented access may switch threads between the read and the write.
 template <typename T, typename Update>
-__attribute__((no_sanitize_thread)) T atomically(T* address, Update update) {
-  access(address, sizeof(T), true);
+__attribute__((no_sanitize_thread, noinline)) T atomically(T* address, Update update) {
+  access_atomically(address, sizeof(T), __builtin_return_address(0));
   const T old = *address;
   *address = update(old);
   return old;
@@ -134,7 +134,7 @@ EXECUTOR_REDUCE(xor, value ^ its)
 
 #define EXECUTOR_ATOMIC(NAME, RESULT)                                         \
   template <typename T, typename Operand>                                     \
-  T NAME(T* address, Operand operand) {                                       \
+  __attribute__((always_inline)) inline T NAME(T* address, Operand operand) { \
     const T value = operand;                                                  \
     return executor::atomically(address, [=](T old) -> T { return RESULT; }); \
   }
@@ -150,7 +150,7 @@ EXECUTOR_ATOMIC(atomicDec, old == 0 || old > value ? value : old - 1)
 EXECUTOR_ATOMIC(atomicInc, old >= value ? 0 : old + 1)
 
 template <typename T, typename Expected, typename Operand>
-T atomicCAS(T* address, Expected expected, Operand value) {
+__attribute__((always_inline)) inline T atomicCAS(T* address, Expected expected, Operand value) {
   return executor::atomically(address,
                               [=](T old) -> T { return old == T(expected) ? value : old; });
 }

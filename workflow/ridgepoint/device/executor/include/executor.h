@@ -22,8 +22,10 @@ int lane_index();
 [[noreturn]] void refuse_arguments(const size_t* parameter_bytes, size_t parameters,
                                    const Argument* arguments, size_t count);
 
-// Checks an access, and may let other threads run first.
-void access(const void* address, size_t bytes, bool is_write);
+// Checks an atomic access that was called from `code`, and may let other threads run first.
+void access_atomically(const void* address, size_t bytes, const void* code);
+// Tells the search for races that this thread may be signalling to others, or waiting for them.
+void fence();
 
 // What `extern __shared__` names. It holds the dynamic shared memory of the block that runs now.
 constexpr size_t kMostSharedBytes = 227 << 10;
