@@ -4,6 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from ridgepoint import calls
 from ridgepoint.build import toolchain
 from ridgepoint.calls import compiling
 from ridgepoint.calls.compiling import compile_if_missing
@@ -42,3 +43,10 @@ def test_callers_that_start_together_compile_once(store, build, monkeypatch):
     with ThreadPoolExecutor(3) as pool:
         names = set(pool.map(compile_if_missing, [build] * 3, [store] * 3))
     assert names == {build.name} and len(jobs) == 1
+
+
+def test_a_cache_that_cannot_be_written_is_named(tmp_path, monkeypatch):
+    (tmp_path / "a file").touch()
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "a file"))
+    with pytest.raises(RuntimeError, match=r"cannot be compiled into .*Set XDG_CACHE_HOME"):
+        calls.open_context("cpu")

@@ -92,6 +92,9 @@ def test_the_stored_config_does_not_need_the_table(plan, write):
             [9],
             "column 'M (padded)', line 1 (above the header), line 4 (a total)",
         ),
+        ("M,N,K,memory\n16,64,64,total", [16], "column 'memory'"),
+        ("M,N,K,memory\n8,8,8,free\n16,64,64,total\n9,9,9,used", [8, 16, 9], "column 'memory'"),
+        ("M,N,K,note\n16,8,8,、注意：行列の表".encode("shift_jis"), [16], "column 'note'"),
         ("M,N,K,count\n16,64,128,5", [16], "column 'count'"),
         ('M,N,K,note\n16,8,8,"two\nlines"\n32,8,8,', [16, 32], "column 'note'"),
         ("M,N,K\n1,2,4\n2,4,8\n3,6,12", [1, 2, 3], ""),
@@ -108,7 +111,10 @@ def test_columns_give_the_batch_and_each_rows_options(plan, write, capsys, batch
     write("s.csv", f"{batch},M,N,K,dtype\n3,8,8,8,torch.bfloat16\n5,8,8,8,half\n7,8,8,8,")
     config = "{device: cpu, experiments: {name: a, operation: gemm, shapes: s.csv, options: {%s}}}"
     run = plan(config % "")
-    assert capsys.readouterr().err == f"s.csv: read column {batch!r} as batch.\n"
+    assert capsys.readouterr().err == (
+        f"s.csv: read the columns {batch!r} as batch, 'M' as M, 'N' as N, 'K' as K, "
+        "'dtype' as the option dtype.\n"
+    )
     cases = [check.cases[0] for check in run.checks.values() if not check.edge]
     assert [(c.shape["batch"], c.options["dtype"]) for c in cases] == [
         (3, "bf16"),

@@ -5,6 +5,7 @@ from dataclasses import replace
 import pandas as pd
 import pytest
 
+from ridgepoint.errors import UserError
 from ridgepoint.files import project_root
 from ridgepoint.report.figures import BLOCKS, PAGES, RECORDING, with_figures
 from ridgepoint.report.record import record
@@ -101,6 +102,15 @@ def test_recording_replaces_the_last_recording(tmp_path):
     names = {path.name for path in record(Store(tmp_path / "card")).rglob("*")}
     assert {"timings.parquet", "roofline.png", "config.yaml"} <= names
     assert not {"time-x.png", "stale.parquet"} & names
+
+
+def test_a_narrowed_run_does_not_replace_the_recording(tmp_path):
+    for folder in ("card", "recorded/card"):
+        (tmp_path / folder).mkdir(parents=True)
+        (tmp_path / folder / "config.yaml").write_text("{only: a, experiments: []}")
+    with pytest.raises(UserError, match="has only a"):
+        record(Store(tmp_path / "card"))
+    assert (tmp_path / "recorded/card/config.yaml").exists()
 
 
 def test_the_recordings_are_small():

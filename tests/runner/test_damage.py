@@ -32,3 +32,27 @@ def test_a_run_repairs_its_files_and_names_what_it_never_checked(project, cpu):
         for name in (library.name.split(".")[0], result.name, "checks.parquet is damaged")
     )
     assert project.table("checks").drop(columns="reference_seconds").equals(before)
+
+
+@pytest.mark.slow
+def test_a_users_files_among_the_plots_outlast_runs_in_an_ascii_locale(project, cpu):
+    project.borrow_builds(cpu)
+    project.append("scale/operation.py", OPERATION)
+    project.append("mine.cu", KERNEL)
+    project.variables = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    planned = {"name": "a", "operation": "./scale", "shapes": "4x10", "kernels": {"mine": LAUNCH}}
+    theirs = ("results/cpu/plots/roofline-before.png", "results/cpu/plots/notes/a.txt")
+    for name in theirs:
+        project.append(name, "mine")
+    project.configure(planned, device="cpu", label="Zoë")
+    assert "Traceback" not in project.snakemake()
+    project.snakemake("--forcerun", "plot")
+    assert "Zo" in project.ridgepoint("runs")
+    assert (project.results() / "plots/roofline.png").exists()
+    project.configure(planned, device="cpu", label="other")
+    project.snakemake("check")
+    assert {file.name for file in project.results().glob("plots/*")} == {
+        "roofline-before.png",
+        "notes",
+    }
+    assert [(project.root / name).read_text() for name in theirs] == ["mine", "mine"]

@@ -5,9 +5,12 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
+from ridgepoint.errors import UserError
 from ridgepoint.files import python_path
 from ridgepoint.runner.resume import clear_after_dead_runs
-from ridgepoint.runner.snakemake_internals import incomplete_files, is_locked
+from ridgepoint.runner.snakemake_internals import incomplete_files, locks
 from ridgepoint.store.layout import Store
 
 KILLED = """
@@ -30,13 +33,31 @@ def snakemake(*arguments):
 
 def test_what_a_killed_run_leaves_is_seen_and_only_ours_is_cleared(write):
     write("Snakefile", KILLED)
-    assert not is_locked()
+    assert not locks()
     snakemake()
-    assert is_locked()
+    assert [Path("theirs") in paths for paths in locks().values()].count(True) == 1
     assert set(incomplete_files()) == {Path("results/cpu/it's ours"), Path("theirs")}
     clear_after_dead_runs(Store(Path("results/cpu")))
-    assert not is_locked() and list(incomplete_files()) == [Path("theirs")]
+    assert not locks() and list(incomplete_files()) == [Path("theirs")]
     assert Path("results/cpu/it's ours").exists()
+
+
+def test_another_workflows_lock_stays(write):
+    write("Snakefile", KILLED.replace("results/cpu/it's ours", "results/theirs too"))
+    snakemake()
+    theirs = locks()
+    ours = write(".snakemake/locks/1.output.lock", "results/cpu/checks.parquet\n")
+    clear_after_dead_runs(Store(Path("results/cpu")))
+    assert theirs and locks() == theirs and not Path(ours).exists()
+
+
+def test_a_second_run_is_told_that_the_first_is_alive(write):
+    clear_after_dead_runs(store := Store(Path("results/cpu")), will_run=True)
+    lock = write(".snakemake/locks/0.output.lock", "results/cpu/checks.parquet\n")
+    clear_after_dead_runs(store)
+    with pytest.raises(UserError, match="A run is under way"):
+        clear_after_dead_runs(store, will_run=True)
+    assert Path(lock).exists()
 
 
 def test_reasons_can_be_hidden(write):

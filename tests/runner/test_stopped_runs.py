@@ -94,8 +94,8 @@ def test_a_run_is_stopped_in_a_check_then_at_each_other_stage_and_carries_on(pro
     run = start(project)
     try:
         worker = int(wait_for(lambda: held.exists() and held.read_text()))
-        # It is still alive. Which refusal comes first depends on what else it is writing just now.
-        assert re.search("cannot be locked|Incomplete files", project.snakemake(succeeds=False))
+        said = project.snakemake(succeeds=False)
+        assert "A run is under way" in said and "--unlock" not in said
         assert not (results / "checks.parquet").exists() and not (results / "plots").exists()
         assert (results / "outdated" / "checks.parquet").exists()
         os.killpg(run.pid, signal.SIGINT)

@@ -1,5 +1,6 @@
 """The errors that are shown as a sentence, without a traceback."""
 
+import io
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -26,7 +27,9 @@ def from_the_system(error: OSError) -> UserError:
 @contextmanager
 def as_sentences(status: int = 1) -> Iterator[None]:
     """Wraps a whole command. It prints a user's error without a traceback, and exits with
-    `status`."""
+    `status`. What the locale cannot print is escaped."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         yield
     except (UserError, OSError) as error:

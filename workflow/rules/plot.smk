@@ -6,7 +6,7 @@ rule plot:
         [STUDY.outputs(stage) for stage in ("builds", "checks", "timings")],
     output:
         report(
-            directory(STORE.plots),
+            directory(STORE.drawn),
             patterns=["{name}.png"],
             caption="plot.rst",
             category="Plots",

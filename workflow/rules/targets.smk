@@ -49,12 +49,15 @@ rule summarise:
         "{params.command} {wildcards.target}"
 
 
+CAN_RECORD = not RUN.setting.card.is_cpu and "only" not in RUN.config
+
+
 rule record:
     input:
-        [] if RUN.setting.card.is_cpu else [*TARGETS["all"], STUDY.stamp("passed-all")],
+        [*TARGETS["all"], STUDY.stamp("passed-all")] if CAN_RECORD else [],
     localrule: True
     params:
-        command=STUDY.command("record"),
+        command=STUDY.command("record", RUN.key),
     message:
         "Recording the run"
     shell:

@@ -9,7 +9,7 @@ import platformdirs
 from ridgepoint.build import pycuda_setup, toolchain
 from ridgepoint.calls.caller import Caller, as_built_in_errors
 from ridgepoint.calls.choosing import table_for
-from ridgepoint.calls.compiling import run_job
+from ridgepoint.calls.compiling import compile_executor_if_missing
 from ridgepoint.device.context import Context
 from ridgepoint.device.probe import FoundDevice, find_here
 from ridgepoint.plan.builds import Builds
@@ -22,8 +22,7 @@ def _open(found: FoundDevice, builds: Builds, store: Store, seed: int) -> Contex
     if found.card.is_cpu:
         from ridgepoint.device.cpu import Cpu
 
-        if not store.build(builds.executor, "so").exists():
-            run_job(store, "compile-executor", builds.executor)
+        compile_executor_if_missing(builds.executor, store)
         return Cpu(found.card, store, builds.executor, seed)
     pycuda_setup.set_up()
     from ridgepoint.device.gpu import Gpu

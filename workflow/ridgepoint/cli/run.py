@@ -13,7 +13,9 @@ from ridgepoint.config.layers import read_layer, require_within_limits
 
 def run(
     context: typer.Context,
-    configfile: Annotated[list[Path] | None, typer.Option(help="As for snakemake.")] = None,
+    configfile: Annotated[
+        list[Path] | None, typer.Option("--configfile", "--configfiles", help="As for snakemake.")
+    ] = None,
 ) -> None:
     """Run the pipeline: `snakemake --cores 1`, and any further arguments."""
     # Snakemake takes seconds to start, and would name no line for a syntax error.

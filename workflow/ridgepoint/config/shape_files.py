@@ -105,6 +105,10 @@ class _Table:
         every, some = self._sums(row)
         if says_total or says_sum:
             is_partial = not set(self.form.needed) <= self._sizes(row).keys()
+            first_size = min(i for i, name in enumerate(self.names) if name in self.form.dimensions)
+            labels_it = any(_TOTAL.search(c) or _SUM.fullmatch(c) for c in row.cells[:first_size])
+            if not (is_partial or every or some or labels_it):
+                return False  # The word is a value in a later column, and nothing adds up.
             if is_partial or (every and (says_total or len(self._sizes(row)) > 1)):
                 return True
             if any(map(_ONLY_TOTAL.fullmatch, row.cells)) and (some or is_last):
@@ -151,7 +155,13 @@ class _Table:
                 if name in self.form.dimensions:
                     shapes.axes[name] = [size_in(given.get(name, ""), self.separator)]
                 elif given.get(name):
-                    shapes.options[name] = value = option_in(given[name], self.form.options[name])
+                    try:
+                        value = option_in(given[name], self.form.options[name])
+                    except ValueError as error:
+                        raise ValueError(
+                            f"{error}. If the column is no option, rename it"
+                        ) from None
+                    shapes.options[name] = value
                     if (chosen := self.form.chosen.get(name, value)) != value:
                         raise ValueError(f"is {value}, but `options` says {chosen}; leave one out")
         return shapes
@@ -200,14 +210,18 @@ def _table(path: Path, text: str, form: ShapeForm) -> _Table:
 def read_shape_file(path: Path, form: ShapeForm, say: Callable[[str], None]) -> list[Shapes]:
     from charset_normalizer import from_bytes
 
-    # These are the encodings in which spreadsheets save. No text is too odd to be read.
-    encodings = ["utf_8", "utf_16", "cp1252"]
+    # Spreadsheets save in the first three. Latin-1 takes any bytes, such as a note in Shift-JIS.
+    encodings = ["utf_8", "utf_16", "cp1252", "latin_1"]
     text = str(from_bytes(read_within_limit(path), cp_isolation=encodings, threshold=1e3).best())
     (table := _table(path, text, form)).read()
     named = list(zip(table.header.cells, table.names, strict=False))
     columns = [f"column {cell!r}" for cell, name in named if name is None]
     left_out = ", ".join(filter(None, (*columns, first_few(table.left_out, MOST_NAMED))))
-    renamed = [f"read column {cell!r} as {name}" for cell, name in named if is_synonym(cell, name)]
+    used = [(cell, name) for cell, name in named if name]
+    renamed = [f"read column {cell!r} as {name}" for cell, name in used if is_synonym(cell, name)]
+    if any(name in form.options for _, name in used):
+        as_what = (f"{c!r} as {'the option ' if n in form.options else ''}{n}" for c, n in used)
+        renamed = [f"read the columns {', '.join(as_what)}"]
     if remarks := "; ".join(filter(None, (*renamed, left_out and f"left out {left_out}"))):
         say(f"{path}: {remarks}.")
     return list(table.shapes.values())

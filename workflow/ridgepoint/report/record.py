@@ -2,9 +2,10 @@
 
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from PIL import Image
 
@@ -64,9 +65,18 @@ def new_recording(store: Store) -> Iterator[Store]:
     staged.rename(target)
 
 
+def require_whole(config: Mapping[str, Any]) -> None:
+    if config.get("only"):
+        raise UserError(
+            f"This run has only {config['only']}, and a recording of it would lose the rest. "
+            "Leave out `only`: what is measured already is not measured again."
+        )
+
+
 def record(store: Store) -> Path:
     if store.root.name == CPU.slug:
         raise UserError("`record` needs a GPU: a run on the CPU has no times to publish.")
+    require_whole(read_layer(store.root / "config.yaml").content)
     with new_recording(store) as staged:
         staged.plots.mkdir(parents=True)
         for file in (file for pattern in _patterns(store) for file in store.root.glob(pattern)):

@@ -54,9 +54,9 @@ def draw_plots(measurements: Measurements, folder: Path, wanted: Mapping[str, st
         plot(*data, folder)
 
 
-def render(run: Run, store: Store) -> None:
-    """Draws into a temporary folder, so that the plots appear all at once, and then writes the
-    page."""
+def render(run: Run, store: Store) -> list[Path]:
+    """Draws into a temporary folder, replaces the earlier plots, and then writes the page. Returns
+    the plots."""
     folder = store.root / f".partial-{os.getpid()}-plots"
     folder.mkdir()
     if measurements := measurements_for(run, store):
@@ -65,6 +65,10 @@ def render(run: Run, store: Store) -> None:
         cards = (plot_cards, ([measurements, *other_cards(measurements)],))
         kept.draw([cards, *_drawings(measurements, wanted)])
     text = page(run, store, measurements, folder)
-    shutil.rmtree(store.plots, ignore_errors=True)
-    folder.rename(store.plots)
+    for file in store.own_plots():
+        file.unlink()
+    shutil.rmtree(store.drawn, ignore_errors=True)
+    folder.rename(store.drawn)
+    shutil.copytree(store.drawn, store.plots, dirs_exist_ok=True)
     write_text(store.page, text)
+    return [store.plots / file.name for file in store.drawn.iterdir()]

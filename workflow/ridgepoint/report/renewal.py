@@ -14,7 +14,7 @@ import typer
 from ruamel.yaml import YAML
 
 from ridgepoint.errors import UserError, as_sentences
-from ridgepoint.report.record import new_recording, recording_of, redraw
+from ridgepoint.report.record import new_recording, recording_of, redraw, require_whole
 from ridgepoint.report.source import origins
 from ridgepoint.store.layout import Store
 from ridgepoint.tables.aggregate import write_config, write_dispatch_table
@@ -43,6 +43,8 @@ def join(run: Store, recording: Store, into: Store) -> None:
         raise UserError("The recording was timed by another method. Replace it with `record`.")
     if raced["status"].isin(FAILURES).any():
         raise UserError("The run has failures, so it cannot be published.")
+    config, earlier = (YAML(typ="safe").load(s.root / "config.yaml") for s in (run, recording))
+    require_whole(config)
     kept = before[~before["experiment"].isin(raced["experiment"])]
     of_each = {"origins": origins(kept, old) | origins(raced, new)}
     names = dict.fromkeys([*before["experiment"], *raced["experiment"]])
@@ -61,7 +63,6 @@ def join(run: Store, recording: Store, into: Store) -> None:
     shutil.copyfile(recording.table("roofs"), into.table("roofs"))
     write_dispatch_table(into)
 
-    config, earlier = (YAML(typ="safe").load(s.root / "config.yaml") for s in (run, recording))
     others = [
         each | {"budget_s": each.get("budget_s") or earlier["budget_s"]}
         for each in earlier["experiments"]

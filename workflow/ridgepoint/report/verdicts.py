@@ -8,7 +8,7 @@ import pandas as pd
 
 from ridgepoint.catalog.loading import operation_of
 from ridgepoint.measure.notes import SEPARATOR, WEAK_CHECK
-from ridgepoint.spec.card import TOO_LARGE_FOR_THE_CPU
+from ridgepoint.spec.card import TOO_LARGE_FOR_THE_CPU, Card
 from ridgepoint.spec.expression import may_hold
 from ridgepoint.spec.variant import Variant
 from ridgepoint.store.jobs import Run
@@ -55,21 +55,26 @@ def _skipped_everywhere(checks: pd.DataFrame, run: Run) -> Iterator[tuple[str, b
             if (is_empty or variant in theirs) and (its["status"] == "skipped").all():
                 reasons = its.sort_values("edge", ascending=False)["reason"].unique()
                 users = theirs.get(str(variant))
-                lacks_a_shape = bool(users and users.kind == "own" and _lacks_a_shape(users, its))
+                lacks_a_shape = bool(users and _lacks_a_shape(users, its, run.setting.card))
                 yield f"{name}/{variant}: {'; and '.join(reasons[:2])}", lacks_a_shape
         if rows.empty:
             yield f"{name}: it has no kernel or function, only floors", False
 
 
-def _lacks_a_shape(variant: Variant, rows: pd.DataFrame) -> bool:
+def _lacks_a_shape(variant: Variant, rows: pd.DataFrame, card: Card) -> bool:
     """Whether nothing but their shapes kept these rows from running. A `requires` may also rule out
-    the experiment's options or parameters."""
+    the card, or the experiment's options or parameters."""
     of_shapes = (TOO_LARGE_FOR_THE_CPU, "no file gives", f"needs {variant.requires or None}")
     settings = (
-        json.loads(o) | json.loads(p) for o, p in zip(rows["options"], rows["params"], strict=True)
+        {"multiprocessors": card.multiprocessors} | json.loads(o) | json.loads(p)
+        for o, p in zip(rows["options"], rows["params"], strict=True)
     )
     is_possible = any(may_hold(variant.requires or "1", each) for each in settings)
-    return is_possible and bool(rows["reason"].str.startswith(of_shapes).all())
+    return (
+        variant.kind == "own"
+        and is_possible
+        and bool(rows["reason"].str.startswith(of_shapes).all())
+    )
 
 
 def unchecked(checks: pd.DataFrame, run: Run) -> list[str]:

@@ -68,8 +68,7 @@ def plot(root: Path, key: str) -> None:
     from ridgepoint.report.render import render
 
     store = Store(root)
-    render(store.load(Run, key), store)
-    store.write_stamp("plots", key)
+    store.write_stamp("plots", key, *render(store.load(Run, key), store))
     drop_outdated(store)
 
 
@@ -96,9 +95,10 @@ def profile(root: Path, key: str, timeout_s: Seconds, cards: Cards) -> None:
 
 
 @app.command()
-def record(root: Path) -> None:
+def record(root: Path, key: str) -> None:
     from ridgepoint.report import record as publishing
 
+    publishing.require_whole(Store(root).load(Run, key).config)  # Nothing has run for it.
     print(f"Recorded in {publishing.record(Store(root))}.")
 
 

@@ -6,7 +6,7 @@ import shutil
 import subprocess
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from ridgepoint.errors import UserError
@@ -15,6 +15,7 @@ from ridgepoint.store.jobs import Build, Check, Race, Roofs, Run
 from ridgepoint.store.layout import Store
 
 ALIVE = Path(".snakemake", "ridgepoint.alive")
+UNDER_WAY = "A run is under way in this folder. Try again after it."
 STAGES = ("builds", "checks", "timings", "plots", "profiles")
 
 
@@ -37,7 +38,7 @@ def without_live_runs() -> Iterator[None]:
         try:
             fcntl.flock(mark, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
-            raise UserError("A run is under way in this folder. Try again after it.") from None
+            raise UserError(UNDER_WAY) from None
         yield
 
 
@@ -51,22 +52,39 @@ def _snakemake(*arguments: str | Path) -> None:
     subprocess.run(command, capture_output=True)
 
 
-def clear_after_dead_runs(store: Store, unlocks: bool = True) -> None:
-    """If no run is alive, clears what a killed one left: partial files, Snakemake's locks, and
-    its marks on our incomplete outputs. Those outputs are whole, since they are written by
-    rename. Then marks this run as alive."""
+def _our_locks(store: Store) -> list[Path]:
+    """The locks of workflows that include ours. Another may read our tables, but it writes no
+    result and reads no stamp."""
+    locks = snakemake_internals.locks()
+    ours = [
+        file
+        for file, paths in locks.items()
+        if any(
+            p.is_relative_to(store.root if "output" in file.name else store.current.parent)
+            for p in paths
+        )
+    ]
+    others_write = any("output" in file.name for file in locks if file not in ours)
+    return ours if others_write or not ours else list(locks)
+
+
+def clear_after_dead_runs(store: Store, will_run: bool = False) -> None:
+    """If no run is alive, clears what a killed one left: partial files, its locks, and Snakemake's
+    marks on our incomplete outputs. Those outputs are whole, since they are written by rename.
+    Then marks this run as alive. One that `will_run` jobs is refused beside a live one."""
     held = _open_alive_file()  # Never closed.
     try:
         fcntl.flock(held, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except BlockingIOError:
-        pass
+        if will_run and _our_locks(store):
+            raise UserError(UNDER_WAY) from None
     except OSError:
         return  # This file system has no locks, so a dead run cannot be told from a live one.
     else:
         for path in list(store.root.rglob(".partial-*")):
             remove(path)
-        if unlocks and snakemake_internals.is_locked():
-            _snakemake("--unlock")
+        for lock in _our_locks(store):
+            lock.unlink(missing_ok=True)
         ours = [p for p in snakemake_internals.incomplete_files() if p.is_relative_to(store.root)]
         if ours:
             _snakemake("--cleanup-metadata", *ours)
@@ -92,11 +110,16 @@ def set_aside_outdated(store: Store, run_key: str) -> None:
     for stage in STAGES:
         if store.stamp(stage, run_key).exists():
             continue
+        paths = [*(store.own_plots() if stage == "plots" else ()), *store.outputs(stage)]
         store.clear_stamps(stage, "passed")
-        for path in filter(Path.exists, store.outputs(stage)):
-            store.outdated.mkdir(exist_ok=True)
-            remove(store.outdated / path.name)
-            path.rename(store.outdated / path.name)
+        for path in filter(Path.exists, paths):
+            (aside := store.outdated / path.relative_to(store.root)).parent.mkdir(
+                parents=True, exist_ok=True
+            )
+            remove(aside)
+            path.rename(aside)
+    with suppress(OSError):  # It stays if the user has files there.
+        store.plots.rmdir()
 
 
 def drop_outdated(store: Store) -> None:

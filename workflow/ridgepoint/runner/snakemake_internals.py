@@ -17,8 +17,15 @@ from ridgepoint.runner.progress import RunProgress
 STATE = Path(".snakemake")
 
 
-def is_locked() -> bool:
-    return any(STATE.glob("locks/*"))
+def locks() -> dict[Path, list[Path]]:
+    """Each lock file, which is named `N.input.lock` or `N.output.lock`, with the paths in it."""
+    found = {}
+    for file in STATE.glob("locks/*.lock"):
+        with suppress(FileNotFoundError):  # Its workflow has just ended.
+            found[file] = [
+                Path(os.fsdecode(line)) for line in file.read_bytes().splitlines() if line
+            ]
+    return found
 
 
 def incomplete_files() -> Iterator[Path]:

@@ -143,7 +143,10 @@ def _layers(files: Iterable[Path], overrides: Mapping[str, Any], is_module: bool
 
 
 def open_study(
-    config_files: Iterable[Path], overrides: Mapping[str, Any], is_module: bool = False
+    config_files: Iterable[Path],
+    overrides: Mapping[str, Any],
+    is_module: bool = False,
+    will_run: bool = False,
 ) -> Study:
     """Plans a run. It reads the config files itself, since Snakemake's reader is YAML 1.1 and
     keeps no line numbers."""
@@ -157,7 +160,7 @@ def open_study(
         store = Store(Path("results", found.card.slug))
         say = cache(partial(print, file=sys.stderr))  # Each note is said once.
         run = plan_run(config, found.card, versions, store, say)
-        clear_after_dead_runs(store, unlocks=not is_module)
+        clear_after_dead_runs(store, will_run)
         store.describe(run)
         forget_damaged_outputs(store, run, say)
     except ConfigMistake as mistake:

@@ -5,6 +5,7 @@ Every job has a description in `jobs/`, written while planning, and a result nam
 
 import json
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -68,13 +69,27 @@ class Store:
         return self.root / "plots"
 
     @property
+    def drawn(self) -> Path:
+        """The originals of `plots`. Snakemake deletes a folder that is a rule's output, and users
+        keep files of their own in `plots`."""
+        return self.root / ".drawn"
+
+    def own_plots(self) -> list[Path]:
+        """The files in `plots` that a run has put there."""
+        names = {f"{self.plots.name}/{file.name}" for file in self.drawn.glob("*")}
+        for stamp in self.current.parent.glob("plots-*"):
+            with suppress(ValueError, TypeError):
+                names.update(read_json(stamp))
+        return [file for file in self.plots.glob("*") if f"{self.plots.name}/{file.name}" in names]
+
+    @property
     def page(self) -> Path:
         return self.root / "report.html"
 
     def outputs(self, stage: str) -> list[Path]:
         """The files that a stage writes, beside its stamp."""
         if stage == "plots":
-            return [self.plots, self.page]
+            return [self.drawn, self.page]
         tables = ("timings", "samples", "roofs") if stage == "timings" else (stage,)
         others = [self.root / "config.yaml", self.dispatch_table] if stage == "timings" else []
         return [

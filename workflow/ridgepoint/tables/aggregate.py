@@ -173,10 +173,10 @@ def write_dispatch_table(store: Store) -> None:
 
 
 def write_config(store: Store, config: Row) -> None:
-    with replacing(store.root / "config.yaml") as partial:
+    with replacing(store.root / "config.yaml") as partial, partial.open("wb") as file:
         yaml = YAML(typ="safe")
         yaml.default_flow_style, yaml.sort_base_mapping_type_on_output = None, False  # type: ignore[assignment]
-        yaml.dump(config, partial)
+        yaml.dump(config, file)
 
 
 def write_timings(run: Run, store: Store) -> list[Path]:
