@@ -10,6 +10,17 @@ experiments:
     cache: resident
     variants: [separate, chain, fused_chain]
 
+  # An engine adds the residual in its next norm. Here it costs DeepGEMM no launch either.
+  - name: no_residual
+    operation: mlp_fp8
+    shapes:
+      - {M: [16, 64], H: 4096, I: 14336, scaling: tensor}
+      - {M: [16, 64], H: 4096, I: 14336, scaling: block}
+    options: {has_residual: false}
+    cache: resident
+    variants:
+      chain: {weights: [row_major, packed]}
+
   # With nothing swept but the layout. `{model: config.json, M: [16, 64]}` would give the sizes too.
   - name: untuned
     operation: mlp_fp8
