@@ -4,8 +4,8 @@
 
 A layer has its four GEMMs, both norms and both residuals. The queries stand in for attention's
 result. The libraries get a serving engine's glue: one launch before each GEMM, with programmatic
-dependent launch. It needs PyTorch for CUDA 13, a Hopper card and 6 GB of its memory. DeepGEMM races
-where it is installed.
+dependent launch. cuBLASLt also races with torch.compile's glue. It needs PyTorch for CUDA 13, a
+Hopper card and 6 GB of its memory. DeepGEMM races where it is installed.
 """
 
 import operator
@@ -37,11 +37,21 @@ class Linear:
     packed: calls.Packed
     scale: torch.Tensor
     block_scales: torch.Tensor
+    one: torch.Tensor
 
 
 def cublaslt(x: glue.Quantised, linear: Linear, fast: bool = False) -> torch.Tensor:
     factors = (x.values, linear.weights.T, x.scales, linear.scale)
     return torch._scaled_mm(*factors, out_dtype=torch.bfloat16, use_fast_accum=fast)
+
+
+def in_fp32(x: torch.Tensor, linear: Linear) -> torch.Tensor:
+    """The definition, which rounds no activation."""
+    return x @ linear.weights.float().T * linear.scale
+
+
+def cast_for_cublaslt(x: torch.Tensor, linear: Linear) -> torch.Tensor:
+    return cublaslt(glue.Quantised(x.to(torch.float8_e4m3fn), linear.one), linear, fast=True)
 
 
 def deepgemm(x: glue.Quantised, linear: Linear) -> torch.Tensor:
@@ -77,19 +87,16 @@ class Stack:
     def _linear(self, n: int, k: int) -> Linear:
         weights, scale = calls.quantise_weights(self.context, self.normal(n, k, deviation=k**-0.5))
         block_scales = scale.expand(-(-n // 128), -(-k // 128)).contiguous()
-        return Linear(weights, calls.Packed(weights), scale.reshape(()), block_scales)
+        return Linear(
+            weights, calls.Packed(weights), scale.reshape(()), block_scales, scale.new_ones(())
+        )
 
-    def pytorch(self, x: torch.Tensor) -> torch.Tensor:
-        """The definition in FP32, which rounds no activation."""
-
-        def times(x: torch.Tensor, linear: Linear) -> torch.Tensor:
-            return x @ linear.weights.float().T * linear.scale
-
-        x, width = x.float(), x.shape[1:]
+    def pytorch(self, x: torch.Tensor, times: Callable[..., torch.Tensor]) -> torch.Tensor:
+        width = x.shape[1:]
         for (qkv, output, gate_up, down), gains in zip(self.layers, self.gains, strict=True):
-            heads = times(functional.rms_norm(x, width, gains[0].float(), EPSILON), qkv)
+            heads = times(functional.rms_norm(x, width, gains[0].to(x.dtype), EPSILON), qkv)
             x = x + times(heads[:, : x.shape[1]], output)
-            both = times(functional.rms_norm(x, width, gains[1].float(), EPSILON), gate_up)
+            both = times(functional.rms_norm(x, width, gains[1].to(x.dtype), EPSILON), gate_up)
             x = x + times(functional.silu(both[:, ::2]) * both[:, 1::2], down)
         return x
 
@@ -138,7 +145,7 @@ class Stack:
         return x
 
     def disagreement(self, x: torch.Tensor, result: torch.Tensor) -> float:
-        wanted = self.pytorch(x)
+        wanted = self.pytorch(x.float(), in_fp32)
         return float((result - wanted).norm() / wanted.norm())
 
 
@@ -168,6 +175,7 @@ def microseconds(graphs: dict[str, torch.cuda.CUDAGraph]) -> dict[str, list[floa
 def main() -> None:
     context = calls.open_context(table=sys.argv[1] if len(sys.argv) > 1 else None)
     stack = Stack(context, 0, LAYERS, HIDDEN, KEYS, INTERMEDIATE)
+    compiled = torch.compile(stack.pytorch, fullgraph=True, dynamic=False)
     rows = []
     for batch in BATCHES:
         x = stack.normal(batch, HIDDEN).bfloat16()
@@ -178,6 +186,7 @@ def main() -> None:
         if find_spec("deep_gemm"):
             libraries["DeepGEMM"] = deepgemm
         peers = {name: partial(stack.library, x, each) for name, each in libraries.items()}
+        peers["fast, glue compiled"] = partial(compiled, x, cast_for_cublaslt)
         ours = {
             "ours, row-major": partial(stack.ours, x),
             "ours, packed and chained": partial(stack.ours, x, True),
