@@ -17,7 +17,7 @@ from ridgepoint.spec.launch import Binding, Foreign, Launch, Matmul, Program, St
 from ridgepoint.spec.parameters import Parameter
 from ridgepoint.spec.variant import Variant
 
-from ..gemm_fp8.peers import DEEPGEMM, deepgemm_multiply
+from ..gemm_fp8.peers import ACCUMULATION, DEEPGEMM, deepgemm_multiply
 from ..gemm_fp8.problem import SCALE_BLOCK
 from ..harness.libraries import WORKSPACE
 from ..harness.pytorch import TORCH, torch_program
@@ -92,10 +92,12 @@ def _ones(name: str, *shape: int) -> tuple[Buffer, Launch]:
     return ones, Launch("fill_with_ones", (1,), (256,), (Pointer(name), ones.count))
 
 
-def _scaled_in_the_gemms(case: Case, swiglu: Step, scale_shape: tuple[int, ...] = ()) -> Program:
-    scaling = str(case.options["scaling"])
+def _scaled_in_the_gemms(
+    case: Case, swiglu: Step, scale_shape: tuple[int, ...] = (), fast: bool = False
+) -> Program:
+    matmul = partial(Matmul, scaling=str(case.options["scaling"]), fast_accumulation=fast)
     up, down = (
-        Matmul(x, f"w_{name}", y, WORKSPACE.name, f"{x}_scale", f"{name}_scale", scaling=scaling)
+        matmul(x, f"w_{name}", y, WORKSPACE.name, f"{x}_scale", f"{name}_scale")
         for x, name, y in (("normal", "gate_up", "both"), ("inner", "down", "y"))
     )
     steps = (_norm(case), up, swiglu, replace(down, addend=_residual(case)))
@@ -138,7 +140,8 @@ def cublaslt(case: Case, params: Params, card: Card) -> Program:
 def cublaslt_calibrated(case: Case, params: Params, card: Card) -> Program:
     """The activations' scales are fixed beforehand, which makes the cheapest glue."""
     case.require_multiple(16, "H", "I")
-    return _scaled_in_the_gemms(case, Foreign(_calibrated_swiglu, prepares=True), (1,))
+    swiglu = Foreign(_calibrated_swiglu, prepares=True)
+    return _scaled_in_the_gemms(case, swiglu, (1,), params["accumulation"] == "fast")
 
 
 def _deepgemm(x: str, w: str, w_scale: str, y: str) -> Step:
@@ -192,6 +195,8 @@ PEERS = (
         "cublaslt_calibrated",
         None,
         cublaslt_calibrated,
+        {"accumulation": Parameter("fp32", ACCUMULATION)},
+        ({"accumulation": ACCUMULATION},),
         kind="peer",
         min_capability=89,
         takes=lambda options, _: require(

@@ -240,7 +240,7 @@ def test_the_peers_glue_is_right(
     width = 128 if scaling == "block" or name == "deepgemm" else 144
     case = MLP.case(4, width, 5 * width, scaling=scaling, has_residual=has_residual)
     peer = all_variants(MLP)[name]
-    program = peer.program(case, {"last_scales": last_scales}, cpu.card)
+    program = peer.program(case, {"last_scales": last_scales, "accumulation": "fp32"}, cpu.card)
     steps = tuple(in_pytorch(s) if isinstance(s, Matmul) else s for s in program.steps)
     program, build = replace(program, steps=steps), cpu.build("mlp_fp8/ones.cu")
     for trial in MLP.trials(case):
