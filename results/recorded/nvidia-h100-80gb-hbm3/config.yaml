@@ -924,3 +924,25 @@ experiments:
   compare: [schedule]
   l2_multiple: 3
   budget_s: 0.6
+- name: no_residual
+  operation: mlp_fp8
+  shapes:
+  - M: [16, 64]
+    H: [4096]
+    I: [14336]
+    scaling: tensor
+  - M: [16, 64]
+    H: [4096]
+    I: [14336]
+    scaling: block
+  options: {has_residual: false}
+  variants:
+    chain:
+    - weights: [row_major, packed]
+  kernels: {}
+  callables: {}
+  modes: [serial, chained]
+  cache: resident
+  compare: []
+  l2_multiple: 3
+  budget_s: 1.2

@@ -126,7 +126,7 @@ def write_table(
     metadata = {"format_version": str(FORMAT_VERSION), "provenance": json.dumps(provenance)}
     table = pa.Table.from_pylist(list(rows), pa.schema(fields, metadata))
     with replacing(path) as partial:
-        pq.write_table(table, partial, compression="zstd")
+        pq.write_table(table, partial, compression="zstd", compression_level=9)
     _write_csv(table, path.with_suffix(".csv"))
 
 
