@@ -86,6 +86,10 @@ def _overview(run: Measurements, experiment: str) -> str:
     )
 
 
+def _span(values: Sequence[float], form: str) -> str:
+    return " to ".join(dict.fromkeys(map(form.format, (min(values), max(values)))))
+
+
 def _ranges(run: Measurements, experiment: str) -> str:
     """A line with the results in the strictest contest and in the most lenient."""
     contests, sentences = _contests(run, experiment), []
@@ -94,8 +98,8 @@ def _ranges(run: Measurements, experiment: str) -> str:
         rows = ((each.own, each.floor) for each in contests[contest])
         shares = [floor["time_us"] / own["time_us"] for own, floor in rows if own and floor]
         sentences.append(
-            f"{contest.capitalize()}: **{min(ratios):.2f}x to {max(ratios):.2f}x** the best peer, "
-            f"at {min(shares):.0%} to {max(shares):.0%} of the floor."
+            f"{contest.capitalize()}: **{_span(ratios, '{:.2f}x')}** the best peer, "
+            f"at {_span(shares, '{:.0%}')} of the floor."
         )
     return " ".join(sentences) + "\n"
 
