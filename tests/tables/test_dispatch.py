@@ -14,6 +14,7 @@ from ridgepoint.report.style import make_style
 from ridgepoint.spec.card import Card
 from ridgepoint.store.dispatch import read_dispatch_table
 from ridgepoint.tables.dispatch import dispatch_table
+from ridgepoint.tables.ratios import read_timings
 from ridgepoint.tables.schema import read_table
 
 PROVENANCE = {"card": {"name": "A card", "driver": ""}, "versions": {}, "commits": []}
@@ -80,7 +81,7 @@ def test_of_two_races_at_one_case_that_with_more_to_call_counts():
 
 
 def test_the_recorded_table_is_that_of_the_recorded_timings():
-    made = dispatch_table(*read_table(project_root() / RECORDING / "timings.parquet"))
+    made = dispatch_table(*read_timings(project_root() / RECORDING))
     assert made == read_dispatch_table(project_root() / RECORDING / "dispatch.json")
 
 
