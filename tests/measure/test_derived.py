@@ -190,6 +190,12 @@ CASES = {
         "np.where(x > 0, x, x / 100)",
         {"np.maximum(x, x / 100)": OK, "x": WRONG, "np.maximum(x, x / 50)": WRONG},
     ),
+    "a reference that refuses the other sign": (
+        "4x256",
+        {"x": array(more="uniform=(0, 1)"), "y": array(role="output")},
+        "2 * x if (x >= 0).all() else int('x must be positive')",
+        {"2 * abs(x)": OK},
+    ),
     "an input that must keep its sign": (
         "4x256",
         {"v": array(more="uniform=(0.1, 1)")} | X_TO_Y,

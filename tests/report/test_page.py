@@ -116,7 +116,7 @@ def test_every_mode_and_flag_of_the_manual_is_explained():
 
 def test_the_losses_stand_alone_and_name_both_sides(tab, run):
     tab.visit()
-    assert tab.evaluate("document.body.scrollHeight") < 2 * 700
+    assert tab.evaluate("document.body.scrollHeight") < 700 + 25 * len(run.origins)
     losses = [
         standing for standing in like_for_like(standings(run.timings))[0] if standing.is_behind
     ]
