@@ -9,7 +9,8 @@ from support.lab import Lab, experiment
 pytestmark = pytest.mark.system
 
 HOPPER_ONLY = {"tma_wgmma", "fused_wgmma", "separate", "chain", "fused_chain", "deepgemm"}
-NEEDED = {"mma_sync": 89, "cublaslt": 89, "floor_bulk": 90, "row_in_cluster": 90, "on_chip": 90}
+NEEDED = dict.fromkeys(("mma_sync", "cublaslt", "cublaslt_calibrated"), 89)
+NEEDED |= dict.fromkeys(("floor_bulk", "row_in_cluster", "on_chip"), 90)
 
 
 @pytest.mark.parametrize("arch", [80, 89, 100, 120])

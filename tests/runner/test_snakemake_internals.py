@@ -5,14 +5,17 @@ import subprocess
 import sys
 from pathlib import Path
 
-import pytest
-
-from ridgepoint.errors import UserError
 from ridgepoint.files import python_path
 from ridgepoint.runner.resume import clear_after_dead_runs
 from ridgepoint.runner.snakemake_internals import incomplete_files, locks
 from ridgepoint.store.layout import Store
 
+SECOND = """
+from ridgepoint.runner.resume import Store, clear_after_dead_runs
+clear_after_dead_runs(Store(Path("results/cpu")))
+rule ours:
+    output: touch("results/cpu/ours")
+"""
 KILLED = """
 import os
 rule a:
@@ -52,12 +55,12 @@ def test_another_workflows_lock_stays(write):
 
 
 def test_a_second_run_is_told_that_the_first_is_alive(write):
-    clear_after_dead_runs(store := Store(Path("results/cpu")), will_run=True)
-    lock = write(".snakemake/locks/0.output.lock", "results/cpu/checks.parquet\n")
-    clear_after_dead_runs(store)
-    with pytest.raises(UserError, match="A run is under way"):
-        clear_after_dead_runs(store, will_run=True)
-    assert Path(lock).exists()
+    clear_after_dead_runs(Store(Path("results/cpu")))
+    lock = write(".snakemake/locks/0.output.lock", "results/cpu/ours\n")
+    write("Snakefile", SECOND)
+    said = snakemake()
+    assert "A run is under way" in said and "--unlock" not in said and Path(lock).exists()
+    assert "under way" not in snakemake("--dry-run")
 
 
 def test_reasons_can_be_hidden(write):

@@ -68,16 +68,15 @@ def _our_locks(store: Store) -> list[Path]:
     return ours if others_write or not ours else list(locks)
 
 
-def clear_after_dead_runs(store: Store, will_run: bool = False) -> None:
+def clear_after_dead_runs(store: Store) -> None:
     """If no run is alive, clears what a killed one left: partial files, its locks, and Snakemake's
     marks on our incomplete outputs. Those outputs are whole, since they are written by rename.
-    Then marks this run as alive. One that `will_run` jobs is refused beside a live one."""
+    Then marks this run as alive."""
     held = _open_alive_file()  # Never closed.
     try:
         fcntl.flock(held, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except BlockingIOError:
-        if will_run and _our_locks(store):
-            raise UserError(UNDER_WAY) from None
+        snakemake_internals.explain_locks(UNDER_WAY)
     except OSError:
         return  # This file system has no locks, so a dead run cannot be told from a live one.
     else:

@@ -48,9 +48,7 @@ def tidy_console(workflow: Any, study: Study) -> None:
 
 def _planned(workflow: Any, config: Mapping[str, Any]) -> Study:
     if workflow.modifier.is_main_snakefile():
-        given, execution = workflow.config_settings, workflow.execution_settings
-        will_run = bool(execution and execution.lock) and not workflow.output_settings.dryrun
-        return open_study(given.configfiles, given.config, will_run=will_run)
+        return open_study(workflow.config_settings.configfiles, workflow.config_settings.config)
     keys = dict(config)
     study = open_study(map(Path, as_list(keys.pop("configfile", []))), keys, is_module=True)
     if not workflow.output_settings.dryrun:  # A module's `onstart` is never called.

@@ -28,6 +28,13 @@ def locks() -> dict[Path, list[Path]]:
     return found
 
 
+def explain_locks(message: str) -> None:
+    """Replaces the error for a locked folder, whose advice to `--unlock` harms a live run."""
+    from snakemake.exceptions import LockException, WorkflowError
+
+    LockException.__init__ = lambda self: WorkflowError.__init__(self, message)
+
+
 def incomplete_files() -> Iterator[Path]:
     """The outputs of jobs that started and never ended. A mark's name is its path in base64."""
     for mark in STATE.glob("incomplete/*"):

@@ -143,10 +143,7 @@ def _layers(files: Iterable[Path], overrides: Mapping[str, Any], is_module: bool
 
 
 def open_study(
-    config_files: Iterable[Path],
-    overrides: Mapping[str, Any],
-    is_module: bool = False,
-    will_run: bool = False,
+    config_files: Iterable[Path], overrides: Mapping[str, Any], is_module: bool = False
 ) -> Study:
     """Plans a run. It reads the config files itself, since Snakemake's reader is YAML 1.1 and
     keeps no line numbers."""
@@ -160,7 +157,7 @@ def open_study(
         store = Store(Path("results", found.card.slug))
         say = cache(partial(print, file=sys.stderr))  # Each note is said once.
         run = plan_run(config, found.card, versions, store, say)
-        clear_after_dead_runs(store, will_run)
+        clear_after_dead_runs(store)
         store.describe(run)
         forget_damaged_outputs(store, run, say)
     except ConfigMistake as mistake:
