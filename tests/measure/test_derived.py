@@ -2,9 +2,13 @@
 
 import re
 
+import numpy as np
 import pytest
 
 from ridgepoint.measure import timing
+from ridgepoint.spec.buffers import Buffer, Role
+from ridgepoint.spec.case import Case
+from ridgepoint.spec.reference import run_reference
 from support.stand_in import race_rows
 
 HELPERS = """
@@ -262,6 +266,14 @@ def test_an_input_of_one_value_varies_but_probabilities_stay(
         planned(write, "1x256", {"g": array("N")} | X_TO_Y, reference, expected, more)
     )
     assert {row["variant"]: row["status"] for row in rows} == expected
+
+
+def test_a_verdict_does_not_depend_on_the_order_of_a_set():
+    seen, case = [], Case({}, {})
+    inputs, output = dict.fromkeys("hgfedcba", np.ones(1)), Buffer("y", (1,), "fp32", Role.OUTPUT)
+    problem = (lambda a, b, c, d, e, f, g, h: a, (), [output], case, inputs, range(1))
+    run_reference(*problem, lambda name, array: seen.append(name) or array)
+    assert seen == sorted(inputs)
 
 
 @pytest.mark.parametrize("key", ["x.shape", "x.ctypes.data", "id(x)", "float(x[0, 0])"])

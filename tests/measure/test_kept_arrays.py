@@ -78,7 +78,7 @@ def test_after_timing_a_bound_is_derived_only_for_a_result_that_needs_it(
     scale(write)
     operation = load_operation("./scale")
     with closing(cpu.bench(operation.buffers(case := operation.case(4, 10)))) as bench:
-        its = judge.Judge(bench, operation, case, None, 0, states_ratio=False)
+        its = judge.Judge(bench, operation, case, None, 0, repeats=True)
         y = 2 * its.inputs()["x"]
         y[1, 2] *= 1 + error
         cpu.upload(bench.operands["y"].view(0), y)

@@ -153,9 +153,10 @@ class DerivedBound:
 
     def is_noise(self, found: NDArray[Any]) -> bool:
         """Whether the errors are small, dense and of both signs, however many roundings they add
-        up to."""
+        up to. It is laxer than the rule of the first trial, so that a candidate which just met
+        that rule does not fail by chance on other values."""
         error, signed = distance(found, self.value, self.output.dtype), self._signed(found)
-        if (error > self.loose(BF16)).any() or not (is_out := error > self.tight).any():
+        if (error > 2 * self.loose(BF16)).any() or not (is_out := error > self.tight).any():
             return False
         is_dense = self._looks_like_noise(signed, is_out)
         return is_dense and not self._follows_an_input(signed, self._unit)
@@ -170,7 +171,7 @@ class DerivedBound:
             for axis in np.flatnonzero(np.array(shape.shape) >= FEWEST_FOR_STATISTICS):
                 product, norm = (errors * shape).sum(axis), (shape**2).sum(axis)
                 squares = (errors**2).sum(axis)
-                is_beyond_rounding = squares > (2 * BF16) ** 2 * shape.shape[axis]
+                is_beyond_rounding = squares > BF16**2 * shape.shape[axis]
                 is_explained = is_beyond_rounding & (product**2 > 0.9 * norm * squares)
                 is_spread = norm > 4 * (shape**2).max(axis)  # One element is any multiple.
                 factors = np.where(is_explained & is_spread, product / np.maximum(norm, FLUSHED), 0)

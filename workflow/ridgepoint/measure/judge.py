@@ -62,8 +62,8 @@ class Judge:
 
     `made` gives all the inputs, and its rule replaces the operation's bound. Judges that take turns
     on one bench each need a `room`, a bench without operands, for their references.
-    Without `states_ratio`, a result that is within the least that a derived bound can be passes
-    with no ratio to its bound, which saves deriving that.
+    A judge that `repeats` the timed trial on new values looks for stale results. It passes noise,
+    and derives no bound for a result that is within the least that such a bound can be.
     """
 
     def __init__(
@@ -76,10 +76,10 @@ class Judge:
         trial: Trial | None = None,
         made: MadeTrial | None = None,
         kept: KeptArrays = NOTHING_KEPT,
-        states_ratio: bool = True,
+        repeats: bool = False,
         room: Bench | None = None,
     ) -> None:
-        self._states_ratio = states_ratio
+        self._repeats = repeats
         self._kept = kept.of(case.shape, case.options, seed)
         self._uploaded: dict[str, tuple[NDArray[Any], View]] = {}
         self.bench, self.trial = bench, trial or operation.timed_trial
@@ -228,7 +228,7 @@ class Judge:
             parts = reference.stated(name)
             views = self._upload(found, draw, parts)
             return comparison.on_device(*views) if views else comparison.on_host(*parts)
-        may_skip = not self._states_ratio and found.buffer.role is Role.OUTPUT
+        may_skip = self._repeats and found.buffer.role is Role.OUTPUT
         if may_skip and (errors := self._if_plainly_right(found, first_row, reference, draw)):
             return errors
         derived = reference.derived[name]
@@ -239,7 +239,9 @@ class Judge:
             errors = replace(comparison, share=1).on_device(*views)
             if not errors.bad:
                 return errors
-        return derived.errors(self.bench.read(found), first_row)
+        errors = derived.errors(result := self.bench.read(found), first_row)
+        is_excused = self._repeats and errors.bad and derived.is_noise(result)
+        return errors.excused() if is_excused else errors
 
     def _if_plainly_right(
         self, found: View, first_row: int, reference: HostReference, draw: int

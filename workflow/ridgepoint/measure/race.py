@@ -234,7 +234,7 @@ def _race(job: Race, gpu: "Gpu", store: Store, progress: Progress) -> list[Row]:
     def new_judge(purpose: str) -> Judge:
         seed = (setting.seed, purpose)
         build = check.reference_build
-        return Judge(bench, operation, case, build, seed, kept=kept, states_ratio=False)
+        return Judge(bench, operation, case, build, seed, kept=kept, repeats=True)
 
     purposes = ("functions", "after timing") if operation.torch_reference else ()
     ready = {purpose: new_judge(purpose).set_aside() for purpose in purposes}

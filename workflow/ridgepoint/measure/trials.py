@@ -52,7 +52,7 @@ class Trials:
             for trial in others
         ]
         self.renewed = next((j for j in self.declared if j.trial is for_all), None) or self._judge(
-            self._shared, first, seed=(seed, "renewed"), states_ratio=False
+            self._shared, first, seed=(seed, "renewed"), repeats=True
         )
         self.ordinary: list[Judge] = []
         self.stressing: list[Judge] = []
@@ -74,12 +74,12 @@ class Trials:
         trial: Trial,
         made: MadeTrial | None = None,
         seed: object = None,
-        states_ratio: bool = True,
+        repeats: bool = False,
     ) -> Judge:
         build = None if made else self._job.reference_build
         seed = seed or self._job.setting.seed
         problem = (self._operation, self._case, build, seed, trial, made, self._kept)
-        return Judge(bench, *problem, states_ratio and not made, room=self._bench(()))
+        return Judge(bench, *problem, repeats or bool(made), room=self._bench(()))
 
     def _made(self, made: MadeTrial, must_stay_finite: bool = False) -> list[Judge]:
         """Its judge, unless the reference refuses such values."""

@@ -105,7 +105,7 @@ def run_reference(
     offered = {"inputs": inputs, "rows": rows} | names_of(case)
     if change and "inputs" in names:
         offered["inputs"] = {name: prepared(name, array) for name, array in inputs.items()}
-    for name in inputs.keys() & names:
+    for name in sorted(inputs.keys() & names):  # `change` may draw random numbers.
         offered[name] = prepared(name, inputs[name][cut] if name in by_rows else inputs[name])
     gives_rows = bool(by_rows) or ("rows" in names and offered["rows"] is rows)
 
