@@ -18,7 +18,7 @@ test: $(READY)
 test-slow: $(READY)
 	$(PYTEST) -m slow
 
-# What would take CI past 35 minutes. Run it before a release.
+# Whole installations and runs, and the rarer options of the kernels.
 test-system: $(READY)
 	$(PYTEST) -m system
 

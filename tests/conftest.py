@@ -46,7 +46,7 @@ def pytest_runtest_setup(item):
 
 @pytest.fixture(scope="session")
 def folder_of_all_workers(tmp_path_factory, worker_id):
-    """CI names one, so that its two sets of tests share their builds. It must start empty: a build
+    """CI names one, so that its sets of tests share their builds. It must start empty: a build
     there is not made again when a header changes."""
     if named := os.environ.get("RIDGEPOINT_TEST_BUILDS"):
         return Path(named)
