@@ -132,8 +132,8 @@ def test_a_launch_that_cannot_work_says_why(cpu, write, changes, message):
 
 def test_a_shape_that_does_not_fit_is_skipped_with_its_size(cpu, write, monkeypatch):
     write("mine.cu", KERNEL)
-    monkeypatch.setattr("ridgepoint.measure.check.CPU_BYTES", 2**62)
-    monkeypatch.setattr("ridgepoint.measure.check.CPU_FLOPS", 2**62)
+    monkeypatch.setattr("ridgepoint.spec.operation.CPU_BYTES", 2**62)
+    monkeypatch.setattr("ridgepoint.spec.operation.CPU_FLOPS", 2**62)
     planned = scale(write, kernels={"mine": LAUNCH}, shapes=f"{10**9}x{10**6}")
     assert outcomes(cpu.rows_of(planned)) == {
         "mine": "skipped: out of memory: checking this shape needs 8,000,000.00 GB"

@@ -171,8 +171,9 @@ class Instance:
         return model
 
     def _model(self, is_wide: bool = False) -> Any:
-        """Both are built before a reference runs, since its types would change what they draw. A
-        copy would not do: a model's lambdas stay bound to the original."""
+        """Model in its own types, or the instance that is used in FP64. Both are built at once,
+        since a reference's FP64 default type would change their random weights. A deepcopy would
+        not do: a model's lambdas stay bound to the original."""
         self._models = self._models or {
             wide: self._built(self._module.Model) for wide in (False, True)
         }
@@ -210,8 +211,8 @@ class Instance:
 
     @cache  # noqa: B019
     def candidate(self, model_class: Callable[..., Any]) -> Callable[..., Any]:
-        """A ModelNew as a function. It gets the operands in place of their counterparts, and keeps
-        any other tensors."""
+        """Wraps a ModelNew as a function of the operands. Each call replaces those of its
+        parameters that match Model's with the operands, and leaves its other tensors alone."""
         model, original = self._built(model_class), self._model()
         found, guessed = counterparts(dict(original.named_parameters()), model)
         own = dict(_tensors_of(model)) | dict(model.named_parameters())

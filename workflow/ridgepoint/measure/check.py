@@ -38,7 +38,8 @@ CALLS_AFTER_A_RACE = 8  # Each has another order of threads, in which the race m
 
 @dataclass
 class _Checker:
-    """Takes one candidate through the trials, and collects the `notes` that flag it."""
+    """Runs one candidate on each trial. `notes` maps each flag that it earns, such as
+    `less_precise`, to the reason."""
 
     runnable: Runnable
     trials: Trials
@@ -76,7 +77,8 @@ class _Checker:
         self.notes[flag] = self.notes.get(flag) or text
 
     def failure_on_declared_trials(self) -> str:
-        """The second call is the chained one, unless a function repeats its first."""
+        """The first reason for `wrong` on new values at the same addresses, or on the operation's
+        other trials. These calls use dependent launch, which the first call did not."""
         trials, candidate = self.trials, self.runnable.candidate
         is_library = candidate.kind in LIBRARY_KINDS
         others = [j for j in trials.declared if j.trial.for_peers or not is_library]
@@ -94,8 +96,9 @@ class _Checker:
         return ""
 
     def failure_on_made_trials(self) -> str:
-        """A kernel that crashes on made values may only have taken one for an index. That is blamed
-        on an aside, so that the kernel keeps its row, with a flag."""
+        """The first reason for `wrong` on the trials of made_trials.py. A kernel that crashes there
+        may have used a changed input as an index, which is no bug. So the crash is recorded under
+        a row of its own, `aside`, and the kernel is only flagged."""
         row, program = self.runnable.row, self.runnable.program
         for judge in self.trials.made(lambda: bool(self.notes.get(LESS_PRECISE))):
             made, name = judge.made, judge.trial.name
@@ -157,9 +160,8 @@ def check_case(job: Check, case: Case, device: Context, store: Store, progress: 
     operation, seed = load_operation(job.operation), job.setting.seed
     operation = operation.with_edges(job.cases) if job.edge else operation
     work = operation.work(case, seed)
-    small = work.flops <= CPU_FLOPS and work.nbytes <= CPU_BYTES
     require(
-        small or not device.card.is_cpu,
+        work.fits_the_cpu or not device.card.is_cpu,
         f"{TOO_LARGE_FOR_THE_CPU}, which takes {CPU_FLOPS:,} FLOPs and {CPU_BYTES:,} bytes: "
         f"it needs {work.flops:,} and {work.nbytes:,}",
     )

@@ -16,7 +16,7 @@ from ridgepoint.measure.sensitivity import Probe, Sensitivity, Values
 from ridgepoint.spec.buffers import Role
 from ridgepoint.spec.case import Arrays, Case
 from ridgepoint.spec.operation import Operation
-from ridgepoint.spec.reference import Change, Expected, Parts, magnitude_of, require_numbers
+from ridgepoint.spec.reference import Change, Expected, Parts, magnitude_of
 
 TIMES_PYTORCHS_ERROR = 8
 
@@ -82,13 +82,10 @@ class HostReference:
 
     @property
     def fits_its_integers(self) -> bool:
-        outputs = (b for b in self._operation.buffers(self._case) if b.is_result)
-        try:
-            for output in outputs:
-                require_numbers(output, self._parts[output.name])
-        except ValueError:
-            return False
-        return True
+        with suppress(UserError):
+            self._operation.require_valid(self._case, self._parts)
+            return True
+        return False
 
     @cached_property
     def _in_working_precision(self) -> Expected:

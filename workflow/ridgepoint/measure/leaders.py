@@ -21,8 +21,8 @@ def mark_very_slow(timings: Sequence[Timing]) -> None:
 
 
 def finalists(timings: Sequence[Timing]) -> list[Timing]:
-    """The leaders of each series. The fastest of many owes something to luck, so they are timed
-    again."""
+    """The fastest few tunings of each series in the sweep. The lowest of many noisy times is biased
+    low, so these are timed again on fresh samples."""
     groups = defaultdict(list)
     for timing in timings:
         if not timing.very_slow and not timing.dropped:

@@ -22,7 +22,8 @@ from ridgepoint.spec.launch import ceil_div
 from ridgepoint.spec.operation import Operation
 
 LARGE, TINY, FAR = 100, 1e-4, 10_000
-OUTLIER_SHARE, OUTLIER_SIZE = 0.01, 12  # The size is a multiple of the root mean square.
+# This share of an input's elements is raised to at least so many times the input's RMS.
+OUTLIER_SHARE, OUTLIER_SIZE = 0.01, 12
 SPIKES_IN_A_LINE, SHORTEST_SPIKED_LINE = 16, 32
 SAMPLE = 1 << 16  # The elements from which a median or a quantile is taken.
 
@@ -118,7 +119,8 @@ def _spiked(values: Floats, axis: int, number: int) -> Floats:
 
 
 class TrialMaker:
-    """Makes trials by changing some of `inputs`, and keeps the others."""
+    """Derives trials from one draw of an operation's `inputs`. Each trial changes the values of
+    some operands, and copies the rest."""
 
     def __init__(self, operation: Operation, inputs: Arrays, buffers: Sequence[Buffer]) -> None:
         self._operation, self._inputs = operation, inputs

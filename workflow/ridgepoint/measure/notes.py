@@ -6,7 +6,8 @@ from ridgepoint.measure.worker import Row
 
 LESS_PRECISE, FAILS_ON_EXTREMES, WEAK_CHECK = "less_precise", "fails_on_extremes", "weak_check"
 DATA_RACE = "data_race"
-# A key of a row that failed at a problem's small twin. It counts only if no larger shape is `ok`.
+# Marks a row that failed at the scaled-down shape of a KernelBench problem, its small twin. The
+# failure is excused if the candidate passes at a configured shape, for which it may be written.
 UNLESS_RIGHT_AT_ITS_SIZE = "unless_right_at_its_size"
 SEPARATOR = ". Also, "
 

@@ -112,7 +112,8 @@ class Probe:
         return max(1, min(most, math.log(1 - moved) / math.log(1 - SPARSE_SHARE)))
 
     def _require_repeatable(self, name: str, spread: NDArray[Any]) -> None:
-        """A reference that draws random numbers would seem so sensitive that anything passed."""
+        """Refuses a reference whose result changes between calls on the same inputs. That change
+        would be taken for sensitivity to rounding, and widen the bound until any kernel passed."""
         if _quantile(self._moves(lambda *_: 0)[name], 0.5) > _quantile(spread, 0.5) / 4:
             raise OperationMistake(
                 f"the reference gives another {name} each time for the same inputs. Make what it "

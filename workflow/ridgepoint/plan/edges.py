@@ -10,14 +10,14 @@ from typing import Any
 from ridgepoint.catalog.dry_run import dry_run
 from ridgepoint.errors import OperationMistake
 from ridgepoint.plan.sweep import Sweep
-from ridgepoint.spec.card import CPU_BYTES, CPU_FLOPS, Card
+from ridgepoint.spec.card import Card
 from ridgepoint.spec.case import Case
 from ridgepoint.spec.expression import evaluate, names_in, numbers_in
 from ridgepoint.spec.operation import Operation
 from ridgepoint.spec.variant import Variant
 from ridgepoint.store.jobs import Candidate
 
-TWIN_SIZES = (128, 64, 32, 16, 8, 4)  # The limits on a twin's sizes, tried in turn.
+TWIN_SIZES = (128, 64, 32, 16, 8, 4)  # Upper limits on a small twin's sizes, tried in turn.
 ROUND_SIZES = tuple(odd << shift for odd in (1, 3) for shift in range(25))
 MOST_FOUND_BYTES = 64 << 20
 
@@ -26,7 +26,8 @@ Shape = dict[str, int]
 
 @dataclass
 class Edges:
-    """`found_for` is as in a Check."""
+    """`found_for` maps a case that was found to meet a `requires` to the keys of the candidates
+    that have it. The other cases are for all candidates."""
 
     cases: list[Case]
     found_for: dict[str, list[str]] = field(default_factory=dict)
@@ -39,11 +40,6 @@ def _is_valid(operation: Operation, case: Case) -> bool:
             dry_run(operation.with_edges([case]), case)
         return True
     return False
-
-
-def _fits_the_cpu(operation: Operation, case: Case) -> bool:
-    work = operation.work(case)
-    return work.flops <= CPU_FLOPS and work.nbytes <= CPU_BYTES
 
 
 def _halved(size: int, most: int) -> int:
@@ -63,7 +59,7 @@ def small_twin(operation: Operation, case: Case) -> Case:
         return False
 
     for most in TWIN_SIZES:
-        if _fits_the_cpu(operation, case):
+        if operation.work(case).fits_the_cpu:
             break
         shape = wanted = {name: _halved(size, most) for name, size in case.shape.items()}
         if not is_traceable(wanted):
@@ -128,7 +124,7 @@ def shapes_that_meet(
 def _found_cases(
     sweep: Sweep, usual: Sequence[Case], candidate: Candidate, variant: Variant, card: Card
 ) -> list[Case]:
-    """For a candidate whose `requires` rules out nearly all the usual edge shapes."""
+    """Small cases that meet the candidate's `requires`, if fewer than two `usual` ones do."""
     operation, names = sweep.operation, names_in(variant.requires)
     values = {**sweep.options, **candidate.params, "multiprocessors": card.multiprocessors}
     edges = [case.shape | candidate.fixed for case in usual]
@@ -151,7 +147,7 @@ def edges_for(
     if operation.has_edges:
         usual = [operation.case(*sizes, **sweep.options) for sizes in operation.edge_shapes]
     else:
-        large = [case for case in sweep.cases if not _fits_the_cpu(operation, case)][:1]
+        large = [case for case in sweep.cases if not operation.work(case).fits_the_cpu][:1]
         twins = (small_twin(operation, case) for case in large if candidates)
         usual = [twin for twin in twins if twin not in sweep.cases]
     edges = Edges(list(usual))

@@ -20,6 +20,13 @@ def shown(value: Any, form: str = "") -> str:
     return "" if pd.isna(value) else format(value, form)
 
 
+def span(values: Iterable[float | None], form: str, unit: str = "") -> str:
+    """The lowest value to the highest, or one of them where both read the same."""
+    known = sorted(value for value in values if value is not None)
+    ends = (format(value, form) + unit for value in known[:1] + known[-1:])
+    return " to ".join(dict.fromkeys(ends))
+
+
 def counted(count: int, noun: str, plural: str = "") -> str:
     return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
 

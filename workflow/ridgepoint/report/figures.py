@@ -18,7 +18,7 @@ import pandas as pd
 
 from ridgepoint.config.models import json_schema
 from ridgepoint.files import project_root, write_text
-from ridgepoint.report.cells import against_peer, against_reference, case_name, shown
+from ridgepoint.report.cells import against_peer, against_reference, case_name, shown, span
 from ridgepoint.report.limits import Limits
 from ridgepoint.report.source import Measurements, read_measurements
 from ridgepoint.tables.rank import MODES, Standing, leaders, like_for_like, standings, timed
@@ -86,20 +86,14 @@ def _overview(run: Measurements, experiment: str) -> str:
     )
 
 
-def _span(values: Sequence[float], form: str) -> str:
-    return " to ".join(dict.fromkeys(map(form.format, (min(values), max(values)))))
-
-
 def _ranges(run: Measurements, experiment: str) -> str:
     """A line with the results in the strictest contest and in the most lenient."""
     contests, sentences = _contests(run, experiment), []
     for contest in (next(iter(contests)), next(reversed(contests))):
-        ratios = [each.speedup for each in contests[contest] if each.speedup]
-        rows = ((each.own, each.floor) for each in contests[contest])
-        shares = [floor["time_us"] / own["time_us"] for own, floor in rows if own and floor]
+        ratios = span((each.speedup for each in contests[contest]), ".2f", "x")
+        shares = span((each.share_of_floor for each in contests[contest]), ".0%")
         sentences.append(
-            f"{contest.capitalize()}: **{_span(ratios, '{:.2f}x')}** the best peer, "
-            f"at {_span(shares, '{:.0%}')} of the floor."
+            f"{contest.capitalize()}: **{ratios}** the best peer, at {shares} of the floor."
         )
     return " ".join(sentences) + "\n"
 
@@ -119,13 +113,14 @@ def _standings(run: Measurements, experiment: str) -> str:
     """A row for each race, like for like, with our speed-up in each other contest at its end."""
     first, others = like_for_like(standings(_of(run, experiment)))
     contests = dict.fromkeys((_contest(each) for each in others if each.own), "")
+    limits = Limits(run.roofs)
     rows = {
         own["race"]: {
             "shape": case_name(own),
             "cache": shown(own["cache"], ""),
             "ours, µs": shown(own["time_us"], ",.1f"),
             "ns a token": shown(own["ns_per_token"], ".1f"),
-            "reaches": Limits(run.roofs).share(own, floor),
+            "reaches": limits.share(own, floor),
             "best peer, µs": f"{peer['time_us']:,.1f} {peer['variant']}",
             "speed-up": f"**{against_peer(standing)}**",
             "vs reference": against_reference(standing),
@@ -145,9 +140,8 @@ def _floors(run: Measurements, experiment: str) -> str:
     """Our time and its share of the floor, in each contest of each race."""
     rows: dict[str, dict[str, str]] = {}
     for standing in chain(*_contests(run, experiment).values()):
-        if (own := standing.own) and (floor := standing.floor):
+        if (own := standing.own) and (share := standing.share_of_floor):
             row = rows.setdefault(own["race"], {"shape": case_name(own)})
-            share = floor["time_us"] / own["time_us"]
             row[_contest(standing)] = f"{own['time_us']:,.1f} µs, {share:.0%}"
     return _markdown(list(rows.values()))
 

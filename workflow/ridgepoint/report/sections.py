@@ -19,6 +19,7 @@ from ridgepoint.report.cells import (
     profile_cells,
     shared_options,
     shown,
+    span,
     with_interval,
 )
 from ridgepoint.report.diagnosis import Diagnosis
@@ -64,12 +65,6 @@ def result(standing: Standing, diagnosis: Diagnosis) -> dict[str, Any]:
     }
 
 
-def _span(values: Iterable[float | None], form: str, unit: str = "") -> str:
-    known = sorted(value for value in values if value is not None)
-    ends = (format(value, form) + unit for value in known[:1] + known[-1:])
-    return " to ".join(dict.fromkeys(ends))
-
-
 @dataclass(frozen=True)
 class Section:
     """One experiment. `first` are its like-for-like results, and `others` the rest."""
@@ -100,8 +95,8 @@ class Section:
         return {
             "shapes": str(self.rows["race"].nunique()),
             "fastest": ", ".join(winners) or "nothing was timed",
-            "µs": _span((standing.winner["time_us"] for standing in self.first), ",.1f"),
-            "ours vs best peer": _span((each.speedup for each in self.first), ".2f", "x"),
+            "µs": span((standing.winner["time_us"] for standing in self.first), ",.1f"),
+            "ours vs best peer": span((each.speedup for each in self.first), ".2f", "x"),
             "under 1x": str(sum(standing.is_behind for standing in self.first) or ""),
         }
 

@@ -64,7 +64,7 @@ def print_winners(measurements: Measurements, experiments: Collection[str]) -> l
     print_by_experiment([_winner(standing, limits) for standing in found])
     say("\n")
     if any(standing.outcome for standing in found):
-        say(f"Against the best like peer: {score(like_for_like(found)[0])}.")
+        say(f"Ours vs best peer, like for like: {score(like_for_like(found)[0])}.")
     say("\n".join((measurements.origin, *measurements.warnings)))
     behind = (standing for standing in found if standing.is_behind)
     return list(map(_loss, sorted(behind, key=lambda standing: standing.speedup or 0)))

@@ -10,6 +10,7 @@ from ridgepoint.catalog.loading import operation_of
 from ridgepoint.measure.notes import SEPARATOR, WEAK_CHECK
 from ridgepoint.spec.card import TOO_LARGE_FOR_THE_CPU, Card
 from ridgepoint.spec.expression import may_hold
+from ridgepoint.spec.operation import NO_FILE_GIVES
 from ridgepoint.spec.variant import Variant
 from ridgepoint.store.jobs import Run
 from ridgepoint.store.layout import Store
@@ -64,7 +65,7 @@ def _skipped_everywhere(checks: pd.DataFrame, run: Run) -> Iterator[tuple[str, b
 def _lacks_a_shape(variant: Variant, rows: pd.DataFrame, card: Card) -> bool:
     """Whether nothing but their shapes kept these rows from running. A `requires` may also rule out
     the card, or the experiment's options or parameters."""
-    of_shapes = (TOO_LARGE_FOR_THE_CPU, "no file gives", f"needs {variant.requires or None}")
+    of_shapes = (TOO_LARGE_FOR_THE_CPU, NO_FILE_GIVES, f"needs {variant.requires or None}")
     settings = (
         {"multiprocessors": card.multiprocessors} | json.loads(o) | json.loads(p)
         for o, p in zip(rows["options"], rows["params"], strict=True)

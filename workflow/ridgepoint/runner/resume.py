@@ -53,8 +53,8 @@ def _snakemake(*arguments: str | Path) -> None:
 
 
 def _our_locks(store: Store) -> list[Path]:
-    """The locks of workflows that include ours. Another may read our tables, but it writes no
-    result and reads no stamp."""
+    """The lock files of a workflow that has our rules: those that lock a result for writing, or a
+    stamp for reading. If no other workflow writes anything, the remaining files are ours too."""
     locks = snakemake_internals.locks()
     ours = [
         file

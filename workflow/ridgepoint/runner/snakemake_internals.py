@@ -18,7 +18,8 @@ STATE = Path(".snakemake")
 
 
 def locks() -> dict[Path, list[Path]]:
-    """Each lock file, which is named `N.input.lock` or `N.output.lock`, with the paths in it."""
+    """Maps each of Snakemake's lock files to the paths that it locks. A workflow lists what it
+    reads in `N.input.lock`, and what it writes in `N.output.lock`."""
     found = {}
     for file in STATE.glob("locks/*.lock"):
         with suppress(FileNotFoundError):  # Its workflow has just ended.

@@ -17,6 +17,7 @@ from ridgepoint.errors import OperationMistake, Unsupported, UserError, require
 from ridgepoint.files import operation_name
 from ridgepoint.spec.buffers import RANGES, REAL, Buffer, Role, Trial
 from ridgepoint.spec.by_name import argument_names, call_by_name, names_of
+from ridgepoint.spec.card import CPU_BYTES, CPU_FLOPS
 from ridgepoint.spec.case import Arrays, Case, Value
 from ridgepoint.spec.declarations import Callables, Expression, Kernel, Kernels
 from ridgepoint.spec.expression import evaluate, whole
@@ -46,6 +47,7 @@ from ridgepoint.spec.variant import Variant
 
 Formula = Callable[..., Any]
 
+NO_FILE_GIVES = "no file gives"
 USUAL_TOLERANCE = 1e-5  # Of a magnitude that a reference gives.
 _ODD_SIZES = (3, 37, 53, 5, 7)
 
@@ -82,6 +84,11 @@ class Work:
     def nbytes(self) -> int:
         """An operand crosses the memory bus once, or twice if it is updated in place."""
         return sum(b.nbytes * (2 if b.role is Role.IN_OUT else 1) for b in self.buffers)
+
+    @property
+    def fits_the_cpu(self) -> bool:
+        """Whether the CPU executor takes a case of this size."""
+        return self.flops <= CPU_FLOPS and self.nbytes <= CPU_BYTES
 
 
 class Operation(Model):
@@ -244,7 +251,7 @@ class Operation(Model):
             if is_edge and not callable(make):
                 for name in (n for n in buffers if not is_drawable(buffers[n], trial)):
                     fits = name in arrays and arrays[name].shape == buffers[name].shape
-                    require(fits, f"no file gives {name} at this shape")
+                    require(fits, f"{NO_FILE_GIVES} {name} at this shape")
             fitting = {
                 n: a for n, a in arrays.items() if not is_edge or a.shape == buffers[n].shape
             }
@@ -330,12 +337,15 @@ class Operation(Model):
         return narrow.results(case, inputs, rows)
 
     def valid_results(self, case: Case, inputs: Arrays, rows: range) -> Expected:
-        results = self.results(case, inputs, rows)
+        self.require_valid(case, results := self.results(case, inputs, rows))
+        return results
+
+    def require_valid(self, case: Case, results: Expected) -> None:
+        """Raises if a result is NaN, or does not fit its integer type."""
         with self._naming_the_line(case):
             for buffer in self.buffers(case):
                 if buffer.is_result:
                     require_numbers(buffer, results[buffer.name])
-        return results
 
     def tolerance_of(self, output: Buffer, case: Case, accuracy: str) -> float | None:
         """The error allowed beyond half an ulp, as a share of an element's magnitude. None stands

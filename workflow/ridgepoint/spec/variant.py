@@ -81,7 +81,8 @@ class Variant:
     requires: str = ""
     """An expression. Where it is false for a dimension in a template, nothing is compiled."""
     assumes: Mapping[str, int] = field(default_factory=dict)
-    """The default sizes of the dimensions that a declared kernel is never told."""
+    """Dimensions with a default size, such as `batch`, that a user's declaration of this kernel
+    never mentions. The kernel cannot know another size, so its edge shapes keep the default."""
     condition: str = ""
     """An expression. Candidates for which it is false are left out."""
     flags: str = ""

@@ -97,9 +97,15 @@ class Standing:
     def against_reference(self) -> float | None:
         return speedup_of(self.own, self.reference).median if self.own and self.reference else None
 
+    @property
+    def share_of_floor(self) -> float | None:
+        """The floor's time over that of our kernel."""
+        return self.floor["time_us"] / self.own["time_us"] if self.own and self.floor else None
+
 
 def _fastest(rows: Sequence[Row]) -> Row:
-    """A lower median can be the luck of the clock, which the rounds' own ratios see through."""
+    """The row with the lowest median, unless another clearly beats it round by round. A median
+    can be low only because its samples fell at a high clock."""
     best, *others = sorted(rows, key=lambda row: row["time_us"])
     for row in others:
         best = row if clearly_faster(row, best) else best

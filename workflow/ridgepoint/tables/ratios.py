@@ -42,8 +42,9 @@ class Ratio:
 
 
 def speedup_of(row: Row, over: Row) -> Ratio:
-    """Rows that did not share their rounds are compared by their times, with the widest interval
-    that theirs allow."""
+    """The time of `over` divided by that of `row`, round by round where both were timed in the
+    final rounds. Otherwise it is the ratio of their medians, and its interval runs between the
+    worst and the best case of their own intervals."""
     times, others = row.get(FINAL_TIMES), over.get(FINAL_TIMES)
     if times and others and len(times) == len(others):
         found = estimate(list(map(operator.truediv, others, times)))
