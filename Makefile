@@ -38,7 +38,7 @@ format: $(READY)
 
 # Rewrites the figures in README.md and docs/results.md from results/recorded, and the schema.
 docs: $(READY)
-	$(BIN)/python -m ridgepoint.report.figures
+	$(BIN)/python -m tools.figures
 
 # Records what the pipeline does not time. It needs a Hopper card to itself, and PyTorch.
 PRINTED := results/recorded/printed

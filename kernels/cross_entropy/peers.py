@@ -9,7 +9,7 @@ from ridgepoint.spec.launch import Program
 from ridgepoint.spec.parameters import Parameter
 from ridgepoint.spec.variant import Package, Variant
 
-from ..harness.pytorch import TORCH, compiled, torch_program
+from ..common.pytorch import TORCH, compiled, torch_program
 from .problem import OPERANDS
 
 

@@ -16,8 +16,8 @@ from ridgepoint.spec.parameters import Parameter
 from ridgepoint.spec.reference import DeviceReference, Expected
 from ridgepoint.spec.variant import Variant
 
+from ..common.pytorch import TORCH, torch_program
 from ..cross_entropy.problem import TARGET_DTYPE
-from ..harness.pytorch import TORCH, torch_program
 
 OPERANDS = ("dlogits", "probs", "targets", "dlosses")
 THREADS_PER_SM = 2048

@@ -14,8 +14,8 @@ from ridgepoint.calls.checking import (
 from ridgepoint.catalog.loading import load_operation
 from ridgepoint.device.context import Context
 
+from ..common import epilogue
 from ..gemm_pipeline.heuristic import beats_cublas
-from ..harness import epilogue
 
 Result = TypeVar("Result")
 

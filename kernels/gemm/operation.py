@@ -15,7 +15,7 @@ from ridgepoint.spec.parameters import Parameter
 from ridgepoint.spec.reference import DeviceReference, Expected
 from ridgepoint.spec.variant import Variant
 
-from ..harness import epilogue
+from ..common import epilogue
 from . import peers, tma_wgmma, transformer
 from .problem import operands, problem, sizes, transposed
 

@@ -8,8 +8,8 @@ from ridgepoint.spec.launch import GemmEx, Matmul, Program
 from ridgepoint.spec.parameters import Parameter
 from ridgepoint.spec.variant import Variant
 
-from ..harness import epilogue
-from ..harness.libraries import WORKSPACE
+from ..common import epilogue
+from ..common.libraries import WORKSPACE
 
 DEFAULT, AUTOTUNE = -1, 999  # cublasGemmAlgo_t
 OLD_IDS = tuple(range(99, 116))

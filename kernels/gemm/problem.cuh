@@ -3,8 +3,8 @@
 #pragma once
 #include <stdint.h>
 
+#include <common/activations.cuh>
 #include <formats.cuh>
-#include <harness/activations.cuh>
 
 using Value = DTYPE;
 

@@ -6,7 +6,7 @@ from ridgepoint.spec.arguments import I64, Pointer, Struct
 from ridgepoint.spec.buffers import EXACT, Buffer, Distribution, Law, Role
 from ridgepoint.spec.case import Case
 
-from ..harness import bias, epilogue
+from ..common import bias, epilogue
 
 
 def sizes(case: Case) -> tuple[int, int, int, int]:

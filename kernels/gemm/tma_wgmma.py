@@ -9,6 +9,7 @@ from ridgepoint.spec.case import Case, Params
 from ridgepoint.spec.launch import Program
 from ridgepoint.spec.variant import Variant
 
+from ..common import bias, epilogue
 from ..gemm_pipeline.heuristic import ranked_tilings
 from ..gemm_pipeline.instances import Family
 from ..gemm_pipeline.padding import Padding
@@ -16,7 +17,6 @@ from ..gemm_pipeline.parameters import FOR_LARGE_SHAPES, PACKING, WAITING, param
 from ..gemm_pipeline.pipeline import first_that_fits
 from ..gemm_pipeline.structs import Divisor, divisor
 from ..gemm_pipeline.tiling import Gemm
-from ..harness import bias, epilogue
 from .problem import operands, sizes
 
 FAMILY = Family("tma_wgmma", "accumulating", on_request=(144, 160, 208, 224))

@@ -9,9 +9,9 @@ from ridgepoint.catalog.loading import load_operation
 from ridgepoint.device.context import Context
 from ridgepoint.spec.case import Case
 
+from ..common import epilogue
 from ..gemm_pipeline.instances import LOW_TILES_M
 from ..gemm_pipeline.parameters import AFTER_A_QUANTISER
-from ..harness import epilogue
 from .problem import finds_scales, scale_shapes
 
 Scaling = Literal["tensor", "row", "block", "channel"]

@@ -9,7 +9,7 @@ from ridgepoint.spec.launch import Launch, Program, ceil_div
 from ridgepoint.spec.parameters import Parameter
 from ridgepoint.spec.variant import Variant
 
-from ..harness import epilogue
+from ..common import epilogue
 from .problem import finds_scales, problem, sizes
 
 

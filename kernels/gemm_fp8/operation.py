@@ -11,7 +11,7 @@ from ridgepoint.spec.launch import Launch, ceil_div, round_up
 from ridgepoint.spec.parameters import Parameter
 from ridgepoint.spec.reference import DeviceReference, Expected
 
-from ..harness import epilogue
+from ..common import epilogue
 from . import ladder, peers, tma_wgmma
 from .problem import SCALE_BLOCK, finds_scales, operands, problem, sizes
 

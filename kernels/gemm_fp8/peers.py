@@ -10,9 +10,9 @@ from ridgepoint.spec.launch import HostCall, Matmul, Program
 from ridgepoint.spec.parameters import Parameter
 from ridgepoint.spec.variant import Package, Variant
 
-from ..harness import epilogue
-from ..harness.libraries import WORKSPACE
-from ..harness.pytorch import torch_program
+from ..common import epilogue
+from ..common.libraries import WORKSPACE
+from ..common.pytorch import torch_program
 from .problem import SCALE_BLOCK, finds_scales, scales_output
 
 ACCUMULATION = ("fp32", "fast")

@@ -10,8 +10,8 @@ from ridgepoint.spec.buffers import EXACT, Buffer, Distribution, Law, Role
 from ridgepoint.spec.case import Case, Params
 from ridgepoint.spec.launch import ceil_div, round_up
 
+from ..common import bias, epilogue
 from ..gemm_pipeline.structs import Groups
-from ..harness import bias, epilogue
 
 SCALE_BLOCK = 128
 # As after quantising: the values use e4m3's range, and the scales bring them back to about 1.

@@ -11,6 +11,7 @@ from ridgepoint.spec.launch import Program
 from ridgepoint.spec.parameters import Parameter
 from ridgepoint.spec.variant import Variant
 
+from ..common import epilogue
 from ..gemm_pipeline.heuristic import ranked_tilings
 from ..gemm_pipeline.instances import Family
 from ..gemm_pipeline.padding import Padding
@@ -25,7 +26,6 @@ from ..gemm_pipeline.parameters import (
 from ..gemm_pipeline.pipeline import block_scale_bytes, first_that_fits
 from ..gemm_pipeline.quantising_store import quantising
 from ..gemm_pipeline.tiling import Gemm
-from ..harness import epilogue
 from .problem import finds_scales, operands, problem, sizes
 
 # For each value of `accumulation`.

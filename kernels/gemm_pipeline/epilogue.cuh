@@ -11,8 +11,8 @@
 // few of the functions below. If it ends by adding something that it reads, such as a residual, it
 // can do so in a function add_last() with the same arguments: see LastAddend.
 #pragma once
+#include <common/activations.cuh>
 #include <gemm_pipeline/tile.cuh>
-#include <harness/activations.cuh>
 #include <type_traits>
 
 namespace gemm_pipeline {

@@ -5,8 +5,8 @@
 // last quantises that group. No warp waits, so any schedule works, and the result does not depend
 // on which it is.
 #pragma once
+#include <common/fp8_group.cuh>
 #include <gemm_pipeline/store.cuh>
-#include <harness/fp8_group.cuh>
 
 namespace gemm_pipeline {
 

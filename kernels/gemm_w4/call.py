@@ -7,7 +7,7 @@ from ridgepoint.calls.checking import DescribedArrays, options_of, rows_and_widt
 from ridgepoint.catalog.loading import load_operation
 from ridgepoint.device.context import Context
 
-from ..harness import epilogue
+from ..common import epilogue
 
 Result = TypeVar("Result")
 

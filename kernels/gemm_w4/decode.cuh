@@ -1,7 +1,7 @@
 // Turns 4-bit weights into 16-bit ones, two at a time and with no conversion instruction. Set into
 // the lowest bits of 128 in bf16, or of 1024 in fp16, a nibble is simply added to that number.
 #pragma once
-#include <harness/bits.cuh>
+#include <common/bits.cuh>
 #include <ptx/math.cuh>
 #include <type_traits>
 

@@ -16,8 +16,8 @@ from ridgepoint.spec.parameters import Parameter
 from ridgepoint.spec.reference import DeviceReference, Expected
 from ridgepoint.spec.variant import Variant
 
+from ..common import epilogue
 from ..gemm_fp8.ladder import BLOCK_SIZE, whole_warps
-from ..harness import epilogue
 from . import peers, tma_wgmma
 from .problem import GROUPS, MIDDLE, operands, problem, sizes
 

@@ -10,7 +10,7 @@ from ridgepoint.spec.case import Case, Params
 from ridgepoint.spec.launch import Binding, Foreign, Program
 from ridgepoint.spec.variant import Package, Variant
 
-from ..harness import epilogue
+from ..common import epilogue
 from .problem import sizes
 
 

@@ -8,7 +8,7 @@ from ridgepoint.spec.buffers import EXACT, Buffer, Distribution, Law, Role, Tria
 from ridgepoint.spec.case import Case
 from ridgepoint.spec.launch import ceil_div
 
-from ..harness import bias, epilogue
+from ..common import bias, epilogue
 
 GROUPS = (128, 64, 32)
 MIDDLE = 8  # kMiddle

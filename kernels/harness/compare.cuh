@@ -1,11 +1,11 @@
 // Compares every element of an output with its reference, where both are too large to download.
-// measure/compare.py does the same on the host.
+// measure/checking/compare.py does the same on the host.
 #pragma once
 #include <math.h>
 #include <stdint.h>
 
+#include <common/bits.cuh>
 #include <formats.cuh>
-#include <harness/bits.cuh>
 
 struct Bound {
   double relative, least, share, overflow;

@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from ridgepoint_kernels.harness.pytorch import compiled
+from ridgepoint_kernels.common.pytorch import compiled
 
 Results = tuple[Any, Any, Any]
 

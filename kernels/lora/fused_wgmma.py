@@ -11,6 +11,7 @@ from ridgepoint.spec.case import Case, Params
 from ridgepoint.spec.launch import Launch, Program, ceil_div, round_up
 from ridgepoint.spec.variant import Variant
 
+from ..common import bias
 from ..gemm_pipeline.heuristic import ranked_tilings
 from ..gemm_pipeline.instances import LOW_TILES_M, Family
 from ..gemm_pipeline.model import estimated_us, heuristic_for
@@ -18,7 +19,6 @@ from ..gemm_pipeline.parameters import LAYOUTS, PACKING, WAITING, parameters
 from ..gemm_pipeline.pipeline import Pipeline, first_that_fits
 from ..gemm_pipeline.structs import Output
 from ..gemm_pipeline.tiling import Gemm, pick
-from ..harness import bias
 from .problem import problem, sizes
 
 LARGEST_RANK = 128

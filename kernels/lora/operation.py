@@ -12,7 +12,7 @@ from ridgepoint.spec.launch import Launch, ceil_div
 from ridgepoint.spec.parameters import Parameter
 from ridgepoint.spec.reference import DeviceReference, Expected
 
-from ..harness import bias
+from ..common import bias
 from . import fused_wgmma, ladder, peers
 from .problem import problem, sizes, stored
 

@@ -11,8 +11,8 @@ from ridgepoint.spec.case import Case, Params
 from ridgepoint.spec.launch import Columns, Launch, Matmul, Program, ceil_div, round_up
 from ridgepoint.spec.variant import Variant
 
-from ..harness import bias
-from ..harness.libraries import WORKSPACE
+from ..common import bias
+from ..common.libraries import WORKSPACE
 from .problem import problem, sizes, stored
 
 SIDE_WORKSPACE = replace(WORKSPACE, name="side_workspace")

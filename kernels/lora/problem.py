@@ -3,7 +3,7 @@
 from ridgepoint.spec.arguments import Pointer, Struct
 from ridgepoint.spec.case import Case
 
-from ..harness import bias
+from ..common import bias
 
 
 def sizes(case: Case) -> tuple[int, int, int, int]:

@@ -17,10 +17,10 @@ from ridgepoint.spec.launch import Binding, Foreign, Launch, Matmul, Program, St
 from ridgepoint.spec.parameters import Parameter
 from ridgepoint.spec.variant import Variant
 
+from ..common.libraries import WORKSPACE
+from ..common.pytorch import TORCH, torch_program
 from ..gemm_fp8.peers import ACCUMULATION, DEEPGEMM, deepgemm_multiply
 from ..gemm_fp8.problem import SCALE_BLOCK
-from ..harness.libraries import WORKSPACE
-from ..harness.pytorch import TORCH, torch_program
 from .problem import quantised, sizes
 
 NORMAL, INNER = ("normal", "normal_scale"), ("inner", "inner_scale")

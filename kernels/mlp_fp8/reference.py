@@ -14,8 +14,8 @@ from ridgepoint.spec.case import Arrays, Case
 from ridgepoint.spec.launch import Launch, ceil_div
 from ridgepoint.spec.reference import Expected
 
+from ..common.epilogue import sigmoid
 from ..gemm_fp8.problem import SCALE_BLOCK
-from ..harness.epilogue import sigmoid
 from .problem import problem, sizes
 
 # reference.cu repeats these.

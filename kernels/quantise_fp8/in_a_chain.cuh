@@ -3,7 +3,7 @@
 // Limit: one wait for L2. Each block of a row adds up all its squares, so that none waits for
 // another.
 #pragma once
-#include <harness/fp8_group.cuh>
+#include <common/fp8_group.cuh>
 #include <ptx/cache.cuh>
 #include <ptx/dependent_launch.cuh>
 

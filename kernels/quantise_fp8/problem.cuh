@@ -3,8 +3,8 @@
 #pragma once
 #include <stdint.h>
 
+#include <common/bits.cuh>
 #include <formats.cuh>
-#include <harness/bits.cuh>
 #include <type_traits>
 
 using Wide = DTYPE;

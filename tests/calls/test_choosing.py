@@ -10,11 +10,11 @@ from ridgepoint.calls.choosing import Allowed, Table, choose, table_for
 from ridgepoint.catalog.loading import load_operation
 from ridgepoint.errors import require
 from ridgepoint.files import project_root
-from ridgepoint.report.figures import RECORDING
 from ridgepoint.spec.card import CPU, Card
 from ridgepoint.spec.launch import Launch
 from ridgepoint.store.dispatch import read_dispatch_table
 from support.libraries import integers
+from tools.figures import RECORDING
 
 H100 = Card("NVIDIA H100 80GB HBM3", "sm_90a", 132, 50 << 20, 227 << 10, "")
 RECORDED = read_dispatch_table(project_root() / RECORDING / "dispatch.json")

@@ -2,7 +2,7 @@
 
 import pytest
 
-from ridgepoint.measure import rotation
+from ridgepoint.measure.timing import rotation
 from support.lab import experiment
 from support.scale import outcomes
 from support.stand_in import race_rows

@@ -11,7 +11,9 @@ from ridgepoint import api, calls
 from ridgepoint.catalog.floors import all_variants
 from ridgepoint.catalog.loading import load_operation, shipped_operations
 from ridgepoint.errors import UserError
-from ridgepoint.measure import judge, rotation, timing
+from ridgepoint.measure.checking import judge
+from ridgepoint.measure.timing import rotation
+from ridgepoint.measure.timing import timer as timing
 from ridgepoint.store.jobs import Race, plain
 from ridgepoint.tables.aggregate import timing_rows
 from ridgepoint.tables.dispatch import dispatch_table

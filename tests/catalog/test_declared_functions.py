@@ -3,7 +3,9 @@
 import pytest
 
 from ridgepoint.errors import UserError
-from ridgepoint.measure import rotation, task, timing
+from ridgepoint.measure import task
+from ridgepoint.measure.timing import rotation
+from ridgepoint.measure.timing import timer as timing
 from support.scale import outcomes, scale
 from support.stand_in import race_rows
 

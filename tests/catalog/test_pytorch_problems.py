@@ -6,8 +6,8 @@ import pytest
 from ridgepoint.catalog import torch_reference
 from ridgepoint.catalog.loading import load_operation
 from ridgepoint.errors import Unsupported
-from ridgepoint.measure import rotation
-from ridgepoint.measure.race import barred
+from ridgepoint.measure.timing import rotation
+from ridgepoint.measure.timing.race import barred
 from ridgepoint.tables.aggregate import _with_twins_excused
 from support.scale import outcomes
 from support.stand_in import StandIn, race_rows

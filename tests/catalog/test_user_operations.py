@@ -10,7 +10,9 @@ from ridgepoint.cli.starter import write_starter
 from ridgepoint.config.layers import plain_value, read_layer
 from ridgepoint.errors import UserError
 from ridgepoint.files import project_root
-from ridgepoint.measure import judge, rotation, timing
+from ridgepoint.measure.checking import judge
+from ridgepoint.measure.timing import rotation
+from ridgepoint.measure.timing import timer as timing
 from ridgepoint.report.render import draw_plots
 from ridgepoint.report.source import read_measurements
 from ridgepoint.store.jobs import Race

@@ -7,7 +7,7 @@ from ridgepoint.config.layers import Layer
 from ridgepoint.config.models import validate
 from ridgepoint.device.probe import find_here
 from ridgepoint.measure.task import open_device
-from ridgepoint.measure.timing import Timer
+from ridgepoint.measure.timing.timer import Timer
 from ridgepoint.runner.cards import cards_for
 from ridgepoint.spec.card import Card
 from ridgepoint.spec.launch import Foreign, Program

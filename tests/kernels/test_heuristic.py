@@ -11,9 +11,9 @@ from ridgepoint.catalog.loading import load_operation
 from ridgepoint.cli.fit import fit, fitting
 from ridgepoint.errors import UserError
 from ridgepoint.files import project_root
-from ridgepoint.report.figures import RECORDING
 from ridgepoint.spec.card import Card
 from support.driver import run_with_driver
+from tools.figures import RECORDING
 
 candidates, heuristic, model = (
     importlib.import_module(f"ridgepoint_kernels.gemm_pipeline.{name}")

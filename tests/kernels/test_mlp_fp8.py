@@ -9,8 +9,8 @@ import pytest
 
 from ridgepoint.catalog.floors import all_variants
 from ridgepoint.catalog.loading import load_operation
-from ridgepoint.measure.blind_spots import weakness_of
-from ridgepoint.measure.judge import Judge
+from ridgepoint.measure.checking.blind_spots import weakness_of
+from ridgepoint.measure.checking.judge import Judge
 from ridgepoint.measure.programs import counts_as_prepared
 from ridgepoint.spec.arguments import Pointer
 from ridgepoint.spec.buffers import REAL
@@ -202,7 +202,7 @@ def test_a_fault_is_caught(verdicts, fault):
 
 def in_pytorch(step):
     """Stands in for cuBLASLt, as its manual defines the scales and the addend."""
-    from ridgepoint_kernels.harness.pytorch import torch_program
+    from ridgepoint_kernels.common.pytorch import torch_program
 
     def multiply(x, w, x_scale, w_scale, addend, y):
         if step.scaling == "block":

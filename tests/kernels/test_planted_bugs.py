@@ -7,7 +7,7 @@ import pytest
 
 from ridgepoint.catalog.floors import all_variants
 from ridgepoint.device.base import DeviceFault
-from ridgepoint.measure.judge import Judge
+from ridgepoint.measure.checking.judge import Judge
 from ridgepoint.store.jobs import Candidate
 from support.lab import GEMM, gemm_case, gemm_macros, instances
 from support.mutants import mutant

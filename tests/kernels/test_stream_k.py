@@ -13,7 +13,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ridgepoint.device.base import View
-from ridgepoint.measure.judge import Judge
+from ridgepoint.measure.checking.judge import Judge
 from ridgepoint.spec.buffers import Buffer, Role
 from ridgepoint.store.jobs import Candidate
 from support.lab import GEMM, RIGHT, gemm_case

@@ -9,8 +9,8 @@ import pytest
 
 from ridgepoint.catalog.floors import all_variants
 from ridgepoint.device.base import View, numpy_type
-from ridgepoint.measure.rotation import rotation_for
-from ridgepoint.measure.timing import Timer, bench_for
+from ridgepoint.measure.timing.rotation import rotation_for
+from ridgepoint.measure.timing.timer import Timer, bench_for
 from ridgepoint.spec.arguments import Int64, Pointer
 from ridgepoint.spec.buffers import EXACT, Buffer, Role
 from ridgepoint.spec.launch import Launch, Program

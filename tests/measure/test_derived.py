@@ -5,7 +5,7 @@ import re
 import numpy as np
 import pytest
 
-from ridgepoint.measure import timing
+from ridgepoint.measure.timing import timer as timing
 from ridgepoint.spec.buffers import Buffer, Role
 from ridgepoint.spec.case import Case
 from ridgepoint.spec.reference import run_reference

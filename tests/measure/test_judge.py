@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from ridgepoint.device.base import numpy_type
-from ridgepoint.measure import judge as judging
-from ridgepoint.measure.compare import compare
+from ridgepoint.measure.checking import judge as judging
+from ridgepoint.measure.checking.compare import compare
 from ridgepoint.spec.buffers import EXACT, REAL, Buffer, Role
 from ridgepoint.spec.launch import Memset, Program
 from ridgepoint.store.jobs import Candidate

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 from ridgepoint.catalog.loading import load_operation
-from ridgepoint.measure import judge, kept_arrays
-from ridgepoint.measure.kept_arrays import KeptArrays
+from ridgepoint.measure.checking import judge, kept_arrays
+from ridgepoint.measure.checking.kept_arrays import KeptArrays
 from ridgepoint.spec.launch import Program
 from ridgepoint.store.jobs import Candidate
 from ridgepoint.store.reads import state_of

@@ -1,7 +1,7 @@
 import pytest
 
-from ridgepoint.measure.leaders import level
-from ridgepoint.measure.timing import Timing
+from ridgepoint.measure.timing.leaders import level
+from ridgepoint.measure.timing.timer import Timing
 
 
 def timing(series, throttle_reasons, **stages):

@@ -7,8 +7,10 @@ import pytest
 
 from ridgepoint.catalog.loading import load_operation
 from ridgepoint.files import write_json
-from ridgepoint.measure import check, race, rotation, sustained, timing
-from ridgepoint.measure.notes import with_notes
+from ridgepoint.measure.checking import check
+from ridgepoint.measure.checking.notes import with_notes
+from ridgepoint.measure.timing import race, rotation, sustained
+from ridgepoint.measure.timing import timer as timing
 from ridgepoint.tables.rank import MODES
 from support.lab import experiment, unsupervised
 from support.stand_in import StandIn, race_rows

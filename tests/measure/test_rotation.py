@@ -1,6 +1,6 @@
 import pytest
 
-from ridgepoint.measure.rotation import rotation_for
+from ridgepoint.measure.timing.rotation import rotation_for
 from support.lab import GEMM, gemm_case
 
 

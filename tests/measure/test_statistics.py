@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from ridgepoint.measure.statistics import estimate
+from ridgepoint.measure.timing.statistics import estimate
 
 
 @pytest.mark.parametrize(

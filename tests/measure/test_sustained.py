@@ -5,8 +5,8 @@ from types import SimpleNamespace
 import pytest
 
 from ridgepoint.device.sensors import Reading
-from ridgepoint.measure import race, sustained
-from ridgepoint.measure.timing import Timing
+from ridgepoint.measure.timing import race, sustained
+from ridgepoint.measure.timing.timer import Timing
 from support.lab import unsupervised
 
 

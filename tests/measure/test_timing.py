@@ -5,8 +5,8 @@ import random
 from types import SimpleNamespace
 
 from ridgepoint.device.sensors import Reading
-from ridgepoint.measure import race
-from ridgepoint.measure.timing import Timer, Timing
+from ridgepoint.measure.timing import race
+from ridgepoint.measure.timing.timer import Timer, Timing
 from support.lab import unsupervised
 
 

@@ -17,7 +17,7 @@ from ridgepoint.catalog.loading import load_operation
 from ridgepoint.cli import make_app
 from ridgepoint.config.layers import plain_value, read_layer
 from ridgepoint.config.models import validate
-from ridgepoint.measure.statistics import METHOD_VERSION
+from ridgepoint.measure.timing.statistics import METHOD_VERSION
 from ridgepoint.plan.planner import plan_run
 from ridgepoint.spec.card import Card
 from ridgepoint.store.dispatch import read_dispatch_table

@@ -5,9 +5,9 @@ import pytest
 
 from ridgepoint.files import project_root
 from ridgepoint.report.diagnosis import Diagnosis, mode_warnings
-from ridgepoint.report.figures import RECORDING
 from ridgepoint.report.source import read_measurements
 from ridgepoint.tables.ratios import FINAL_TIMES
+from tools.figures import RECORDING
 
 
 @pytest.fixture(scope="module")

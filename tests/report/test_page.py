@@ -8,7 +8,6 @@ from types import SimpleNamespace
 import pytest
 
 from ridgepoint.files import project_root
-from ridgepoint.report.figures import RECORDING
 from ridgepoint.report.page import page
 from ridgepoint.report.source import read_measurements
 from ridgepoint.report.style import file_stem
@@ -16,6 +15,7 @@ from ridgepoint.report.terms import NOT_AFRESH, TERMS
 from ridgepoint.store.layout import Store
 from ridgepoint.tables.rank import MODES, like_for_like, standings
 from ridgepoint.tables.schema import read_table, write_table
+from tools.figures import RECORDING
 
 pytestmark = pytest.mark.slow
 

@@ -11,7 +11,6 @@ from ridgepoint.report import plot
 from ridgepoint.report.bandwidth import plot_bandwidth
 from ridgepoint.report.cards import plot_cards
 from ridgepoint.report.cells import dimensions_of, with_tuning
-from ridgepoint.report.figures import RECORDING
 from ridgepoint.report.kept_plots import KeptPlots
 from ridgepoint.report.limits import Limits
 from ridgepoint.report.render import draw_plots
@@ -21,6 +20,7 @@ from ridgepoint.report.summary import print_winners
 from ridgepoint.report.tunables import plot_tunables
 from ridgepoint.report.zoomed_roofline import plot_zoomed_roofline
 from ridgepoint.tables.rank import leaders, timed
+from tools.figures import RECORDING
 
 
 @pytest.fixture(scope="module")

@@ -7,12 +7,12 @@ from ridgepoint.config.layers import read_layer
 from ridgepoint.errors import UserError
 from ridgepoint.files import project_root, read_json
 from ridgepoint.report import cards, render
-from ridgepoint.report.figures import BLOCKS, RECORDING
-from ridgepoint.report.renewal import join, renew
 from ridgepoint.report.source import read_measurements
 from ridgepoint.store.layout import Store
 from ridgepoint.tables.aggregate import write_config
 from ridgepoint.tables.schema import read_table, write_table
+from tools.figures import BLOCKS, RECORDING
+from tools.renewal import join, renew
 
 
 def stored(root, commit, times, method=2, status="ok", dimensions=("N",)):

@@ -7,13 +7,13 @@ import pytest
 
 from ridgepoint.errors import UserError
 from ridgepoint.files import project_root
-from ridgepoint.report.figures import BLOCKS, PAGES, RECORDING, with_figures
 from ridgepoint.report.record import record
 from ridgepoint.report.source import measurements_for, read_measurements
 from ridgepoint.report.summary import print_winners
 from ridgepoint.store.layout import Store
 from ridgepoint.tables.rank import standings
 from ridgepoint.tables.schema import COLUMNS, FAILURES
+from tools.figures import BLOCKS, PAGES, RECORDING, with_figures
 
 
 @pytest.fixture(scope="module")
@@ -82,7 +82,7 @@ def test_every_column_is_documented():
 
 
 def test_the_layers_line_takes_each_speed_up_from_its_own_column(tmp_path, monkeypatch):
-    monkeypatch.setattr("ridgepoint.report.figures.PRINTED", tmp_path)
+    monkeypatch.setattr("tools.figures.PRINTED", tmp_path)
     (tmp_path / "t.md").write_text(
         "| M | peer | ours | chained |\n| --- | --- | --- | --- |\n"
         "| 1 | 9 µs | 10 µs, **0.90x** | 6 µs, **1.50x** |\n"

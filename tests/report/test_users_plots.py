@@ -7,8 +7,8 @@ import pandas as pd
 import pytest
 
 from ridgepoint.files import project_root
-from ridgepoint.measure import rotation, timing
-from ridgepoint.report.figures import RECORDING
+from ridgepoint.measure.timing import rotation
+from ridgepoint.measure.timing import timer as timing
 from ridgepoint.report.plot import Plot
 from ridgepoint.report.render import draw_plots
 from ridgepoint.report.source import read_measurements
@@ -17,6 +17,7 @@ from ridgepoint.tables.aggregate import timing_rows
 from ridgepoint.tables.schema import read_table, write_table
 from support.scale import OPERATION
 from support.stand_in import race_rows
+from tools.figures import RECORDING
 
 pytestmark = pytest.mark.slow
 

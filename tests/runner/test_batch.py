@@ -4,9 +4,9 @@ from types import SimpleNamespace
 
 from ridgepoint.device.probe import FoundDevice
 from ridgepoint.files import read_json
-from ridgepoint.runner.batch import _measure_all
 from ridgepoint.spec.card import CPU
 from support.scale import scale
+from tools.batch import _measure_all
 
 
 def test_stations_share_the_jobs_and_go_on_past_one_that_fails(cpu, write, capfd):

@@ -79,7 +79,7 @@ def test_a_new_compiler_changes_everything(project, new):
     [
         ("kernels/gemm_fp8/naive.cu", ALL_SLOW | {"naive.cu"}),
         ("kernels/gemm_fp8/operation.py", ALL_SLOW | ALL_FAST),
-        ("workflow/ridgepoint/measure/timing.py", ALL_SLOW | ALL_FAST | {"roofs"}),
+        ("workflow/ridgepoint/measure/timing/timer.py", ALL_SLOW | ALL_FAST | {"roofs"}),
         ("workflow/ridgepoint/report/style.py", set()),
     ],
 )

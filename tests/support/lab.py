@@ -19,8 +19,8 @@ from ridgepoint.config.models import validate
 from ridgepoint.device.cpu import Cpu
 from ridgepoint.files import read_json, write_json, write_text
 from ridgepoint.measure.bench import Bench, as_bytes
-from ridgepoint.measure.check import run_check
-from ridgepoint.measure.judge import HOST_FLOPS, Judge
+from ridgepoint.measure.checking.check import run_check
+from ridgepoint.measure.checking.judge import HOST_FLOPS, Judge
 from ridgepoint.measure.worker import Progress
 from ridgepoint.plan.planner import plan_run
 from ridgepoint.plan.space import parameter_sets

@@ -17,7 +17,7 @@ from ridgepoint.device.base import numpy_type
 from ridgepoint.device.cpu import Cpu
 from ridgepoint.device.sensors import Reading
 from ridgepoint.files import write_json
-from ridgepoint.measure.race import run_race
+from ridgepoint.measure.timing.race import run_race
 from ridgepoint.spec.launch import Columns, GemmEx, Matmul
 from ridgepoint.spec.parameters import macros
 from ridgepoint.spec.variant import LIBRARY_KINDS

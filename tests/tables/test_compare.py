@@ -8,9 +8,9 @@ from typer.testing import CliRunner
 
 from ridgepoint.cli import make_app
 from ridgepoint.files import project_root
-from ridgepoint.report.figures import RECORDING
 from ridgepoint.tables.compare import compare_runs, read_side
 from ridgepoint.tables.schema import read_table, write_table
+from tools.figures import RECORDING
 
 TIMES = ["time_us", "time_low_us", "time_high_us"]
 OURS = "experiment == 'skinny_fp8' and M == 16 and mode == 'serial' and variant == 'tma_wgmma'"

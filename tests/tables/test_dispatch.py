@@ -8,7 +8,6 @@ import pytest
 from ridgepoint.catalog.loading import load_operation
 from ridgepoint.files import project_root
 from ridgepoint.plan.space import parameter_sets
-from ridgepoint.report.figures import RECORDING
 from ridgepoint.report.gain import gains, plot_gain
 from ridgepoint.report.style import make_style
 from ridgepoint.spec.card import Card
@@ -16,6 +15,7 @@ from ridgepoint.store.dispatch import read_dispatch_table
 from ridgepoint.tables.dispatch import dispatch_table
 from ridgepoint.tables.ratios import read_timings
 from ridgepoint.tables.schema import read_table
+from tools.figures import RECORDING
 
 PROVENANCE = {"card": {"name": "A card", "driver": ""}, "versions": {}, "commits": []}
 

@@ -21,7 +21,8 @@ def find_devices(device):
 
 
 def open_device(setting, store, index):
-    from ridgepoint.measure import roofs, rotation, timing
+    from ridgepoint.measure.timing import roofs, rotation
+    from ridgepoint.measure.timing import timer as timing
     from support.stand_in import StandIn
 
     assert index in [found.index for found in find_devices("auto") if found.uuid]

@@ -51,12 +51,12 @@ def run_task(
         progress.catch_up_on_reads = watch.catch_up
         _device = open_device(job.setting, store, index)
     if isinstance(job, Roofs):
-        from ridgepoint.measure.roofs import run_roofs
+        from ridgepoint.measure.timing.roofs import run_roofs
 
         run_roofs(job, cast("Gpu", _device), progress)
         return None
-    from ridgepoint.measure.check import run_check
-    from ridgepoint.measure.race import run_race
+    from ridgepoint.measure.checking.check import run_check
+    from ridgepoint.measure.timing.race import run_race
 
     _require_planned_functions(job.check if isinstance(job, Race) else job)
     if isinstance(job, Race):

@@ -13,7 +13,7 @@ from ridgepoint.measure.bench import Bench
 from ridgepoint.measure.programs import Runnable
 from ridgepoint.measure.single_call import ready_calls
 from ridgepoint.measure.task import open_device
-from ridgepoint.measure.timing import Timer
+from ridgepoint.measure.timing.timer import Timer
 from ridgepoint.measure.worker import Progress, Row
 from ridgepoint.spec.buffers import Buffer, Role
 from ridgepoint.spec.launch import Launch, ToSymbol, ceil_div

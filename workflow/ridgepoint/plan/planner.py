@@ -27,7 +27,7 @@ from ridgepoint.store.keys import code_key, key_of
 from ridgepoint.store.layout import Store, recorded_runs
 from ridgepoint.store.revisions import Revisions
 
-MEASURING_CODE = ("spec/*.py", "catalog/*.py", "device/*.py", "measure/*.py", "measure/*.cpp")
+MEASURING_CODE = ("spec/*.py", "catalog/*.py", "device/*.py", "measure/**/*.py", "measure/*.cpp")
 OUTPUT_CODE = ("tables/*.py", "report/**/*")
 
 

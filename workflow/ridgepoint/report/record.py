@@ -1,7 +1,6 @@
 """Publishes a run: its tables, its config and its headline plots."""
 
 import shutil
-import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -11,10 +10,9 @@ from PIL import Image
 
 from ridgepoint.config.layers import read_layer
 from ridgepoint.errors import UserError
-from ridgepoint.files import project_root
 from ridgepoint.report.style import safe_word
-from ridgepoint.spec.card import CPU, slug
-from ridgepoint.store.layout import Store, recorded_runs
+from ridgepoint.spec.card import CPU
+from ridgepoint.store.layout import Store
 
 PUBLISHED = (
     "*.parquet",
@@ -31,7 +29,7 @@ PUBLISHED = (
 COLOURS = 64  # A recording is kept in git, so its PNGs get a palette, at a third of the size.
 
 
-def _patterns(store: Store) -> list[str]:
+def published_patterns(store: Store) -> list[str]:
     """The files to publish. An experiment with `compare` is about its tunables, so their plots
     are among them."""
     experiments = read_layer(store.root / "config.yaml").content["experiments"]
@@ -41,7 +39,7 @@ def _patterns(store: Store) -> list[str]:
     ]
 
 
-def _copy(file: Path, to: Path) -> None:
+def copy_published(file: Path, to: Path) -> None:
     if file.suffix == ".png":
         with Image.open(file) as image:
             few = image.convert("RGB").quantize(COLOURS, Image.Quantize.FASTOCTREE)
@@ -79,36 +77,8 @@ def record(store: Store) -> Path:
     require_whole(read_layer(store.root / "config.yaml").content)
     with new_recording(store) as staged:
         staged.plots.mkdir(parents=True)
-        for file in (file for pattern in _patterns(store) for file in store.root.glob(pattern)):
-            _copy(file, staged.root / file.relative_to(store.root))
+        for file in (
+            file for pattern in published_patterns(store) for file in store.root.glob(pattern)
+        ):
+            copy_published(file, staged.root / file.relative_to(store.root))
     return recording_of(store).root
-
-
-def redraw(recording: Path) -> None:
-    """Draws a shipped recording's plots again from its tables. To keep it small, a PNG or a plot
-    of a tunable stays only if the docs show it."""
-    from ridgepoint.report.cards import plot_cards
-    from ridgepoint.report.figures import PAGES
-    from ridgepoint.report.render import draw_plots
-    from ridgepoint.report.source import other_cards, read_measurements
-
-    run = read_measurements(recording)
-    published_as = slug(run.provenance["card"]["name"])  # A renewal draws in another folder.
-    docs = "".join((project_root() / page).read_text(encoding="utf-8") for page in PAGES)
-    with tempfile.TemporaryDirectory() as folder:
-        (plots := Path(folder, "plots")).mkdir()
-        wanted = zip(run.timings["experiment"], run.timings["operation"], strict=True)
-        draw_plots(run, plots, dict(wanted))
-        plot_cards([run, *other_cards(run)], plots)
-        shutil.rmtree(Store(recording).plots, ignore_errors=True)
-        Store(recording).plots.mkdir()
-        for pattern in _patterns(Store(recording)):
-            for file in Path(folder).glob(pattern):
-                is_extra = file.suffix == ".png" or file.name.startswith("time-")
-                if not is_extra or f"{published_as}/plots/{file.stem}.png" in docs:
-                    _copy(file, recording / file.relative_to(folder))
-
-
-if __name__ == "__main__":
-    for each in recorded_runs():
-        redraw(each)

@@ -8,7 +8,7 @@ from typing import Any
 import pandas as pd
 
 from ridgepoint.errors import first_few
-from ridgepoint.measure.statistics import METHOD_VERSION
+from ridgepoint.measure.timing.statistics import METHOD_VERSION
 from ridgepoint.plan.space import canonical
 from ridgepoint.spec.card import slug
 from ridgepoint.store.jobs import Run

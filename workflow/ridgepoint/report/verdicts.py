@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 import pandas as pd
 
 from ridgepoint.catalog.loading import operation_of
-from ridgepoint.measure.notes import SEPARATOR, WEAK_CHECK
+from ridgepoint.measure.checking.notes import SEPARATOR, WEAK_CHECK
 from ridgepoint.spec.card import TOO_LARGE_FOR_THE_CPU, Card
 from ridgepoint.spec.expression import may_hold
 from ridgepoint.spec.operation import NO_FILE_GIVES

@@ -10,8 +10,8 @@ from ruamel.yaml import YAML
 from ridgepoint.catalog.loading import load_operation
 from ridgepoint.errors import OperationMistake
 from ridgepoint.files import read_json, replacing, write_text
-from ridgepoint.measure.notes import UNLESS_RIGHT_AT_ITS_SIZE
-from ridgepoint.measure.statistics import METHOD_VERSION, PRECISION
+from ridgepoint.measure.checking.notes import UNLESS_RIGHT_AT_ITS_SIZE
+from ridgepoint.measure.timing.statistics import METHOD_VERSION, PRECISION
 from ridgepoint.plan.space import canonical
 from ridgepoint.spec.buffers import Role
 from ridgepoint.spec.case import Case

@@ -14,7 +14,7 @@ from ridgepoint.catalog.floors import floor_source
 from ridgepoint.config.layers import read_layer
 from ridgepoint.config.models import LEAST_L2_MULTIPLE
 from ridgepoint.errors import UserError
-from ridgepoint.measure.statistics import FEWEST_FOR_INTERVAL, PRECISION
+from ridgepoint.measure.timing.statistics import FEWEST_FOR_INTERVAL, PRECISION
 from ridgepoint.store.layout import Store
 from ridgepoint.tables.migration import with_all_options
 from ridgepoint.tables.rank import leaders

@@ -9,7 +9,7 @@ import pandas as pd
 
 from ridgepoint.catalog.loading import load_operation, shipped_operations
 from ridgepoint.files import locate
-from ridgepoint.measure.notes import FAILS_ON_EXTREMES, LESS_PRECISE
+from ridgepoint.measure.checking.notes import FAILS_ON_EXTREMES, LESS_PRECISE
 from ridgepoint.spec.parameters import FLAGS
 from ridgepoint.spec.variant import Variant
 from ridgepoint.store.dispatch import DispatchTable, Entry, Ranked, table_name

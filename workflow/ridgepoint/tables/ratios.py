@@ -12,7 +12,7 @@ from typing import Any, Literal
 
 import pandas as pd
 
-from ridgepoint.measure.statistics import PRECISION, estimate
+from ridgepoint.measure.timing.statistics import PRECISION, estimate
 from ridgepoint.store.layout import Store
 from ridgepoint.tables.schema import read_table
 

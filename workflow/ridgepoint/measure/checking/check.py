@@ -10,12 +10,11 @@ from ridgepoint.device.base import Call
 from ridgepoint.device.context import Context
 from ridgepoint.errors import OperationMistake, Unsupported, require
 from ridgepoint.measure.bench import OTHER_POISON, POISON, deliver
-from ridgepoint.measure.blind_spots import weakness_of
-from ridgepoint.measure.floor_memory import floor_memory
-from ridgepoint.measure.judge import Judge, Verdict
-from ridgepoint.measure.kept_arrays import references_of
-from ridgepoint.measure.made_trials import Rule
-from ridgepoint.measure.notes import (
+from ridgepoint.measure.checking.blind_spots import weakness_of
+from ridgepoint.measure.checking.judge import Judge, Verdict
+from ridgepoint.measure.checking.kept_arrays import references_of
+from ridgepoint.measure.checking.made_trials import Rule
+from ridgepoint.measure.checking.notes import (
     DATA_RACE,
     FAILS_ON_EXTREMES,
     LESS_PRECISE,
@@ -23,8 +22,9 @@ from ridgepoint.measure.notes import (
     WEAK_CHECK,
     with_notes,
 )
+from ridgepoint.measure.checking.trials import Trials
+from ridgepoint.measure.floor_memory import floor_memory
 from ridgepoint.measure.programs import Runnable, identity, runnable_candidates, skipped, unjudged
-from ridgepoint.measure.trials import Trials
 from ridgepoint.measure.worker import ASIDE, Progress, Row
 from ridgepoint.spec.card import CPU_BYTES, CPU_FLOPS, TOO_LARGE_FOR_THE_CPU
 from ridgepoint.spec.case import Case

@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ridgepoint.device.base import numpy_type
-from ridgepoint.measure.host_reference import real_inputs
+from ridgepoint.measure.checking.host_reference import real_inputs
 from ridgepoint.spec.buffers import OVERFLOW, RANGES, Buffer, Law, Role
 from ridgepoint.spec.case import Arrays
 from ridgepoint.spec.launch import ceil_div

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ridgepoint.measure.compare import distance, half_ulp
-from ridgepoint.measure.host_reference import HostReference
-from ridgepoint.measure.judge import Judge
+from ridgepoint.measure.checking.compare import distance, half_ulp
+from ridgepoint.measure.checking.host_reference import HostReference
+from ridgepoint.measure.checking.judge import Judge
 from ridgepoint.spec.buffers import RANGES, Buffer
 from ridgepoint.spec.launch import ceil_div
 

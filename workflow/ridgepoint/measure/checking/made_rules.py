@@ -8,10 +8,10 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from ridgepoint.measure.compare import Errors
-from ridgepoint.measure.derived import BF16
-from ridgepoint.measure.host_reference import HostReference
-from ridgepoint.measure.made_trials import Rule
+from ridgepoint.measure.checking.compare import Errors
+from ridgepoint.measure.checking.derived import BF16
+from ridgepoint.measure.checking.host_reference import HostReference
+from ridgepoint.measure.checking.made_trials import Rule
 from ridgepoint.spec.buffers import Buffer
 
 LEAST_WRONG_FACTOR = 0.02  # Five roundings of a row's statistic to bf16.

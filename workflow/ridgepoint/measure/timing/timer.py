@@ -12,8 +12,8 @@ from ridgepoint.catalog.floors import vector_floor
 from ridgepoint.config.models import LEAST_L2_MULTIPLE, Mode
 from ridgepoint.device.base import Call, in_turn
 from ridgepoint.measure.bench import Bench
-from ridgepoint.measure.rotation import Rotation
-from ridgepoint.measure.statistics import Estimate, estimate
+from ridgepoint.measure.timing.rotation import Rotation
+from ridgepoint.measure.timing.statistics import Estimate, estimate
 from ridgepoint.measure.worker import Progress, Row
 from ridgepoint.spec.arguments import Int64, Pointer
 from ridgepoint.spec.buffers import Buffer, Role

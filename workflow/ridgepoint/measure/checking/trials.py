@@ -11,10 +11,10 @@ from ridgepoint.device.base import OutOfMemory
 from ridgepoint.device.context import Context
 from ridgepoint.errors import Unsupported, UserError
 from ridgepoint.measure.bench import Bench, footprint
-from ridgepoint.measure.host_reference import HostReference
-from ridgepoint.measure.judge import Judge
-from ridgepoint.measure.kept_arrays import KeptArrays
-from ridgepoint.measure.made_trials import MadeTrial, Rule, TrialMaker
+from ridgepoint.measure.checking.host_reference import HostReference
+from ridgepoint.measure.checking.judge import Judge
+from ridgepoint.measure.checking.kept_arrays import KeptArrays
+from ridgepoint.measure.checking.made_trials import MadeTrial, Rule, TrialMaker
 from ridgepoint.spec.buffers import Buffer, Trial
 from ridgepoint.spec.case import Case
 from ridgepoint.spec.operation import Operation

@@ -1,4 +1,4 @@
-"""Renews part of a recording: `python -m ridgepoint.report.renewal results/<device>`.
+"""Renews part of a recording: `python -m tools.renewal results/<device>`.
 
 The run's experiments take the places of those of the same name. The recording's others stay, and so
 do its roofs. Ratios are taken within a race, so none spans two runs. The provenance says where each
@@ -14,11 +14,12 @@ import typer
 from ruamel.yaml import YAML
 
 from ridgepoint.errors import UserError, as_sentences
-from ridgepoint.report.record import new_recording, recording_of, redraw, require_whole
+from ridgepoint.report.record import new_recording, recording_of, require_whole
 from ridgepoint.report.source import origins
 from ridgepoint.store.layout import Store
 from ridgepoint.tables.aggregate import write_config, write_dispatch_table
 from ridgepoint.tables.schema import COLUMNS, FAILURES, read_table, write_table
+from tools.redraw import redraw
 
 Provenance = dict[str, Any]
 

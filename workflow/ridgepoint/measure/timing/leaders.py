@@ -4,8 +4,8 @@ from collections import defaultdict
 from collections.abc import Sequence
 from statistics import geometric_mean
 
-from ridgepoint.measure.statistics import estimate
-from ridgepoint.measure.timing import Timing
+from ridgepoint.measure.timing.statistics import estimate
+from ridgepoint.measure.timing.timer import Timing
 
 # Some of cuBLASLt's kernels flip between two times 3% apart, and must not drop out for that.
 CLOSE, FEWEST_FINALISTS, MOST_FINALISTS = 1.04, 2, 5

@@ -16,12 +16,12 @@ from ridgepoint.device.base import OutOfMemory, View
 from ridgepoint.errors import UserError
 from ridgepoint.files import read_json
 from ridgepoint.measure.bench import Bench, as_stored
-from ridgepoint.measure.compare import COMPARED_ON_DEVICE, Comparison, Errors
-from ridgepoint.measure.derived import LEAST_SHARE
-from ridgepoint.measure.host_reference import HostReference
-from ridgepoint.measure.kept_arrays import NOTHING_KEPT, KeptArrays
-from ridgepoint.measure.made_rules import errors_under
-from ridgepoint.measure.made_trials import MadeTrial, Rule
+from ridgepoint.measure.checking.compare import COMPARED_ON_DEVICE, Comparison, Errors
+from ridgepoint.measure.checking.derived import LEAST_SHARE
+from ridgepoint.measure.checking.host_reference import HostReference
+from ridgepoint.measure.checking.kept_arrays import NOTHING_KEPT, KeptArrays
+from ridgepoint.measure.checking.made_rules import errors_under
+from ridgepoint.measure.checking.made_trials import MadeTrial, Rule
 from ridgepoint.spec.buffers import RANGES, Buffer, Role, Trial
 from ridgepoint.spec.case import Arrays, Case
 from ridgepoint.spec.launch import Program

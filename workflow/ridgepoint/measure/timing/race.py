@@ -12,21 +12,21 @@ from ridgepoint.device.base import OutOfMemory
 from ridgepoint.errors import OperationMistake, Unsupported
 from ridgepoint.files import read_json
 from ridgepoint.measure.bench import Bench, deliver, footprint
-from ridgepoint.measure.floor_memory import SLOWER_FLOOR, floor_memory
-from ridgepoint.measure.judge import Judge, Verdict
-from ridgepoint.measure.kept_arrays import references_of
-from ridgepoint.measure.leaders import finalists, level, mark_very_slow
-from ridgepoint.measure.library import best_combination, saved_algorithms
-from ridgepoint.measure.notes import (
+from ridgepoint.measure.checking.judge import Judge, Verdict
+from ridgepoint.measure.checking.kept_arrays import references_of
+from ridgepoint.measure.checking.notes import (
     FAILS_ON_EXTREMES,
     LESS_PRECISE,
     UNLESS_RIGHT_AT_ITS_SIZE,
     with_notes,
 )
+from ridgepoint.measure.floor_memory import SLOWER_FLOOR, floor_memory
+from ridgepoint.measure.library import best_combination, saved_algorithms
 from ridgepoint.measure.programs import Runnable, runnable_candidates, skipped, unjudged
-from ridgepoint.measure.rotation import Rotation, rotation_for
-from ridgepoint.measure.sustained import sustain
-from ridgepoint.measure.timing import ROTATING_MODES, Timer, Timing, bench_for
+from ridgepoint.measure.timing.leaders import finalists, level, mark_very_slow
+from ridgepoint.measure.timing.rotation import Rotation, rotation_for
+from ridgepoint.measure.timing.sustained import sustain
+from ridgepoint.measure.timing.timer import ROTATING_MODES, Timer, Timing, bench_for
 from ridgepoint.measure.worker import Progress, Row
 from ridgepoint.plan.space import canonical
 from ridgepoint.spec.case import Case

@@ -1,6 +1,6 @@
 """Runs a config's builds, checks and races without Snakemake, to record them in less card time.
 
-Call it as `python -m ridgepoint.runner.batch CONFIG build check race`. The jobs and their results
+Call it as `python -m tools.batch CONFIG build check race`. The jobs and their results
 are the pipeline's own, so `snakemake` then only makes the tables. Unlike in the pipeline,
 several checks share the card.
 """

@@ -10,9 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ridgepoint.errors import Unsupported, UserError
-from ridgepoint.measure.derived import WORKING_PRECISION, DerivedBound
-from ridgepoint.measure.kept_arrays import NOTHING_KEPT, KeptArrays, Named
-from ridgepoint.measure.sensitivity import Probe, Sensitivity, Values
+from ridgepoint.measure.checking.derived import WORKING_PRECISION, DerivedBound
+from ridgepoint.measure.checking.kept_arrays import NOTHING_KEPT, KeptArrays, Named
+from ridgepoint.measure.checking.sensitivity import Probe, Sensitivity, Values
 from ridgepoint.spec.buffers import Role
 from ridgepoint.spec.case import Arrays, Case
 from ridgepoint.spec.operation import Operation

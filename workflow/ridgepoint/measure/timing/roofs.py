@@ -11,9 +11,9 @@ from ridgepoint.errors import Unsupported
 from ridgepoint.measure.bench import Bench
 from ridgepoint.measure.library import library_choices
 from ridgepoint.measure.programs import skipped
-from ridgepoint.measure.race import timing_columns
-from ridgepoint.measure.rotation import Rotation, rotation_for
-from ridgepoint.measure.timing import Timer
+from ridgepoint.measure.timing.race import timing_columns
+from ridgepoint.measure.timing.rotation import Rotation, rotation_for
+from ridgepoint.measure.timing.timer import Timer
 from ridgepoint.measure.worker import Progress, Row
 from ridgepoint.plan.space import parameter_sets
 from ridgepoint.spec.arguments import Int64, Pointer

@@ -1,8 +1,8 @@
 // Quantises 128 neighbouring values of a row to e4m3 with one scale, as gemm_fp8 takes a
 // block-scaled x. Eight neighbouring lanes hold such a group, so a warp does four at a time.
 #pragma once
+#include <common/bits.cuh>
 #include <formats.cuh>
-#include <harness/bits.cuh>
 
 struct Fp8Group {
   static constexpr int kSize = 128, kLanes = 8, kQuads = kSize / kLanes / 4;

@@ -14,8 +14,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ridgepoint.device.base import numpy_type
-from ridgepoint.measure.compare import Errors, compare, distance, half_ulp
-from ridgepoint.measure.sensitivity import Sensitivity
+from ridgepoint.measure.checking.compare import Errors, compare, distance, half_ulp
+from ridgepoint.measure.checking.sensitivity import Sensitivity
 from ridgepoint.spec.buffers import Buffer
 from ridgepoint.spec.operation import USUAL_TOLERANCE
 from ridgepoint.spec.reference import Parts, magnitude_of

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from typing import TYPE_CHECKING
 
-from ridgepoint.measure.timing import Timing
+from ridgepoint.measure.timing.timer import Timing
 from ridgepoint.measure.worker import Progress, Row
 
 if TYPE_CHECKING:

@@ -1,0 +1,1 @@
+"""Times candidates, and measures the card's roofs."""
