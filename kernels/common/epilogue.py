@@ -1,8 +1,7 @@
 """What may follow a GEMM's sums: y = activation(sums + bias) + residual."""
 
-from collections.abc import Container
 from dataclasses import replace
-from typing import Any, Literal, get_args
+from typing import Literal, get_args
 
 import numpy as np
 
@@ -34,11 +33,6 @@ def is_gated(options: Params) -> bool:
 def weight_rows(case: Case) -> int:
     """N counts the columns of y. With SwiGLU, each has a gate row and an up row."""
     return case.shape["N"] * (2 if is_gated(case.options) else 1)
-
-
-def call_options(arrays: Container[str], activation: str) -> dict[str, Any]:
-    has = {f"has_{name}": name in arrays for name in ("bias", "residual")}
-    return {**has, "activation": activation}
 
 
 def columns_of(rows: int, options: Params) -> int:

@@ -2,6 +2,7 @@
 may be stored transposed."""
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -16,6 +17,7 @@ from ridgepoint.spec.reference import DeviceReference, Expected
 from ridgepoint.spec.variant import Variant
 
 from ..common import epilogue
+from ..gemm_pipeline.heuristic import beats_cublas
 from . import peers, tma_wgmma, transformer
 from .problem import operands, problem, sizes, transposed
 
@@ -59,6 +61,13 @@ def naive(case: Case, params: Params, card: Card) -> Program:
     return Program((Launch("naive", (ceil_div(elements, threads),), (threads,), arguments),))
 
 
+def untuned(case: Case, card: Card) -> list[Any]:
+    packed = [("tma_wgmma", {"weights": "packed"})] if "w" in case.site.packed else []
+    wins = beats_cublas(str(case.options["layout"]), sizes(case), card)
+    ours, theirs = ["tma_wgmma"], ["cublas", "cublaslt"]
+    return [*packed, *(ours + theirs if wins else theirs + ours), "naive"]
+
+
 OPERATION = Operation(
     dimensions=["M", "N", "K", "batch"],
     default_sizes={"batch": 1},
@@ -96,5 +105,5 @@ OPERATION = Operation(
         *peers.PEERS,
     ),
     baseline="cublas",
-    untuned=["cublas", "cublaslt", "tma_wgmma", "naive"],
+    untuned=untuned,
 )

@@ -5,6 +5,7 @@ import math
 from ridgepoint.spec.arguments import I64, Pointer, Struct
 from ridgepoint.spec.buffers import EXACT, Buffer, Distribution, Law, Role
 from ridgepoint.spec.case import Case
+from ridgepoint.spec.rows import derived
 
 from ..common import bias, epilogue
 
@@ -26,13 +27,14 @@ def operands(case: Case) -> tuple[Buffer, ...]:
     (m, n, k, batch), (x_transposed, w_transposed) = sizes(case), transposed(case)
     dtype = str(case.options["dtype"])
     integers = {EXACT: Distribution(Law.SPARSE_INTEGERS, min(0.75, 6 / math.sqrt(k)), 1)}
-    x_shape = (batch * k, m) if x_transposed else (batch * m, k)
+    rows = derived(m, lambda m: batch * m)
+    x_shape = (batch * k, m) if x_transposed else (rows, k)
     w_shape = (batch * n, k) if w_transposed else (batch * k, n)
     buffers = (
         Buffer("x", x_shape, dtype, Role.INPUT, Distribution(Law.NORMAL, 0, 1), integers),
         Buffer("w", w_shape, dtype, Role.CONSTANT, Distribution(Law.NORMAL, 0, k**-0.5), integers),
-        *epilogue.operands(case, dtype, batch * m, 1),
-        Buffer("y", (batch * m, case.shape["N"]), dtype, Role.OUTPUT),
+        *epilogue.operands(case, dtype, rows, 1),
+        Buffer("y", (rows, case.shape["N"]), dtype, Role.OUTPUT),
     )
     is_linear = case.options["activation"] == "none"
     return buffers if is_linear else epilogue.without_exact_trial(buffers)

@@ -78,6 +78,6 @@ struct Gemm {
 };
 
 extern "C" __global__ void pack_weights(const uint8_t* w, uint4* packed, int n, int row_bytes,
-                                        int tile_n, int64_t pitch) {
-  pack_row_major(w, packed, n, row_bytes, tile_n, pitch);
+                                        int strip_rows, int64_t pitch) {
+  pack_row_major(w, packed, n, row_bytes, strip_rows, pitch);
 }

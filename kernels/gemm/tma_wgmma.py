@@ -1,7 +1,5 @@
 """The launches of tma_wgmma.cu."""
 
-from dataclasses import replace
-
 from ridgepoint.errors import require
 from ridgepoint.spec.arguments import NoMap, Pointer, Struct, TensorMap
 from ridgepoint.spec.card import Card
@@ -10,13 +8,12 @@ from ridgepoint.spec.launch import Program
 from ridgepoint.spec.variant import Variant
 
 from ..common import bias, epilogue
-from ..gemm_pipeline.heuristic import ranked_tilings
-from ..gemm_pipeline.instances import Family
+from ..gemm_pipeline.instances import Family, parameters
 from ..gemm_pipeline.padding import Padding
-from ..gemm_pipeline.parameters import FOR_LARGE_SHAPES, PACKING, WAITING, parameters
-from ..gemm_pipeline.pipeline import first_that_fits
+from ..gemm_pipeline.pipeline import pipeline_for, waiting
 from ..gemm_pipeline.structs import Divisor, divisor
 from ..gemm_pipeline.tiling import Gemm
+from ..gemm_pipeline.tuning import FOR_LARGE_SHAPES, Tuning
 from .problem import operands, sizes
 
 FAMILY = Family("tma_wgmma", "accumulating", on_request=(144, 160, 208, 224))
@@ -38,7 +35,7 @@ class Arguments(Struct):
 
 
 class Maps(Struct):
-    w: TensorMap
+    w: TensorMap | NoMap
     x: TensorMap
     y: TensorMap | NoMap
 
@@ -53,7 +50,7 @@ def takes(options: Params, params: Params) -> None:
 
 def gemm_of(case: Case, params: Params) -> Gemm:
     (m, n, k, batch), options = sizes(case), case.options
-    tiles = FAMILY.tall_tiles(params, suits_tma=not epilogue.is_gated(options))
+    tiles = FAMILY.tall_tiles(Tuning.of(params), suits_tma=not epilogue.is_gated(options))
     layout = str(options["layout"])
     return Gemm(m, n, k, str(options["dtype"]), FAMILY.loop, tiles, batch=batch, layout=layout)
 
@@ -63,9 +60,8 @@ def program(case: Case, params: Params, card: Card) -> Program:
     require(gemm.batch == 1 or not is_packed, "needs row-major weights for a batch")
     x, w, *_, y = case.with_pitches(operands(case))
     padding = Padding((x, y) if is_packed else (x, w, y))
-    if padding.copies("w"):
-        params = {**params, **WAITING}
-    pipeline = first_that_fits(ranked_tilings(gemm, params, card), params, card)
+    site = waiting(case.site) if padding.copies("w") else case.site
+    pipeline = pipeline_for(gemm, Tuning.of(params), site, card)
     tiles = divisor(pipeline.tiling.rows_of_a_matrix * pipeline.tiling.share_m)
     x_map, y = pipeline.x_map(padding["x"].name), padding["y"]
     output = BatchedOutput(
@@ -79,8 +75,7 @@ def program(case: Case, params: Params, card: Card) -> Program:
         residual=epilogue.residual_pointer(case),
         residual_pitch=case.pitch("residual", case.shape["N"]),
     )
-    found = pipeline.program(FAMILY, arguments, maps)
-    return padding.around(replace(found, prepare=pipeline.packing(w)))
+    return padding.around(pipeline.program(FAMILY, arguments, maps, w))
 
 
 VARIANT = Variant(
@@ -92,6 +87,7 @@ VARIANT = Variant(
         {},
         {
             "schedule": "data_parallel",
+            "consumers": "cooperative",
             "tile_m": 128,
             "tile_n": [128, 256],
             "cluster": ["1x1", "1x2", "2x1"],
@@ -101,8 +97,7 @@ VARIANT = Variant(
     ),
     series=("weights",),
     compiled_options=("layout",),
-    packing=PACKING,
-    waiting=WAITING,
+    serves_ranges=True,
     instances=FAMILY.definitions,
     only_arch="sm_90a",
     takes=takes,

@@ -1,6 +1,7 @@
 """y[M,N] = x[M,K] W[N,K]ᵀ: scaled FP8 operands and FP32 sums."""
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -12,8 +13,9 @@ from ridgepoint.spec.parameters import Parameter
 from ridgepoint.spec.reference import DeviceReference, Expected
 
 from ..common import epilogue
+from ..common.scales import SCALE_BLOCK
 from . import ladder, peers, tma_wgmma
-from .problem import SCALE_BLOCK, finds_scales, operands, problem, sizes
+from .problem import finds_scales, operands, problem, sizes
 
 LARGEST_E4M3 = 448
 
@@ -74,6 +76,14 @@ def tolerance(case: Case, accuracy: str) -> float:
     return 2.0**-10 if accuracy == "fast" else 2.0**-11 * min(1, math.sqrt(64 / case.shape["K"]))
 
 
+def untuned(case: Case) -> list[Any]:
+    is_fast = case.site.fast_accumulation and case.options["scaling"] != "block"
+    accumulation = {"accumulation": "fast" if is_fast else "fp32"}
+    weights = {"weights": "packed" if "w" in case.site.packed else "row_major"}
+    tuned = [("tma_wgmma", accumulation | weights), ("cublaslt", accumulation)]
+    return [*tuned, "mma_sync", "warp_per_row", "naive"]
+
+
 OPERATION = Operation(
     dimensions=["M", "N", "K"],
     options={
@@ -100,5 +110,5 @@ OPERATION = Operation(
         (129, 80, 128),  # Two tiles of x.
     ],
     variants=(*ladder.VARIANTS, tma_wgmma.VARIANT, *peers.PEERS),
-    untuned=["tma_wgmma", "cublaslt", "mma_sync", "warp_per_row", "naive"],
+    untuned=untuned,
 )

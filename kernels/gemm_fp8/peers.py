@@ -13,7 +13,8 @@ from ridgepoint.spec.variant import Package, Variant
 from ..common import epilogue
 from ..common.libraries import WORKSPACE
 from ..common.pytorch import torch_program
-from .problem import SCALE_BLOCK, finds_scales, scales_output
+from ..common.scales import SCALE_BLOCK
+from .problem import finds_scales, scales_output
 
 ACCUMULATION = ("fp32", "fast")
 DEEPGEMM = Package("sgl-deep-gemm", "pip install sgl-deep-gemm==0.1.4.post1 torch==2.11.0")

@@ -36,7 +36,7 @@ struct Problem {
   const float* y_scale;  // For FP8 output with a given scale only.
   Y* y;
   int m, n, k;                       // n counts the weight rows.
-  int x_scale_pitch, w_scale_pitch;  // For block scaling only.
+  int x_scale_pitch, w_scale_pitch;  // For block scaling only. With 0, w has one scale.
   int x_pitch, w_pitch, y_pitch;
   const Bias* bias;  // Or null, as is the next.
   const Bias* residual;
@@ -55,7 +55,7 @@ struct Problem {
   }
   __device__ float w_inner_scale(int64_t row, int at) const {
     if (kScaling != Scaling::block) return 1;
-    return w_scale[row / kScaleBlock * w_scale_pitch + at / kScaleBlock];
+    return w_scale[w_scale_pitch ? row / kScaleBlock * w_scale_pitch + at / kScaleBlock : 0];
   }
 
   // All other scales of y[row, column].

@@ -1,19 +1,17 @@
 """The operands, and the Python side of problem.cuh."""
 
 import math
-from functools import lru_cache
-from typing import Any
 
 from ridgepoint.errors import UserError
 from ridgepoint.spec.arguments import Pointer, Struct
 from ridgepoint.spec.buffers import EXACT, Buffer, Distribution, Law, Role
 from ridgepoint.spec.case import Case, Params
-from ridgepoint.spec.launch import ceil_div, round_up
+from ridgepoint.spec.launch import ceil_div
 
 from ..common import bias, epilogue
+from ..common.scales import SCALE_BLOCK, scale_shape
 from ..gemm_pipeline.structs import Groups
 
-SCALE_BLOCK = 128
 # As after quantising: the values use e4m3's range, and the scales bring them back to about 1.
 VALUES, SCALES = Distribution(Law.NORMAL, 0, 64), Distribution(Law.UNIFORM, 1 / 128, 1 / 32)
 POWERS = {EXACT: Distribution(Law.POWERS_OF_TWO, -1, 1)}
@@ -26,14 +24,15 @@ def sizes(case: Case) -> tuple[int, int, int]:
 
 def scale_shapes(case: Case) -> tuple[tuple[int, ...], tuple[int, ...]]:
     """The shapes of x's scales and of the weights'. Block scales are laid out as cuBLASLt takes
-    them, unless the case gives them a pitch of their own."""
-    (m, n, k), scaling = sizes(case), case.options["scaling"]
-    if scaling == "block":
-        depth = ceil_div(k, SCALE_BLOCK)
-        x_width = m if "x_scale" in case.pitches else round_up(m, 4)
-        w_width = depth if "w_scale" in case.pitches else round_up(depth, 4)
-        return (depth, x_width), (ceil_div(n, SCALE_BLOCK), w_width)
-    return (m if scaling == "row" else 1,), (1 if scaling == "tensor" else n,)
+    them, unless the case gives them a pitch of their own. Under a pitch of 0, the weights have one
+    scale for all blocks."""
+    (m, n, k), scaling = sizes(case), str(case.options["scaling"])
+    of_x, of_w = scale_shape(m, k, scaling, False), scale_shape(n, k, scaling, True)
+    if "x_scale" in case.pitches and scaling == "block":
+        of_x = (of_x[0], m)
+    if "w_scale" in case.pitches and scaling == "block":
+        of_w = (of_w[0], ceil_div(k, SCALE_BLOCK)) if case.pitches["w_scale"] else (1,)
+    return of_x, of_w
 
 
 def finds_scales(options: Params) -> bool:
@@ -52,12 +51,6 @@ def _given_scale(root: float, shrink: float) -> Buffer:
 
 
 def operands(case: Case) -> tuple[Buffer, ...]:
-    return _operands(*(tuple(each.items()) for each in (case.shape, case.options, case.pitches)))
-
-
-@lru_cache(1)  # A call with a new shape asks twice: to check its arrays, and for its program.
-def _operands(*fields: Any) -> tuple[Buffer, ...]:
-    case = Case(*map(dict, fields))
     m, n, k = sizes(case)
     x_dtype, w_dtype, out_dtype = (str(case.options[f"{name}_dtype"]) for name in ("x", "w", "out"))
     if finds_scales(case.options) and out_dtype != "e4m3":
@@ -70,7 +63,7 @@ def _operands(*fields: Any) -> tuple[Buffer, ...]:
     shrink = 1 if is_linear else 1 / (1.6 * root)
     of_x = Distribution(Law.UNIFORM, shrink / 128, shrink / 32)
     # The leading 1 keeps a check from taking its rows for those of y.
-    found_scales = (1, ceil_div(columns, SCALE_BLOCK), round_up(m, 4))
+    found_scales = (1, *scale_shape(m, columns, "block", False))
     buffers = (
         Buffer("x", (m, k), x_dtype, Role.INPUT, VALUES, integers),
         Buffer("w", (n, k), w_dtype, Role.CONSTANT, VALUES, integers),

@@ -12,20 +12,12 @@ from ridgepoint.spec.parameters import Parameter
 from ridgepoint.spec.variant import Variant
 
 from ..common import epilogue
-from ..gemm_pipeline.heuristic import ranked_tilings
-from ..gemm_pipeline.instances import Family
+from ..gemm_pipeline.instances import Family, parameters
 from ..gemm_pipeline.padding import Padding
-from ..gemm_pipeline.parameters import (
-    FOLLOWS,
-    FOR_LARGE_SHAPES,
-    LAYOUTS,
-    PACKING,
-    WAITING,
-    parameters,
-)
-from ..gemm_pipeline.pipeline import block_scale_bytes, first_that_fits
+from ..gemm_pipeline.pipeline import block_scale_bytes, pipeline_for, waiting
 from ..gemm_pipeline.quantising_store import quantising
 from ..gemm_pipeline.tiling import Gemm
+from ..gemm_pipeline.tuning import FOR_LARGE_SHAPES, LAYOUTS, Tuning
 from .problem import finds_scales, operands, problem, sizes
 
 # For each value of `accumulation`.
@@ -53,7 +45,7 @@ def takes(options: Params, params: Params) -> None:
 def gemm_of(case: Case, params: Params) -> Gemm:
     family = FAMILIES[params["accumulation"]]
     suits_tma = case.options["out_dtype"] != "e4m3" and not epilogue.is_gated(case.options)
-    tiles = family.tall_tiles(params, suits_tma)
+    tiles = family.tall_tiles(Tuning.of(params), suits_tma)
     return Gemm(*sizes(case), str(case.options["w_dtype"]), family.loop, tiles)
 
 
@@ -62,11 +54,12 @@ def program(case: Case, params: Params, card: Card) -> Program:
     given = {operand.name: operand for operand in case.with_pitches(operands(case))}
     x, w, x_scale, y = (given[name] for name in ("x", "w", "x_scale", "y"))
     padding = Padding((x, y, *([] if is_packed else [w]), *([x_scale] if has_scales else [])))
-    if padding.copies("w"):
-        params = {**params, **WAITING}
-    ranked = ranked_tilings(gemm_of(case, params), params, card)
-    pipeline = first_that_fits(
-        ranked, params, card, block_scale_bytes if has_scales else lambda *_: 0
+    pipeline = pipeline_for(
+        gemm_of(case, params),
+        Tuning.of(params),
+        waiting(case.site) if padding.copies("w") else case.site,
+        card,
+        extra_bytes=block_scale_bytes if has_scales else lambda *_: 0,
     )
     x_map, y, box = pipeline.x_map(padding["x"].name), padding["y"], (1, pipeline.tiling.tile_m)
     maps = Maps(
@@ -82,10 +75,9 @@ def program(case: Case, params: Params, card: Card) -> Program:
     if finds_scales(case.options):
         groups, workspace = quantising(case.shape["M"], case.shape["N"], "y_scale")
         arguments = replace(arguments, groups=groups)
-    found = pipeline.program(FAMILIES[params["accumulation"]], arguments, maps)
+    found = pipeline.program(FAMILIES[params["accumulation"]], arguments, maps, w)
     accuracy = "fast" if params["accumulation"] == "fast" else "standard"
-    buffers, prepare = found.buffers + workspace, pipeline.packing(w)
-    return padding.around(replace(found, buffers=buffers, prepare=prepare, accuracy=accuracy))
+    return padding.around(replace(found, buffers=found.buffers + workspace, accuracy=accuracy))
 
 
 VARIANT = Variant(
@@ -94,7 +86,6 @@ VARIANT = Variant(
     program,
     parameters(*FAMILIES.values(), fewest_stages=1)
     | FOR_LARGE_SHAPES
-    | FOLLOWS
     | {"accumulation": Parameter("fp32", tuple(FAMILIES), compile_time=True)},
     (
         {"weights": LAYOUTS, "stages": ["auto", 3, 4, 6], "tile_n": ["auto", 112, 128]},
@@ -106,8 +97,7 @@ VARIANT = Variant(
     ),
     series=("weights",),
     opt_ins=("accumulation",),
-    packing=PACKING,
-    waiting=WAITING,
+    serves_ranges=True,
     instances=lambda params: FAMILIES[params["accumulation"]].definitions(params),
     takes=takes,
     only_arch="sm_90a",

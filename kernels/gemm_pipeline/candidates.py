@@ -9,38 +9,36 @@ from typing import Any
 import numpy as np
 
 from ridgepoint.errors import Unsupported
-from ridgepoint.spec.case import Params
 
 from .instances import LOW_TILES_N, SLAB_ROWS, consumers_of
 from .tiling import BOX_ROWS, Gemm, Tiling
+from .tuning import CLUSTERS, Tuning
 
-CLUSTERS = ("1x1", "1x2", "2x1", "2x2", "1x4")
 FACTORS = (2, 3, 4, 5, 6, 7, 8, 12, 16)  # Of split-K.
-# The fields of a Tiling that differ among the candidates, and the parameters that narrow them.
+# The fields of a Tiling that differ among the candidates, and the parameters that choose them.
 FIELDS = (
     *("tile_m", "tile_n", "share_m", "share_n", "splits", "in_cluster", "stream_waves"),
     *("ping_pong", "tma_bytes", "blocks_per_sm"),
 )
 CHOSEN = ("tile_m", "tile_n", "cluster", "schedule", "splits", "exchange", "stream_waves")
-NARROWING = (*CHOSEN, "reduction", "counters", "consumers", "blocks", "blocks_per_sm")
 
 
-def _allowed(params: Params, name: str, choices: Sequence[Any]) -> Sequence[Any]:
-    return choices if params[name] == "auto" else (params[name],)
+def _allowed(value: Any, choices: Sequence[Any]) -> Sequence[Any]:
+    return choices if value == "auto" else (value,)
 
 
-def _cuts(params: Params, steps: int) -> Iterator[dict[str, Any]]:
+def _cuts(tuning: Tuning, steps: int) -> Iterator[dict[str, Any]]:
     """The ways to cut along K. Naming `splits` or `exchange: cluster` asks for split-K."""
-    split_only = params["splits"] not in ("auto", 1) or params["exchange"] == "cluster"
+    split_only = tuning.splits not in ("auto", 1) or tuning.exchange == "cluster"
     everything = ("split_k",) if split_only else ("data_parallel", "split_k", "stream_k")
-    takes_turns = params["consumers"] == "ping_pong"
-    if params["splits"] == 1 or takes_turns:
+    takes_turns = tuning.consumers == "ping_pong"
+    if tuning.splits == 1 or takes_turns:
         everything = ("data_parallel",)
-    workspace_only = params["reduction"] == "atomic" or params["counters"] == "memset"
+    workspace_only = tuning.reduction == "atomic" or tuning.counters == "memset"
     exchanges = ("workspace",) if workspace_only else ("cluster", "workspace")
-    if workspace_only and params["exchange"] == "cluster":
+    if workspace_only and tuning.exchange == "cluster":
         raise Unsupported("a cluster reduces in order, and has no counters")
-    for schedule in _allowed(params, "schedule", everything):
+    for schedule in _allowed(tuning.schedule, everything):
         if takes_turns and (schedule != "data_parallel" or split_only):
             raise Unsupported("ping_pong needs the schedule data_parallel")
         if schedule != "split_k" and split_only:
@@ -48,31 +46,31 @@ def _cuts(params: Params, steps: int) -> Iterator[dict[str, Any]]:
         if schedule == "data_parallel":
             yield {}
         elif schedule == "stream_k":
-            yield from ({"stream_waves": w} for w in _allowed(params, "stream_waves", (0, 1)))
+            yield from ({"stream_waves": w} for w in _allowed(tuning.stream_waves, (0, 1)))
         else:
             factors = [factor for factor in FACTORS if factor <= steps] or [1]
-            for splits in _allowed(params, "splits", factors):
-                for exchange in _allowed(params, "exchange", exchanges):
+            for splits in _allowed(tuning.splits, factors):
+                for exchange in _allowed(tuning.exchange, exchanges):
                     yield {"splits": splits, "in_cluster": exchange == "cluster" and splits > 1}
 
 
-def _heights(gemm: Gemm, params: Params) -> list[int]:
+def _heights(gemm: Gemm, tuning: Tuning) -> list[int]:
     low = gemm.low_heights if gemm.x_is_k_major else (BOX_ROWS,)
     tall = (tile.tile_m for tile in gemm.tall_tiles)
-    heights = sorted({*(() if params["consumers"] == "ping_pong" else low), *tall})
-    return list(_allowed(params, "tile_m", heights))
+    heights = sorted({*(() if tuning.consumers == "ping_pong" else low), *tall})
+    return list(_allowed(tuning.tile_m, heights))
 
 
-def _of_height(gemm: Gemm, tile_m: int, params: Params) -> Iterator[Tiling]:
-    for ping_pong in consumers_of(params):
+def _of_height(gemm: Gemm, tile_m: int, tuning: Tuning) -> Iterator[Tiling]:
+    for ping_pong in consumers_of(tuning):
         its = (i for i in gemm.tall_tiles if (i.tile_m, i.ping_pong) == (tile_m, ping_pong))
         is_low = tile_m in gemm.low_heights and not ping_pong
         tall = {i.tile_n: i.tma_bytes for i in its}
         for tile_n, cluster, cut, per_sm in itertools.product(
-            _allowed(params, "tile_n", LOW_TILES_N[::-1] if is_low else list(tall) or [128]),
-            _allowed(params, "cluster", CLUSTERS[:3]),
-            _cuts(params, gemm.steps),
-            _allowed(params, "blocks_per_sm", (1, 2)) if gemm.decodes else (1,),
+            _allowed(tuning.tile_n, LOW_TILES_N[::-1] if is_low else list(tall) or [128]),
+            _allowed(tuning.cluster, CLUSTERS[:3]),
+            _cuts(tuning, gemm.steps),
+            _allowed(tuning.blocks_per_sm, (1, 2)),
         ):
             if not (ping_pong and cut):
                 rest = cut | {"ping_pong": ping_pong, "tma_bytes": tall.get(tile_n, 0)}
@@ -83,20 +81,19 @@ def _of_height(gemm: Gemm, tile_m: int, params: Params) -> Iterator[Tiling]:
 
 
 @lru_cache(4096)
-def _by_height(gemm: Gemm, values: tuple[Any, ...]) -> dict[int, dict[str, Any] | str]:
+def _by_height(gemm: Gemm, tuning: Tuning) -> dict[int, dict[str, Any] | str]:
     """For each height of tile, what to try where it is the lowest that covers M: the valid tilings
     from a quarter of that height up to it, as an array for each of FIELDS. Where there is none, it
     has the objection to the first."""
-    params = dict(zip(NARROWING, values, strict=True))
     judged = [
         (tiling, next(tiling.objections(), ""))
-        for tile_m in _heights(gemm, params)
-        for tiling in _of_height(gemm, tile_m, params)
+        for tile_m in _heights(gemm, tuning)
+        for tiling in _of_height(gemm, tile_m, tuning)
     ]
     found: dict[int, dict[str, Any] | str] = {}
-    for height in _heights(gemm, params):
+    for height in _heights(gemm, tuning):
         its = [pair for pair in judged if height // 4 <= pair[0].tile_m <= height]
-        if height <= SLAB_ROWS and params["consumers"] != "ping_pong":  # Memory is the limit.
+        if height <= SLAB_ROWS and tuning.consumers != "ping_pong":  # Memory is the limit.
             its = [pair for pair in its if not pair[0].ping_pong]
         valid = [tiling for tiling, objection in its if not objection]
         arrays = {name: np.array([getattr(tiling, name) for tiling in valid]) for name in FIELDS}
@@ -104,16 +101,16 @@ def _by_height(gemm: Gemm, values: tuple[Any, ...]) -> dict[int, dict[str, Any] 
     return found
 
 
-def candidates(gemm: Gemm, params: Params, multiprocessors: int) -> Tiling:
+def candidates(gemm: Gemm, tuning: Tuning, multiprocessors: int) -> Tiling:
     """All valid tilings, as one whose sizes are arrays."""
     # What is valid depends on no size but a short K, so most shapes share one list.
-    splits = FACTORS[-1] if params["splits"] == "auto" else params["splits"]
+    splits = FACTORS[-1] if tuning.splits == "auto" else tuning.splits
     alike = replace(gemm, m=0, n=0, batch=0, k=min(gemm.steps, splits) * gemm.tile_k)
-    by_height = _by_height(alike, tuple(map(params.get, NARROWING)))
+    by_height = _by_height(alike, tuning)
     fields = by_height[next((rows for rows in by_height if rows >= gemm.m), max(by_height))]
     if isinstance(fields, str):
         raise Unsupported(fields)
-    blocks = multiprocessors if params["blocks"] == "auto" else params["blocks"]
+    blocks = multiprocessors if tuning.blocks == "auto" else tuning.blocks
     return Tiling(gemm, blocks, **fields)
 
 

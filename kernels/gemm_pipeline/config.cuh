@@ -21,7 +21,7 @@ struct KernelConfig {
   uint32_t* counters;
   Schedule schedule;
   int weight_steps;  // The steps of a tile that read the weights and x. Any others follow them.
-  int packed_tiles;  // The stages that `packed` holds for each step.
+  int packed_rows;   // The weight rows that `packed` holds for each step.
   int tile_rows;     // Rows of x in a tile. A stage's other rows are neither loaded nor stored.
   int tile_n;        // Weight rows in a tile: a multiple of 16.
   int consumer_warps;
@@ -32,7 +32,8 @@ struct KernelConfig {
   Reduction reduction;
   int resets_counters;
   SharedLayout layout;
-  int early_weights;  // The weights may be read while the previous kernel is still running.
+  int early_weights;     // The weights may be read while the previous kernel is still running.
+  int prefetched_steps;  // Otherwise, so many stages of packed weights go to L2 meanwhile.
 
   template <typename Element>
   __device__ Element* shared(int offset) const {

@@ -5,19 +5,17 @@ import math
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import lru_cache
-from typing import Any
 
 import numpy as np
 
 from ridgepoint.errors import require
 from ridgepoint.spec.card import Card
-from ridgepoint.spec.case import Params
 from ridgepoint.spec.launch import round_up
 
-from . import late_x
-from .candidates import NARROWING, candidates, one_of
+from .candidates import candidates, one_of
 from .model import Heuristic, estimated_us, heuristic_for
 from .tiling import Gemm, Size, Tiling
+from .tuning import Tuning
 
 TOO_LARGE = "has too many steps to count in 31 bits"
 REACH = 1024  # How far a cluster's tiles can reach beyond an edge.
@@ -29,26 +27,22 @@ ExtraUs = Callable[[Tiling], Size]
 
 @lru_cache(4096)
 def _ranked(
-    gemm: Gemm, values: tuple[Any, ...], card: Card, heuristic: Heuristic, *extras: ExtraUs
+    gemm: Gemm, tuning: Tuning, card: Card, heuristic: Heuristic, *extras: ExtraUs
 ) -> tuple[Tiling, Size]:
     """All candidates, and the indices of those that can be counted, from the fastest on."""
-    many = candidates(gemm, dict(zip(NARROWING, values, strict=True)), card.multiprocessors)
+    many = candidates(gemm, tuning, card.multiprocessors)
     times = estimated_us(many, heuristic) + sum(extra_us(many) for extra_us in extras)
     order = np.argsort(times, kind="stable")
     return replace(many), order[many.is_countable[order]]  # The copy holds no derived arrays.
 
 
-def ranked_tilings(
-    gemm: Gemm, params: Params, card: Card, extra_us: ExtraUs | None = None
-) -> Iterator[Tiling]:
-    """The valid tilings, the most promising first. `extra_us` gives what the operation adds to the
-    time of each."""
+def ranked_tilings(gemm: Gemm, tuning: Tuning, card: Card, *extras: ExtraUs) -> Iterator[Tiling]:
+    """The valid tilings, the most promising first. `extras` give what the operation, or its site,
+    adds to the time of each."""
     sizes = (gemm.batch * gemm.m, gemm.batch * gemm.n, gemm.k * gemm.item_bytes)
     require(max(sizes) + REACH <= 2**31 and sizes[0] * gemm.n * gemm.steps < 2**48, TOO_LARGE)
     alike = replace(gemm, m=round_up(gemm.m, ALIKE_ROWS)) if gemm.m > ALIKE_ROWS else gemm
-    values = tuple(map(params.get, NARROWING))
-    extras = filter(None, (extra_us, late_x.extra_us if late_x.applies(params) else None))
-    many, order = _ranked(alike, values, card, heuristic_for(card), *extras)
+    many, order = _ranked(alike, tuning, card, heuristic_for(card), *extras)
     require(len(order) > 0, TOO_LARGE)
     yield from (one_of(many, index, gemm) for index in order)
 

@@ -2,18 +2,21 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cache, cached_property
+from functools import cached_property, lru_cache
 from typing import Literal
 
-from ridgepoint.spec.case import Params, Value
+from ridgepoint.spec.case import Params
 from ridgepoint.spec.launch import ceil_div
+from ridgepoint.spec.parameters import Parameter
+
+from . import tuning as tunables
+from .tuning import Tuning
 
 SLAB_ROWS = 64  # kSlabRows in tile.cuh.
 LOW_TILES_M = (16, 32, 64)
 TWO_FIT_ROWS = 32  # Up to this tile_m, a multiprocessor has the registers for two blocks.
 LOW_TILES_N = tuple(range(16, 129, 16))
 STRIP_BYTES = 2048  # 16 rows of 64 values: what a warp stages at a time.
-OFFERING = ("tile_n", "consumers", "store")  # The parameters that decide which tiles are offered.
 
 # The main loops of main_loop.cuh: sums stay in wgmma's accumulators, or move to FP32 each step.
 Loop = Literal["accumulating", "promoting"]
@@ -30,15 +33,14 @@ class Instance:
     ping_pong: bool = False
     tma_bytes: int = 0
 
-    def is_allowed(self, params: Params) -> bool:
+    def is_allowed(self, tuning: Tuning) -> bool:
         widths = LOW_TILES_N if self.tile_n is None else (self.tile_n,)
-        return params["tile_m"] in ("auto", self.tile_m) and params["tile_n"] in ("auto", *widths)
+        return tuning.tile_m in ("auto", self.tile_m) and tuning.tile_n in ("auto", *widths)
 
-    def as_asked(self, params: Params) -> "Instance":
-        store = params.get("store", "direct")
+    def stored_by(self, store: str) -> "Instance":
         if store == "auto" or not self.tile_n:
             return self
-        return replace(self, tma_bytes=(self.tma_bytes or 2 * STRIP_BYTES) * (store == "tma"))
+        return replace(self, tma_bytes=(self.tma_bytes or 2 * STRIP_BYTES) if store == "tma" else 0)
 
 
 Tiles = tuple[Instance, ...]
@@ -59,11 +61,9 @@ TALL_TILES = (
 )
 
 
-def consumers_of(params: Params) -> tuple[bool, ...]:
-    """The values of `ping_pong` that these parameters allow. A tile that is named is cooperative
-    unless they say otherwise, as it is in a dispatch table that knows no other."""
-    asked = params.get("consumers")
-    return (False, True) if asked == params["tile_n"] == "auto" else (asked == "ping_pong",)
+def consumers_of(tuning: Tuning) -> tuple[bool, ...]:
+    """The values of `ping_pong` that the tuning allows."""
+    return (False, True) if tuning.consumers == "auto" else (tuning.consumers == "ping_pong",)
 
 
 def block_threads(consumer_warps: int, is_low: bool) -> int:
@@ -72,12 +72,11 @@ def block_threads(consumer_warps: int, is_low: bool) -> int:
     return 32 * (consumer_warps + (2 if is_low else 4))
 
 
-def kernel_name(family: str, tile: Instance, params: Params) -> str:
+def kernel_name(family: str, tile: Instance, store: str) -> str:
     if not tile.tile_n:
         return f"{family}_m{tile.tile_m}"
-    store = params.get("store", "auto")
-    words = [family, f"{tile.tile_m}x{tile.tile_n}", *["ping_pong"] * tile.ping_pong]
-    return "_".join(words if store == "auto" else [*words, store])
+    consumers, named_store = "_ping_pong" if tile.ping_pong else "", store in ("direct", "tma")
+    return f"{family}_{tile.tile_m}x{tile.tile_n}{consumers}" + (f"_{store}" if named_store else "")
 
 
 @dataclass(frozen=True)
@@ -99,36 +98,42 @@ class Family:
         tall = (i for i in usable if self.tall_widths is None or i.tile_n in self.tall_widths)
         return [*map(Instance, self.low_heights), *tall]
 
-    def offered(self, params: Params) -> Iterator[Instance]:
+    def offered(self, tuning: Tuning) -> Iterator[Instance]:
         for each in self.instances:
-            is_named = each.tile_n not in self.on_request or each.tile_n == params["tile_n"]
-            if is_named and each.ping_pong in consumers_of(params):
-                yield each.as_asked(params)
+            is_named = each.tile_n not in self.on_request or each.tile_n == tuning.tile_n
+            if is_named and each.ping_pong in consumers_of(tuning):
+                yield each.stored_by(tuning.store)
 
-    def tall_tiles(self, params: Params, suits_tma: bool = True) -> Tiles:
+    def tall_tiles(self, tuning: Tuning, suits_tma: bool = True) -> Tiles:
         """`suits_tma` is kSuitsTma of the output."""
-        asked = tuple((name, params[name]) for name in OFFERING if name in params)
-        return _tall_tiles(self, asked, suits_tma)
+        return _tall_tiles(self, tuning, suits_tma)
 
-    def _definition(self, instance: Instance, params: Params) -> str:
+    def _definition(self, instance: Instance, store: str) -> str:
         tile_m, tile_n = instance.tile_m, instance.tile_n
         consumer_warps = 8 if tile_n else 4 * ceil_div(self.most_rows, SLAB_ROWS)
         threads = block_threads(consumer_warps, tile_n is None)
         # Where the accumulators are few, two blocks fit on a multiprocessor, so that a chained
         # launch can start beside the one before it.
         blocks = 2 if tile_m * threads <= TWO_FIT_ROWS * 320 else 1
-        name = kernel_name(self.name, instance, params)
+        name = kernel_name(self.name, instance, store)
         tile = f"{tile_m}, {tile_n or 0}, {str(instance.ping_pong).lower()}"
-        # A user's kernel that is `like` one of ours may define its kernels itself.
-        line = f"GEMM_PIPELINE_KERNEL({name}, {threads}, {blocks}, {instance.tma_bytes}, {tile})"
-        return f"#ifdef GEMM_PIPELINE_KERNEL\n{line}\n#endif"
+        return f"GEMM_PIPELINE_KERNEL({name}, {threads}, {blocks}, {instance.tma_bytes}, {tile})"
 
     def definitions(self, params: Params) -> list[str]:
         """The C++ that defines the kernels that these parameters can choose at any shape."""
-        return [self._definition(i, params) for i in self.offered(params) if i.is_allowed(params)]
+        tuning = Tuning.of(params)
+        return [
+            self._definition(i, tuning.store) for i in self.offered(tuning) if i.is_allowed(tuning)
+        ]
 
 
-@cache
-def _tall_tiles(family: Family, asked: tuple[tuple[str, Value], ...], suits_tma: bool) -> Tiles:
-    tall = (each for each in family.offered(dict(asked)) if each.tile_n)
+@lru_cache(256)
+def _tall_tiles(family: Family, tuning: Tuning, suits_tma: bool) -> Tiles:
+    tall = (each for each in family.offered(tuning) if each.tile_n)
     return tuple(each if suits_tma else replace(each, tma_bytes=0) for each in tall)
+
+
+def parameters(*families: Family, fewest_stages: int) -> dict[str, Parameter]:
+    tiles = [instance for family in families for instance in family.instances]
+    widths = {*LOW_TILES_N, *(tile.tile_n for tile in tiles if tile.tile_n)}
+    return tunables.parameters({tile.tile_m for tile in tiles}, widths, fewest_stages)

@@ -121,7 +121,6 @@ __device__ inline void run(const HeadStart& head, const KernelConfig& config,
         ptx::named_barrier<kReadyForWeights>(32 * warps + 32);
         head.let_x_in();
         if (is_in_cluster) ptx::cluster_wait();
-        if (!config.early_weights) ptx::wait_for_previous_kernel();
       });
     } else if (producer == kActivations) {
       produce_x<T>(operands, config, ring, [&] {

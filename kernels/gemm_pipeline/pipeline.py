@@ -3,21 +3,24 @@ arguments."""
 
 import itertools
 import math
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from ridgepoint.spec.arguments import Int64, NoMap, Pointer, Struct, TensorMap
 from ridgepoint.spec.buffers import Buffer, Role
 from ridgepoint.spec.card import Card
-from ridgepoint.spec.case import Params
 from ridgepoint.spec.launch import Decision, Launch, Memset, Program, ceil_div, round_up
+from ridgepoint.spec.rows import derived
+from ridgepoint.spec.site import Site
 
-from . import late_x
+from ..common.prefetch import Prefetch
+from . import after_quantiser
+from .heuristic import ExtraUs, ranked_tilings
 from .instances import SLAB_ROWS, Family, block_threads, kernel_name
-from .parameters import USUAL_RELEASE
 from .structs import HeadStart, KernelConfig, Reduction, SharedLayout, divisor
-from .tiling import BOX_ROWS, STEP_BYTES, Tiling
+from .tiling import BOX_ROWS, STEP_BYTES, Gemm, Tiling
+from .tuning import Tuning
 
 STAGING_PITCH = 144  # kStagingPitch
 FEWEST_STAGES, MOST_STAGES = 3, 32  # Where `stages` is auto.
@@ -26,7 +29,9 @@ BYTES_IN_FLIGHT, BUSY_BLOCKS = 72 << 10, 112
 FEWEST_IN_FLIGHT = {"packed": 3, "row_major": 4}
 X_LEAD = 2  # x may be this many stages ahead of the weights in flight.
 RESERVED_BYTES = 1024  # Of shared memory, which CUDA keeps for each block.
-PACKED = "w_packed"
+HEAD_START, RELEASE_STEPS = 2, 4  # Where those parameters are auto, and no quantiser comes before.
+ATOMIC_PIECES = 4  # With fewer pieces of a tile, adding them with atomics gains nothing.
+STRIP_ROWS = 16  # Packed weights are padded to whole strips.
 
 # The operation's extra shared memory, for so many stages.
 ExtraBytes = Callable[[Tiling, int], int]
@@ -36,22 +41,30 @@ def block_scale_bytes(tiling: Tiling, stages: int) -> int:
     return stages * 4 * max(32, int(tiling.tile_m))  # kStageScales
 
 
+def packed_shape(gemm: Gemm) -> tuple[int, int, int]:
+    """Strips of weight rows: all of one step, and then those of the next. No tile or M changes
+    that. A last tile reads on into the next step, so spare strips follow the last, as many as the
+    widest cluster of tiles can reach."""
+    spare = (512 if gemm.decodes else 1024) // STRIP_ROWS
+    return gemm.steps * ceil_div(gemm.n, STRIP_ROWS) + spare, STRIP_ROWS, gemm.row_bytes
+
+
 @dataclass(frozen=True)
 class Pipeline:
-    """A tiling with the depth of its ring, and the other tunables. Where a call has several, each
-    has a `prefix` for the names of its buffers."""
+    """A tiling with the depth of its ring, the other tunables, and its site."""
 
     tiling: Tiling
     stages: int
     extra_bytes: int
-    params: Params
-    prefix: str = ""
+    tuning: Tuning
+    site: Site
+    packed_name: str = "w_packed"
 
     @property
     def decision(self) -> Decision:
         tiling = self.tiling
-        asked = self.params.get("store", "auto")
-        store = "" if asked == "auto" or tiling.transposed else f", store {asked}"
+        asked = self.tuning.store
+        store = "" if asked in ("", "auto") or tiling.transposed else f", store {asked}"
         return Decision(
             label=f"{tiling}, {self.stages} stages{store}",
             params=tiling.params | {"stages": self.stages},
@@ -93,29 +106,41 @@ class Pipeline:
 
     @property
     def _atomic(self) -> bool:
-        return bool(self.params["reduction"] == "atomic")
+        tiling = self.tiling
+        pays = not tiling.in_cluster and tiling.pieces >= ATOMIC_PIECES * tiling.split_tiles > 0
+        return self.tuning.reduction == "atomic" or (self.site.atomic and bool(pays))
 
     @property
-    def packed_tiles(self) -> int:
-        return int(self.tiling.grid[1] * self.tiling.share_n)
+    def _reads_early(self) -> bool:
+        return not self.site.may_change("w")
+
+    @cached_property
+    def _tile_rows(self) -> int:
+        return derived(self.tiling.gemm.m, self.tiling.tile_rows_at)
+
+    @property
+    def _packed_rows(self) -> int:
+        return round_up(self.tiling.gemm.n, STRIP_ROWS)
 
     @cached_property
     def packed(self) -> tuple[Buffer, ...]:
-        """The buffer for packed weights, if they are used. One block of pack_stage fills each
-        entry of its first dimension."""
-        tiling, gemm = self.tiling, self.tiling.gemm
-        if self.params["weights"] != "packed":
-            return ()
-        shape = (gemm.steps * self.packed_tiles, tiling.tile_n, gemm.row_bytes)
-        return (Buffer(self.prefix + PACKED, shape, "u8", Role.CONSTANT),)
+        """The buffer for packed weights, if they are used."""
+        buffer = Buffer(self.packed_name, packed_shape(self.tiling.gemm), "u8", Role.CONSTANT)
+        return (buffer,) if self.tuning.weights == "packed" else ()
+
+    @property
+    def packing_grid(self) -> tuple[int]:
+        """A block for each strip."""
+        return (self.tiling.gemm.steps * self._packed_rows // STRIP_ROWS,)
 
     def packing(self, w: Buffer) -> tuple[Launch, ...]:
         """The launch of a pack_weights kernel that takes row-major weights."""
         gemm = self.tiling.gemm
-        pitch = Int64(w.row_pitch * gemm.item_bytes)
-        sizes = (gemm.n, gemm.k * gemm.item_bytes, self.tiling.tile_n, pitch)
+        sizes = (gemm.n, gemm.k * gemm.item_bytes, STRIP_ROWS, Int64(w.row_pitch * gemm.item_bytes))
         return tuple(
-            Launch("pack_weights", b.shape[:1], (128,), (Pointer(w.name), Pointer(b.name), *sizes))
+            Launch(
+                "pack_weights", self.packing_grid, (128,), (Pointer("w"), Pointer(b.name), *sizes)
+            )
             for b in self.packed
         )
 
@@ -132,41 +157,41 @@ class Pipeline:
             warps,
             tiling.warp_accumulator_bytes // 4,
         )
-        counters_role = Role.SCRATCH if self.params["counters"] == "memset" else Role.STATE
+        counters_role = Role.SCRATCH if self.tuning.counters == "memset" else Role.STATE
         return (
-            Buffer(f"{self.prefix}partials", slots, "fp32", Role.STATE if atomic else Role.SCRATCH),
-            Buffer(f"{self.prefix}counters", (tiling.split_tiles, warps, 4), "u8", counters_role),
+            Buffer("partials", slots, "fp32", Role.STATE if atomic else Role.SCRATCH),
+            Buffer("counters", (tiling.split_tiles, warps, 4), "u8", counters_role),
         )
 
     @property
     def _memset(self) -> bool:
-        return bool(self.workspace) and self.params["counters"] == "memset"
+        return bool(self.workspace) and self.tuning.counters == "memset"
 
     @cached_property
     def _in_flight(self) -> int:
         tiling = self.tiling
-        if self.params["in_flight"] != "auto":
-            return min(self.stages, int(self.params["in_flight"]))
+        if self.tuning.in_flight != "auto":
+            return min(self.stages, int(self.tuning.in_flight))
         if not tiling.transposed or tiling.grid[0] > 1:
             return self.stages
-        if late_x.applies(self.params) and (few := late_x.in_flight(tiling)):
+        if self.site.after_quantiser and (few := after_quantiser.in_flight(tiling)):
             return min(self.stages, few)
         blocks = min(BUSY_BLOCKS, tiling.workers * tiling.sharing_blocks)
         enough = ceil_div(BYTES_IN_FLIGHT * BUSY_BLOCKS, blocks * tiling.loaded_bytes)
-        fewest = FEWEST_IN_FLIGHT[self.params["weights"]] * STEP_BYTES  # For each weight row.
+        fewest = FEWEST_IN_FLIGHT[self.tuning.weights] * STEP_BYTES  # For each weight row.
         return min(self.stages, max(enough, ceil_div(fewest, tiling.gemm.row_bytes)))
 
     @property
     def _release_steps(self) -> int:
-        if self.params["release_steps"] != "auto":
-            return int(self.params["release_steps"])
-        if late_x.applies(self.params) and (early := late_x.release_steps(self.tiling)):
+        if self.tuning.release_steps != "auto":
+            return int(self.tuning.release_steps)
+        if self.site.after_quantiser and (early := after_quantiser.release_steps(self.tiling)):
             return early
-        return USUAL_RELEASE
+        return RELEASE_STEPS
 
     @property
     def evicts_first(self) -> bool:
-        hint, read_once = self.params["cache_hint"], self.tiling.grid[0] == 1
+        hint, read_once = self.tuning.cache_hint, self.tiling.grid[0] == 1
         return bool(hint == "evict_first" or (hint == "auto" and read_once))
 
     def _map(self, name: str, rows: int, is_k_major: bool, promotion: int = 128) -> TensorMap:
@@ -176,13 +201,13 @@ class Pipeline:
         return TensorMap(name, box, 128, promotion, 0 if is_k_major else gemm.batch)
 
     def weights_map(self, name: str) -> TensorMap:
-        rows, promotion = self.tiling.tile_n // self.tiling.share_m, self.params["l2_promotion"]
+        rows, promotion = self.tiling.tile_n // self.tiling.share_m, self.tuning.l2_promotion
         return self._map(name, rows, self.tiling.gemm.w_is_k_major, promotion)
 
     def x_map(self, name: str) -> TensorMap:
         tiling = self.tiling
-        promotion = 128 if tiling.transposed else self.params["l2_promotion"]
-        rows = tiling.tile_rows // tiling.share_n
+        promotion = 128 if tiling.transposed else self.tuning.l2_promotion
+        rows = derived(self._tile_rows, lambda rows: rows // tiling.share_n)
         return self._map(name, rows, tiling.gemm.x_is_k_major, promotion)
 
     def y_map(self, name: str) -> TensorMap | NoMap:
@@ -192,16 +217,16 @@ class Pipeline:
         return TensorMap(name, (16, width), 2 * width, batch=self.tiling.gemm.batch)
 
     def _config(self) -> KernelConfig:
-        tiling, params, in_flight = self.tiling, self.params, self._in_flight
+        tiling, in_flight = self.tiling, self._in_flight
         in_workspace = Reduction.ATOMIC if self._atomic else Reduction.IN_SLOTS
         return KernelConfig(
-            packed=Pointer(self.prefix + PACKED) if self.packed else None,
-            partials=Pointer(f"{self.prefix}partials") if self.workspace else None,
-            counters=Pointer(f"{self.prefix}counters") if self.workspace else None,
-            schedule=tiling.schedule(params["group_m"]),
+            packed=Pointer(self.packed_name) if self.packed else None,
+            partials=Pointer("partials") if self.workspace else None,
+            counters=Pointer("counters") if self.workspace else None,
+            schedule=tiling.schedule(self.tuning.group_m),
             weight_steps=tiling.gemm.steps,
-            packed_tiles=self.packed_tiles,
-            tile_rows=tiling.tile_rows,
+            packed_rows=self._packed_rows,
+            tile_rows=self._tile_rows,
             tile_n=tiling.tile_n,
             consumer_warps=tiling.consumer_warps,
             stages=self.stages,
@@ -214,7 +239,8 @@ class Pipeline:
             reduction=Reduction.IN_CLUSTER if tiling.in_cluster else in_workspace,
             resets_counters=not self._memset,
             layout=self.layout,
-            early_weights=params["early_weights"],
+            early_weights=self._reads_early,
+            prefetched_steps=in_flight if self.packed and tiling.transposed else 0,
         )
 
     def _head_start(self) -> HeadStart:
@@ -224,14 +250,14 @@ class Pipeline:
         length, share = tiling.piece_length
         a_piece_each = tiling.sharing_blocks == 1 and tiling.pieces >= tiling.workers
         one_row = tiling.grid[0] == tiling.share_m == 1 and tiling.steps == tiling.gemm.steps
-        may_start = self.params["early_weights"] and tiling.gemm.w_is_k_major
-        copies = (
-            min(self.params["head_start"], self._in_flight, length // share) if may_start else 0
-        )
+        usual = after_quantiser.HEAD_START if self.site.after_quantiser else HEAD_START
+        asked = usual if self.tuning.head_start == "auto" else self.tuning.head_start
+        may_start = self._reads_early and tiling.gemm.w_is_k_major
+        copies = min(asked, self._in_flight, length // share) if may_start else 0
         return HeadStart(
-            packed=Pointer(self.prefix + PACKED) if self.packed else None,
+            packed=Pointer(self.packed_name) if self.packed else None,
             copies=copies if one_row and (tiling.pieces == 0 or a_piece_each) else 0,
-            packed_tiles=self.packed_tiles,
+            packed_rows=self._packed_rows,
             tile_n=tiling.tile_n,
             stage_bytes=self.layout.stage_bytes,
             barriers_offset=self.layout.barriers_offset,
@@ -241,12 +267,35 @@ class Pipeline:
             steps=divisor(tiling.steps),
         )
 
-    def program(self, family: Family, arguments: Struct, maps: Struct) -> Program:
-        """The program without its `prepare` step, which the caller adds for packed weights."""
+    def _prefetch(self, w: Buffer) -> Prefetch | None:
+        """Stages from all over the first wave's weights, and at most one in four."""
+        tiling, megabytes, read = self.tiling, self.tuning.prefetch_mb, (*self.packed, w)[0]
+        if megabytes == "auto":
+            megabytes = after_quantiser.prefetch_mb(tiling)
+        if not megabytes or tiling.grid[0] > 1:
+            return None
+        size, tiles = tiling.tile_n * STEP_BYTES, min(tiling.tiles, tiling.wave) * tiling.share_n
+        stages = min(tiles * tiling.steps, w.nbytes // size)
+        apart = max(4, stages * size // (megabytes * 10**6))
+        return Prefetch(
+            weights=Pointer(read.name),
+            apart=apart,
+            steps=tiling.steps,
+            step_bytes=self._packed_rows * STEP_BYTES if self.packed else size,
+            tile_bytes=size if self.packed else tiling.steps * size,
+            pieces=stages // apart,
+            bytes=size,
+            evict_first=self.evicts_first,
+        )
+
+    def program(
+        self, family: Family, arguments: Struct, maps: Struct, w: Buffer | None = None
+    ) -> Program:
+        """With the row-major weights `w`, the program also packs them, where that is asked."""
         tiling = self.tiling
         assert tiling.instance
         launch = Launch(
-            kernel_name(family.name, tiling.instance, self.params),
+            kernel_name(family.name, tiling.instance, self.tuning.store),
             (tiling.workers * tiling.sharing_blocks,),
             (block_threads(tiling.consumer_warps, tiling.transposed),),
             (self._head_start(), self._config(), arguments, maps),
@@ -255,22 +304,37 @@ class Pipeline:
             cluster=tiling.splits if tiling.in_cluster else tiling.sharing_blocks,
         )
         return Program(
-            (Memset(f"{self.prefix}counters"), launch) if self._memset else (launch,),
+            (Memset("counters"), launch) if self._memset else (launch,),
             self.workspace + self.packed,
+            self.packing(w) if w else (),
             atomic=self._atomic,
             decision=self.decision,
-            read_early=frozenset(["w"] if self.params["early_weights"] else []),
+            read_early=frozenset(["w"] if self._reads_early else []),
+            prefetch=self._prefetch(w) if w else None,
         )
 
 
-def first_that_fits(
-    ranked: Iterator[Tiling], params: Params, card: Card, extra_bytes: ExtraBytes = lambda *_: 0
+def waiting(site: Site) -> Site:
+    """The site of a kernel whose weights the launch just before it may be writing."""
+    return replace(site, changing=(*site.changing, "w"))
+
+
+def pipeline_for(
+    gemm: Gemm,
+    tuning: Tuning,
+    site: Site,
+    card: Card,
+    *extras: ExtraUs,
+    extra_bytes: ExtraBytes = lambda *_: 0,
 ) -> Pipeline:
-    """The first tiling that fits in shared memory. If `stages` is auto, it gets as many stages
-    as fit."""
+    """The most promising tiling that fits in shared memory. If `stages` is auto, it gets as many
+    stages as fit. `extras` give what the operation adds to the time of a tiling."""
+    if site.after_quantiser:
+        extras = (*extras, after_quantiser.extra_us)
+    ranked = ranked_tilings(gemm, tuning, card, *extras)
 
     def ring(tiling: Tiling, stages: int) -> Pipeline:
-        return Pipeline(tiling, stages, extra_bytes(tiling, stages), params)
+        return Pipeline(tiling, stages, extra_bytes(tiling, stages), tuning, site)
 
     def spare_bytes(pipeline: Pipeline) -> int:
         share = (card.shared_bytes_per_block + RESERVED_BYTES) // int(pipeline.tiling.blocks_per_sm)
@@ -279,8 +343,8 @@ def first_that_fits(
     def fits(pipeline: Pipeline) -> bool:
         return spare_bytes(pipeline) >= 0
 
-    auto = params["stages"] == "auto"
-    least, most = (FEWEST_STAGES, MOST_STAGES) if auto else (params["stages"],) * 2
+    auto = tuning.stages == "auto"
+    least, most = (FEWEST_STAGES, MOST_STAGES) if auto else (tuning.stages,) * 2
     best = ring(next(ranked), least)
     found = next(filter(fits, itertools.chain([best], (ring(t, least) for t in ranked))), best)
     spare = spare_bytes(found) // found.layout.stage_bytes

@@ -27,7 +27,7 @@ struct HeadStart {
   const uint8_t* packed;  // Or null.
   // The number of stages to load. Zero where the schedule allows no head start.
   int copies;
-  int packed_tiles, tile_n, stage_bytes, barriers_offset, evict_first;
+  int packed_rows, tile_n, stage_bytes, barriers_offset, evict_first;
   int piece_steps;
   Divisor piece_share, steps;
 
@@ -46,8 +46,8 @@ struct HeadStart {
       ptx::mbarrier_arrive_expecting(full, bytes);
       const int tile = steps.divide(at + ring.stage), step = at + ring.stage - tile * steps.value;
       if (packed) {
-        const int64_t stage = step * packed_tiles + tile;
-        ptx::load_bulk(to, packed + stage * bytes, bytes, full, policy);
+        const int64_t row = step * packed_rows + tile * tile_n;
+        ptx::load_bulk(to, packed + row * Operands::kRowBytes, bytes, full, policy);
       } else {
         const int column = step * kStepElements<typename Operands::Element>;
         ptx::load_box(to, map, column, tile * tile_n, full, policy);
@@ -62,14 +62,15 @@ struct HeadStart {
 };
 
 // A producer's whole warp calls this. It finds its first segment while the consumers set up the
-// ring, and waits for them in sync(). One lane then calls fill(segment, place) for each segment.
+// ring, and waits for them in sync(segment, place). One lane then calls fill(segment, place) for
+// each segment.
 template <typename Sync, typename Fill>
 __device__ inline void produce(const KernelConfig& config, timeline::Track& track, Sync sync,
                                Fill fill) {
   track.mark("set-up");
   Segment segment = config.schedule.first_segment(config.worker());
   Coord place = config.coord_of(segment.tile);
-  sync();
+  sync(segment, place);
   if (!ptx::elect_one()) return;
 #pragma unroll 1
   while (true) {
@@ -79,6 +80,26 @@ __device__ inline void produce(const KernelConfig& config, timeline::Track& trac
     segment = config.schedule.after(segment);
     place = config.coord_of(segment.tile);
   }
+}
+
+template <typename Operands>
+__device__ inline int64_t packed_offset(const KernelConfig& config, int step, int column_of_tiles) {
+  const int64_t row = step * config.packed_rows + column_of_tiles * config.tile_n;
+  return row * Operands::kRowBytes;
+}
+
+// Waits for the previous kernel, which may be writing the weights. Meanwhile each lane brings one
+// of the first stages into L2, where it sees any such write.
+template <typename Operands>
+__device__ inline void prefetch_and_wait(const KernelConfig& config, Segment segment, Coord place) {
+  const int lane = threadIdx.x % 32;
+  if (lane < min(config.prefetched_steps, segment.steps)) {
+    const int64_t offset = packed_offset<Operands>(config, segment.first_step + lane, place.n);
+    ptx::prefetch_l2(config.packed + offset, config.tile_n * Operands::kRowBytes,
+                     ptx::l2_policy(config.evict_first));
+  }
+  __syncwarp();
+  ptx::wait_for_previous_kernel();
 }
 
 // Loads the weights. Blocks that need the same rows each multicast a slice of them to all.
@@ -95,7 +116,11 @@ __device__ inline void produce_weights(const Operands& operands, const KernelCon
 
   const int stage_bytes = ptx::held(config.layout.stage_bytes);
   Feed<kWeights, T::kTransposed> feed(ring.held(), config.weights_lead, done);
-  produce(config, track, sync, [&](Segment segment, Coord place) {
+  const auto sync_and_wait = [&](Segment segment, Coord place) {
+    sync();
+    if (!config.early_weights) prefetch_and_wait<Operands>(config, segment, place);
+  };
+  produce(config, track, sync_and_wait, [&](Segment segment, Coord place) {
     Rows rows = operands.weights_top(place.m);
     rows.first += place.n * config.tile_n + me.m * (config.tile_n >> 1);
     const int skipped = min(done, segment.steps), first = segment.first_step + skipped;
@@ -105,8 +130,7 @@ __device__ inline void produce_weights(const Operands& operands, const KernelCon
     specialise(config.log_share_m > 0, [&](auto shares) {
       feed.fill(first, packed_end, bytes, [&](int step, int stage, uint64_t* full) {
         uint8_t* const to = slice + stage * stage_bytes;
-        const int64_t index = step * config.packed_tiles + place.n;
-        const uint8_t* const from = packed + index * bytes;
+        const uint8_t* const from = packed + packed_offset<Operands>(config, step, place.n);
         shares.value ? ptx::multicast_bulk(to, from, slice_bytes, full, policy, ranks)
                      : ptx::load_bulk(to, from, bytes, full, policy);
       });
@@ -137,7 +161,7 @@ __device__ inline void produce_x(const Operands& operands, const KernelConfig& c
 
   const int stage_bytes = ptx::held(config.layout.stage_bytes);
   Feed<kActivations, T::kTransposed> feed(ring.held(), config.x_lead, 0);
-  const auto sync_and_wait = [&] {
+  const auto sync_and_wait = [&](Segment, Coord) {
     sync();
     track.mark("previous kernel");
     ptx::wait_for_previous_kernel();  // x is the previous kernel's output.

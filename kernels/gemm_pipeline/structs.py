@@ -56,7 +56,7 @@ class KernelConfig(Struct):
     counters: Pointer | None
     schedule: Schedule
     weight_steps: int
-    packed_tiles: int
+    packed_rows: int
     tile_rows: int
     tile_n: int
     consumer_warps: int
@@ -71,12 +71,13 @@ class KernelConfig(Struct):
     resets_counters: int
     layout: SharedLayout
     early_weights: int
+    prefetched_steps: int
 
 
 class HeadStart(Struct):
     packed: Pointer | None
     copies: int
-    packed_tiles: int
+    packed_rows: int
     tile_n: int
     stage_bytes: int
     barriers_offset: int

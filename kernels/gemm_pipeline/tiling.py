@@ -199,6 +199,14 @@ class Tiling:
 
     @cached_property
     def tile_rows(self) -> Size:
+        return self.tile_rows_at(self.gemm.m)
+
+    @cached_property
+    def _row_tiles_and_multiple(self) -> tuple[Size, Size]:
+        tiles = self.rows_of_a_matrix * self.share_m
+        return tiles, pick(self.tma_bytes > 0, 16, pick(tiles > 1, 4, self.share_n))
+
+    def tile_rows_at(self, m: Size) -> Size:
         """The rows of x in a tile. The tiles share them evenly, since TMA is slow to fill rows that
         are out of bounds.
 
@@ -207,9 +215,8 @@ class Tiling:
         """
         if not self.gemm.x_is_k_major:
             return self.tile_m
-        tiles = self.rows_of_a_matrix * self.share_m
-        multiple = pick(self.tma_bytes > 0, 16, pick(tiles > 1, 4, self.share_n))
-        return round_up(ceil_div(self.gemm.m, tiles), multiple)
+        tiles, multiple = self._row_tiles_and_multiple
+        return round_up(ceil_div(m, tiles), multiple)
 
     @cached_property
     def tiles(self) -> Size:

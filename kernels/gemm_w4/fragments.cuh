@@ -26,8 +26,8 @@ struct alignas(16) Fragments {
   }
 };
 
-// A block of one warp writes one Fragments. The layout is [step][tile][warp]. Beyond the weights'
-// edges the scales are zero.
+// A block of one warp writes one Fragments. The layout is [step][strip of 16 rows]. Beyond the
+// weights' edges the scales are zero.
 extern "C" __global__ void pack_weights(const Weights w, Fragments* packed) {
   const int each_step = gridDim.x / ((w.k - 1) / kStepDepth + 1);
   const int lane = threadIdx.x, left = blockIdx.x / each_step * kStepDepth;

@@ -50,9 +50,9 @@ def operands(case: Case) -> tuple[Buffer, ...]:
 
 
 class Weights(Struct):
-    nibbles: Pointer
-    scales: Pointer
-    zeros: Pointer | None
+    nibbles: Pointer | None = None
+    scales: Pointer | None = None
+    zeros: Pointer | None = None
     n: int
     k: int
 

@@ -21,6 +21,8 @@ struct FourBitOperands : PlainOperands<Value, Maps> {
   static constexpr int kRowBytes = sizeof(Fragments) / 16, kXBoxes = 2;
   static constexpr int kXBoxBytes = T::kM * kSwizzleBytes;
   using PlainOperands::PlainOperands;
+
+  __device__ void prefetch_maps() const { ptx::prefetch_map(maps.x); }
 };
 
 template <typename T>

@@ -6,17 +6,15 @@ from ridgepoint.spec.arguments import NoMap, Pointer
 from ridgepoint.spec.card import Card
 from ridgepoint.spec.case import Case, Params
 from ridgepoint.spec.launch import Launch, Program
-from ridgepoint.spec.parameters import Parameter
 from ridgepoint.spec.variant import Variant
 
 from ..gemm.tma_wgmma import Maps
-from ..gemm_pipeline.heuristic import ranked_tilings
-from ..gemm_pipeline.instances import Family
+from ..gemm_pipeline.instances import Family, parameters
 from ..gemm_pipeline.padding import Padding
-from ..gemm_pipeline.parameters import parameters
-from ..gemm_pipeline.pipeline import first_that_fits
+from ..gemm_pipeline.pipeline import pipeline_for, waiting
 from ..gemm_pipeline.tiling import Gemm
-from .problem import operands, problem, sizes
+from ..gemm_pipeline.tuning import Tuning, auto
+from .problem import Weights, operands, problem, sizes
 
 # The weights have to be the first operand, so no tile is tall. 160 rows fill the registers.
 HEIGHTS = (16, 32, 64, 80, 96, 128, 160)
@@ -32,25 +30,28 @@ def row_bytes(options: Params) -> int:
     )
 
 
+def gemm_with(m: int, n: int, k: int, options: Params) -> Gemm:
+    dtype, each_row = str(options["dtype"]), row_bytes(options)
+    return Gemm(m, n, k, dtype, FAMILY.loop, (), row_bytes=each_row, x_boxes=2, low_heights=HEIGHTS)
+
+
 def gemm_of(case: Case, params: Params) -> Gemm:
-    dtype, each_row = str(case.options["dtype"]), row_bytes(case.options)
-    return Gemm(
-        *sizes(case), dtype, FAMILY.loop, (), row_bytes=each_row, x_boxes=2, low_heights=HEIGHTS
-    )
+    return gemm_with(*sizes(case), case.options)
 
 
 def program(case: Case, given: Params, card: Card) -> Program:
     params, (x, *_, y) = {**given, **FIXED}, case.with_pitches(operands(case))
     if params["blocks_per_sm"] == "auto" and params["stages"] != "auto":
         params["blocks_per_sm"] = 1
-    pipeline = first_that_fits(ranked_tilings(gemm_of(case, params), params, card), params, card)
-    padding = Padding((x, y))
-    x_map, y, arguments = pipeline.x_map(padding["x"].name), padding["y"], problem(case)
-    arguments = replace(arguments, y=Pointer(y.name), y_pitch=y.row_pitch)
-    found = pipeline.program(FAMILY, arguments, Maps(w=x_map, x=x_map, y=NoMap()))
-    (packed,), warps = pipeline.packed, pipeline.tiling.tile_n // 16
-    grid = (packed.shape[0] * warps,)
-    pack = Launch("pack_weights", grid, (32,), (arguments.w, Pointer(packed.name)))
+    site = waiting(case.site) if case.site.may_change("scales", "zeros") else case.site
+    pipeline = pipeline_for(gemm_of(case, params), Tuning.of(params), site, card)
+    padding, unpacked = Padding((x, y)), problem(case)
+    x_map, y = pipeline.x_map(padding["x"].name), padding["y"]
+    sizes_only = Weights(n=unpacked.w.n, k=unpacked.w.k)
+    arguments = replace(unpacked, w=sizes_only, y=Pointer(y.name), y_pitch=y.row_pitch)
+    found = pipeline.program(FAMILY, arguments, Maps(w=NoMap(), x=x_map, y=NoMap()))
+    to = Pointer(pipeline.packed_name)
+    pack = Launch("pack_weights", pipeline.packing_grid, (32,), (unpacked.w, to))
     return padding.around(replace(found, prepare=(pack,)))
 
 
@@ -59,7 +60,7 @@ VARIANT = Variant(
     "gemm_w4/tma_wgmma.cu",
     program,
     {name: p for name, p in parameters(FAMILY, fewest_stages=2).items() if name not in FIXED}
-    | {"blocks_per_sm": Parameter("auto", ("auto", 1, 2))},
+    | {"blocks_per_sm": auto(1, 2)},
     (
         {"in_flight": ["auto", 4]},
         {"stages": 7, "tile_n": ["auto", 112, 128]},
@@ -70,6 +71,7 @@ VARIANT = Variant(
         {"head_start": 4, "in_flight": [8, 16]},
         {"cache_hint": "none"},
     ),
+    serves_ranges=True,
     instances=FAMILY.definitions,
     only_arch="sm_90a",
 )

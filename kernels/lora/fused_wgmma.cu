@@ -102,8 +102,8 @@ struct Gemm {
 };
 
 // Packs the weights from either layout.
-extern "C" __global__ void pack_weights(Factor w, uint4* packed, int tile_n) {
-  pack_stage(packed, w.width, w.depth * sizeof(Value), tile_n, [&](int64_t row, int byte) {
+extern "C" __global__ void pack_weights(Factor w, uint4* packed, int strip_rows) {
+  pack_stage(packed, w.width, w.depth * sizeof(Value), strip_rows, [&](int64_t row, int byte) {
     const auto pair = [&](int i) {
       const int k = byte / sizeof(Value) + 2 * i;
       return round_pair(static_cast<Value*>(nullptr), w(k, row), w(k + 1, row));

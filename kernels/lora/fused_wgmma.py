@@ -9,16 +9,16 @@ from ridgepoint.spec.buffers import Buffer, Role
 from ridgepoint.spec.card import Card
 from ridgepoint.spec.case import Case, Params
 from ridgepoint.spec.launch import Launch, Program, ceil_div, round_up
+from ridgepoint.spec.site import Site
 from ridgepoint.spec.variant import Variant
 
 from ..common import bias
-from ..gemm_pipeline.heuristic import ranked_tilings
-from ..gemm_pipeline.instances import LOW_TILES_M, Family
+from ..gemm_pipeline.instances import LOW_TILES_M, Family, parameters
 from ..gemm_pipeline.model import estimated_us, heuristic_for
-from ..gemm_pipeline.parameters import LAYOUTS, PACKING, WAITING, parameters
-from ..gemm_pipeline.pipeline import Pipeline, first_that_fits
+from ..gemm_pipeline.pipeline import STRIP_ROWS, Pipeline, pipeline_for, waiting
 from ..gemm_pipeline.structs import Output
-from ..gemm_pipeline.tiling import Gemm, pick
+from ..gemm_pipeline.tiling import Gemm, Size, Tiling, pick
+from ..gemm_pipeline.tuning import LAYOUTS, Tuning
 from .problem import problem, sizes
 
 LARGEST_RANK = 128
@@ -64,18 +64,16 @@ def takes(options: Params, params: Params) -> None:
     require(options["layout"] == "nt" or not as_stored, "needs the layout nt, or packed weights")
 
 
-def _x_times_a(gemm: Gemm, rank: int, is_early: bool, card: Card) -> Pipeline:
+def _needs_no_workspace(tiling: Tiling) -> Size:
+    return pick(tiling.in_cluster | (tiling.pieces == 0), 0, math.inf)
+
+
+def _x_times_a(gemm: Gemm, rank: int, site: Site, card: Card) -> Pipeline:
     """The launch that computes x A for a tall tile. It may not use the workspace, which the main
     launch needs."""
-    params = {name: parameter.default for name, parameter in PARAMETERS.items()}
-    params["early_weights"] = is_early
-    ranked = ranked_tilings(
-        Gemm(gemm.m, rank, gemm.k, gemm.dtype, gemm.loop, ()),
-        params,
-        card,
-        lambda tiling: pick(tiling.in_cluster | (tiling.pieces == 0), 0, math.inf),
-    )
-    return first_that_fits(ranked, params, card)
+    product = Gemm(gemm.m, rank, gemm.k, gemm.dtype, gemm.loop, ())
+    site = waiting(Site()) if site.may_change("a") else Site()
+    return pipeline_for(product, Tuning(), site, card, _needs_no_workspace)
 
 
 def _prepared(
@@ -84,8 +82,8 @@ def _prepared(
     """The buffers and launches that pack the weights. They also copy A and B into rows that TMA
     can read."""
     _, n, k, r = sizes(case)
-    (w,), given = pipeline.packed, problem(case)
-    launches = [Launch("pack_weights", w.shape[:1], (128,), (given.w, Pointer(w.name), w.shape[1]))]
+    given, to = problem(case), Pointer(pipeline.packed_name)
+    launches = [Launch("pack_weights", pipeline.packing_grid, (128,), (given.w, to, STRIP_ROWS))]
     buffers = []
     for name, factor, shape in (("a", given.a, (r, k)), ("b", given.b, (n, b_pitch))):
         buffers.append(
@@ -101,10 +99,11 @@ def program(case: Case, params: Params, card: Card) -> Program:
     case.require_pitches(8, "x", "y")
     m, n, k, r = sizes(case)
     require(r <= LARGEST_RANK, f"needs R to be at most {LARGEST_RANK}")
+    tuning = Tuning.of(params)
     alpha, packed = float(case.options["alpha"]), params["weights"] == "packed"
     a, b, b_pitch = ("a_rows", "b_rows", round_up(r, 8)) if packed else ("a", "b", r)
     # A tall tile loads B through TMA, which needs rows that are multiples of 16 bytes.
-    tall_tiles = FAMILY.tall_tiles(params) if b_pitch % 8 == 0 else ()
+    tall_tiles = FAMILY.tall_tiles(tuning) if b_pitch % 8 == 0 else ()
     gemm = Gemm(
         m,
         n,
@@ -116,10 +115,14 @@ def program(case: Case, params: Params, card: Card) -> Program:
         FAMILY.most_rows,
         ceil_div(r, 64),
     )
-    first = _x_times_a(gemm, round_up(r, 8), params["early_weights"], card)
+    first = _x_times_a(gemm, round_up(r, 8), case.site, card)
     first_us = LAUNCH_US + estimated_us(first.tiling, heuristic_for(card))
-    ranked = ranked_tilings(gemm, params, card, lambda tiling: pick(tiling.transposed, 0, first_us))
-    main = first_that_fits(ranked, params, card)
+    main = pipeline_for(
+        gemm, tuning, case.site, card, lambda tiling: pick(tiling.transposed, 0, first_us)
+    )
+    main = replace(main, packed_name=f"w_packed_from_{case.options['layout']}")
+    if not main.tiling.transposed and case.site.may_change("b"):  # Its weights go on into B.
+        main = replace(main, site=waiting(main.site))
 
     x = main.x_map("x")
     w = x if packed else main.weights_map("w")  # It is prefetched, so it has to be valid.
@@ -148,7 +151,7 @@ def program(case: Case, params: Params, card: Card) -> Program:
             steps=before.steps + found.steps,
             buffers=(*found.buffers, Buffer("xa", (m, b_pitch), gemm.dtype, Role.SCRATCH)),
             decision=replace(found.decision, label=label),
-            read_early=frozenset("wab" if params["early_weights"] else ""),
+            read_early=frozenset("wab") - frozenset(case.site.changing),
         )
     buffers, prepare = _prepared(case, main, b_pitch) if packed else ((), ())
     return replace(found, buffers=found.buffers + buffers, prepare=prepare)
@@ -166,8 +169,7 @@ VARIANT = Variant(
         {"weights": LAYOUTS, "splits": [2, 3, 4], "exchange": "cluster", "tile_n": [64, 112, 128]},
     ),
     series=("weights",),
-    packing=PACKING,
-    waiting=WAITING,
+    serves_ranges=True,
     instances=instances,
     only_arch="sm_90a",
     takes=takes,

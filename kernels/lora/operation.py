@@ -1,6 +1,7 @@
 """y[M,N] = x[M,K] (W + alpha A B), where A and B have rank R."""
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -89,6 +90,11 @@ def tolerance(case: Case) -> float:
     return HALF_ULP[str(case.options["dtype"])][0] * min(4, 12 / math.sqrt(case.shape["K"]))
 
 
+def untuned(case: Case) -> list[Any]:
+    weights = {"weights": "packed" if set("wab") <= set(case.site.packed) else "row_major"}
+    return [("fused_wgmma", weights), "cublaslt_three_calls", "fused_fma", "separate"]
+
+
 OPERATION = Operation(
     dimensions=["M", "N", "K", "R"],
     options={
@@ -112,5 +118,5 @@ OPERATION = Operation(
         (129, 40, 72, 8),  # Two tiles of x.
     ],
     variants=(*ladder.VARIANTS, fused_wgmma.VARIANT, *peers.PEERS),
-    untuned=["fused_wgmma", "cublaslt_three_calls", "fused_fma", "separate"],
+    untuned=untuned,
 )

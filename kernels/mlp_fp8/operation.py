@@ -1,6 +1,8 @@
 """y = x + down(SwiGLU(gate and up(RMSNorm(x)))): the MLP of a decoder layer, with FP8 weights and
 activations that are quantised on the fly."""
 
+from typing import Any
+
 from ridgepoint.api import Operation
 from ridgepoint.spec.arguments import Argument, Pointer
 from ridgepoint.spec.buffers import REAL, Buffer, Role
@@ -12,7 +14,7 @@ from ridgepoint.spec.reference import DeviceReference
 from ridgepoint.spec.variant import Variant
 
 from ..quantise_fp8.in_a_chain import EPSILON
-from . import peers, projections, reference
+from . import peers, reference, sequences
 from .problem import UNROUNDED, operands, problem, sizes
 
 THREADS = 256
@@ -40,6 +42,11 @@ def naive(case: Case, params: Params, card: Card) -> Program:
     return Program(steps, scratch)
 
 
+def untuned(case: Case) -> list[Any]:
+    is_packed = {"w_gate_up", "w_down"} <= set(case.site.packed)
+    return [("chain", {"weights": "packed" if is_packed else "row_major"}), "naive"]
+
+
 OPERATION = Operation(
     dimensions=["M", "H", "I"],
     options={
@@ -64,8 +71,8 @@ OPERATION = Operation(
     ],
     variants=(
         Variant("naive", "mlp_fp8/naive.cu", naive, teaches=True),
-        *projections.VARIANTS,
+        *sequences.VARIANTS,
         *peers.PEERS,
     ),
-    untuned=["chain", "naive"],
+    untuned=untuned,
 )

@@ -19,8 +19,8 @@ from ridgepoint.spec.variant import Variant
 
 from ..common.libraries import WORKSPACE
 from ..common.pytorch import TORCH, torch_program
+from ..common.scales import SCALE_BLOCK
 from ..gemm_fp8.peers import ACCUMULATION, DEEPGEMM, deepgemm_multiply
-from ..gemm_fp8.problem import SCALE_BLOCK
 from .problem import quantised, sizes
 
 NORMAL, INNER = ("normal", "normal_scale"), ("inner", "inner_scale")

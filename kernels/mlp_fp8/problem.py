@@ -5,9 +5,8 @@ import math
 from ridgepoint.spec.arguments import Pointer, Struct
 from ridgepoint.spec.buffers import Buffer, Distribution, Law, Role, Trial
 from ridgepoint.spec.case import Case
-from ridgepoint.spec.launch import ceil_div, round_up
 
-from ..gemm_fp8.problem import SCALE_BLOCK
+from ..common.scales import scale_shape
 
 UNROUNDED = Trial("powers of two")  # See reference.py.
 
@@ -17,9 +16,7 @@ def sizes(case: Case) -> tuple[int, int, int]:
 
 
 def _scale_shape(case: Case, n: int, k: int) -> tuple[int, ...]:
-    if case.options["scaling"] == "tensor":
-        return (1,)
-    return ceil_div(n, SCALE_BLOCK), round_up(ceil_div(k, SCALE_BLOCK), 4)
+    return scale_shape(n, k, str(case.options["scaling"]), is_weight=True)
 
 
 def operands(case: Case) -> tuple[Buffer, ...]:
@@ -49,10 +46,9 @@ def operands(case: Case) -> tuple[Buffer, ...]:
 
 def quantised(name: str, m: int, k: int) -> tuple[Buffer, Buffer]:
     """The scratch for an activation's values and its block scales."""
-    of_scales = (ceil_div(k, SCALE_BLOCK), round_up(m, 4))
     return (
         Buffer(name, (m, k), "e4m3", Role.SCRATCH),
-        Buffer(f"{name}_scale", of_scales, "fp32", Role.SCRATCH),
+        Buffer(f"{name}_scale", scale_shape(m, k, "block", is_weight=False), "fp32", Role.SCRATCH),
     )
 
 

@@ -15,7 +15,7 @@ from ridgepoint.spec.launch import Launch, ceil_div
 from ridgepoint.spec.reference import Expected
 
 from ..common.epilogue import sigmoid
-from ..gemm_fp8.problem import SCALE_BLOCK
+from ..common.scales import SCALE_BLOCK
 from .problem import problem, sizes
 
 # reference.cu repeats these.

@@ -1,28 +1,20 @@
-"""The launch of in_a_chain.cuh."""
+"""The launch of in_a_chain.cu."""
 
+from ridgepoint.errors import require
 from ridgepoint.spec.arguments import Pointer, Struct
-from ridgepoint.spec.buffers import Buffer
-from ridgepoint.spec.launch import Launch, ceil_div, round_up
+from ridgepoint.spec.card import Card
+from ridgepoint.spec.case import Case, Params
+from ridgepoint.spec.launch import Launch, Program, ceil_div
 from ridgepoint.spec.parameters import Parameter
+from ridgepoint.spec.rows import derived
+from ridgepoint.spec.variant import Variant
+
+from ..common.prefetch import Prefetch
+from .problem import is_transposed, scale_shape
 
 THREADS, BLOCK_COLUMNS = 256, 4096
 PREFETCHING_BLOCKS = 128  # With few, their TMA units would hold up the GEMM beside them.
 EPSILON = Parameter(1e-5, real=True, within=(1e-30, 1))
-EARLY_GAIN, WAITING = {"early_gain": Parameter(True, (True, False))}, {"early_gain": False}
-
-
-class Prefetch(Struct):
-    weights: Pointer | None = None
-    apart: int = 0
-    steps: int = 1
-    step_stride: int = 0
-    tile_stride: int = 0
-    pieces: int = 0
-    bytes: int = 0
-    evict_first: int = 0
-
-
-NO_PREFETCH = Prefetch()
 
 
 class Rows(Struct):
@@ -35,32 +27,35 @@ class Rows(Struct):
     pitch: int
     epsilon: float
     early_gain: int
+    guards_next: int
     prefetch: Prefetch
 
 
-def launch(
-    wide: Buffer,
-    values: str,
-    scales: str,
-    epsilon: float | None = None,
-    prefetch: Prefetch = NO_PREFETCH,
-    early_gain: bool = False,
-) -> Launch:
-    """With an `epsilon`, an RMSNorm with the operand `gain` comes first."""
-    (rows, columns), norms = wide.shape, epsilon is not None
+def program(case: Case, params: Params, card: Card) -> Program:
+    require(is_transposed(case), "needs block scaling of x")
+    require(case.options["out_dtype"] == "e4m3", "needs the out_dtype e4m3")
+    case.require_multiple(4, "K")
+    case.require_pitches(4, "wide")
+    (rows, columns), norms, site = case.shape.values(), case.options["has_norm"], case.site
+    early_gain = bool(norms) and not site.may_change("gain")
     argument = Rows(
-        wide=Pointer(wide.name),
+        wide=Pointer("wide"),
         gain=Pointer("gain") if norms else None,
-        values=Pointer(values),
-        scales=Pointer(scales),
+        values=Pointer("values"),
+        scales=Pointer("scales"),
         rows=rows,
         columns=columns,
-        pitch=wide.row_pitch,
-        epsilon=epsilon or 0.0,
+        pitch=case.pitch("wide", columns),
+        epsilon=float(case.options["epsilon"]),
         early_gain=early_gain,
-        prefetch=prefetch,
+        guards_next=site.guards_next,
+        prefetch=site.prefetch or Prefetch(),
     )
-    width, blocks = round_up(rows, 4), min(PREFETCHING_BLOCKS, prefetch.pieces)
-    grid = (width, max(ceil_div(columns, BLOCK_COLUMNS), blocks // width))
+    width, blocks = scale_shape(case)[1], min(PREFETCHING_BLOCKS, argument.prefetch.pieces)
+    height = derived(width, lambda width: max(ceil_div(columns, BLOCK_COLUMNS), blocks // width))
     kernel = "norm_and_quantise" if norms else "quantise"
-    return Launch(kernel, grid, (THREADS,), (argument,), chainable=True)
+    launch = Launch(kernel, (width, height), (THREADS,), (argument,), chainable=True)
+    return Program((launch,), read_early=frozenset(["gain"] if early_gain else []))
+
+
+VARIANT = Variant("in_a_chain", "quantise_fp8/in_a_chain.cu", program, serves_ranges=True)

@@ -9,11 +9,12 @@ from ridgepoint.spec.card import Card
 from ridgepoint.spec.case import Case, Params, Value
 from ridgepoint.spec.launch import Decision, Launch, Memset, Program, ceil_div, round_up
 from ridgepoint.spec.parameters import Parameter
+from ridgepoint.spec.rows import derived
 from ridgepoint.spec.variant import Variant
 
 from ..gemm_pipeline.structs import Divisor, divisor
 from . import in_a_chain, on_chip
-from .problem import RUN, is_transposed, problem
+from .problem import RUN, problem
 
 CHUNK = 128  # kChunk
 SMALL_BLOCK, MOST_THREADS, THREADS_PER_SM, HELD = 256, 512, 1024, 4
@@ -83,7 +84,7 @@ def in_registers(case: Case, params: Params, card: Card) -> Program:
         most = SMALL_BLOCK if is_small else MOST_THREADS
         threads = min(most, round_up(ceil_div(team, blocks), 32))
         team = blocks * threads
-    grid = (ceil_div(groups * team, threads),)
+    grid = (derived(p.down, lambda down: ceil_div(down * p.across * team, threads)),)
     kind = "thin" if kind == "aligned" and runs <= team else kind
     launch = Launch(f"by_group_{kind}", grid, (threads,), (p, sizes(team)), chainable=True)
     if blocks == 1:
@@ -92,19 +93,6 @@ def in_registers(case: Case, params: Params, card: Card) -> Program:
     shared = 16 * (team // 32 + 1)  # A part for each warp, and the barrier.
     launch = replace(launch, kernel=f"by_cluster_{kind}", shared_bytes=shared, cluster=blocks)
     return Program((launch,), decision=Decision(f"teams of {team} in clusters of {blocks}"))
-
-
-def between_gemms(case: Case, params: Params, card: Card) -> Program:
-    require(is_transposed(case), "needs block scaling of x")
-    require(case.options["out_dtype"] == "e4m3", "needs the out_dtype e4m3")
-    case.require_multiple(4, "K")
-    case.require_pitches(4, "wide")
-    shape, pitch = tuple(case.shape.values()), case.pitches.get("wide", 0)
-    wide = Buffer("wide", shape, str(case.options["dtype"]), Role.INPUT, pitch=pitch)
-    epsilon = float(case.options["epsilon"]) if case.options["has_norm"] else None
-    is_early = bool(case.options["has_norm"] and params["early_gain"])
-    launch = in_a_chain.launch(wide, "values", "scales", epsilon, early_gain=is_early)
-    return Program((launch,), read_early=frozenset(["gain"] if is_early else []))
 
 
 def without_a_norm(options: Params, params: Params) -> None:
@@ -129,6 +117,7 @@ VARIANTS = (
             "cluster": Parameter("auto", ("auto", *CLUSTERS)),
         },
         ({}, {"runs": [1, 2, 4], "block_size": [128, 512]}, {"cluster": CLUSTERS}),
+        serves_ranges=True,
         takes=without_a_norm,
     ),
     Variant(
@@ -140,11 +129,5 @@ VARIANTS = (
         min_capability=90,
         takes=without_a_norm,
     ),
-    Variant(
-        "in_a_chain",
-        "quantise_fp8/in_a_chain.cu",
-        between_gemms,
-        in_a_chain.EARLY_GAIN,
-        waiting=in_a_chain.WAITING,
-    ),
+    in_a_chain.VARIANT,
 )

@@ -1,5 +1,7 @@
 """A matrix as FP8 values and their scales, as gemm_fp8 takes its x or its weights."""
 
+import math
+
 import numpy as np
 
 from ridgepoint.api import Operation
@@ -10,7 +12,8 @@ from ridgepoint.spec.reference import Expected
 
 from . import ladder
 from .in_a_chain import EPSILON
-from .problem import is_transposed, problem, scale_shape
+from .on_chip import PAYS_ABOVE
+from .problem import group_shape, is_transposed, problem, scale_shape
 
 SPREAD = Trial("values of any size")  # A scale from the wrong group is then far out.
 SPARSE = Trial("groups of zeros")
@@ -49,6 +52,12 @@ def reference(case: Case, inputs: Arrays) -> Expected:
     return {"values": (values, np.abs(values)), "scales": (scales, scales)}
 
 
+def untuned(case: Case) -> list[str]:
+    is_large_group = math.prod(group_shape(case)) > PAYS_ABOVE
+    first = ["on_chip"] if is_large_group else ["in_a_chain"] if case.site.chained else []
+    return list(dict.fromkeys([*first, "in_registers", "in_a_chain", "three_launches"]))
+
+
 OPERATION = Operation(
     dimensions=["M", "K"],
     options={
@@ -71,5 +80,5 @@ OPERATION = Operation(
         (2, 16520),  # More of a row than a block holds.
     ],
     variants=ladder.VARIANTS,
-    untuned=["in_registers", "in_a_chain", "three_launches"],
+    untuned=untuned,
 )

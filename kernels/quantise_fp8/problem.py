@@ -2,9 +2,8 @@
 
 from ridgepoint.spec.arguments import Pointer, Struct
 from ridgepoint.spec.case import Case
-from ridgepoint.spec.launch import ceil_div, round_up
 
-from ..gemm_fp8.problem import SCALE_BLOCK
+from ..common import scales
 
 RUN = 8  # The elements of a Run in run.cuh.
 
@@ -13,7 +12,7 @@ def group_shape(case: Case) -> tuple[int, int]:
     """The rows and columns that share a scale."""
     (m, k), scaling, operand = case.shape.values(), case.options["scaling"], case.options["operand"]
     if scaling == "block":
-        return SCALE_BLOCK if operand == "w" else 1, SCALE_BLOCK
+        return scales.SCALE_BLOCK if operand == "w" else 1, scales.SCALE_BLOCK
     return (1, k) if scaling == "row" or (scaling, operand) == ("channel", "w") else (m, k)
 
 
@@ -22,11 +21,8 @@ def is_transposed(case: Case) -> bool:
 
 
 def scale_shape(case: Case) -> tuple[int, ...]:
-    """As gemm_fp8 takes them."""
-    down, across = map(ceil_div, case.shape.values(), group_shape(case))
-    if case.options["scaling"] != "block":
-        return (down,)
-    return (across, round_up(down, 4)) if is_transposed(case) else (down, round_up(across, 4))
+    (m, k), options = case.shape.values(), case.options
+    return scales.scale_shape(m, k, str(options["scaling"]), options["operand"] == "w")
 
 
 class Problem(Struct):

@@ -1,8 +1,8 @@
 """Arrays as models hold them: slices, other layouts, no rows, and what autograd knows of them."""
 
 import copy
-import gc
 import pickle
+import weakref
 
 import numpy as np
 import pytest
@@ -159,12 +159,11 @@ def test_so_must_those_of_a_product(on_cpu, x, w, y):
 def test_a_copy_of_packed_weights_outlives_the_original(on_cpu, duplicate):
     x, w, y = (integers(shape, "bf16") for shape in ((3, 16), (8, 16), (3, 8)))
     calls.gemm(on_cpu, x, original := calls.Packed(w), y)
-    again, held = duplicate(original), len(on_cpu._memory)
+    again, (held,) = duplicate(original), [weakref.ref(r.array) for r in original.copies.values()]
     again.array = w
     del original
-    gc.collect()
-    assert len(on_cpu._memory) == held - 1
-    assert (calls.gemm(on_cpu, x, again, y) == exact(x, w)).all() and len(on_cpu._memory) == held
+    assert held() is None and not again.copies
+    assert (calls.gemm(on_cpu, x, again, y) == exact(x, w)).all() and len(again.copies) == 1
 
 
 @pytest.mark.slow
@@ -175,11 +174,9 @@ def test_packed_weights_are_copied_once_whatever_the_gain(on_cpu):
     def result(gain):
         return calls.mlp_fp8(on_cpu, x, gain, up, one, down, one, np.empty_like(x), chained=True)
 
-    wanted, held, promise = result(gain), set(on_cpu._memory), calls.Packed(gain)
-    assert (result(promise) == wanted).all() and set(on_cpu._memory) == held
-    del promise
-    gc.collect()
-    assert (result(gain) == wanted).all() and set(on_cpu._memory) == held
+    wanted, promise = result(gain), calls.Packed(gain)
+    assert (result(promise) == wanted).all()
+    assert [len(each.copies) for each in (up, down, promise)] == [1, 1, 0]
 
 
 def test_autograd_is_told_of_a_write_in_place(on_cpu):

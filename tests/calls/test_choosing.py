@@ -1,17 +1,20 @@
 """Which table holds, what a call takes from it, and the workspace that the choice needs."""
 
 import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
 from ridgepoint import calls
-from ridgepoint.calls.choosing import Allowed, Table, choose, table_for
 from ridgepoint.catalog.loading import load_operation
 from ridgepoint.errors import require
 from ridgepoint.files import project_root
+from ridgepoint.runtime.choice import Table, choose, table_for
+from ridgepoint.spec.buffers import Role
 from ridgepoint.spec.card import CPU, Card
 from ridgepoint.spec.launch import Launch
+from ridgepoint.spec.site import Site
 from ridgepoint.store.dispatch import read_dispatch_table
 from support.libraries import integers
 from tools.figures import RECORDING
@@ -37,6 +40,15 @@ def table(tmp_path, *ranking, **keys):
     return tmp_path / "table.json"
 
 
+def choice_for(operation, case, card, table, chained=False, packed=(), **keywords):
+    """As a call with these keywords and Packed weights would choose."""
+    weights = (each.name for each in operation.buffers(case) if each.role is Role.CONSTANT)
+    changing = tuple(name for name in weights if chained and name not in packed)
+    opt_ins = {name: keywords.pop(name, False) for name in ("atomic", "fast_accumulation")}
+    site = Site(chained, changing, packed=tuple(packed), **opt_ins)
+    return choose(operation, replace(case, site=site), card, table, **keywords)
+
+
 def run(context, x=X, w=W, **keywords):
     y = integers((len(x), 32), "bf16")
     choice = calls.prepare(calls.gemm, context, x, w, y, **keywords)
@@ -56,7 +68,8 @@ def test_what_is_not_safe_anywhere_must_be_asked_for(tmp_path):
     context = calls.open_context("cpu", table=path)
     asked = ({"w": calls.Packed(W)}, {"chained": True}, {"atomic": True}, {})
     assert [run(context, **each).params["stages"] for each in asked] == [2, 3, 4, 5]
-    assert (run(context).source, run(context, X[:2]).source) == ("table", "heuristic")
+    fresh = calls.open_context("cpu", table=path)  # A range of M leaves out what the table lists.
+    assert [run(fresh, X[:m]).source for m in (2, 3, 2)] == ["heuristic", "table", "heuristic"]
 
 
 @pytest.mark.parametrize(
@@ -105,7 +118,7 @@ def test_every_recorded_entry_has_a_choice_that_is_safe_anywhere():
     for entry in RECORDED.entries:
         operation = load_operation(entry.operation)
         case = operation.case(*entry.shape.values(), **entry.options)
-        chosen = choose(operation, case, H100, recorded, Allowed())
+        chosen = choice_for(operation, case, H100, recorded)
         assert not (chosen.chained or chosen.program.prepare)
         all_repack = all(
             (entry.operation, ranked.variant) == ("gemm_w4", "tma_wgmma")
@@ -119,8 +132,8 @@ def test_a_saved_algorithm_needs_the_alignment_that_it_was_chosen_with(tmp_path)
     saved = {"variant": "cublaslt", "params": {}, "algorithms": ["ab" * 64]}
     found, gemm = read_dispatch_table(table(tmp_path, saved)), load_operation("gemm")
     given = (gemm, gemm.case(3, 32, 1024, 1, dtype="bf16"), H100, Table("table", found))
-    assert choose(*given, Allowed()).program.steps[0].algorithm == "ab" * 64
-    assert choose(*given, Allowed(well_aligned=False)).variant.name == "cublas"
+    assert choice_for(*given).program.steps[0].algorithm == "ab" * 64
+    assert choice_for(*given, is_aligned=False).variant.name == "cublas"
 
 
 def aligned(nbytes):
@@ -153,12 +166,12 @@ def test_each_stream_has_a_workspace_of_its_own_which_may_be_the_callers(tmp_pat
 )
 def test_only_packed_weights_are_read_before_the_previous_kernel_ends(name, shape, options, needs):
     given = (operation := load_operation(name), operation.case(*shape, **options), H100, None)
-    plain = choose(*given, Allowed(chained=True))
+    plain = choice_for(*given, chained=True)
     assert plain.chained and not any(
         step.arguments[1].early_weights for step in plain.program.steps
     )
     assert not any(step.arguments[0].copies for step in plain.program.steps)
-    promised = choose(*given, Allowed(chained=True, packed=frozenset(needs)))
+    promised = choice_for(*given, chained=True, packed=needs)
     assert promised.chained and all(s.arguments[1].early_weights for s in promised.program.steps)
 
 
@@ -173,8 +186,8 @@ def test_only_packed_weights_are_read_before_the_previous_kernel_ends(name, shap
 def test_only_a_packed_gain_is_read_before_the_previous_kernel_ends(
     name, shape, options, weights, gain
 ):
-    operation, allowed = load_operation(name), Allowed(True, packed=frozenset(weights + gain))
-    chosen = choose(operation, operation.case(*shape, **options), H100, None, allowed)
+    given = (operation := load_operation(name), operation.case(*shape, **options), H100, None)
+    chosen = choice_for(*given, chained=True, packed=weights + gain)
     assert chosen.chained and chosen.program.steps[0].arguments[0].early_gain == bool(gain)
 
 
@@ -193,11 +206,11 @@ def test_a_skinny_chained_gemm_after_a_quantiser_has_a_tuning_of_its_own(tmp_pat
         choice = calls.prepare(calls.gemm_fp8, *arguments, **keywords)
         calls.gemm_fp8(*arguments, **keywords)
         assert (y == (x.astype(float) @ w.astype(float).T).astype(y.dtype)).all()
-        return choice.source, choice.params["follows"], choice.params["weights"]
+        return choice.source, choice.params["weights"]
 
-    assert chosen(3, chained=True, follows_quantiser=True) == ("heuristic", "quantiser", "packed")
-    assert chosen(3, chained=True)[:2] == chosen(3, follows_quantiser=True)[:2] == ("table", "gemm")
-    assert chosen(65, chained=True, follows_quantiser=True)[:2] == ("table", "gemm")
+    assert chosen(3, chained=True, follows_quantiser=True) == ("heuristic", "packed")
+    assert chosen(3, chained=True)[0] == chosen(3, follows_quantiser=True)[0] == "table"
+    assert chosen(65, chained=True, follows_quantiser=True)[0] == "table"
 
 
 def test_a_kernel_that_cannot_wait_for_its_weights_is_not_chained():
@@ -207,15 +220,15 @@ def test_a_kernel_that_cannot_wait_for_its_weights_is_not_chained():
     def without_libraries(program):
         require(isinstance(program.steps[0], Launch), "needs a GPU")
 
-    assert not choose(*given, Allowed(chained=True), without_libraries).chained
-    assert choose(*given, Allowed(True, packed=frozenset("wab")), without_libraries).chained
+    assert not choice_for(*given, True, require_support=without_libraries).chained
+    assert choice_for(*given, True, "wab", require_support=without_libraries).chained
 
 
 @pytest.mark.parametrize("shape", [(16, 5120, 13653), (16, 13653, 5120), (3, 37, 53)])
 def test_any_width_runs_on_the_tuned_kernel(shape):
     fp8 = load_operation("gemm_fp8")
     for packed in ((), ("w",)):
-        chosen = choose(fp8, fp8.case(*shape), H100, None, Allowed(packed=frozenset(packed)))
+        chosen = choice_for(fp8, fp8.case(*shape), H100, None, packed=packed)
         copied = {buffer.name for buffer in chosen.program.buffers}
         assert chosen.variant.name == "tma_wgmma"
         assert ("w_padded" in copied) == (shape[2] % 16 > 0 and not packed)
@@ -226,3 +239,34 @@ def test_a_teaching_variant_warns_once(on_cpu):
         for m in (2, 3):
             calls.gemm(on_cpu, *(integers(shape, "fp32") for shape in ((m, 4), (5, 4), (m, 5))))
     assert len(said) == 1
+
+
+@pytest.mark.parametrize("packed", [(), ("w_gate_up",), ("w_gate_up", "w_down")])
+def test_a_sequence_holds_back_a_gemm_whose_weights_may_still_be_changing(packed):
+    mlp = load_operation("mlp_fp8")
+    chosen = choice_for(mlp, mlp.case(16, 4096, 14336), H100, None, True, packed)
+    norm, up, quantiser, down = chosen.program.steps
+    assert chosen.chained and norm.arguments[0].guards_next == (len(packed) < 2)
+    assert up.arguments[1].early_weights and down.arguments[1].early_weights
+    assert not quantiser.arguments[0].guards_next
+
+
+def test_every_opt_in_reaches_the_heuristic():
+    fp8 = load_operation("gemm_fp8")
+
+    def program(*shape, scaling="row", **opt_ins):
+        return choice_for(fp8, fp8.case(*shape, scaling=scaling), H100, None, **opt_ins).program
+
+    large, deep = (777, 3072, 9216), (8, 256, 65536)
+    assert program(*large).accuracy == "standard" and not program(*deep).atomic
+    assert program(*large, fast_accumulation=True).accuracy == "fast"
+    assert program(*large, fast_accumulation=True, scaling="block").accuracy == "standard"
+    assert program(*deep, atomic=True).atomic and not program(*large, atomic=True).atomic
+    assert program(*large, fast_accumulation=True, packed=["w"]).prepared_from == {"w"}
+
+
+def test_a_table_of_an_earlier_release_is_read_with_todays_parameters(tmp_path):
+    old = {"tile_m": 128, "tile_n": 128, "early_weights": True, "follows": "gemm"}
+    (entry,) = read_dispatch_table(table(tmp_path, {"params": old}, {"params": {}})).entries
+    named, open_ = (ranked.params for ranked in entry.ranking)
+    assert named == {"tile_m": 128, "tile_n": 128, "consumers": "cooperative"} and open_ == {}

@@ -6,9 +6,9 @@ import pytest
 
 from ridgepoint import calls
 from ridgepoint.build import toolchain
-from ridgepoint.calls import compiling
-from ridgepoint.calls.compiling import compile_if_missing
+from ridgepoint.runtime import compiling
 from ridgepoint.plan.builds import Builds
+from ridgepoint.runtime.compiling import compile_if_missing
 from ridgepoint.spec.card import Card
 from ridgepoint.store.layout import Store
 from ridgepoint.store.revisions import Revisions

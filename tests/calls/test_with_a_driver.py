@@ -18,6 +18,12 @@ def operands(cupy, m, n, k, device=0):
     return [cupy.ndarray(shape, dtype, device) for dtype in shapes for shape in shapes[dtype]]
 
 
+def partials_and_counters():
+    """Of the last launch: the second and third pointers of its KernelConfig."""
+    config = (ctypes.c_int64 * 2).from_address(seen("last_arguments").value)[1]
+    return tuple((ctypes.c_int64 * 3).from_address(config)[1:])
+
+
 def streams_captures_and_packed_weights():
     from cuda.bindings import driver
 
@@ -41,24 +47,31 @@ def streams_captures_and_packed_weights():
     assert seen("last_attributes").value == serial + 1
     assert (seen("launches").value, seen("waits").value) == (3, 0)
 
-    before, packed = seen("allocations").value, calls.Packed(w)
+    split, of_the_driver = operands(cupy, 8, 256, 65536, device=2), seen("allocations").value
+    before, packed = len(cupy.alive), calls.Packed(w)
     assert calls.prepare(calls.gemm_fp8, context, x, packed, *rest).params["weights"] == "packed"
-    assert seen("allocations").value == before + 1
-    split = operands(cupy, 8, 256, 65536, device=2)
     assert calls.prepare(calls.gemm_fp8, context, *split).workspace_bytes > 0
+    assert len(cupy.alive) == before + 1, "only the packed copy stays"
 
     cupy.stream.ptr = seen("captured_stream").value = 8
-    before, waits = seen("allocations").value, seen("waits").value
+    waits, memory_of_graphs = seen("waits").value, []
     calls.gemm_fp8(context, x, packed, *rest)
-    calls.gemm_fp8(context, *split)  # This stream gets its workspace now.
-    assert seen("allocations").value == before + 2 and seen("waits").value == waits
+    for seen("capture_id").value in (1, 1, 2):
+        calls.gemm_fp8(context, *split)
+        memory_of_graphs.append(partials_and_counters())
+    first, again, second = memory_of_graphs
+    assert first == again and not set(first) & set(second) and seen("waits").value == waits
     for unprepared in (operands(cupy, 3, 16, 16, device=2), (x, calls.Packed(w), *rest)):
         with pytest.raises(RuntimeError, match="Before that, `prepare`"):
             calls.gemm_fp8(context, *unprepared)
+    assert len(cupy.alive) == before + 3, "each graph keeps its scratch"
+    ctypes.CDLL("libcuda.so.1").destroy_graphs()
+    seen("capture_id").value = 3
+    calls.gemm_fp8(context, *split)
+    assert partials_and_counters()[1] in (first[1], second[1]) and len(cupy.alive) == before + 2
     seen("captured_stream").value = -1
     del packed
-    gc.collect()
-    assert seen("allocations").value == before + 1
+    assert len(cupy.alive) == before + 1 and seen("allocations").value == of_the_driver
     with pytest.raises(ValueError, match=r"^x: is on the device 'GPU 0'"):
         calls.gemm_fp8(context, *operands(cupy, 16, 16, 16))
     assert int(driver.cuCtxGetCurrent()[1]) == 0
@@ -85,27 +98,27 @@ def new_addresses_threads_and_a_dropped_context():
 
     skip_the_check_of_argument_sizes()
     cupy, context = pose_as_cupy(), calls.open_context()
-    first, second = (operands(cupy, 8, 256, 65536) for _ in range(2))
+    first, second = (operands(cupy, m, 4096, 4096) for m in (200, 221))
     launched = []
     for given in (first, second, first):
         calls.gemm_fp8(context, *given)
         launched.append(arguments_of_the_last_launch())
-    context.calls.bound.clear()
-    calls.gemm_fp8(context, *second)
+    calls.gemm_fp8(other := calls.open_context(), *second)
     assert launched[0] == launched[2] != launched[1] == arguments_of_the_last_launch()
+    del other
     second[0].data.ptr += 8
     with pytest.raises(ValueError, match=r"^x: its address is not aligned"):
         calls.gemm_fp8(context, *second)
 
     def on_its_own_stream():
-        calls.gemm_fp8(context, *first)
-        launched.append(arguments_of_the_last_launch())
+        calls.gemm_fp8(context, *operands(cupy, 8, 256, 65536))
+        launched.append(partials_and_counters())
 
-    cupy.stream.ptr, before = 2, seen("allocations").value
+    cupy.stream.ptr = 2
     for _ in range(2):
         (thread := threading.Thread(target=on_its_own_stream)).start()
         thread.join()
-    assert launched[-1] != launched[-2] and seen("allocations").value == before + 4
+    assert not set(launched[-1]) & set(launched[-2])
 
     wide, cupy.stream.ptr = cupy.ndarray((8, 64), "fp32"), 0
     with context.using(9):

@@ -12,16 +12,18 @@ from ridgepoint.cli.fit import fit, fitting
 from ridgepoint.errors import UserError
 from ridgepoint.files import project_root
 from ridgepoint.spec.card import Card
+from ridgepoint.spec.site import Site
 from support.driver import run_with_driver
 from tools.figures import RECORDING
 
-candidates, heuristic, model = (
+candidates, heuristic, model, pipeline, tuning = (
     importlib.import_module(f"ridgepoint_kernels.gemm_pipeline.{name}")
-    for name in ("candidates", "heuristic", "model")
+    for name in ("candidates", "heuristic", "model", "pipeline", "tuning")
 )
 KERNEL = importlib.import_module("ridgepoint_kernels.gemm_fp8.tma_wgmma")
 FP8, DEFAULTS = load_operation("gemm_fp8"), KERNEL.VARIANT.defaults
 H100 = Card("NVIDIA H100 80GB HBM3", "sm_90a", 132, 50 << 20, 227 << 10, "")
+Tuning = tuning.Tuning
 SHIPPED = model.read_heuristic(model.SHIPPED)
 
 
@@ -33,7 +35,9 @@ def in_a_new_folder(write):
 
 
 def all_tilings(*shape):
-    many = candidates.candidates(KERNEL.gemm_of(FP8.case(*shape), DEFAULTS), DEFAULTS, 132)
+    many = candidates.candidates(
+        KERNEL.gemm_of(FP8.case(*shape), DEFAULTS), Tuning.of(DEFAULTS), 132
+    )
     return many, [candidates.one_of(many, i, many.gemm) for i in range(len(many.tile_m))]
 
 
@@ -47,7 +51,7 @@ def test_a_tiling_takes_as_long_alone_as_among_the_others(shape):
 def test_neighbouring_values_of_m_share_a_ranking_and_each_keeps_its_own_rows():
     def tilings(m, **params):
         gemm = KERNEL.gemm_of(FP8.case(m, 4096, 4096), DEFAULTS)
-        return list(heuristic.ranked_tilings(gemm, DEFAULTS | params, H100))
+        return list(heuristic.ranked_tilings(gemm, Tuning.of(DEFAULTS | params), H100))
 
     first, last = tilings(33), tilings(48)
     assert [t.params for t in first] == [t.params for t in last] != [t.params for t in tilings(49)]
@@ -58,12 +62,12 @@ def test_neighbouring_values_of_m_share_a_ranking_and_each_keeps_its_own_rows():
 def test_an_operations_own_costs_count_after_a_quantiser_too():
     gemm = KERNEL.gemm_of(FP8.case(16, 4096, 4096), DEFAULTS)
 
-    def best(extra_us, **params):
-        return next(heuristic.ranked_tilings(gemm, DEFAULTS | params, H100, extra_us))
+    def best(*extras, after_quantiser=True):
+        site = Site(after_quantiser=after_quantiser)
+        return pipeline.pipeline_for(gemm, Tuning.of(DEFAULTS), site, H100, *extras).tiling
 
-    late = best(None, follows="quantiser")
-    assert best(lambda tiling: 0, follows="quantiser") == late != best(None)
-    assert best(lambda tiling: 100 * (tiling.tile_n != 16), follows="quantiser").tile_n == 16
+    assert best(lambda tiling: 0) == best() != best(after_quantiser=False)
+    assert best(lambda tiling: 100 * (tiling.tile_n != 16)).tile_n == 16
 
 
 def test_a_fit_learns_another_card_and_holds_for_shapes_that_it_has_not_seen():
@@ -91,7 +95,7 @@ def test_timings_of_4_bits_change_only_the_constants_of_decoding():
     timings = []
     for shape in ((8, 2048, 4096), (30, 4096, 8192), (100, 1024, 8192)):
         gemm = kernel.gemm_of(load_operation("gemm_w4").case(*shape), params)
-        for tiling in list(heuristic.ranked_tilings(gemm, params, H100))[:100]:
+        for tiling in list(heuristic.ranked_tilings(gemm, Tuning.of(params), H100))[:100]:
             timings.append(
                 fitting.Timing(str(shape), tiling, model.estimated_us(tiling, truth) + 3)
             )

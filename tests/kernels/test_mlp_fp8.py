@@ -90,13 +90,13 @@ def test_a_prefetch_stays_within_the_next_gemms_weights(weights):
         sizes = {buffer.name: buffer.nbytes for buffer in (*MLP.buffers(case), *program.buffers)}
         both = [launch.arguments[0].prefetch for launch in program.steps[::2]]
         totals.append([round(each.pieces * each.bytes / 1e6) for each in both])
-        for each, name in zip(both, ("gate_up", "down"), strict=True):
+        for each, name in zip(both, ("up", "down"), strict=True):
             if each.pieces:
                 assert name in each.weights.buffer and each.bytes % 16 == 0
                 tiles, steps = np.divmod(np.arange(each.pieces) * each.apart, each.steps)
-                stages = steps * each.step_stride + tiles * each.tile_stride
-                assert len(set(stages)) == each.pieces
-                assert (stages.max() + 1) * each.bytes <= sizes[each.weights.buffer]
+                starts = steps * each.step_bytes + tiles * each.tile_bytes
+                assert len(set(starts)) == each.pieces
+                assert starts.max() + each.bytes <= sizes[each.weights.buffer]
     assert totals[-3:] == [[3, 0], [3, 7], [0, 0]]
 
 

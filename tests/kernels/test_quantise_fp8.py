@@ -1,9 +1,12 @@
+from dataclasses import replace
+
 import ml_dtypes
 import numpy as np
 import pytest
 
 from ridgepoint.catalog.loading import load_operation
 from ridgepoint.device.base import numpy_type
+from ridgepoint.spec.site import Site
 
 QUANTISE = load_operation("quantise_fp8")
 
@@ -94,14 +97,12 @@ def test_a_norm_counts_each_column_of_a_row_that_several_blocks_share_once(lab):
     np.testing.assert_allclose(ones * roots, 1, rtol=1e-5)
 
 
-@pytest.mark.parametrize("early_gain", [False, True])
-def test_after_a_norm_a_group_of_zeros_has_the_scale_one_and_a_tiny_group_stays_tiny(
-    lab, early_gain
-):
+@pytest.mark.parametrize("site", [Site(), Site(changing=("gain",), guards_next=True)])
+def test_after_a_norm_a_group_of_zeros_has_the_scale_one_and_a_tiny_group_stays_tiny(lab, site):
     wide = np.repeat(np.float32([[2.0**58, 0, 2.0**-70]]), 128, axis=1)
     case = QUANTISE.case(1, 384, scaling="block", has_norm=True)
     inputs = {"wide": wide, "gain": np.ones(384, np.float32)}
-    found = lab.run(QUANTISE, case, "in_a_chain", inputs, early_gain=early_gain)
+    found = lab.run(QUANTISE, replace(case, site=site), "in_a_chain", inputs)
     scales = found["scales"][:, 0]
     large, zero, tiny = found["values"][0, ::128] * scales
     assert large == pytest.approx(3**0.5) and (zero, scales[1]) == (0, 1) and tiny < 2.0**-126

@@ -6,11 +6,11 @@ from PIL import Image
 from ridgepoint.config.layers import read_layer
 from ridgepoint.errors import UserError
 from ridgepoint.files import project_root, read_json
-from ridgepoint.report import cards, render
 from ridgepoint.report.source import read_measurements
 from ridgepoint.store.layout import Store
 from ridgepoint.tables.aggregate import write_config
 from ridgepoint.tables.schema import read_table, write_table
+from tools import redraw
 from tools.figures import BLOCKS, RECORDING
 from tools.renewal import join, renew
 
@@ -83,8 +83,8 @@ def test_a_renewal_keeps_the_images_that_the_docs_show(tmp_path, monkeypatch):
         for name in ("roofline", "bandwidth-skinny_fp8", "bandwidth-in_no_page"):
             Image.new("RGB", (1, 1)).save(plots / f"{name}.png")
 
-    monkeypatch.setattr(render, "draw_plots", draw)
-    monkeypatch.setattr(cards, "plot_cards", lambda runs, plots: None)
+    monkeypatch.setattr(redraw, "draw_plots", draw)
+    monkeypatch.setattr(redraw, "plot_cards", lambda runs, plots: None)
     shipped = project_root() / RECORDING
     run, recording = tmp_path / shipped.name, tmp_path / "recorded" / shipped.name
     for folder in (run, recording):

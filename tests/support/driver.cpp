@@ -8,6 +8,7 @@
 #include <string.h>
 
 #include <string>
+#include <utility>
 #include <vector>
 
 static thread_local std::vector<CUcontext> contexts;
@@ -40,8 +41,8 @@ static CUresult give(To* to, From value) {
 
 extern "C" {
 // What tests set and read.
-int64_t captured_stream = -1, launches, last_stream, last_context, last_attributes, last_arguments,
-        allocations, modules, waits, full_edges, programmatic_edges;
+int64_t captured_stream = -1, capture_id = 1, launches, last_stream, last_context, last_attributes,
+        last_arguments, allocations, modules, waits, full_edges, programmatic_edges;
 
 CUresult cuGetProcAddress(const char* name, void** function, int, cuuint64_t,
                           CUdriverProcAddressQueryResult* status) {
@@ -121,12 +122,19 @@ CUresult cuStreamBeginCapture(CUstream, CUstreamCaptureMode) {
 CUresult cuStreamEndCapture(CUstream, CUgraph* graph) {
   return is_capturing = false, give(graph, ++handles);
 }
-CUresult cuStreamGetCaptureInfo(CUstream, CUstreamCaptureStatus* status, cuuint64_t*, CUgraph*,
+CUresult cuStreamGetCaptureInfo(CUstream, CUstreamCaptureStatus* status, cuuint64_t* id, CUgraph*,
                                 const CUgraphNode** nodes, const CUgraphEdgeData** data,
                                 size_t* count) {
   static const CUgraphEdgeData full{};
-  return give(nodes, &last_node), give(data, &full), give(count, last_node != nullptr),
-         give(status, 1);
+  return give(id, capture_id), give(nodes, &last_node), give(data, &full),
+         give(count, last_node != nullptr), give(status, 1);
+}
+static std::vector<std::pair<CUhostFn, void*>> user_objects;
+CUresult cuUserObjectCreate(CUuserObject*, void* data, CUhostFn destroy, unsigned, unsigned) {
+  return user_objects.push_back({destroy, data}), CUDA_SUCCESS;
+}
+void destroy_graphs() {
+  for (const auto [destroy, data] : std::exchange(user_objects, {})) destroy(data);
 }
 CUresult cuEventRecordWithFlags(CUevent, CUstream, unsigned) { return capture_node(false); }
 CUresult cuGraphGetEdges(CUgraph, CUgraphNode* from, CUgraphNode* to, CUgraphEdgeData* data,
@@ -155,12 +163,13 @@ CUresult cuGraphInstantiateWithFlags(CUgraphExec*, CUgraph, unsigned long long) 
   return CUDA_SUCCESS;
 }
 CUresult cuTensorMapEncodeTiled(CUtensorMap* map, CUtensorMapDataType, cuuint32_t rank,
-                                void* address, const cuuint64_t* sizes, const cuuint64_t*,
-                                const cuuint32_t*, const cuuint32_t*, CUtensorMapInterleave,
+                                void* address, const cuuint64_t* sizes, const cuuint64_t* strides,
+                                const cuuint32_t* box, const cuuint32_t*, CUtensorMapInterleave,
                                 CUtensorMapSwizzle, CUtensorMapL2promotion,
                                 CUtensorMapFloatOOBfill) {
   memset(map, 0, sizeof *map);
   memcpy(map->opaque + 1, sizes, rank * sizeof *sizes);
+  map->opaque[4] = strides[0], map->opaque[5] = box[1];
   return give(map->opaque, address);
 }
 CUresult cuTensorMapReplaceAddress(CUtensorMap* map, void* address) {

@@ -10,6 +10,7 @@ from contextlib import nullcontext
 from pathlib import Path
 from types import ModuleType, SimpleNamespace
 from unittest.mock import ANY, patch
+from weakref import WeakSet
 
 import numpy as np
 
@@ -71,8 +72,9 @@ def pose_as_cupy():
             )
             self.data = SimpleNamespace(ptr=next(addresses), device_id=device)
             self.device, self.stream = nullcontext(), cupy.stream.ptr
+            cupy.alive.add(self)
 
-    cupy.ndarray, cupy.stream = ndarray, SimpleNamespace(ptr=0)
+    cupy.ndarray, cupy.stream, cupy.alive = ndarray, SimpleNamespace(ptr=0), WeakSet()
     cupy.empty = lambda shape, dtype: ndarray(shape, {"uint8": "u8", "float32": "fp32"}[dtype])
     cupy.cuda = SimpleNamespace(
         get_current_stream=lambda index: cupy.stream,

@@ -168,7 +168,7 @@ class Lab:
 
     def _on_the_full_build(self, candidate, operation):
         """A build for each tile that a property test draws would take many times as long."""
-        if not candidate.build:
+        if not candidate.build or candidate.parts:
             return candidate
         planned, variant = (
             self.store.load(Build, candidate.build),

@@ -3,11 +3,11 @@
 import math
 from typing import TypeVar
 
-from ridgepoint.calls.arrays import library_of
-from ridgepoint.calls.caller import caller_of
-from ridgepoint.calls.checking import one_of, require_address, require_layout
 from ridgepoint.device.base import View
 from ridgepoint.device.context import Context
+from ridgepoint.runtime.arrays import LIBRARIES
+from ridgepoint.runtime.caller import caller_of
+from ridgepoint.runtime.checking import one_of, require_address, require_layout
 from ridgepoint.spec.arguments import Pointer
 from ridgepoint.spec.buffers import Buffer, Distribution, Law, Role
 from ridgepoint.spec.drawing import draw_argument
@@ -27,13 +27,13 @@ def _fill(context: Context, array: Array, values: Distribution) -> Array:
     buffer = Buffer("array", (math.prod(found.shape),), dtype, Role.OUTPUT)
     grid = (min(ceil_div(buffer.count, 1024), 8 * context.card.multiprocessors),)
     with caller.lock, context.preparing(), context.using(stream):
-        if context.is_capturing(stream):
+        if context.capture_of(stream) is not None:
             raise RuntimeError("A fill cannot be captured: every replay would repeat its values.")
-        build = caller.compiled(caller.builds.of_source("harness/operands.cu"))
+        build = caller.compiler.of_source("harness/operands.cu")
         draw = draw_argument(buffer, values, *context.advance(buffer.count))
         launch = Launch(f"draw_{dtype}", grid, (256,), (Pointer(buffer.name), draw))
         context.bind(launch, build, {buffer.name: View(buffer, found.address)}, False)()
-    library_of(type(array)).written(array)
+    LIBRARIES[type(array)].written(array)
     return array
 
 

@@ -1,53 +1,53 @@
 """Calls any operation, the user's too, with its arrays and options by name."""
 
 import os
-from collections.abc import Mapping
+from functools import cache, partial
 from typing import Any
 
-from ridgepoint.calls.caller import Caller, ResolvedCall, as_built_in_errors, caller_of
-from ridgepoint.calls.checking import DescribedArrays, options_of, require_named
 from ridgepoint.catalog.loading import find_operation, load_operation
 from ridgepoint.device.context import Context
-from ridgepoint.spec.operation import Operation
+from ridgepoint.runtime.caller import as_built_in_errors, caller_of
+from ridgepoint.runtime.checking import DescribedArrays, require_named
+from ridgepoint.runtime.signature import OPT_INS, Resolved, Resolver, Resolving, Signature
+from ridgepoint.spec.case import Params
 
-OPT_INS = ("chained", "atomic", "fast_accumulation")
 
-
-def _shape(operation: Operation, arrays: DescribedArrays, given: Mapping[str, Any]) -> list[int]:
+def _resolve(name: str, resolver: Resolver, arrays: DescribedArrays, keywords: Params) -> Resolved:
     """Reads each dimension that is not given off an array whose declared shape names it."""
-    sizes = {**operation.default_sizes}
-    for name, array in operation.operands.items() if isinstance(operation.operands, dict) else ():
-        declared = [text.strip() for text in array.shape.split(",")]
-        if len(declared) == len(arrays[name].shape):
-            sizes = sizes | dict(zip(declared, arrays[name].shape, strict=True))
-    sizes |= given
-    for name in operation.dimensions:
-        if not isinstance(sizes.get(name), int) or sizes[name] < 1:
-            raise TypeError(f"{name}: the arrays do not show it, so give it as a positive integer")
-    return [sizes[name] for name in operation.dimensions]
+    operation = load_operation(name)
+    declared = operation.operands if isinstance(operation.operands, dict) else {}
+    if declared:
+        require_named(arrays, declared)
+    sizes: dict[str, Any] = {**operation.default_sizes}
+    for operand, array in declared.items():
+        dimensions = [text.strip() for text in array.shape.split(",")]
+        if len(dimensions) == len(arrays[operand].shape):
+            sizes |= zip(dimensions, arrays[operand].shape, strict=True)
+    sizes |= keywords
+    for dimension in operation.dimensions:
+        if not isinstance(sizes.get(dimension), int) or sizes[dimension] < 1:
+            raise TypeError(
+                f"{dimension}: the arrays do not show it, so give it as a positive integer"
+            )
+    open_types = operation.options.keys() - keywords.keys()
+    signature = Signature(
+        name,
+        lambda *_: [sizes[dimension] for dimension in operation.dimensions],
+        {array.dtype: operand for operand, array in declared.items() if array.dtype in open_types},
+        has_range=lambda case: False,
+    )
+    return signature(resolver, arrays, keywords)
 
 
-def _resolve(
-    caller: Caller, arrays: DescribedArrays, operation_name: str, settings: tuple[Any, ...]
-) -> ResolvedCall:
-    operation, given = _load(operation_name), dict(settings)
-    allowed = {name: given.pop(name) for name in OPT_INS if name in given}
-    dtypes = {}
-    for name, array in operation.operands.items() if isinstance(operation.operands, dict) else ():
-        if array.dtype in operation.options and array.dtype not in given:
-            dtypes[array.dtype] = name
-    options = {name: value for name, value in given.items() if name in operation.options}
-    shape = _shape(operation, arrays, given)
-    case = operation.case(*shape, **options_of(operation, arrays, dtypes, **options))
-    return caller.resolve(operation, case, arrays, **allowed)
-
-
-def _load(name: str) -> Operation:
+@cache
+def _found(given: str, working_folder: str) -> tuple[Resolving, set[str]]:
+    """How to resolve a call of the operation, and the keywords that are no arrays."""
     try:
         with as_built_in_errors():
-            return load_operation(find_operation(name))
+            operation = load_operation(name := find_operation(given))
     except ValueError as error:
         raise ValueError(f"operation: {error}") from None
+    return partial(_resolve, name), {*operation.dimensions, *operation.options, *OPT_INS}
 
 
 def run(context: Context, operation: str | os.PathLike[str], /, **arguments: Any) -> None:
@@ -56,13 +56,8 @@ def run(context: Context, operation: str | os.PathLike[str], /, **arguments: Any
     The keywords are its operands, any of its options and dimensions, and the opt-ins `chained`,
     `atomic` and `fast_accumulation`.
     """
-    name = os.fspath(operation)
-    found = _load(name)
-    numbers = {*found.dimensions, *found.options, *OPT_INS}
-    arrays = {key: value for key, value in arguments.items() if key not in numbers}
-    if not arrays:
-        raise TypeError(f"{found.name} takes its arrays as keywords, and none is given")
-    if isinstance(found.operands, dict):
-        require_named(arrays, found.operands)
-    settings = tuple(sorted((key, value) for key, value in arguments.items() if key in numbers))
-    caller_of(context).call(_resolve, dict(sorted(arrays.items())), name, settings)
+    resolving, numbers = _found(os.fspath(operation), os.getcwd())  # noqa: PTH109 (Path is slow.)
+    keywords = {name: arguments.pop(name) for name in sorted(numbers.intersection(arguments))}
+    if not arguments:
+        raise TypeError(f"{operation} takes its arrays as keywords, and none is given")
+    caller_of(context).call(resolving, dict(sorted(arguments.items())), keywords)

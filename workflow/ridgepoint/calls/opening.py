@@ -7,12 +7,12 @@ from typing import Literal
 import platformdirs
 
 from ridgepoint.build import pycuda_setup, toolchain
-from ridgepoint.calls.caller import Caller, as_built_in_errors
-from ridgepoint.calls.choosing import table_for
-from ridgepoint.calls.compiling import compile_executor_if_missing
 from ridgepoint.device.context import Context
 from ridgepoint.device.probe import FoundDevice, find_here
 from ridgepoint.plan.builds import Builds
+from ridgepoint.runtime.caller import Caller, as_built_in_errors
+from ridgepoint.runtime.choice import table_for
+from ridgepoint.runtime.compiling import Compiler, compile_executor_if_missing
 from ridgepoint.spec.card import CPU
 from ridgepoint.store.layout import Store
 from ridgepoint.store.revisions import Revisions
@@ -47,5 +47,5 @@ def open_context(
         builds = Builds(found.card, toolchain.versions(), Revisions(store))
         chosen = table_for(found.card, found.cublas, None if table is None else Path(table))
         context = _open(found, builds, store, seed)
-    context.calls = Caller(context, builds, chosen)
+        context.calls = Caller(context, Compiler(builds, store), chosen)
     return context

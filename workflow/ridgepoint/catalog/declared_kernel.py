@@ -179,6 +179,7 @@ def kernel_variant(
         symbols={**base.symbols, **kernel.constant_memory},
         requires=kernel.requires or base.requires,
         assumes=base.assumes if like else untold,
+        serves_ranges=False,
         declared=True,
     )
 

@@ -80,7 +80,7 @@ def require_known_variants(operation: Operation) -> None:
     names = [variant.name for variant in operation.variants]
     for key, used in (
         ("baseline", filter(None, [operation.baseline])),
-        ("untuned", operation.untuned),
+        ("untuned", [] if callable(operation.untuned) else operation.untuned),
     ):
         for name in set(used) - set(names):
             raise ConfigMistake((key,), unknown("variant", name, names))

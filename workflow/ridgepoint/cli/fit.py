@@ -10,13 +10,13 @@ import pandas as pd
 import typer
 
 from ridgepoint import calls
-from ridgepoint.calls.caller import caller_of
 from ridgepoint.catalog.loading import load_operation
 from ridgepoint.device.probe import find_devices
 from ridgepoint.errors import UserError
 from ridgepoint.files import write_text
 from ridgepoint.report.source import describe
 from ridgepoint.report.terminal import print_table, say
+from ridgepoint.runtime.caller import caller_of
 from ridgepoint.spec.card import Card
 from ridgepoint.spec.launch import Launch
 from ridgepoint.store.layout import Store
@@ -31,6 +31,7 @@ from ridgepoint_kernels.gemm_fp8 import tma_wgmma as gemm_fp8
 from ridgepoint_kernels.gemm_pipeline import fitting
 from ridgepoint_kernels.gemm_pipeline.candidates import CHOSEN
 from ridgepoint_kernels.gemm_pipeline.model import Contest, Heuristic, file_for, heuristic_for
+from ridgepoint_kernels.gemm_pipeline.pipeline import HEAD_START, RELEASE_STEPS
 from ridgepoint_kernels.gemm_w4 import tma_wgmma as gemm_w4
 
 KERNELS: dict[str, Any] = {"gemm": gemm, "gemm_fp8": gemm_fp8, "gemm_w4": gemm_w4}
@@ -40,7 +41,8 @@ FEWEST_TILINGS = 3  # In a race.
 def _changed(row: dict[Any, Any]) -> set[str]:
     """The parameters of a row of ours that are not at their defaults."""
     params, defaults = json.loads(row["params"]), KERNELS[row["operation"]].VARIANT.defaults
-    return {name for name, default in defaults.items() if params.get(name, default) != default}
+    usual = {"head_start": HEAD_START, "release_steps": RELEASE_STEPS}  # What their `auto` is here.
+    return {n for n, v in defaults.items() if params.get(n, v) not in (v, usual.get(n, v))}
 
 
 def _timings(ours: pd.DataFrame, card: Card) -> list[fitting.Timing]:
@@ -80,13 +82,10 @@ def _from_the_driver(card: Card) -> dict[str, Any]:
         say(f"This machine has no {card.name} to ask how many clusters fit, so that is unchanged.")
         return {}
     caller = caller_of(context := calls.open_context(found.index))
-    build, shared = caller.builds.of_source("harness/roofs.cu"), card.shared_bytes_per_block
+    build, shared = caller.compiler.of_source("harness/roofs.cu"), card.shared_bytes_per_block
     launches = (Launch("empty", (n,), (32,), (), shared, cluster=n) for n in range(2, 9))
     with context.preparing():
-        fit = {
-            each.cluster: context.resident_clusters(each, caller.compiled(build))
-            for each in launches
-        }
+        fit = {each.cluster: context.resident_clusters(each, build) for each in launches}
     return {"multiprocessors": card.multiprocessors, "resident_clusters": fit}
 
 

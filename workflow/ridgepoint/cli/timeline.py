@@ -4,6 +4,7 @@ from contextlib import closing
 from dataclasses import replace
 from functools import partial
 from pathlib import PurePath
+from typing import Any
 
 import pandas as pd
 
@@ -21,12 +22,14 @@ from ridgepoint.store.revisions import Revisions
 from ridgepoint.tables.schema import write_table
 
 
-def _compiled(check: Check, store: Store) -> Build:
+def _compiled(check: Check, store: Store) -> dict[str, Build]:
+    """The builds of the check's one candidate, by their parts."""
     compile_for(check, store)
-    name = str(check.candidates[0].build)
-    if (built := read_json(store.build(name)))["status"] != "ok":
-        raise UserError(f"It does not compile: {built['reason']}")
-    return store.load(Build, name)
+    names = check.candidates[0].parts or {"": str(check.candidates[0].build)}
+    for name in names.values():
+        if (built := read_json(store.build(name)))["status"] != "ok":
+            raise UserError(f"It does not compile: {built['reason']}")
+    return {part: store.load(Build, name) for part, name in names.items()}
 
 
 def with_marks(check: Check, store: Store) -> Check:
@@ -35,16 +38,24 @@ def with_marks(check: Check, store: Store) -> Check:
     if candidate.skipped or not candidate.build:
         reason = candidate.skipped or "it is a library or a function, and not a CUDA source"
         raise UserError(f"This row has no timeline: {reason}.")
-    build = _compiled(check, store)
-    reads = read_json(store.build(build.name))["reads"]
-    if not any(state and PurePath(file).name == HEADER for file, state in reads.items()):
+    marked = {}
+    for build in _compiled(check, store).values():
+        reads = read_json(store.build(build.name))["reads"]
+        if any(state and PurePath(file).name == HEADER for file, state in reads.items()):
+            if build.launchers:
+                raise UserError("A host launcher has no timeline. Declare its kernel with a grid.")
+            changes: Any = {
+                "defines": build.defines | {MACRO: 1},
+                "symbols": (*build.symbols, SYMBOL),
+            }
+            turned_on = Revisions(store).current(replace(build, **changes))
+            store.describe_job(turned_on.name, turned_on)
+            marked[build.name] = turned_on.name
+    if not marked:
         raise UserError(f"{build.source} has no marks: include <{HEADER}>, and make a Track.")
-    if build.launchers:
-        raise UserError("A host launcher has no timeline. Declare its kernel with a grid instead.")
-    turned_on = replace(build, defines=build.defines | {MACRO: 1}, symbols=(*build.symbols, SYMBOL))
-    build = Revisions(store).current(turned_on)
-    store.describe_job(build.name, build)
-    _compiled(check := replace(check, candidates=(replace(candidate, build=build.name),)), store)
+    parts = {part: marked.get(name, name) for part, name in candidate.parts.items()}
+    candidate = replace(candidate, build=marked.get(candidate.build, candidate.build), parts=parts)
+    _compiled(check := replace(check, candidates=(candidate,)), store)
     return check
 
 

@@ -23,6 +23,7 @@ from ridgepoint.spec.arguments import (
     Told,
 )
 from ridgepoint.spec.launch import HostCall, Launch, round_up
+from ridgepoint.spec.rows import VaryingSize
 
 EncodeMap = Callable[[TensorMap, View], bytes]
 Block = ctypes.Array[ctypes.c_char]
@@ -109,6 +110,7 @@ class _Packing:
     def __init__(self, kind: type) -> None:
         hints = get_type_hints(kind, include_extras=True)
         self.layout = _layout(tuple((name, _c_type(hint)) for name, hint in hints.items()))
+        self.members = [(attrgetter(name), c_type, at) for name, c_type, at in _leaves(self.layout)]
         self.places: list[tuple[Callable[[Any], Any], Any, int]] = []  # Of all but numbers.
         self._types: dict[str, Any] = {}
         codes = ""
@@ -175,15 +177,15 @@ def c_value(argument: Argument, views: Views, encode_map: EncodeMap) -> Any:
             return _layout(layout)(**members)
 
 
-def places_in(
-    argument: Argument, c_type: Any, at: int
-) -> Iterator[tuple[Pointer | TensorMap, int]]:
-    """Each pointer and tensor map within an argument that lies `at` some address, with its own."""
-    if isinstance(argument, Pointer | TensorMap):
-        yield argument, at
+def places_in(argument: Argument, c_type: Any, at: int) -> Iterator[tuple[Any, Any, int]]:
+    """Each pointer, tensor map and VaryingSize within an argument that lies `at` some address, with
+    its own class and address."""
+    if isinstance(argument, Pointer | TensorMap | VaryingSize):
+        yield argument, c_type, at
     elif isinstance(argument, Struct):
-        for member_of, its_type, within in _packing(type(argument)).places:
-            yield from places_in(member_of(argument), its_type, at + within)
+        for member_of, its_type, within in _packing(type(argument)).members:
+            if type(member := member_of(argument)) is not int:
+                yield from places_in(member, its_type, at + within)
     elif isinstance(argument, tuple):
         for member, (_, its_type, within) in zip(argument, _members(c_type), strict=True):
             yield from places_in(member, its_type, at + within)

@@ -11,7 +11,6 @@ from numpy.typing import NDArray
 
 from ridgepoint.device.base import Call, Views, in_turn
 from ridgepoint.device.hazards import Hazards
-from ridgepoint.device.workspace import Workspace
 from ridgepoint.errors import require
 from ridgepoint.spec.card import Card
 from ridgepoint.spec.launch import HostCall, Launch, Matmul, Memset, Program, Step, ToSymbol
@@ -28,7 +27,7 @@ def stream_handle(stream: Any) -> int:
 
 
 class Context(ABC):
-    """Owns the streams, a workspace for each, the random generator, and on a card cuBLAS's handles.
+    """Owns the streams, the random generator, and on a card cuBLAS's handles.
 
     docs/calls.md says which of its members are public.
     """
@@ -42,7 +41,6 @@ class Context(ABC):
         self.kept: dict[Hashable, Any] = {}  # See Binding.
         self.hazards = Hazards()  # Only the CPU executor finds any.
         self._stream: int | None = None
-        self._workspaces: dict[Hashable, Workspace] = {}
 
     @property
     def stream(self) -> int | None:
@@ -60,11 +58,6 @@ class Context(ABC):
             yield
         finally:
             self.stream = before
-
-    def workspace(self, stream: Hashable) -> Workspace:
-        if stream not in self._workspaces:
-            self._workspaces[stream] = Workspace(self)
-        return self._workspaces[stream]
 
     def advance(self, count: int) -> tuple[int, int]:
         """Reserves `count` random numbers, and returns the seed and the offset of the first."""
@@ -84,8 +77,10 @@ class Context(ABC):
         calls: list[Call] = []
         beside = False
         for step in steps:
-            overlaps = isinstance(step, Launch) and step.overlaps
-            call = self.bind(step, build, views, chained or overlaps)
+            if isinstance(step, Launch):
+                call = self.bind(step, step.build or build, views, chained or step.overlaps)
+            else:
+                call = self.bind(step, build, views, chained)
             calls.append(self.side_by_side(calls.pop(), call) if beside else call)
             beside = isinstance(step, Matmul) and step.beside
         return calls
@@ -98,8 +93,14 @@ class Context(ABC):
         """Allows allocation and binding, even while the caller is capturing a graph."""
         return nullcontext()
 
-    def is_capturing(self, stream: int) -> bool:
-        return False
+    def capture_of(self, stream: int) -> int | None:
+        """The id of the capture that the stream is part of, if any."""
+        return None
+
+    def watch_graph(self, stream: int) -> Callable[[], bool]:
+        """A function that says whether the graph which this stream is being captured into, and
+        every instance of it, has been destroyed."""
+        raise NotImplementedError
 
     def require_support(self, program: Program, views: Views) -> None:
         """Raises Unsupported where a library would refuse a step."""
@@ -120,7 +121,6 @@ class Context(ABC):
     def forget_all(self) -> None:
         """Frees all that was allocated or bound, so that the next job starts as on a new device."""
         self.kept.clear()
-        self._workspaces.clear()
 
     @abstractmethod
     def new_stream(self) -> int: ...

@@ -164,7 +164,7 @@ class Cpu(Context):
         return address
 
     def new_stream(self) -> int:
-        """A stream only selects a workspace here, since every call finishes before it returns."""
+        """A stream only selects memory here, since every call finishes before it returns."""
         return next(self._streams)
 
     def free(self, address: int) -> None:

@@ -30,7 +30,7 @@ from ridgepoint.device.base import (
 from ridgepoint.device.context import Context
 from ridgepoint.device.driver import checked, cuda
 from ridgepoint.device.gpu_launch import BoundLaunch, encode_map, launch_config
-from ridgepoint.device.graph import TimedGraph
+from ridgepoint.device.graph import TimedGraph, destruction_of
 from ridgepoint.device.launcher import Outcome, entry_name
 from ridgepoint.device.sensors import Sensors
 from ridgepoint.errors import require
@@ -168,8 +168,13 @@ class Gpu(Context):
             finally:
                 checked(cuda.cuThreadExchangeStreamCaptureMode(before))
 
-    def is_capturing(self, stream: int) -> bool:
-        return bool(checked(cuda.cuStreamIsCapturing(stream)))
+    def capture_of(self, stream: int) -> int | None:
+        if not checked(cuda.cuStreamIsCapturing(stream)):
+            return None
+        return int(checked(cuda.cuStreamGetCaptureInfo(stream))[1])
+
+    def watch_graph(self, stream: int) -> Callable[[], bool]:
+        return destruction_of(checked(cuda.cuStreamGetCaptureInfo(stream))[2])
 
     def new_stream(self) -> int:
         with self.preparing():

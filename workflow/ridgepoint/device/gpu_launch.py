@@ -2,42 +2,55 @@
 
 import ctypes
 import struct
-from collections.abc import Mapping
-from functools import cache, cached_property
+from collections.abc import Callable, Sequence
+from functools import cache, partial
 from typing import Any
 
 from ridgepoint.device.arguments import c_value, lay_out, places_in
 from ridgepoint.device.base import View, Views
 from ridgepoint.device.driver import checked, cuda
 from ridgepoint.spec.arguments import Pointer, TensorMap
-from ridgepoint.spec.buffers import ITEM_BYTES
+from ridgepoint.spec.buffers import ITEM_BYTES, Buffer
 from ridgepoint.spec.launch import Launch, three_dimensions
+from ridgepoint.spec.rows import sizes_at, varies
+
+_U32, _U64 = cache(cuda.cuuint32_t), cuda.cuuint64_t
+
+
+def _map_encoder(tensor_map: TensorMap, buffer: Buffer) -> Callable[[int, tuple[int, ...]], Any]:
+    """A function that encodes the map for an address, and for the buffer's and the box's sizes."""
+    item, batch = ITEM_BYTES[buffer.dtype], tensor_map.batch
+    swizzle = f"{tensor_map.swizzle_bytes}B" if tensor_map.swizzle_bytes else "NONE"
+    promotion = f"L2_{tensor_map.l2_promotion_bytes}B" if tensor_map.l2_promotion_bytes else "NONE"
+    dtype = getattr(cuda.CUtensorMapDataType, f"CU_TENSOR_MAP_DATA_TYPE_UINT{8 * item}")
+    settings = (
+        [_U32(1)] * (3 if batch else 2),
+        cuda.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE,
+        getattr(cuda.CUtensorMapSwizzle, f"CU_TENSOR_MAP_SWIZZLE_{swizzle}"),
+        getattr(cuda.CUtensorMapL2promotion, f"CU_TENSOR_MAP_L2_PROMOTION_{promotion}"),
+        cuda.CUtensorMapFloatOOBfill.CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,
+    )
+
+    def encode(address: int, sizes: tuple[int, ...]) -> Any:
+        rows, columns, box_rows, box_columns = sizes
+        rows, pitch = rows // (batch or 1), (buffer.pitch or columns) * item
+        shape, strides = [_U64(columns), _U64(rows)], [_U64(pitch)]
+        box = [_U32(box_columns), _U32(box_rows)]
+        if batch:
+            shape, strides, box = (
+                [*shape, _U64(batch)],
+                [*strides, _U64(rows * pitch)],
+                [*box, _U32(1)],
+            )
+        given = (dtype, _U32(len(shape)), address, shape, strides, box)
+        return checked(cuda.cuTensorMapEncodeTiled(*given, *settings))
+
+    return encode
 
 
 def encode_map(tensor_map: TensorMap, view: View) -> bytes:
-    item, batch = ITEM_BYTES[view.buffer.dtype], tensor_map.batch
-    (rows, columns), pitch = view.buffer.shape, view.buffer.row_pitch * item
-    sizes, strides, box = [columns, rows], [pitch], [*reversed(tensor_map.box)]
-    if batch:
-        sizes, box = [columns, rows // batch, batch], [*box, 1]
-        strides.append(rows // batch * pitch)
-    swizzle = f"{tensor_map.swizzle_bytes}B" if tensor_map.swizzle_bytes else "NONE"
-    promotion = f"L2_{tensor_map.l2_promotion_bytes}B" if tensor_map.l2_promotion_bytes else "NONE"
-    encoded = checked(
-        cuda.cuTensorMapEncodeTiled(
-            getattr(cuda.CUtensorMapDataType, f"CU_TENSOR_MAP_DATA_TYPE_UINT{8 * item}"),
-            len(sizes),
-            view.address,
-            [cuda.cuuint64_t(size) for size in sizes],
-            [cuda.cuuint64_t(stride) for stride in strides],
-            [cuda.cuuint32_t(size) for size in box],
-            [cuda.cuuint32_t(1) for _ in sizes],
-            cuda.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE,
-            getattr(cuda.CUtensorMapSwizzle, f"CU_TENSOR_MAP_SWIZZLE_{swizzle}"),
-            getattr(cuda.CUtensorMapL2promotion, f"CU_TENSOR_MAP_L2_PROMOTION_{promotion}"),
-            cuda.CUtensorMapFloatOOBfill.CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,
-        )
-    )
+    encode = _map_encoder(tensor_map, view.buffer)
+    encoded = encode(view.address, (*view.buffer.shape, *tensor_map.box))
     return ctypes.string_at(encoded.getPtr(), 128)
 
 
@@ -75,36 +88,79 @@ class BoundLaunch:
     def __init__(
         self, function: Any, launch: Launch, views: Views, stream: int, chained: bool
     ) -> None:
-        self._function, self._arguments = function, launch.arguments
-        self._config = launch_config(launch, stream, chained)
+        self.launch, self.config = launch, launch_config(launch, stream, chained)
         values = [c_value(argument, views, encode_map) for argument in launch.arguments]
-        self._types, self.sizes = list(map(type, values)), list(map(ctypes.sizeof, values))
-        self._block, self._starts = lay_out(list(map(bytes, values)), spare=8 * len(values))
-        struct.pack_into(f"{len(values)}Q", self._block, 0, *self._starts)
-        self._table = ctypes.addressof(self._block) if values else 0
-        self._addresses = {name: view.address for name, view in views.items()}
+        self.types, self.sizes = list(map(type, values)), list(map(ctypes.sizeof, values))
+        self._block, self.starts = lay_out(list(map(bytes, values)), spare=8 * len(values))
+        struct.pack_into(f"{len(values)}Q", self._block, 0, *self.starts)
+        table = ctypes.addressof(self._block) if values else 0
+        self.enqueue = partial(cuda.cuLaunchKernelEx, self.config, function, table, 0)
 
     def __call__(self) -> None:
-        checked(cuda.cuLaunchKernelEx(self._config, self._function, self._table, 0))
+        checked(self.enqueue())
 
-    @cached_property
-    def _uses(self) -> dict[str, tuple[list[Any], list[Any]]]:
-        """For each buffer, its pointers and its tensor maps among the arguments."""
-        uses: dict[str, tuple[list[Any], list[Any]]] = {}
-        for each in zip(self._arguments, self._types, self._starts, strict=True):
-            for use, at in places_in(*each):
-                pointers, maps = uses.setdefault(use.buffer, ([], []))
+
+class MovableLaunches:
+    """Patches bound launches in place. It works as a MovableCall does, and is every call's hot
+    path."""
+
+    def __init__(self, launches: Sequence[Any], views: Views) -> None:
+        self._launches: Sequence[BoundLaunch] = launches
+        self._addresses = [view.address for view in views.values()]
+        self._stream: int | None = None
+        self._rows = 0
+        self._grids = [each for each in launches if varies(each.launch.grid)]
+        self._numbers: list[tuple[Any, Callable[[int], int]]] = []
+        self._sized_maps: list[tuple[int, int, Any, tuple[int, ...]]] = []
+        uses: dict[int, tuple[list[Any], list[Any]]] = {}  # Each buffer's pointers and maps.
+        indices = {name: index for index, name in enumerate(views)}
+        for each in launches:
+            arguments = zip(each.launch.arguments, each.types, each.starts, strict=True)
+            for use, c_type, at in (place for given in arguments for place in places_in(*given)):
+                if not isinstance(use, Pointer | TensorMap):
+                    self._numbers.append((c_type.from_address(at), use.at))
+                    continue
+                pointers, maps = uses.setdefault(index := indices[use.buffer], ([], []))
                 if isinstance(use, Pointer):
                     pointers.append(ctypes.c_uint64.from_address(at))
-                else:
-                    maps.append(cuda.CUtensorMap(_ptr=at))
-        return uses
+                    continue
+                maps.append(cuda.CUtensorMap(_ptr=at))
+                buffer = views[use.buffer].buffer.as_stored
+                if varies(sizes := (*buffer.shape, *use.box)):
+                    self._sized_maps.append((index, at, _map_encoder(use, buffer), sizes))
+        self._uses = [(index, *its) for index, its in uses.items()]
 
-    def move(self, addresses: Mapping[str, int]) -> None:
-        for name, (pointers, maps) in self._uses.items():
-            if name in addresses and (address := addresses[name]) != self._addresses[name]:
+    def _resize(self, rows: int) -> None:
+        self._rows = -1  # If this fails half way, the next call starts again.
+        for number, size_at in self._numbers:
+            number.value = size_at(rows)
+        for each in self._grids:
+            config, grid = each.config, three_dimensions(sizes_at(each.launch.grid, rows))
+            config.gridDimX, config.gridDimY, config.gridDimZ = grid
+        for index, at, encode, sizes in self._sized_maps:
+            encoded = encode(self._addresses[index], sizes_at(sizes, rows))
+            ctypes.memmove(at, encoded.getPtr(), 128)
+        self._rows = rows
+
+    def move(self, addresses: Sequence[int], stream: int | None, rows: int = 0) -> None:
+        before = self._addresses
+        for index, pointers, maps in self._uses:
+            if (address := addresses[index]) != before[index]:
                 for pointer in pointers:
                     pointer.value = address
                 for tensor_map in maps:
-                    checked(cuda.cuTensorMapReplaceAddress(tensor_map, address))
-                self._addresses[name] = address
+                    if (answer := cuda.cuTensorMapReplaceAddress(tensor_map, address))[0]:
+                        before[index] = -1
+                        checked(answer)
+                before[index] = address
+        if rows != self._rows:
+            self._resize(rows)
+        if stream is not None and stream != self._stream:
+            for each in self._launches:
+                each.config.hStream = cuda.CUstream(stream)
+            self._stream = stream
+
+    def __call__(self) -> None:
+        for each in self._launches:
+            if (answer := each.enqueue())[0]:
+                checked(answer)

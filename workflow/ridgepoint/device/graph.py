@@ -1,10 +1,29 @@
-"""A CUDA graph that times itself."""
+"""A CUDA graph that times itself, and word of the end of a caller's graph."""
 
-from collections.abc import Sequence
+import ctypes
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from ridgepoint.device.base import Call
 from ridgepoint.device.driver import checked, cuda
+
+_LIBC = ctypes.CDLL(None)
+_SEMAPHORES: dict[int, Any] = {}  # The driver may post to one until the process ends.
+
+
+def destruction_of(graph: Any) -> Callable[[], bool]:
+    """A function that returns True once, after the graph and its instances have been destroyed and
+    their launches have ended. The driver says so on a thread of its own, which must not wait for
+    Python's lock, so its callback is libc's sem_post."""
+    semaphore = (ctypes.c_int64 * 4)()
+    _LIBC.sem_init(semaphore, 0, 0)
+    _SEMAPHORES[address := ctypes.addressof(semaphore)] = semaphore
+    post = cuda.CUhostFn(ctypes.cast(_LIBC.sem_post, ctypes.c_void_p).value)
+    no_wait = int(cuda.CUuserObject_flags.CU_USER_OBJECT_NO_DESTRUCTOR_SYNC)
+    move = int(cuda.CUuserObjectRetain_flags.CU_GRAPH_USER_OBJECT_MOVE)
+    token = checked(cuda.cuUserObjectCreate(address, post, 1, no_wait))
+    checked(cuda.cuGraphRetainUserObject(graph, token, 1, move))
+    return lambda: _LIBC.sem_trywait(semaphore) == 0 and _SEMAPHORES.pop(address) is semaphore
 
 
 def _edges(graph: Any) -> list[tuple[Any, Any, Any]]:

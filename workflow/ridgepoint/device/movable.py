@@ -1,16 +1,16 @@
-"""Steps that are bound once, and can then be pointed at other addresses."""
+"""Steps that are bound once, and can then be pointed at other addresses, streams and rows."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from ridgepoint.device.base import View, Views
 from ridgepoint.device.context import Context
-from ridgepoint.spec.launch import Step
+from ridgepoint.spec.launch import Launch, Step
+from ridgepoint.spec.rows import buffer_at, launch_at
 
 
 class MovableCall:
-    """A step whose bound call has a method `move` is patched in place, which takes microseconds. If
-    any other is among them, all are bound again."""
+    """Binds the steps again whenever they move. `movable` gives a faster way where there is one."""
 
     def __init__(
         self,
@@ -21,24 +21,29 @@ class MovableCall:
         chained: bool,
     ) -> None:
         self._context, self._steps, self._build, self._chained = context, steps, build, chained
-        self._stream, self._views = context.stream, views
-        self._bind()
+        self._buffers = [view.buffer for view in views.values()]
+        self._place: Any = None
 
-    def _bind(self) -> None:
-        bound = self._context.bind_each(self._steps, self._build, self._views, self._chained)
-        self._calls: list[Any] = bound
-        self._can_move = all(hasattr(call, "move") for call in bound)
-
-    def move(self, addresses: Mapping[str, int]) -> None:
-        if self._can_move:
-            for call in self._calls:
-                call.move(addresses)
-            return
-        moved = {name: View(self._views[name].buffer, at) for name, at in addresses.items()}
-        self._views = {**self._views, **moved}
-        with self._context.preparing(), self._context.using(self._stream):
-            self._bind()
+    def move(self, addresses: Sequence[int], stream: int | None, rows: int = 0) -> None:
+        """`addresses` are in the order of the views. `rows` is M, where the steps serve a range."""
+        if (addresses, stream, rows) != self._place:
+            buffers = [buffer_at(buffer, rows) for buffer in self._buffers]
+            views = {b.name: View(b, at) for b, at in zip(buffers, addresses, strict=True)}
+            steps = [launch_at(s, rows) if isinstance(s, Launch) else s for s in self._steps]
+            with self._context.preparing(), self._context.using(stream):
+                self._call = self._context.bind_all(steps, self._build, views, self._chained)
+            self._place = (addresses, stream, rows)
 
     def __call__(self) -> None:
-        for call in self._calls:
-            call()
+        self._call()
+
+
+def movable(
+    context: Context, steps: Sequence[Step], build: str | None, views: Views, chained: bool
+) -> Any:
+    """A MovableCall. Launches on a card are patched in place, which takes microseconds."""
+    if context.card.is_cpu or not all(isinstance(step, Launch) for step in steps):
+        return MovableCall(context, steps, build, views, chained)
+    from ridgepoint.device.gpu_launch import MovableLaunches
+
+    return MovableLaunches(context.bind_each(steps, build, views, chained), views)

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from ridgepoint.device.base import Call, View, in_turn, numpy_type
 from ridgepoint.device.context import Context
-from ridgepoint.device.movable import MovableCall
+from ridgepoint.device.movable import movable
 from ridgepoint.spec.arguments import Argument, Int64, Pointer
 from ridgepoint.spec.buffers import RANGES, REAL, Buffer, Role, Trial
 from ridgepoint.spec.case import Arrays
@@ -255,11 +255,11 @@ class Bench:
 
         if self.device.card.is_cpu or not all(isinstance(s, Launch) for s in program.steps):
             return lambda *place: bind(program.steps, build, views(*place), chained)
-        movable = MovableCall(self.device, program.steps, build, views(0, None), chained)
+        launches = movable(self.device, program.steps, build, views(0, None), chained)
 
         def on(copy: int, spare: int | None) -> Call:
-            addresses = {name: view.address for name, view in views(copy, spare).items()}
-            return in_turn([partial(movable.move, addresses), movable])
+            addresses = [view.address for view in views(copy, spare).values()]
+            return in_turn([partial(launches.move, addresses, None), launches])
 
         return on
 

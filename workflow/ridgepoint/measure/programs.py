@@ -15,7 +15,7 @@ from ridgepoint.measure.library import library_choices, saved_algorithms
 from ridgepoint.measure.worker import DOUBT, Progress, Row
 from ridgepoint.plan.space import canonical
 from ridgepoint.spec.case import Case
-from ridgepoint.spec.launch import Launch, Program, require_fit
+from ridgepoint.spec.launch import Launch, Program, require_fit, with_builds
 from ridgepoint.store.jobs import Candidate, Check
 from ridgepoint.store.layout import Store
 
@@ -87,16 +87,20 @@ def runnable_candidates(
         if candidate.skipped:
             progress.settle(skipped(row, candidate.skipped))
             continue
-        built: Row = results(candidate.build) if candidate.build else {"status": "ok"}
-        if built["status"] != "ok":
-            progress.settle(row | {"status": built["status"], "reason": built["reason"]})
+        names = [name for name in (*candidate.parts.values(), candidate.build) if name]
+        if failed := next((name for name in names if results(name)["status"] != "ok"), None):
+            why = {key: results(failed)[key] for key in ("status", "reason")}
+            progress.settle(row | why | {"build": failed})
             continue
         try:
             with progress.blaming(row):
                 card, variant = bench.device.card, variants[candidate.variant]
                 program = variant.program(case, candidate.params, card)
-                if "names" in built:
+                if candidate.parts:
+                    program = with_builds(program, candidate.parts)
+                elif candidate.build:
                     operands = operation.buffers(case) if variant.declared else ()
+                    built = results(candidate.build)
                     program, doubt = linked(program, built, variant.declared, operands)
                     row |= {DOUBT: doubt} if doubt else {}
                 require_fit(program, card)

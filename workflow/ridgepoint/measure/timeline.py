@@ -17,7 +17,7 @@ from ridgepoint.measure.timing.timer import Timer
 from ridgepoint.measure.worker import Progress, Row
 from ridgepoint.spec.buffers import Buffer, Role
 from ridgepoint.spec.launch import Launch, ToSymbol, ceil_div
-from ridgepoint.store.jobs import Check
+from ridgepoint.store.jobs import Build, Check
 from ridgepoint.store.layout import Store
 
 if TYPE_CHECKING:
@@ -87,7 +87,7 @@ class _Log:
     def bind(self, build: str | None, views: Views) -> Call:
         views = {**views, **{view.buffer.name: view for view in (self._records, self._where)}}
         steps = (ToSymbol(SYMBOL, self._where.buffer.name), self.launch)
-        return self._device.bind_all(steps, build, views, False)
+        return self._device.bind_all(steps, self.launch.build or build, views, False)
 
     def clear(self) -> None:
         self._device.fill(self._records.address, self._records.buffer.nbytes, 0)
@@ -97,15 +97,19 @@ class _Log:
         return spans_in(raw.view(self._track), self._warps_a_block)
 
 
+def _has_marks(store: Store, build: str | None) -> bool:
+    return MACRO in store.load(Build, str(build)).defines
+
+
 def _launches(bench: Bench, runnable: Runnable, sweep: Call) -> list[Row]:
     device, program, build = bench.device, runnable.program, runnable.candidate.build
     views, logs, calls = bench.views(program, build), [], []
     for step in program.steps:
-        if isinstance(step, Launch):
+        if isinstance(step, Launch) and _has_marks(device.store, step.build or build):
             logs.append(_Log(device, step))
             calls.append(logs[-1].bind(build, views))
         else:
-            calls.append(device.bind(step, build, views, False))
+            calls.append(device.bind_all([step], build, views, False))
     for _ in range(1 if device.card.is_cpu else 1 + WARM_UP_CALLS):
         bench.reset(program, build)
         for log in logs:

@@ -9,7 +9,7 @@ from functools import cache, cached_property
 from ridgepoint.files import users_file
 from ridgepoint.plan.space import canonical
 from ridgepoint.spec.card import Card
-from ridgepoint.spec.case import Params, Value
+from ridgepoint.spec.case import Case, Params, Value
 from ridgepoint.spec.operation import Operation
 from ridgepoint.spec.parameters import FLAGS, include_folders, macros, with_template_values
 from ridgepoint.spec.variant import Variant
@@ -94,14 +94,14 @@ class Builds:
     def of_variant(
         self,
         operation: Operation,
-        options: Params,
         variant: Variant,
+        case: Case,
         params: Params,
         instances: Iterable[str] | None = None,
     ) -> Build:
-        """Without `instances`, the build holds every kernel that the variant can choose. `options`
-        also holds the dimensions that the variant is compiled for."""
+        """Without `instances`, the build holds every kernel that the variant can choose."""
         assert variant.source
+        options = case.options | case.shape
         defines, flags, headers = variant.macros(params, options), str(params[FLAGS]), None
         if variant.kind != "floor":  # A floor serves any operation, and so knows no options.
             defines |= macros(operation.options, options)

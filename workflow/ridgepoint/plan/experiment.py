@@ -12,13 +12,15 @@ from ridgepoint.files import shown_path
 from ridgepoint.plan.builds import Builds
 from ridgepoint.plan.edges import edges_for
 from ridgepoint.plan.sweep import Sweep, SweptCandidate, series_of
-from ridgepoint.spec.case import Case
+from ridgepoint.spec.case import Case, Params
 from ridgepoint.spec.expression import evaluate
 from ridgepoint.spec.fields import Model
 from ridgepoint.spec.mistakes import ConfigMistake
+from ridgepoint.spec.operation import Operation
 from ridgepoint.spec.parameters import macros
 from ridgepoint.spec.reference import DeviceReference
-from ridgepoint.spec.variant import LIBRARY_KINDS
+from ridgepoint.spec.sequence import compiled_parts
+from ridgepoint.spec.variant import LIBRARY_KINDS, Variant
 from ridgepoint.store.jobs import Candidate, Check, ExperimentJobs, Race, Setting
 from ridgepoint.store.keys import operation_key
 
@@ -27,8 +29,12 @@ def as_given(declarations: Mapping[str, Model]) -> dict[str, Any]:
     return {name: each.model_dump(exclude_unset=True) for name, each in declarations.items()}
 
 
+def _kind(operation: Operation, variant: Variant, case: Case, params: Params) -> str:
+    return f"{variant.source} {variant.name} {case.options} {macros(variant.parameters, params)}"
+
+
 def _by_place(
-    sweep: Sweep, swept: SweptCandidate, builds: Builds, instances: Iterable[str]
+    sweep: Sweep, swept: SweptCandidate, builds: Builds, instances: Mapping[str, set[str]]
 ) -> dict[int, Candidate]:
     """The candidate at each of its cases. It differs only in the sizes that it is compiled for."""
     variant, params, card = swept.variant, swept.params, builds.card
@@ -36,25 +42,28 @@ def _by_place(
     series = series_of(variant, params, sweep.experiment.compare)
 
     def at_case(case: Case) -> Candidate:
-        fixed, build = {name: case.shape[name] for name in compiled}, None
+        fixed = {name: case.shape[name] for name in compiled}
         skipped = variant.objection(card, sweep.options, params)
         values = {**case.shape, **case.options, **params, "multiprocessors": card.multiprocessors}
         if fixed and variant.requires and not evaluate(variant.requires, values):
             skipped = skipped or f"needs {variant.requires}"
-        if variant.source and not skipped:
-            options = sweep.options | fixed
-            build = builds.of_variant(sweep.operation, options, variant, params, instances).name
+        parts = {} if skipped else compiled_parts(sweep.operation, variant, case, params)
+        names = {
+            name: builds.of_variant(*part, instances[_kind(*part)]).name
+            for name, part in parts.items()
+        }
         return Candidate(
             variant.name,
             variant.kind,
             params,
             series,
-            build,
+            next(reversed(names.values()), None),
             skipped,
             version=variant.versions,
             fixed=fixed,
             in_python=variant.in_python,
             declared=variant.declared,
+            parts={part: name for part, name in names.items() if part},
         )
 
     if compiled:
@@ -89,13 +98,11 @@ def experiment_jobs(
     swept = sweep.candidates(config.seed)
     # One build serves all candidates of a variant that have the same macros.
     instances = defaultdict[str, set[str]](set)
-    kinds = [f"{s.variant.name} {macros(s.variant.parameters, s.params)}" for s in swept]
-    for kind, each in zip(kinds, swept, strict=True):
-        instances[kind].update(each.variant.instances(each.params))
-    by_place = [
-        _by_place(sweep, each, builds, instances[kind])
-        for kind, each in zip(kinds, swept, strict=True)
-    ]
+    for each in swept:
+        parts = compiled_parts(operation, each.variant, sweep.cases[0], each.params)
+        for its_operation, variant, case, params in parts.values():
+            instances[_kind(its_operation, variant, case, params)].update(variant.instances(params))
+    by_place = [_by_place(sweep, each, builds, instances) for each in swept]
     distinct = {c.key: c for its in by_place for c in its.values()}.values()
     # A library picks other kernels for other shapes, so edge shapes would say nothing of it.
     at_edges = [c for c in distinct if c.kind not in LIBRARY_KINDS and not (c.fixed and c.skipped)]

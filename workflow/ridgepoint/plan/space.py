@@ -72,7 +72,7 @@ def products_of(
     Conditions may use `names` as well as the parameters.
     """
     defaults = {name: [parameter.default] for name, parameter in variant.parameters.items()}
-    if variant.source:
+    if variant.is_compiled:
         defaults[FLAGS] = [variant.flags]
 
     def checked(name: str, given: Any) -> list[Value]:

@@ -5,9 +5,10 @@ struct or an array. Pointers and tensor maps name buffers, whose addresses are f
 """
 
 import ctypes
+from collections.abc import Callable
 from dataclasses import dataclass
 from enum import Enum
-from typing import Annotated, dataclass_transform
+from typing import Annotated, Any, dataclass_transform
 
 # Types for the fields of a Struct, beside `int` and `float`. An array is a tuple that is
 # annotated with its length.
@@ -89,6 +90,15 @@ Argument = (
     | tuple["Argument", ...]
     | None
 )
+
+
+def mapped(argument: Any, change: Callable[[Any], Any]) -> Any:
+    """The argument with `change` applied to all that is neither a struct nor a tuple."""
+    if isinstance(argument, Struct):
+        return type(argument)(**{n: mapped(each, change) for n, each in vars(argument).items()})
+    if isinstance(argument, tuple):
+        return tuple(mapped(each, change) for each in argument)
+    return change(argument)
 
 
 def buffers_named(argument: Argument) -> set[str]:

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from ridgepoint.errors import require
 from ridgepoint.spec.buffers import Buffer
+from ridgepoint.spec.site import Site
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -20,12 +21,13 @@ class Case:
     """The sizes of an operation's dimensions, and the values of its options.
 
     `pitches` has the elements from one row to the next, for each of a caller's arrays that is not
-    contiguous. The pipeline's operands all are.
+    contiguous. The pipeline's operands all are. `site` says where the call stands.
     """
 
     shape: dict[str, int]
     options: dict[str, Value]
     pitches: dict[str, int] = field(default_factory=dict)
+    site: Site = field(default_factory=Site)
 
     def __str__(self) -> str:
         return "x".join(str(size) for size in self.shape.values())

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ridgepoint.errors import Unsupported
-from ridgepoint.spec.arguments import Argument, buffers_named
+from ridgepoint.spec.arguments import Argument, Pointer, Struct, TensorMap, buffers_named, mapped
 from ridgepoint.spec.buffers import Buffer
 from ridgepoint.spec.card import Card
 from ridgepoint.spec.case import Params
@@ -20,7 +20,8 @@ MAX_GRID = (2**31 - 1, 65535, 65535)
 class Launch:
     """One kernel launch. `chainable` promises that the kernel runs griddepcontrol.wait before it
     touches anything but constants, so that it may use programmatic dependent launch. One that
-    `overlaps` follows a launch of the same call, and uses it even where the call is not chained."""
+    `overlaps` follows a launch of the same call, and uses it even where the call is not chained.
+    `build` is for a kernel that is not in the build of its candidate."""
 
     kernel: str
     grid: tuple[int, ...]
@@ -31,6 +32,7 @@ class Launch:
     cluster: int = 1  # The blocks in a cluster, along x.
     cooperative: bool = False
     overlaps: bool = False
+    build: str = ""
 
 
 @dataclass(frozen=True)
@@ -167,7 +169,8 @@ class Program:
     `accuracy` selects the error bound that the program claims to meet. An `atomic` program adds
     with atomics, so that the last bits of its result can differ from call to call. A `tolerance`
     replaces the operation's. `read_early` names the constants that a chained call reads before the
-    previous kernel has ended; None stands for all.
+    previous kernel has ended; None stands for all. `prefetch` describes the weights that the kernel
+    before it, in a sequence, should bring into L2.
     """
 
     steps: tuple[Step, ...]
@@ -179,6 +182,7 @@ class Program:
     tolerance: float | None = None
     constants: tuple[ToSymbol, ...] = ()
     read_early: frozenset[str] | None = None
+    prefetch: Struct | None = None
 
     @property
     def prepares_in_python(self) -> bool:
@@ -201,6 +205,40 @@ class Program:
         """The operands that `prepare` reads, and which must therefore never change."""
         named = {name for launch in self.prepare for name in buffers_named(launch.arguments)}
         return named - {buffer.name for buffer in self.buffers}
+
+
+def _changed(program: Program, change: Callable[[Launch], Launch]) -> Program:
+    def each(steps: tuple[Any, ...]) -> tuple[Any, ...]:
+        return tuple(change(step) if isinstance(step, Launch) else step for step in steps)
+
+    return replace(program, steps=each(program.steps), prepare=each(program.prepare))
+
+
+def with_launches(program: Program, **fields: Any) -> Program:
+    return _changed(program, lambda launch: replace(launch, **fields))
+
+
+def with_builds(program: Program, builds: Mapping[str, str]) -> Program:
+    """Puts the name of each part's build in place of the part's."""
+    return _changed(program, lambda launch: replace(launch, build=builds[launch.build]))
+
+
+def renamed(program: Program, names: Mapping[str, str]) -> Program:
+    """A program of launches and memsets, with other names for some of its buffers."""
+
+    def rename(use: Any) -> Any:
+        is_named = isinstance(use, Pointer | TensorMap | Memset) and use.buffer in names
+        return replace(use, buffer=names[use.buffer]) if is_named else use
+
+    early = program.read_early
+    program = replace(
+        program,
+        steps=tuple(map(rename, program.steps)),
+        buffers=tuple(replace(b, name=names.get(b.name, b.name)) for b in program.buffers),
+        read_early=early and frozenset(names.get(name, name) for name in early),
+        prefetch=mapped(program.prefetch, rename),
+    )
+    return _changed(program, lambda step: replace(step, arguments=mapped(step.arguments, rename)))
 
 
 def matmuls(program: Program) -> list[Matmul]:

@@ -17,8 +17,8 @@ from ridgepoint.errors import OperationMistake, Unsupported, UserError, require
 from ridgepoint.files import operation_name
 from ridgepoint.spec.buffers import RANGES, REAL, Buffer, Role, Trial
 from ridgepoint.spec.by_name import argument_names, call_by_name, names_of
-from ridgepoint.spec.card import CPU_BYTES, CPU_FLOPS
-from ridgepoint.spec.case import Arrays, Case, Value
+from ridgepoint.spec.card import CPU_BYTES, CPU_FLOPS, Card
+from ridgepoint.spec.case import Arrays, Case, Params, Value
 from ridgepoint.spec.declarations import Callables, Expression, Kernel, Kernels
 from ridgepoint.spec.expression import evaluate, whole
 from ridgepoint.spec.fields import (
@@ -133,8 +133,9 @@ class Operation(Model):
     """Variants whose launches a Python function works out. Loading adds those declared above."""
     baseline: str = ""
     """The peer that a user of the library gets without choosing."""
-    untuned: list[str] = []
-    """Where the dispatch table has no entry, a call takes the first of these that can run."""
+    untuned: Annotated[list[str] | Formula, or_function(list[str])] = []
+    """Where the dispatch table has no entry, a call takes the first of these that can run. A
+    function also takes `card`, and may give a name with its parameters as a pair."""
 
     # Set when the operation is loaded.
     _location: str = ""
@@ -316,6 +317,10 @@ class Operation(Model):
 
     def roof_name(self, case: Case) -> str:
         return str(self._value_of(self.roof, case))
+
+    def untuned_choices(self, case: Case, card: Card) -> list[tuple[str, Params]]:
+        choices = self._value_of(self.untuned, case, card=card) or self.dispatchable
+        return [(each, {}) if isinstance(each, str) else each for each in choices]
 
     def token_count(self, case: Case) -> int | None:
         return None if self.tokens is None else self._count(self.tokens, case)

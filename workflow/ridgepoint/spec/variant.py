@@ -65,10 +65,8 @@ class Variant:
     """It is a step of a ladder, and far from the card's limit."""
     dispatchable: bool = True
     """Whether the dispatch table may name it."""
-    packing: Params = field(default_factory=dict)
-    """The parameter values that make it repack its weights beforehand, if it can."""
-    waiting: Params = field(default_factory=dict)
-    """The parameter values that make a chained call wait before it reads its weights, if it can."""
+    serves_ranges: bool = False
+    """Whether its program may be made for a range of M: see rows.py."""
     instances: Callable[[Params], Iterable[str]] = lambda params: ()
     """Lines of C++ that follow the source, and define the kernels that these parameters can use."""
     templates: tuple[str, ...] = ()
@@ -98,6 +96,10 @@ class Variant:
     def defaults(self) -> dict[str, Value]:
         return {name: parameter.default for name, parameter in self.parameters.items()}
 
+    @property
+    def is_compiled(self) -> bool:
+        return bool(self.source)
+
     def macros(self, params: Params, options: Params) -> dict[str, Value]:
         """Its own, without those that all variants of its operation get."""
         of_options = {name.upper(): options[name] for name in self.compiled_options}
@@ -125,7 +127,7 @@ class Variant:
     def objection(self, card: Card, options: Params, params: Params) -> str:
         """Why the variant cannot run at any shape, or an empty string."""
         try:
-            if card.is_cpu and (self.kind in LIBRARY_KINDS or not self.source):
+            if card.is_cpu and (self.kind in LIBRARY_KINDS or not self.is_compiled):
                 require(self.on_cpu, f"a {'function' if self.declared else 'library'} needs a GPU")
             require(
                 self.only_arch in (None, card.arch),

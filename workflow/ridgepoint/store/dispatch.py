@@ -1,7 +1,7 @@
 """The dispatch table's format. docs/calls.md describes it."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated
 
@@ -11,6 +11,7 @@ from ridgepoint.spec.case import Value
 from ridgepoint.spec.operation import Operation
 
 FORMAT_VERSION = 1
+_OF_THE_SITE = ("early_weights", "early_gain", "follows", "up_follows", "down_follows")
 
 
 @dataclass(frozen=True)
@@ -52,6 +53,23 @@ class DispatchTable:
         return ""
 
 
+def _migrated(entry: Entry) -> Entry:
+    """Earlier releases had parameters for what now follows from a call's site, and took a named
+    tile to be cooperative."""
+
+    def today(ranked: Ranked) -> Ranked:
+        params = {name: v for name, v in ranked.params.items() if name not in _OF_THE_SITE}
+        has_consumers = entry.operation in ("gemm", "gemm_fp8") and ranked.variant == "tma_wgmma"
+        if has_consumers and params.get("consumers", "auto") == "auto" != params.get(
+            "tile_n", "auto"
+        ):
+            params["consumers"] = "cooperative"
+        return replace(ranked, params=params)
+
+    is_users = entry.operation.startswith("./")
+    return entry if is_users else replace(entry, ranking=tuple(map(today, entry.ranking)))
+
+
 def read_dispatch_table(path: Path) -> DispatchTable:
     try:
         content = json.loads(path.read_bytes())
@@ -63,11 +81,12 @@ def read_dispatch_table(path: Path) -> DispatchTable:
             f"table: {path} has format version {version}; this release reads {FORMAT_VERSION}"
         )
     try:
-        return TypeAdapter(DispatchTable).validate_python(content)
+        table = TypeAdapter(DispatchTable).validate_python(content)
     except ValidationError as failure:
         first = failure.errors()[0]
         place = ".".join(map(str, first["loc"]))
         raise ValueError(f"table: {path}: {place}: {first['msg']}") from None
+    return replace(table, entries=tuple(map(_migrated, table.entries)))
 
 
 def table_name(operation: Operation) -> str:

@@ -106,7 +106,7 @@ class Build(Revisable):
 @dataclass(frozen=True)
 class Candidate(Keyed):
     """A variant with values for its parameters. `build` is None for a library, and for a
-    candidate that is `skipped`."""
+    candidate that is `skipped`. A sequence has the builds of its `parts`, and that of the last."""
 
     variant: str
     kind: Kind
@@ -118,6 +118,7 @@ class Candidate(Keyed):
     fixed: dict[str, int] = field(default_factory=dict)  # The only sizes that it takes.
     in_python: bool = False  # Whether a call runs a Python function, with or without a build.
     declared: bool = False  # Whether a user declared it.
+    parts: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -168,7 +169,7 @@ class Check(Revisable):
     @property
     def builds(self) -> list[str]:
         names = [*self.setting.tools.values(), self.reference_build]
-        names += [candidate.build for candidate in self.candidates]
+        names += [name for c in self.candidates for name in (c.build, *c.parts.values())]
         return sorted({name for name in names if name})
 
     @property

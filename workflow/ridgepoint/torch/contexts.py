@@ -11,7 +11,7 @@ from ridgepoint.store.dispatch import read_dispatch_table
 
 _lock = threading.Lock()
 _table: Path | None = None
-# By table and device. None is ever closed, since a captured graph may point into its workspace.
+# By table and device. None is ever closed, since a captured graph may use its counters.
 _contexts: dict[tuple[Path | None, int], calls.Context] = {}
 
 

@@ -4,32 +4,53 @@ from collections.abc import Callable
 from typing import Any, Self
 
 import ml_dtypes
-import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.library import custom_op
-from torch.utils.weak import WeakIdKeyDictionary
 
 from ridgepoint import calls
-from ridgepoint.calls.checking import one_of
-from ridgepoint.spec.launch import ceil_div
+from ridgepoint.calls import signatures
+from ridgepoint.calls.four_bit_weights import rounded_to_four_bits
+from ridgepoint.runtime.checking import one_of, with_optional
 from ridgepoint.torch.contexts import context_of
-from ridgepoint.torch.tensors import as_matrix, dense, product_like, rows, vector
+from ridgepoint.torch.fragments import Fragments
+from ridgepoint.torch.operators import Operator
+from ridgepoint.torch.tensors import as_matrix, as_type, dense, product_like, rows
 
-_TYPES = {torch.bfloat16: "bf16", torch.float16: "fp16"}
-_promises = WeakIdKeyDictionary()
+_TYPES = (torch.bfloat16, torch.float16)
 
 
-def _packed(tensor: Tensor) -> Any:
-    """The tensor as Packed, for as long as PyTorch counts no change to it. It counts none for a
-    tensor that was made in inference mode, so that is passed as it is."""
-    if tensor.is_inference():
-        return dense(tensor)
-    state = (tensor._version, tensor.data_ptr(), tensor.shape, tensor.stride(), tensor.dtype)
-    if _promises.get(tensor, [None])[0] != state:
-        # `data` shares the memory, but does not keep the key alive.
-        _promises[tensor] = state, calls.Packed(dense(tensor.data))
-    return _promises[tensor][1]
+def _has_tuned_kernel(x: Tensor) -> bool:
+    return context_of(x).card.arch == "sm_90a"
+
+
+def linear_w4(
+    x: Tensor,
+    w_packed: Tensor,
+    bias: Tensor | None,
+    in_features: int,
+    out_features: int,
+    group: int,
+    zero_points: bool,
+) -> Tensor:
+    if x.shape[-1] != in_features:
+        raise ValueError(
+            f"x: has rows of {x.shape[-1]}, and the weights have rows of {in_features}"
+        )
+    return x.new_empty((*x.shape[:-1], out_features))
+
+
+class _OnPackedWeights(Operator):
+    """Before Hopper no kernel reads that layout."""
+
+    def run(self, *given: Any) -> Tensor:
+        if _has_tuned_kernel(x := given[0]):
+            return super().run(*given)
+        _, packed, bias, k, n, group, zero_points = given
+        return gemm_w4(x, *Fragments(n, k, group, zero_points).unpack(packed, x.dtype), bias, group)
+
+
+_multiply = _OnPackedWeights(linear_w4, signatures.linear_w4, strided=("x",))
 
 
 @custom_op("ridgepoint::gemm_w4", mutates_args=())
@@ -41,11 +62,11 @@ def gemm_w4(
     bias: Tensor | None = None,
     group: int = 128,
 ) -> Tensor:
+    """It cannot know whether the weights have changed, so it packs them in each call."""
     y = product_like(x, w)
-    multiply: Any = calls.gemm_w4
-    operands = (rows(as_matrix(x)), _packed(w), _packed(scales), as_matrix(y))
-    of_zeros = None if zeros is None else _packed(zeros)
-    multiply(context_of(x), *operands, zeros=of_zeros, group=group, bias=vector(bias))
+    given = with_optional({"w": w, "scales": scales}, zeros=zeros, bias=bias)
+    arrays = {"x": rows(as_matrix(x)), **{n: dense(t) for n, t in given.items()}, "y": as_matrix(y)}
+    context_of(x).calls.call(signatures.gemm_w4_packing_each_time, arrays, {"group": group}, True)
     return y
 
 
@@ -61,8 +82,20 @@ def _on_the_host(tensor: Tensor) -> Any:
     return tensor.numpy()
 
 
+def _as_tensor(array: Any) -> Any:
+    if not isinstance(array, Tensor) and array.dtype == ml_dtypes.bfloat16:
+        return torch.from_numpy(array.view("int16")).view(torch.bfloat16)
+    return torch.as_tensor(array)
+
+
 class W4Linear(nn.Module):
-    """For inference. It holds two weights in each byte, and computes in the type of its scales."""
+    """For inference. It computes in the type of its scales.
+
+    `weight` holds the weights, the scales and the zero points as the kernel reads them, and there
+    is no other copy. `form` holds no values: it has the scales' type, and the layer's sizes.
+    """
+
+    weight: Tensor
 
     def __init__(
         self,
@@ -81,33 +114,42 @@ class W4Linear(nn.Module):
         self.in_features, self.out_features = in_features, out_features
         self.group = one_of("group", group, (128, 64, 32))
         dtype = dtype if dtype in _TYPES else torch.bfloat16
-        groups = (out_features, ceil_div(in_features, group))
-        for name, shape, kind, is_held in (
-            ("weight", (out_features, in_features // 2), torch.uint8, True),
-            ("scales", groups, dtype, True),
-            ("zeros", groups, torch.uint8, zero_points),
-            ("bias", (out_features,), dtype, bias),
-        ):
-            with torch.inference_mode(False):  # See _packed.
-                made = torch.zeros(shape, dtype=kind, device=device) if is_held else None
-            self.register_buffer(name, made)
+        self.zero_points = zero_points
+        self.register_buffer(
+            "weight", torch.zeros(self._layout.shape, dtype=torch.uint8, device=device)
+        )
+        self.register_buffer(
+            "form", torch.empty(out_features, in_features, 0, dtype=dtype, device=device)
+        )
+        self.register_buffer("bias", self.form.new_zeros(out_features) if bias else None)
+
+    @property
+    def _layout(self) -> Fragments:
+        return Fragments(self.out_features, self.in_features, self.group, self.zero_points)
+
+    @property
+    def scales(self) -> Tensor:
+        """A view of `weight`, in its order."""
+        return self._layout.scales(self.weight, self.form.dtype)
+
+    def unpacked(self) -> tuple[Tensor, Tensor, Tensor | None]:
+        """New tensors w, scales and zeros, as gemm_w4 takes them."""
+        return self._layout.unpack(self.weight, self.form.dtype)
 
     @classmethod
     def _holding(cls, found: calls.W4Weights, bias: Tensor | None, device: Any) -> Self:
-        dtype = getattr(torch, found.scales.dtype.name)
-        sizes = (2 * found.w.shape[1], len(found.w), bias is not None)
-        made = cls(*sizes, device, dtype, group=found.group, zero_points=found.zeros is not None)
-        made.weight.copy_(torch.from_numpy(found.w))
-        made.scales.copy_(torch.from_numpy(found.scales.astype(np.float32)))
-        if found.zeros is not None:
-            made.zeros.copy_(torch.from_numpy(found.zeros))
+        w, scales = _as_tensor(found.w).to(device), _as_tensor(found.scales).to(device)
+        zeros = None if found.zeros is None else _as_tensor(found.zeros).to(device)
+        sizes = (2 * w.shape[1], len(w), bias is not None)
+        made = cls(*sizes, device, scales.dtype, group=found.group, zero_points=zeros is not None)
+        made.weight.copy_(made._layout.pack(w, scales, zeros))
         if bias is not None:
             made.bias.copy_(bias.detach())
         return made
 
     @classmethod
     def from_linear(cls, linear: nn.Linear, *, group: Any = 128, zero_points: bool = False) -> Self:
-        """Rounds to nearest, on the host."""
+        """Rounds to nearest."""
         w, options = linear.weight, {"group": group, "zero_points": zero_points}
         if w.is_meta:
             return cls(
@@ -118,8 +160,8 @@ class W4Linear(nn.Module):
                 w.dtype,
                 **options,
             )
-        dtype: Any = _TYPES.get(w.dtype, "bf16")
-        found = calls.quantise_w4(_on_the_host(w), dtype=dtype, **options)
+        dtype = w.dtype if w.dtype in _TYPES else torch.bfloat16
+        found = rounded_to_four_bits(torch, w.detach().float(), group, zero_points, dtype)
         return cls._holding(found, linear.bias, w.device)
 
     @classmethod
@@ -151,15 +193,57 @@ class W4Linear(nn.Module):
             found = fn(tensor)
             return found if found.dtype in _TYPES else found.to(tensor.dtype)
 
-        with torch.inference_mode(False):
-            super()._apply(kept_narrow, recurse)
+        before = self.form.dtype
+        super()._apply(kept_narrow, recurse)
+        if self.form.dtype != before:
+            self.weight = self._with_scales_converted(self.weight, before)
         return self
 
+    def _with_scales_converted(self, packed: Tensor, dtype: torch.dtype) -> Tensor:
+        """A copy whose scales have this layer's type, in place of `dtype`."""
+        converted = packed.clone()
+        self._layout.scales(converted, self.form.dtype).copy_(self._layout.scales(packed, dtype))
+        return converted
+
+    def _load_from_state_dict(
+        self, state: dict[str, Any], prefix: str, metadata: Any, *rest: Any
+    ) -> None:
+        """Version 1 of the state had the row-major `weight`, `scales` and `zeros`."""
+        weight, form, errors = f"{prefix}weight", f"{prefix}form", rest[-1]
+        if weight in state and (dtype := state[weight].dtype) != torch.uint8:
+            errors.append(f"{weight} is {dtype}. Load such weights first, and then convert.")
+            return
+        if weight in state and f"{prefix}scales" in state:
+            given = state[weight], state.pop(f"{prefix}scales"), state.pop(f"{prefix}zeros", None)
+            wanted = self._layout.unpack(self.weight.to("meta"), self.form.dtype)
+            shapes = [[getattr(each, "shape", None) for each in side] for side in (given, wanted)]
+            if shapes[0] != shapes[1]:
+                errors.append(
+                    f"{weight}, its scales and zeros have the shapes {shapes[0]}, not {shapes[1]}."
+                )
+                return
+            state[weight], state[form] = (
+                self._layout.pack(*given),
+                given[1].new_empty(self.form.shape),
+            )
+        is_copied = not metadata.get("assign_to_params_buffers")
+        if (
+            is_copied
+            and form in state
+            and weight in state
+            and state[weight].shape == self.weight.shape
+            and state[form].dtype != self.form.dtype
+        ):
+            state[weight] = self._with_scales_converted(state[weight], state[form].dtype)
+        super()._load_from_state_dict(state, prefix, metadata, *rest)
+
     def forward(self, x: Tensor) -> Tensor:
-        operands = (self.weight, self.scales, self.zeros, self.bias)
-        return gemm_w4(x.to(self.scales.dtype), *operands, self.group).to(x.dtype)
+        buffers = self._buffers  # A module's attributes are slow to find.
+        narrow = as_type(x, buffers["form"].dtype)
+        sizes = (self.in_features, self.out_features, self.group, self.zero_points)
+        return as_type(_multiply(narrow, buffers["weight"], buffers["bias"], *sizes), x.dtype)
 
     def extra_repr(self) -> str:
         sizes = f"in_features={self.in_features}, out_features={self.out_features}"
-        has = f"bias={self.bias is not None}, zero_points={self.zeros is not None}"
+        has = f"bias={self.bias is not None}, zero_points={self.zero_points}"
         return f"{sizes}, {has}, group={self.group}"

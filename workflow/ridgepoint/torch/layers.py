@@ -8,13 +8,14 @@ from typing import Any, Literal, Self
 import torch
 from torch import Tensor, nn
 
-from ridgepoint.calls.checking import one_of
+from ridgepoint.runtime.checking import one_of
 from ridgepoint.spec.launch import round_up
 from ridgepoint.torch import mlp
 from ridgepoint.torch.four_bits import W4Linear
-from ridgepoint.torch.products import gemm_fp8, lora, quantise_fp8, scale_shape
+from ridgepoint.torch.products import linear_fp8, lora, quantise_fp8
 from ridgepoint.torch.quantised import QuantisedModule
-from ridgepoint.torch.tensors import autocast
+from ridgepoint.torch.tensors import as_type, autocast
+from ridgepoint_kernels.common.scales import scale_shape
 
 SCALINGS = ("row", "block", "channel", "tensor")
 
@@ -61,12 +62,13 @@ class Fp8Linear(QuantisedModule):
         return made
 
     def forward(self, x: Tensor) -> Tensor:
-        x = autocast(x)
-        dtype = torch.float16 if x.dtype == torch.float16 else torch.bfloat16
-        values, scale = quantise_fp8(x, self.scaling)
-        w, bias = self.weight[:, : self.in_features], self.bias
-        bias = None if bias is None else bias.to(dtype)
-        return gemm_fp8(values, w, scale, self.weight_scale, bias, self.scaling, dtype).to(x.dtype)
+        x, buffers = autocast(x), self._buffers  # A module's attributes are slow to find.
+        w, bias = buffers["weight"], buffers["bias"]
+        if self.in_features % 16:
+            w = w[:, : self.in_features]
+        if bias is not None:
+            bias = as_type(bias, torch.float16 if x.dtype == torch.float16 else torch.bfloat16)
+        return as_type(linear_fp8(x, w, buffers["weight_scale"], bias, self.scaling), x.dtype)
 
     def extra_repr(self) -> str:
         sizes = f"in_features={self.in_features}, out_features={self.out_features}"
@@ -113,7 +115,7 @@ class LoraLinear(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         x, w, a, b = map(autocast, (x, self.weight, self.lora_a, self.lora_b))
         bias = None if self.bias is None else autocast(self.bias)
-        return lora(x, w, a, b, bias, self.alpha / self.rank)
+        return lora.op(x, w, a, b, bias, self.alpha / self.rank)
 
     def extra_repr(self) -> str:
         sizes = f"in_features={self.in_features}, out_features={self.out_features}"

@@ -12,11 +12,11 @@ from torch import Tensor
 from torch.library import custom_op
 
 from ridgepoint import calls
+from ridgepoint.calls.losses import scale
 from ridgepoint.spec.launch import ceil_div, round_up
 from ridgepoint.torch.contexts import context_of
 from ridgepoint.torch.loss import require_indices
 from ridgepoint.torch.tensors import autocast, dense
-from ridgepoint_kernels.linear_cross_entropy.scale import scale
 
 CHUNK_BYTES = 448 << 20
 TILE = 128  # A chunk's rows, and the pitch of its logits, are multiples of this.

@@ -12,7 +12,7 @@ from torch import Tensor
 from torch.library import custom_op
 
 from ridgepoint import calls
-from ridgepoint.calls.checking import ALIGNMENT, one_of
+from ridgepoint.runtime.checking import ALIGNMENT, one_of
 from ridgepoint.torch.contexts import context_of
 from ridgepoint.torch.tensors import dense, rows
 

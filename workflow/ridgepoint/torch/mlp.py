@@ -4,14 +4,14 @@ from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
-from torch.library import custom_op
 
-from ridgepoint import calls
-from ridgepoint.calls.checking import one_of
-from ridgepoint.torch.contexts import context_of
-from ridgepoint.torch.products import as_fp8, quantise_fp8, scale_shape
+from ridgepoint.calls import signatures
+from ridgepoint.runtime.checking import one_of
+from ridgepoint.torch.operators import operator
+from ridgepoint.torch.products import quantise_fp8
 from ridgepoint.torch.quantised import QuantisedModule
-from ridgepoint.torch.tensors import as_matrix, dense
+from ridgepoint.torch.tensors import as_type
+from ridgepoint_kernels.common.scales import scale_shape
 
 # In these layers of transformers, post_attention_layernorm is a plain RMSNorm that feeds the MLP
 # alone. Others have parts of the same names that do something else, as Gemma's and OLMo's do.
@@ -19,7 +19,7 @@ _KNOWN_LAYERS = {f"{family}DecoderLayer" for family in ("Llama", "Mistral", "Qwe
 PROJECTIONS = ("gate_proj", "up_proj", "down_proj")
 
 
-@custom_op("ridgepoint::mlp_fp8", mutates_args=())
+@operator(signatures.MLP_FP8, fp8=("w_gate_up", "w_down"), chained=True)
 def mlp_fp8(
     x: Tensor,
     gain: Tensor,
@@ -31,16 +31,6 @@ def mlp_fp8(
     epsilon: float = 1e-5,
     has_residual: bool = True,
 ) -> Tensor:
-    y = x.new_empty(x.shape)
-    call: Any = calls.mlp_fp8
-    operands = (as_matrix(x), gain, w_gate_up, gate_up_scale, w_down, down_scale)
-    options = {"scaling": scaling, "epsilon": epsilon, "has_residual": has_residual}
-    call(context_of(x), *(as_fp8(dense(t)) for t in operands), as_matrix(y), **options)
-    return y
-
-
-@mlp_fp8.register_fake
-def _(x: Tensor, *operands: Any, **options: Any) -> Tensor:
     return x.new_empty(x.shape)
 
 
@@ -98,9 +88,11 @@ class Fp8Mlp(QuantisedModule):
         return made
 
     def forward(self, x: Tensor) -> Tensor:
-        weights = (self.w_gate_up, self.gate_up_scale, self.w_down, self.down_scale)
-        options = (self.scaling, self.epsilon, self.has_residual)
-        return mlp_fp8(x.bfloat16(), self.gain.bfloat16(), *weights, *options).to(x.dtype)
+        buffers = self._buffers  # A module's attributes are slow to find.
+        weights = [buffers[name] for name in ("w_gate_up", "gate_up_scale", "w_down", "down_scale")]
+        narrow, gain = as_type(x, torch.bfloat16), as_type(buffers["gain"], torch.bfloat16)
+        y = mlp_fp8(narrow, gain, *weights, self.scaling, self.epsilon, self.has_residual)
+        return as_type(y, x.dtype)
 
     def extra_repr(self) -> str:
         names = ("hidden_size", "intermediate_size", "scaling", "epsilon", "has_residual")

@@ -7,8 +7,11 @@ from torch import Tensor
 from torch.library import custom_op
 
 from ridgepoint import calls
+from ridgepoint.calls import signatures
 from ridgepoint.torch.contexts import context_of
-from ridgepoint.torch.tensors import as_matrix, dense, product_like, rows, vector
+from ridgepoint.torch.operators import operator
+from ridgepoint.torch.tensors import as_matrix, dense, product_like, rows
+from ridgepoint_kernels.common.scales import scale_shape
 
 FP8 = {torch.float8_e4m3fn: "e4m3", torch.float8_e5m2: "e5m2"}
 
@@ -42,21 +45,7 @@ def _(
     return wide.new_empty(wide.shape, dtype=dtype), wide.new_empty(shape, dtype=torch.float32)
 
 
-def scale_shape(height: int, width: int, scaling: str, is_weight: bool) -> tuple[int, ...]:
-    """As docs/gemm_fp8.md gives it. It branches on no size, so those may be symbolic."""
-    if scaling != "block":
-        return (height if scaling == "row" or (scaling == "channel" and is_weight) else 1,)
-    depth = (width + 127) // 128
-    down, across = ((height + 127) // 128, depth) if is_weight else (depth, height)
-    return down, (across + 3) // 4 * 4
-
-
-def as_fp8(tensor: Tensor) -> Tensor:
-    """Bytes stand for e4m3, since much of PyTorch cannot work with its FP8 types."""
-    return tensor.view(torch.float8_e4m3fn) if tensor.dtype == torch.uint8 else tensor
-
-
-@custom_op("ridgepoint::gemm_fp8", mutates_args=())
+@operator(signatures.gemm_fp8, strided=("x", "w"), fp8=("x", "w"), as_given=("x_scale", "w_scale"))
 def gemm_fp8(
     x: Tensor,
     w: Tensor,
@@ -67,34 +56,14 @@ def gemm_fp8(
     dtype: torch.dtype = torch.bfloat16,
     fast_accumulation: bool = False,
 ) -> Tensor:
-    y = product_like(x, w, dtype)
-    multiply: Any = calls.gemm_fp8
-    multiply(
-        context_of(x),
-        as_fp8(rows(as_matrix(x))),
-        as_fp8(rows(w)),
-        x_scale,
-        w_scale,
-        as_matrix(y),
-        bias=vector(bias),
-        scaling=scaling,
-        fast_accumulation=fast_accumulation,
-    )
-    return y
-
-
-@gemm_fp8.register_fake
-def _(
-    x: Tensor,
-    w: Tensor,
-    x_scale: Tensor,
-    w_scale: Tensor,
-    bias: Tensor | None = None,
-    scaling: str = "tensor",
-    dtype: torch.dtype = torch.bfloat16,
-    fast_accumulation: bool = False,
-) -> Tensor:
     return product_like(x, w, dtype)
+
+
+@operator(signatures.linear_fp8, strided=("wide", "w"), fp8=("w",))
+def linear_fp8(
+    wide: Tensor, w: Tensor, w_scale: Tensor, bias: Tensor | None, scaling: str
+) -> Tensor:
+    return product_like(wide, w, torch.float16 if wide.dtype == torch.float16 else torch.bfloat16)
 
 
 def _gemm_like(x: Tensor, w: Tensor, bias: Tensor | None = None, layout: str = "nt") -> Tensor:
@@ -108,7 +77,14 @@ def gemm(x: Tensor, w: Tensor, bias: Tensor | None = None, layout: str = "nt") -
     if x.shape[-2 if layout.startswith("t") else -1] == 0:  # As in the gradient of no rows.
         return y.zero_() if bias is None else y.copy_(bias)
     multiply: Any = calls.gemm
-    multiply(context_of(x), rows(x), rows(w), y, bias=vector(bias), layout=layout)
+    multiply(
+        context_of(x),
+        rows(x),
+        rows(w),
+        y,
+        bias=bias if bias is None else dense(bias),
+        layout=layout,
+    )
     return y
 
 
@@ -139,20 +115,8 @@ def _gemm_backward(ctx: Any, dy: Tensor) -> tuple[Tensor | None, ...]:
 gemm.register_autograd(_gemm_backward, setup_context=_save_for_gemm)
 
 
-@custom_op("ridgepoint::lora", mutates_args=())
+@operator(signatures.LORA, strided=("x",))
 def lora(
-    x: Tensor, w: Tensor, a: Tensor, b: Tensor, bias: Tensor | None = None, alpha: float = 1.0
-) -> Tensor:
-    y, weights = product_like(x, w), map(dense, (w, a, b))
-    multiply: Any = calls.lora
-    multiply(
-        context_of(x), rows(as_matrix(x)), *weights, as_matrix(y), bias=vector(bias), alpha=alpha
-    )
-    return y
-
-
-@lora.register_fake
-def _(
     x: Tensor, w: Tensor, a: Tensor, b: Tensor, bias: Tensor | None = None, alpha: float = 1.0
 ) -> Tensor:
     return product_like(x, w)
@@ -177,4 +141,4 @@ def _lora_backward(ctx: Any, dy: Tensor) -> tuple[Tensor | None, ...]:
     )
 
 
-lora.register_autograd(_lora_backward, setup_context=_save_for_lora)
+lora.op.register_autograd(_lora_backward, setup_context=_save_for_lora)

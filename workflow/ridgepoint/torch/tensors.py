@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
-from ridgepoint.calls.arrays import describe
-from ridgepoint.calls.checking import ALIGNMENT
+from ridgepoint.runtime.arrays import describe
+from ridgepoint.runtime.checking import ALIGNMENT
 
 
 def _copied(tensor: Tensor) -> Tensor:
@@ -30,11 +30,17 @@ def product_like(x: Tensor, w: Tensor, dtype: torch.dtype | None = None) -> Tens
     return x.new_empty((*x.shape[:-1], w.shape[0]), dtype=dtype)
 
 
-def vector(tensor: Tensor | None) -> Tensor | None:
-    return None if tensor is None else tensor.contiguous()
+def as_fp8(tensor: Tensor) -> Tensor:
+    """Bytes stand for e4m3, since much of PyTorch cannot work with its FP8 types."""
+    return tensor.view(torch.float8_e4m3fn) if tensor.dtype == torch.uint8 else tensor
+
+
+def as_type(tensor: Tensor, dtype: torch.dtype) -> Tensor:
+    """As `to`, which takes a microsecond even where it does nothing."""
+    return tensor if tensor.dtype == dtype else tensor.to(dtype)
 
 
 def autocast(tensor: Tensor) -> Tensor:
     """The tensor as autocast would give it to a matrix product."""
-    kind = tensor.device.type
+    kind = "cuda" if tensor.is_cuda else tensor.device.type
     return tensor.to(torch.get_autocast_dtype(kind)) if torch.is_autocast_enabled(kind) else tensor

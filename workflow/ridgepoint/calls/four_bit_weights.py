@@ -5,11 +5,10 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ridgepoint.calls.checking import one_of
 from ridgepoint.device.base import numpy_type
+from ridgepoint.runtime.checking import one_of
 from ridgepoint.spec.launch import ceil_div
-
-from .problem import GROUPS, MIDDLE
+from ridgepoint_kernels.gemm_w4.problem import GROUPS, MIDDLE
 
 Array = NDArray[Any]
 
@@ -25,13 +24,6 @@ class W4Weights(NamedTuple):
     group: int
 
 
-def _made(bits: Array, scales: Array, zeros: Array | None, group: int) -> W4Weights:
-    """All have a row for each output."""
-    w = np.ascontiguousarray(bits[:, ::2] | bits[:, 1::2] << 4)
-    kept = None if zeros is None else np.ascontiguousarray(zeros)
-    return W4Weights(w, np.ascontiguousarray(scales), kept, group)
-
-
 def quantise_w4(
     w: Any,
     *,
@@ -41,25 +33,41 @@ def quantise_w4(
 ) -> W4Weights:
     """Rounds w[N,K] to nearest. A symmetric group's largest magnitude becomes -8, under a scale of
     either sign. With zero points, the sixteen values span the group and zero."""
+    narrow = numpy_type(one_of("dtype", dtype, ("bf16", "fp16")))
+    with np.errstate(over="ignore"):
+        return rounded_to_four_bits(
+            np, np.asarray(w, np.float32, order="C"), group, zero_points, narrow
+        )
+
+
+def rounded_to_four_bits(
+    xp: Any, wide: Any, group: int, zero_points: bool, narrow: Any
+) -> W4Weights:
+    """`xp` is NumPy or PyTorch, `wide` an FP32 array of it, and `narrow` the type of the scales."""
     one_of("group", group, GROUPS)
-    narrow, wide = numpy_type(one_of("dtype", dtype, ("bf16", "fp16"))), np.asarray(w, np.float32)
-    if wide.ndim != 2 or wide.shape[1] % 2 or not wide.size:
-        raise ValueError(f"w: has the shape {wide.shape}, which should be [N, K] with an even K")
-    if not np.isfinite(wide).all():
+    if wide.ndim != 2 or wide.shape[1] % 2 or 0 in wide.shape:
+        raise ValueError(
+            f"w: has the shape {tuple(wide.shape)}, which should be [N, K] with an even K"
+        )
+    if not xp.isfinite(wide).all():
         raise ValueError("w: holds an infinity or a NaN")
     n, k = wide.shape
-    groups = np.pad(wide, ((0, 0), (0, -k % group))).reshape(n, -1, group)
-    low, high = groups.min(2, initial=0), groups.max(2, initial=0)
-    exact = (high - low) / 15 if zero_points else np.where(high > -low, high, low) / -MIDDLE
-    with np.errstate(over="ignore"):
-        scales = exact.astype(narrow)
-    if not np.isfinite(steps := scales.astype(np.float32)).all():
-        raise ValueError(f"w: has values too large for scales of {dtype}")
+    if k % group:
+        wide = xp.concatenate(
+            [wide, xp.zeros((n, -k % group), dtype=wide.dtype, device=wide.device)], 1
+        )
+    groups = wide.reshape(n, -1, group)
+    low, high = xp.amin(groups, 2).clip(None, 0), xp.amax(groups, 2).clip(0, None)
+    exact = (high - low) / 15 if zero_points else xp.where(high > -low, high, low) / -MIDDLE
+    scales = xp.asarray(exact, dtype=narrow)
+    if not xp.isfinite(steps := xp.asarray(scales, dtype=wide.dtype)).all():
+        raise ValueError(f"w: has values too large for scales of {narrow}")
     steps[steps == 0] = 1
-    zeros = np.rint(-low / steps).clip(0, 15) if zero_points else np.full(steps.shape, MIDDLE)
-    bits = (np.rint(groups / steps[..., None]) + zeros[..., None]).clip(0, 15).astype(np.uint8)
-    kept = zeros.astype(np.uint8) if zero_points else None
-    return _made(bits.reshape(n, -1)[:, :k], scales, kept, group)
+    zeros = xp.round(-low / steps).clip(0, 15) if zero_points else xp.full_like(steps, MIDDLE)
+    bits = (xp.round(groups / steps[..., None]) + zeros[..., None]).clip(0, 15)
+    bits = xp.asarray(bits, dtype=xp.uint8).reshape(n, -1)
+    kept = xp.asarray(zeros, dtype=xp.uint8) if zero_points else None
+    return W4Weights(bits[:, :k:2] | bits[:, 1:k:2] << 4, scales, kept, group)
 
 
 def _matrices(qweight: Any, qzeros: Any, scales: Any) -> list[Array]:
@@ -92,8 +100,9 @@ def _regrouped(bits: Array, scales: Array, zeros: Array, size: int) -> W4Weights
         said = f"its {len(scales)} groups do not cut K = {k} into multiples of 32"
         raise ValueError(f"scales: {said}")
     rows = np.arange(0, k, group) // size
-    kept = None if (zeros == MIDDLE).all() else zeros[rows].T
-    return _made(bits, scales[rows].T, kept, group)
+    kept = None if (zeros == MIDDLE).all() else zeros[rows].T.copy()
+    w = bits[:, ::2] | bits[:, 1::2] << 4
+    return W4Weights(w.copy(), scales[rows].T.copy(), kept, group)
 
 
 def from_gptq(

@@ -5,23 +5,20 @@ GEMM's blocks have found room and are filling their rings. Yet long queues slow 
 constants come from sweeps of whole layers on an H100: Llama 3 8B and 70B, and Qwen2.5 7B.
 """
 
-from ridgepoint.spec.case import Params
 from ridgepoint.spec.launch import ceil_div
 
 from .tiling import Size, Tiling, most, pick
 
-SHORT_STEPS = 32  # A block with no more has most of its weights by the time that x arrives.
-CROWDING_US = 4.0  # For a last wave that leaves the next GEMM no multiprocessor.
-LARGE_CLUSTER_US = 1.0  # More than two neighbouring multiprocessors are free only late.
-STEP_US, WARP_US = 0.04, 0.005  # Catching up on a step whose weights have had to wait.
-LONG_US = 2.5  # The same in all, for a block with more steps.
-BYTES_IN_FLIGHT, FEWEST_IN_FLIGHT = 5_000_000, 3  # Of all blocks together, and of each.
-EARLY_RELEASE = 12
+SHORT_STEPS = 32  # A block with no more steps has most of its weights by the time that x arrives.
+CROWDING_US = 4.0  # The cost of a last wave that leaves the next GEMM no multiprocessor.
+LARGE_CLUSTER_US = 1.0  # A cluster of more than two waits this long for free neighbours.
+# Once x has arrived, a short block works off the stages that have waited: so long for each step,
+# and for each step and consumer warp. A longer block loses LONG_US in all, while its ring drains.
+STEP_US, WARP_US, LONG_US = 0.04, 0.005, 2.5
+BYTES_IN_FLIGHT, FEWEST_IN_FLIGHT = 5_000_000, 3  # Bytes of all blocks, and loads of each block.
+RELEASE_STEPS, HEAD_START = 12, 8
 ROOMY_ROWS = 32  # A higher tile leaves no registers for a quantiser beside it.
-
-
-def applies(params: Params) -> bool:
-    return params.get("follows") == "quantiser"
+LATE_START_MB = 6  # To prefetch where the quantiser has had to wait for room. Else it costs time.
 
 
 def _is_skinny(tiling: Tiling) -> Size:
@@ -67,4 +64,8 @@ def in_flight(tiling: Tiling) -> int | None:
 
 def release_steps(tiling: Tiling) -> int | None:
     """None where the usual number holds."""
-    return EARLY_RELEASE if _is_skinny(tiling) and tiling.tile_m <= ROOMY_ROWS else None
+    return RELEASE_STEPS if _is_skinny(tiling) and tiling.tile_m <= ROOMY_ROWS else None
+
+
+def prefetch_mb(tiling: Tiling) -> int:
+    return LATE_START_MB if tiling.tile_m > ROOMY_ROWS else 0

@@ -6,12 +6,9 @@ import operator
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
-from ridgepoint.calls.arrays import Described
+from ridgepoint.runtime.arrays import Described
 from ridgepoint.spec.buffers import ITEM_BITS, Buffer, Role
-from ridgepoint.spec.case import Value
 from ridgepoint.spec.mistakes import unknown
-from ridgepoint.spec.operation import Operation
-from ridgepoint.spec.parameters import checked_value
 
 DescribedArrays = Mapping[str, Described]
 
@@ -122,30 +119,13 @@ def overlap(a: Buffer, b: Buffer, apart: int) -> bool:
     Slices of one matrix's columns do not, although their rows alternate."""
     if not -b.nbytes < apart < a.nbytes:
         return False
-    (width, pitch), (its_width, its_pitch) = (
+    (width, pitch), (other_width, other_pitch) = (
         [count * ITEM_BITS[each.dtype] // 8 for count in (each.shape[-1], each.row_pitch)]
         for each in (a, b)
     )
-    return pitch != its_pitch or not width <= apart % pitch <= pitch - its_width
+    return pitch != other_pitch or not width <= apart % pitch <= pitch - other_width
 
 
 def rows_and_width(name: str, arrays: DescribedArrays) -> tuple[int, int]:
     width = matrix(name, arrays)[1]
     return arrays[name].rows, width
-
-
-def options_of(
-    operation: Operation, arrays: DescribedArrays, dtypes: dict[str, str], **given: Any
-) -> Any:
-    """A call's checked options. `dtypes` maps each option that holds a type to the array that
-    decides it."""
-    options: dict[str, Value] = {
-        option: one_of(name, arrays[name].dtype, operation.options[option].choices, "dtype")
-        for option, name in dtypes.items()
-    }
-    for name, value in given.items():
-        try:
-            options[name] = checked_value(value, operation.options[name])
-        except ValueError as error:
-            raise ValueError(f"{name}: {error}") from None
-    return options

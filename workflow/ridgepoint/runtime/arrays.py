@@ -16,6 +16,7 @@ from ridgepoint.spec.buffers import ITEM_BYTES, TYPE_NAMES
 
 _OUR_NAMES = {theirs: ours for ours, theirs in TYPE_NAMES.items()}
 DEFAULT_STREAM, PER_THREAD_STREAM = (0, 1), 2  # The handles that the driver gives a meaning.
+Form = tuple[Any, ...]  # An array's shape, its strides, and all else but its address and values.
 
 
 class Typed:
@@ -33,7 +34,13 @@ class Packed:
     _serials = itertools.count()
 
     def __init__(self, array: Any) -> None:
-        self.array, self._serial = array, next(self._serials)
+        self.array, self.serial = array, next(self._serials)
+        self.copies: dict[Hashable, Any] = {}
+        self.is_settled = False  # Whether all that wrote the weights is known to have ended.
+
+    @staticmethod
+    def within(array: Any) -> "Packed":
+        return array if isinstance(array, Packed) else Packed.within(array.array)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy is a promise of its own, whose rearranged weights live as long as it does."""
@@ -55,6 +62,7 @@ class Described:
     is_writable: bool = True
     packed: Packed | None = None
     states_pitch: bool = False
+    stride_unit: int = 1  # The stride of one element, as its library counts.
 
     @property
     def rows(self) -> int:
@@ -102,18 +110,21 @@ class Described:
 class ArrayLibrary:
     """How to work with the arrays of one library.
 
-    `read` gives an array's address, and a value that changes whenever the rest of `describe` does.
-    It is much faster. `written` tells the library that an array's values have changed.
+    `read` gives an array's address and its Form, and is much faster than `describe`. `allocate`
+    gives an array of so many bytes, for use on a stream, with its address. `written` tells the
+    library that an array's values have changed.
     """
 
-    read: Callable[[Any], tuple[int, Hashable]]
+    read: Callable[[Any], tuple[int, Form]]
     describe: Callable[[Any], Described]
-    current_stream: Callable[[int], int] = lambda index: 0
+    current_stream: Callable[[Any, int], int] = lambda array, index: 0
     empty: Callable[[Any, tuple[int, ...], str], Any] = lambda like, shape, dtype: None
+    allocate: Callable[[Any, int, int | None], tuple[Any, int]] = lambda *_: (None, 0)
     allocating_on: Callable[[Any, int | None], AbstractContextManager[Any]] = lambda like, stream: (
         nullcontext()
     )
     written: Callable[[Any], None] = lambda array: None
+    is_in_a_graphs_pool: Callable[[int], bool] = lambda address: False
 
 
 @cache
@@ -133,9 +144,6 @@ def _torch() -> ArrayLibrary:
         device = {"cuda": a.device.index, "cpu": None}.get(a.device.type, str(a.device))
         return Described(address, tuple(a.shape), strides, _name(a.dtype), a.element_size(), device)
 
-    def slow_stream(index: int) -> int:
-        return int(torch.cuda.current_stream(index).cuda_stream)
-
     def allocating_on(like: Any, stream: int | None) -> Any:
         if stream is None or not like.is_cuda:
             return nullcontext()
@@ -143,20 +151,38 @@ def _torch() -> ArrayLibrary:
             return torch.cuda.stream(torch.cuda.default_stream(like.device))
         return torch.cuda.stream(torch.cuda.ExternalStream(stream, like.device))
 
+    def allocate(like: Any, nbytes: int, stream: int | None) -> tuple[Any, int]:
+        if stream is not None:
+            with allocating_on(like, stream):
+                return allocate(like, nbytes, None)
+        array = like.new_empty(nbytes, dtype=torch.uint8)
+        return array, array.data_ptr()
+
+    def is_in_a_graphs_pool(address: int) -> bool:
+        """It is not where something other than PyTorch is capturing."""
+        return torch.cuda.get_allocator_backend() != "native" or any(
+            0 <= address - each["address"] < each["total_size"] and any(each["segment_pool_id"])
+            for each in torch.cuda.memory_snapshot()
+        )
+
     return ArrayLibrary(
         lambda a: (a.data_ptr(), (a.shape, a.stride(), a.dtype, a.get_device())),
         describe,
-        getattr(torch._C, "_cuda_getCurrentRawStream", slow_stream),
+        lambda array, index: torch._C._cuda_getCurrentRawStream(index),
         lambda like, shape, dtype: like.new_empty(shape, dtype=getattr(torch, TYPE_NAMES[dtype])),
+        allocate,
         allocating_on,
         torch.autograd.graph.increment_version,
+        is_in_a_graphs_pool,
     )
 
 
 def _of_numpy_kind(a: Any, address: int, device: int | None, is_writable: bool = True) -> Described:
     item = a.dtype.itemsize
     strides = tuple(stride / item for stride in a.strides)
-    return Described(address, a.shape, strides, _name(a.dtype), item, device, is_writable)
+    return Described(
+        address, a.shape, strides, _name(a.dtype), item, device, is_writable, stride_unit=item
+    )
 
 
 def _cupy() -> ArrayLibrary:
@@ -172,11 +198,17 @@ def _cupy() -> ArrayLibrary:
         with like.device, nullcontext() if stream is None else cupy.cuda.ExternalStream(stream):
             yield
 
+    def allocate(like: Any, nbytes: int, stream: int | None) -> tuple[Any, int]:
+        with allocating_on(like, stream):
+            array = cupy.empty((nbytes,), "uint8")
+        return array, array.data.ptr
+
     return ArrayLibrary(
         lambda a: (a.data.ptr, (a.shape, a.strides, a.dtype, a.data.device_id)),
         lambda a: _of_numpy_kind(a, a.data.ptr, a.data.device_id),
-        lambda index: int(cupy.cuda.get_current_stream(index).ptr),
+        lambda array, index: int(cupy.cuda.get_current_stream(index).ptr),
         empty,
+        allocate,
         allocating_on,
     )
 
@@ -185,20 +217,20 @@ _NUMPY = ArrayLibrary(
     lambda a: (a.ctypes.data, (a.shape, a.strides, a.dtype, a.flags.writeable)),
     lambda a: _of_numpy_kind(a, a.ctypes.data, None, a.flags.writeable),
     empty=lambda like, shape, dtype: np.empty(shape, numpy_type(dtype)),
+    allocate=lambda like, nbytes, stream: (array := np.empty(nbytes, np.uint8), array.ctypes.data),
 )
 
 
-def _wrapping(
-    mark: Callable[[Any, int], Hashable], change: Callable[..., Described]
-) -> ArrayLibrary:
-    def read(wrapper: Any) -> tuple[int, Hashable]:
-        address, form = library_of(type(wrapper.array)).read(wrapper.array)
-        return address, (form, mark(wrapper, address))
+def _wrapping(mark: Callable[[Any], str], change: Callable[..., Described]) -> ArrayLibrary:
+    def read(wrapper: Any) -> tuple[int, Form]:
+        address, form = LIBRARIES[type(wrapper.array)].read(wrapper.array)
+        return address, (*form, mark(wrapper))
 
     return ArrayLibrary(
         read,
-        lambda a: change(library_of(type(a.array)).describe(a.array), a),
-        written=lambda a: library_of(type(a.array)).written(a.array),
+        lambda a: change(LIBRARIES[type(a.array)].describe(a.array), a),
+        lambda a, index: LIBRARIES[type(a.array)].current_stream(a.array, index),
+        written=lambda a: LIBRARIES[type(a.array)].written(a.array),
     )
 
 
@@ -210,11 +242,9 @@ def _retyped(found: Described, typed: Typed) -> Described:
 
 def _library_of(kind: type) -> ArrayLibrary:
     if kind is Typed:
-        return _wrapping(lambda typed, _: typed.dtype, _retyped)
+        return _wrapping(lambda typed: typed.dtype, _retyped)
     if kind is Packed:
-        return _wrapping(
-            lambda p, address: (p._serial, address), lambda found, p: replace(found, packed=p)
-        )
+        return _wrapping(lambda _: "packed", lambda found, p: replace(found, packed=p))
     bases = {(base.__module__.partition(".")[0], base.__name__) for base in kind.__mro__}
     if ("torch", "Tensor") in bases:
         return _torch()
@@ -225,7 +255,12 @@ def _library_of(kind: type) -> ArrayLibrary:
     raise TypeError(f"found a {kind.__name__}, which should be a PyTorch, CuPy or NumPy array")
 
 
-library_of: Callable[[type], ArrayLibrary] = cache(_library_of)
+class _Libraries(dict[type, ArrayLibrary]):
+    def __missing__(self, kind: type) -> ArrayLibrary:
+        return self.setdefault(kind, _library_of(kind))
+
+
+LIBRARIES = _Libraries()  # By the class of an array.
 
 
 def unwrapped(array: Any) -> Any:
@@ -236,6 +271,6 @@ def unwrapped(array: Any) -> Any:
 
 def describe(name: str, array: Any) -> Described:
     try:
-        return library_of(type(array)).describe(array)
+        return LIBRARIES[type(array)].describe(array)
     except TypeError as error:
         raise TypeError(f"{name}: {error}") from None

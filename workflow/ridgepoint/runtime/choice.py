@@ -1,16 +1,16 @@
 """Picks what a call runs: the table's best that the call allows, or else the heuristic's choice."""
 
 import itertools
-import math
 import warnings
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field, replace
+from math import prod
 from pathlib import Path
 
 from ridgepoint.errors import Unsupported, require
 from ridgepoint.files import project_root
 from ridgepoint.plan.space import choose_points, products_of
-from ridgepoint.spec.buffers import Buffer, Role
+from ridgepoint.spec.buffers import Role
 from ridgepoint.spec.card import Card
 from ridgepoint.spec.case import Case, Params
 from ridgepoint.spec.launch import Program, matmuls, require_fit, with_matmuls
@@ -30,18 +30,6 @@ class SlowCallWarning(UserWarning):
 
 
 @dataclass(frozen=True)
-class Allowed:
-    """What a call permits. `packed` names its Packed operands. `well_aligned` says that all
-    arrays are aligned as a saved cuBLASLt algorithm needs."""
-
-    chained: bool = False
-    atomic: bool = False
-    fast_accumulation: bool = False
-    packed: frozenset[str] = frozenset()
-    well_aligned: bool = True
-
-
-@dataclass(frozen=True)
 class Chosen:
     variant: Variant
     params: Params
@@ -51,11 +39,15 @@ class Chosen:
     passed_over: tuple[str, ...] = ()  # Why each better choice cannot run.
 
 
+def _kinds(operation: Operation, case: Case) -> Hashable:
+    return tuple(case.options[name] for name, option in operation.options.items() if option.choices)
+
+
 def _identity(operation: Operation, case: Case) -> Hashable:
     """What makes two cases the same for dispatch: the operands' shapes and the options with
     choices. So 8x1024 tokens equal 1x8192, and neither a pitch nor a factor like alpha counts."""
-    kinds = tuple(case.options[name] for name, o in operation.options.items() if o.choices)
-    return kinds, tuple(o.shape for o in operation.buffers(Case(case.shape, case.options)))
+    operands = operation.buffers(Case(case.shape, case.options))
+    return _kinds(operation, case), tuple(operand.shape for operand in operands)
 
 
 @dataclass(frozen=True)
@@ -64,23 +56,35 @@ class Table:
 
     source: str
     content: DispatchTable
-    _rankings: dict[str, dict[int, dict[Hashable, tuple[Ranked, ...]]]] = field(
-        default_factory=dict
-    )
+    _entries: dict[str, list[tuple[Case, tuple[Ranked, ...]]]] = field(default_factory=dict)
 
-    def ranking(self, operation: Operation, case: Case) -> tuple[Ranked, ...]:
-        """Most cases are told apart by the product of their sizes, which is quicker to find."""
-        if (location := operation.location) not in self._rankings:
-            found = self._rankings.setdefault(location, {})
+    def _of(self, operation: Operation) -> list[tuple[Case, tuple[Ranked, ...]]]:
+        if operation.location not in self._entries:
+            found = self._entries.setdefault(operation.location, [])
             for entry in self.content.entries:
                 has_sizes = set(entry.shape) == set(operation.dimensions)
                 if entry.operation == table_name(operation) and has_sizes:
-                    its = operation.case(*map(entry.shape.__getitem__, operation.dimensions))
-                    its = replace(its, options=its.options | entry.options)
-                    as_large = found.setdefault(math.prod(its.shape.values()), {})
-                    as_large.setdefault(_identity(operation, its), entry.ranking)
-        rankings = self._rankings[location].get(math.prod(case.shape.values()))
-        return rankings.get(_identity(operation, case), ()) if rankings else ()
+                    case = operation.case(*map(entry.shape.__getitem__, operation.dimensions))
+                    found.append(
+                        (replace(case, options=case.options | entry.options), entry.ranking)
+                    )
+        return self._entries[operation.location]
+
+    def ranking(self, operation: Operation, case: Case) -> tuple[Ranked, ...]:
+        """Most cases are told apart by the product of their sizes, which is quicker to find."""
+        product = prod(case.shape.values())
+        for listed, ranking in self._of(operation):
+            if prod(listed.shape.values()) == product and _identity(operation, listed) == _identity(
+                operation, case
+            ):
+                return ranking
+        return ()
+
+    def rows(self, operation: Operation, case: Case) -> set[int]:
+        """Each M at which the table has this case."""
+        kinds, sizes = _kinds(operation, case), case.shape | {"M": 0}
+        alike = (listed for listed, _ in self._of(operation) if listed.shape | {"M": 0} == sizes)
+        return {listed.shape["M"] for listed in alike if _kinds(operation, listed) == kinds}
 
 
 def table_for(card: Card, cublas: str, given: Path | None) -> Table | None:
@@ -95,26 +99,10 @@ def table_for(card: Card, cublas: str, given: Path | None) -> Table | None:
     return None
 
 
-def _untuned(
-    operation: Operation, allowed: Allowed, first: str, tuning: Params
-) -> Iterator[Ranked]:
-    """The choices for a case that is in no table. If weights are Packed, variants that can
-    repack them come first."""
-    mode, variants = "chained" if allowed.chained else "serial", operation.dispatchable
-
-    def ranked(name: str, params: Params) -> Ranked:
-        return Ranked(name, {**params, **(tuning if name == first else {})}, mode, 0)
-
-    if allowed.packed:
-        yield from (ranked(each.name, each.packing) for each in variants.values() if each.packing)
-    names = dict.fromkeys(filter(None, (first, *(operation.untuned or variants))))
-    yield from (ranked(name, {}) for name in names)
-
-
 def _params(ranked: Ranked, source: str, variant: Variant, case: Case) -> Params:
     """All of a choice's parameters. Those from a table are checked."""
     if (source == "heuristic" or not ranked.params) and not variant.condition:
-        flags = {FLAGS: variant.flags} if variant.source else {}
+        flags = {FLAGS: variant.flags} if variant.is_compiled else {}
         return {**variant.defaults, **flags, **ranked.params}
     swept = replace(variant, sweep=(ranked.params,))
     points = choose_points(products_of(swept, names=[*case.shape, *case.options]), [case])
@@ -122,36 +110,38 @@ def _params(ranked: Ranked, source: str, variant: Variant, case: Case) -> Params
     return points[0][0]
 
 
-def _reads_in_time(program: Program, operands: Iterable[Buffer], allowed: Allowed) -> bool:
+def _reads_in_time(program: Program, operation: Operation, case: Case) -> bool:
     """Whether a chained launch waits before it reads any weights that may change. Not only the
     kernel just before it can still be writing them: so can any that this one has overtaken."""
-    constants = {operand.name for operand in operands if operand.role is Role.CONSTANT}
-    return (constants if program.read_early is None else program.read_early) <= allowed.packed
+    early = program.read_early
+    if early is None:
+        early = frozenset(o.name for o in operation.buffers(case) if o.role is Role.CONSTANT)
+    return not case.site.may_change(*early)
 
 
 def _realised(
-    ranked: Ranked, source: str, operation: Operation, case: Case, card: Card, allowed: Allowed
+    ranked: Ranked, source: str, operation: Operation, case: Case, card: Card, is_aligned: bool
 ) -> Chosen:
     """Builds the program for a choice. Raises Unsupported if this call cannot take it, and
     ValueError if no call could."""
-    if (variant := operation.dispatchable.get(ranked.variant)) is None:
-        raise ValueError(f"this release cannot call {ranked.variant!r}")
-    require(allowed.chained or ranked.mode != "chained", "needs chained=True")
+    variant, site = operation.dispatchable[ranked.variant], case.site
+    require(site.chained or ranked.mode != "chained", "needs chained=True")
     params, chained = _params(ranked, source, variant, case), ranked.mode == "chained"
     require(not (objection := variant.objection(card, case.options, params)), objection)
+    if not chained:  # Then no kernel is still running.
+        site = replace(site, changing=())
+    case = replace(case, site=site if source == "heuristic" else replace(site, atomic=False))
     program = variant.program(case, params, card)
-    if chained and not _reads_in_time(program, operands := operation.buffers(case), allowed):
-        program = variant.program(case, params := {**params, **variant.waiting}, card)
-        chained = _reads_in_time(program, operands, allowed)
     require_fit(program, card)
     if ranked.algorithms:
-        require(allowed.well_aligned, "needs arrays that are aligned to 256 bytes")
+        require(is_aligned, "needs arrays that are aligned to 256 bytes")
         pairs = zip(matmuls(program), ranked.algorithms, strict=True)
         program = with_matmuls(program, [replace(step, algorithm=saved) for step, saved in pairs])
     read = program.prepared_from
-    require(read <= allowed.packed, f"needs {', '.join(sorted(read))} to be Packed")
-    require(allowed.atomic or not program.atomic, "needs atomic=True")
-    require(allowed.fast_accumulation or program.accuracy != "fast", "needs fast accumulation")
+    require(read <= set(site.packed), f"needs {', '.join(sorted(read))} to be Packed")
+    require(site.atomic or not program.atomic, "needs atomic=True")
+    require(site.fast_accumulation or program.accuracy != "fast", "needs fast accumulation")
+    chained = chained and _reads_in_time(program, operation, case)
     return Chosen(variant, params, program, chained, source)
 
 
@@ -160,20 +150,28 @@ def choose(
     case: Case,
     card: Card,
     table: Table | None,
-    allowed: Allowed,
+    is_aligned: bool = True,
     require_support: Callable[[Program], None] = lambda program: None,
-    first: str = "",
-    tuning: Params | None = None,
+    widest: Case | None = None,
+    only: str = "",
 ) -> Chosen:
-    """`first` names the variant to try first where the table has no choice. `tuning` has parameters
-    of that variant, for a situation that no race times: the table is then passed over."""
-    table = None if tuning else table
-    listed = [(table.source, each) for each in table.ranking(operation, case)] if table else []
-    untuned = (("heuristic", each) for each in _untuned(operation, allowed, first, tuning or {}))
+    """`is_aligned` says that all arrays are aligned as a saved cuBLASLt algorithm needs. A variant
+    that serves ranges of M is given the case `widest`, if there is one."""
+    ranking = table.ranking(operation, case) if table else ()
+    mode = "chained" if case.site.chained else "serial"
+    if all(each.mode == "serial" for each in ranking):  # A race that chained nothing cannot object.
+        ranking = tuple(replace(each, mode=mode) for each in ranking)
+    listed = [(table.source, each) for each in ranking] if table else []
+    untuned = operation.untuned_choices(widest or case, card)
+    guessed = (("heuristic", Ranked(name, dict(params), mode, 0)) for name, params in untuned)
     objections: list[str] = []
-    for source, ranked in itertools.chain(listed, untuned):
+    for source, ranked in itertools.chain(listed, guessed):
         try:
-            chosen = _realised(ranked, source, operation, case, card, allowed)
+            if (variant := operation.dispatchable.get(ranked.variant)) is None:
+                raise ValueError(f"this release cannot call {ranked.variant!r}")
+            require(only in ("", variant.name), "does not take packed weights")
+            its_case = widest if widest and variant.serves_ranges else case
+            chosen = _realised(ranked, source, operation, its_case, card, is_aligned)
             require_support(chosen.program)
             return replace(chosen, passed_over=tuple(objections)) if objections else chosen
         except Unsupported as objection:

@@ -1,0 +1,98 @@
+"""The MLP as a sequence of quantise_fp8 and gemm_fp8, with SwiGLU and the residual in the GEMMs'
+epilogues. The activations have block scales whatever the weights have, since those are found
+without a pass over a whole row.
+
+Limit: memory bandwidth, as long as some kernel is loading weights at every moment.
+"""
+
+from dataclasses import replace
+
+from ridgepoint.spec.case import Case, Value
+from ridgepoint.spec.parameters import Parameter
+from ridgepoint.spec.sequence import Part, Sequence
+
+from ..gemm_fp8.operation import OPERATION as GEMM
+from ..gemm_fp8.tma_wgmma import VARIANT as TMA_WGMMA
+from ..gemm_pipeline.candidates import CHOSEN
+from ..gemm_pipeline.tuning import LAYOUTS, auto
+from ..quantise_fp8.in_a_chain import VARIANT as IN_A_CHAIN
+from ..quantise_fp8.operation import OPERATION as QUANTISE
+from .problem import sizes
+
+SHARED = ("weights", "cache_hint", "l2_promotion")
+OF_EACH_GEMM = {
+    name: TMA_WGMMA.parameters[name]
+    for name in (*CHOSEN, "stages", "in_flight", "head_start", "release_steps", "blocks")
+}
+
+
+def _norm_case(case: Case) -> Case:
+    m, h, _ = sizes(case)
+    return QUANTISE.case(m, h, scaling="block", has_norm=True, epsilon=case.options["epsilon"])
+
+
+def _gemm_case(case: Case, n: str, k: str, **options: Value) -> Case:
+    """A pitch of 0 makes a tensor's one scale serve for every block of the weights."""
+    found = GEMM.case(case.shape["M"], case.shape[n], case.shape[k], scaling="block", **options)
+    return replace(found, pitches={"w_scale": 0} if case.options["scaling"] == "tensor" else {})
+
+
+NORM = Part(
+    "norm",
+    QUANTISE,
+    IN_A_CHAIN,
+    _norm_case,
+    {"wide": "x", "gain": "gain", "values": "normal", "scales": "normal_scale"},
+    quantises=True,
+)
+UP = Part(
+    "up",
+    GEMM,
+    TMA_WGMMA,
+    lambda case: _gemm_case(case, "I", "H", activation="swiglu"),
+    {"x": "normal", "x_scale": "normal_scale", "w": "w_gate_up", "w_scale": "gate_up_scale"}
+    | {"y": "wide"},
+    OF_EACH_GEMM,
+    SHARED,
+)
+QUANTISER = Part(
+    "quantiser",
+    QUANTISE,
+    IN_A_CHAIN,
+    lambda case: QUANTISE.case(case.shape["M"], case.shape["I"], scaling="block"),
+    {"wide": "wide", "values": "inner", "scales": "inner_scale"},
+    quantises=True,
+)
+DOWN = Part(
+    "down",
+    GEMM,
+    TMA_WGMMA,
+    lambda case: _gemm_case(case, "H", "I", has_residual=case.options["has_residual"]),
+    {"x": "inner", "x_scale": "inner_scale", "w": "w_down", "w_scale": "down_scale"}
+    | {"residual": "x", "y": "y"},
+    OF_EACH_GEMM,
+    SHARED,
+)
+CHAINED_UP = replace(UP, parameters=OF_EACH_GEMM | {"prefetch_mb": Parameter(3, minimum=0)})
+CHAINED_DOWN = replace(DOWN, parameters=OF_EACH_GEMM | {"prefetch_mb": auto(minimum=0)})
+QUANTISING_UP = replace(
+    CHAINED_UP,
+    case=lambda case: _gemm_case(
+        case, "I", "H", activation="swiglu", out_dtype="e4m3", out_scaling="block"
+    ),
+    buffers={**UP.buffers, "y": "inner", "y_scale": "inner_scale"},
+    quantises=True,
+)
+
+SWEEP = (
+    {"weights": LAYOUTS, "up_tile_n": ["auto", 112], "up_in_flight": ["auto", 3]},
+    {"weights": LAYOUTS, "up_prefetch_mb": [0, 6], "down_prefetch_mb": [0, 3, 6]},
+    {"weights": LAYOUTS, "down_tile_n": 112, "down_splits": 3},
+    {"weights": LAYOUTS, "cache_hint": "none"},
+)
+SERIES = ("weights",)
+VARIANTS = (
+    Sequence.of("separate", NORM, UP, QUANTISER, DOWN, overlaps=False, series=SERIES),
+    Sequence.of("chain", NORM, CHAINED_UP, QUANTISER, CHAINED_DOWN, sweep=SWEEP, series=SERIES),
+    Sequence.of("fused_chain", NORM, QUANTISING_UP, CHAINED_DOWN, sweep=SWEEP[:1], series=SERIES),
+)

@@ -1,0 +1,1 @@
+"""Runs operations on a caller's arrays. It imports no operation."""
