@@ -30,6 +30,7 @@ FEWEST_IN_FLIGHT = {"packed": 3, "row_major": 4}
 X_LEAD = 2  # x may be this many stages ahead of the weights in flight.
 RESERVED_BYTES = 1024  # Of shared memory, which CUDA keeps for each block.
 HEAD_START, RELEASE_STEPS = 2, 4  # Where those parameters are auto, and no quantiser comes before.
+PREFETCHED_STEPS = 3  # While a kernel waits. More would slow the one that it waits for.
 ATOMIC_PIECES = 4  # With fewer pieces of a tile, adding them with atomics gains nothing.
 STRIP_ROWS = 16  # Packed weights are padded to whole strips.
 
@@ -240,7 +241,7 @@ class Pipeline:
             resets_counters=not self._memset,
             layout=self.layout,
             early_weights=self._reads_early,
-            prefetched_steps=in_flight if self.packed and tiling.transposed else 0,
+            prefetched_steps=PREFETCHED_STEPS if self.packed and tiling.transposed else 0,
         )
 
     def _head_start(self) -> HeadStart:

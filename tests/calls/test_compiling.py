@@ -6,8 +6,8 @@ import pytest
 
 from ridgepoint import calls
 from ridgepoint.build import toolchain
-from ridgepoint.runtime import compiling
 from ridgepoint.plan.builds import Builds
+from ridgepoint.runtime import compiling
 from ridgepoint.runtime.compiling import compile_if_missing
 from ridgepoint.spec.card import Card
 from ridgepoint.store.layout import Store

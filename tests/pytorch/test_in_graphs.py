@@ -128,7 +128,7 @@ def test_a_graph_that_cupy_captures_keeps_its_scratch(of_cupy):
     y, wanted, stream = (
         x.new_empty(8, 256),
         (x.float() @ w.float().T).half(),
-        cupy.cuda.Stream(True),
+        cupy.cuda.Stream(non_blocking=True),
     )
     arrays = [cupy.asarray(each) if of_cupy else each for each in (x, w, y)]
     arrays[1] = calls.Packed(arrays[1])

@@ -110,7 +110,7 @@ def a_call_through(path):
     best = table["entries"][0]["ranking"][0]
     assert (choice.source, choice.variant) == ("table", "tma_wgmma")
     defaults = load_operation("gemm_fp8").dispatchable["tma_wgmma"].defaults  # Of later parameters.
-    assert choice.params == defaults | best["params"]
+    assert choice.params == defaults | best["params"] | {"consumers": "cooperative"}
 
 
 def test_its_dispatch_table_serves_a_call(stored, driver):

@@ -111,7 +111,8 @@ class MovableLaunches:
         self._rows = 0
         self._grids = [each for each in launches if varies(each.launch.grid)]
         self._numbers: list[tuple[Any, Callable[[int], int]]] = []
-        self._sized_maps: list[tuple[int, int, Any, tuple[int, ...]]] = []
+        # For each map that M changes: its buffer, encoder and sizes, and where its copies lie.
+        self._sized_maps: dict[Any, tuple[int, Any, tuple[int, ...], list[int]]] = {}
         uses: dict[int, tuple[list[Any], list[Any]]] = {}  # Each buffer's pointers and maps.
         indices = {name: index for index, name in enumerate(views)}
         for each in launches:
@@ -127,7 +128,8 @@ class MovableLaunches:
                 maps.append(cuda.CUtensorMap(_ptr=at))
                 buffer = views[use.buffer].buffer.as_stored
                 if varies(sizes := (*buffer.shape, *use.box)):
-                    self._sized_maps.append((index, at, _map_encoder(use, buffer), sizes))
+                    first = (index, _map_encoder(use, buffer), sizes, list[int]())
+                    self._sized_maps.setdefault((use, id(each)), first)[-1].append(at)
         self._uses = [(index, *its) for index, its in uses.items()]
 
     def _resize(self, rows: int) -> None:
@@ -137,9 +139,10 @@ class MovableLaunches:
         for each in self._grids:
             config, grid = each.config, three_dimensions(sizes_at(each.launch.grid, rows))
             config.gridDimX, config.gridDimY, config.gridDimZ = grid
-        for index, at, encode, sizes in self._sized_maps:
+        for index, encode, sizes, places in self._sized_maps.values():
             encoded = encode(self._addresses[index], sizes_at(sizes, rows))
-            ctypes.memmove(at, encoded.getPtr(), 128)
+            for at in places:
+                ctypes.memmove(at, encoded.getPtr(), 128)
         self._rows = rows
 
     def move(self, addresses: Sequence[int], stream: int | None, rows: int = 0) -> None:

@@ -29,7 +29,7 @@ Planned = tuple[Plan, int, list[int]]  # With the call's M, and the bytes of its
 MOST_REMEMBERED = 16_384
 
 
-def _remember(known: dict[Hashable, Value], key: Hashable, value: Value) -> Value:
+def remember(known: dict[Hashable, Value], key: Hashable, value: Value) -> Value:
     if len(known) >= MOST_REMEMBERED:
         del known[next(iter(known))]
     known[key] = value
@@ -87,7 +87,7 @@ class Caller:
 
     def call(
         self, resolving: Resolving, arrays: dict[str, Any], keywords: Params, is_new: bool = False
-    ) -> None:
+    ) -> Planned | None:
         """Makes a call. This is the hot path: one lookup, and the launches. `is_new` says that the
         results were allocated for this call, so that no library need hear of their change."""
         given = [*arrays.values()]
@@ -105,8 +105,8 @@ class Caller:
                 planned = self._in_a_known_range(kind, forms)
                 planned = planned or self._plan(resolving, arrays, keywords, kind, forms, stream)
                 if planned is None:
-                    return
-                _remember(self._planned, (kind, forms), planned)
+                    return None
+                remember(self._planned, (kind, forms), planned)
             plan, rows, sizes = planned
             if not is_new or aligned < 16 or 0 in addresses:
                 plan.check(addresses, rows, sizes)
@@ -119,6 +119,7 @@ class Caller:
                 self.prepared.append(plan.resolved.choice)
         for place in () if is_new else plan.results:
             LIBRARIES[type(given[place])].written(given[place])
+        return planned
 
     def _range_key(self, kind: Hashable, forms: Sequence[Form], rows: int) -> Hashable:
         varying = self._varying[kind]
@@ -160,10 +161,10 @@ class Caller:
         )
         if resolved.rows and plan.sizes_if_alike(rows, forms):
             if self._varying.get(kind) is None:
-                _remember(self._varying, kind, plan.varying)
+                remember(self._varying, kind, plan.varying)
             if self._varying[kind] == plan.varying:
                 key = self._range_key(kind, forms, rows)
-                _remember(self._ranges, key, [*self._ranges.get(key, ()), plan])
+                remember(self._ranges, key, [*self._ranges.get(key, ()), plan])
         return plan, rows, plan.sizes(rows)
 
 

@@ -10,15 +10,13 @@ from ridgepoint.device.context import Context
 from ridgepoint.device.movable import movable
 from ridgepoint.runtime import checking
 from ridgepoint.runtime.arrays import Form, Packed
-from ridgepoint.runtime.memory import Memory, Region, offsets
+from ridgepoint.runtime.memory import Memory, offsets
 from ridgepoint.runtime.signature import Resolved
 from ridgepoint.runtime.weights import packings
 from ridgepoint.spec.arguments import buffers_named
 from ridgepoint.spec.buffers import ITEM_BYTES, Buffer, Role
 from ridgepoint.spec.launch import Launch, with_builds
 from ridgepoint.spec.rows import buffer_at, sizes_at, varies
-
-_NO_SCRATCH = Region()
 
 
 class Plan:
@@ -52,7 +50,7 @@ class Plan:
         scratch, state = (
             [b for b in program.buffers if b.role is r] for r in (Role.SCRATCH, Role.STATE)
         )
-        *self._scratch_offsets, self._scratch_bytes = offsets(scratch)
+        *self._scratch_offsets, self.scratch_bytes = offsets(scratch)
         *self._state_offsets, self._state_bytes = offsets(state)
         made = [buffer for packing in self._packings for buffer in packing.made]
         self._buffers = [*map(self._as_checked, operands, arrays.values()), *scratch, *state, *made]
@@ -118,12 +116,21 @@ class Plan:
                 packed.is_settled = True
 
     def __call__(
-        self, given: Sequence[Any], addresses: Sequence[int], rows: int, stream: int, launches: bool
+        self,
+        given: Sequence[Any],
+        addresses: Sequence[int],
+        rows: int,
+        stream: int,
+        launches: bool,
+        scratch: int = 0,
     ) -> None:
-        scratch, everything = _NO_SCRATCH, [*addresses]
-        if self._scratch_bytes:
-            scratch = self._memory.scratch(given[0], stream, self._scratch_bytes)
-            everything += [scratch.address + at for at in self._scratch_offsets]
+        """`scratch` is the address of scratch_bytes, if the caller has allocated them."""
+        everything = [*addresses]
+        if self.scratch_bytes:
+            if not scratch:
+                held = self._memory.scratch(given[0], stream, self.scratch_bytes)
+                scratch = held.address
+            everything += [scratch + at for at in self._scratch_offsets]
         if self._state_bytes:
             start = self._memory.counters(stream, self._state_bytes)
             everything += [start + at for at in self._state_offsets]

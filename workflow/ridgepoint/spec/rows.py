@@ -7,6 +7,7 @@ so tiles and schedules are those of the largest M. What must follow M exactly is
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import lru_cache
 from typing import Any, Self
 
 from ridgepoint.spec.arguments import TensorMap, mapped
@@ -30,6 +31,7 @@ class VaryingSize(int):
         return size
 
 
+@lru_cache(4096)
 def range_of(rows: int) -> range:
     first = 1
     for limit, width in _WIDTHS:

@@ -53,7 +53,7 @@ class DispatchTable:
         return ""
 
 
-def _migrated(entry: Entry) -> Entry:
+def migrated(entry: Entry) -> Entry:
     """Earlier releases had parameters for what now follows from a call's site, and took a named
     tile to be cooperative."""
 
@@ -86,7 +86,7 @@ def read_dispatch_table(path: Path) -> DispatchTable:
         first = failure.errors()[0]
         place = ".".join(map(str, first["loc"]))
         raise ValueError(f"table: {path}: {place}: {first['msg']}") from None
-    return replace(table, entries=tuple(map(_migrated, table.entries)))
+    return replace(table, entries=tuple(map(migrated, table.entries)))
 
 
 def table_name(operation: Operation) -> str:

@@ -12,7 +12,7 @@ from ridgepoint.files import locate
 from ridgepoint.measure.checking.notes import FAILS_ON_EXTREMES, LESS_PRECISE
 from ridgepoint.spec.parameters import FLAGS
 from ridgepoint.spec.variant import Variant
-from ridgepoint.store.dispatch import DispatchTable, Entry, Ranked, table_name
+from ridgepoint.store.dispatch import DispatchTable, Entry, Ranked, migrated, table_name
 from ridgepoint.tables.rank import in_order_of_choice, timed
 from ridgepoint.tables.ratios import Row
 
@@ -81,9 +81,8 @@ def dispatch_table(timings: pd.DataFrame, provenance: Mapping[str, Any]) -> Disp
         race = max((its for _, its in races), key=_preference, default=None)
         if race is not None and (ranking := tuple(_ranking(race, operation.dispatchable))):
             shape = {name: int(first[name]) for name in operation.dimensions}
-            entries.append(
-                Entry(table_name(operation), shape, json.loads(first["options"]), ranking)
-            )
+            entry = Entry(table_name(operation), shape, json.loads(first["options"]), ranking)
+            entries.append(migrated(entry))  # An earlier release may have made the timings.
     versions = {name: provenance["versions"].get(name, "") for name in ("cublas", "nvcc")}
     versions["driver"] = provenance["card"]["driver"]
     return DispatchTable(

@@ -2,7 +2,9 @@
 
 import os
 import threading
+from collections.abc import Hashable
 from pathlib import Path
+from typing import Any
 
 from torch import Tensor
 
@@ -13,6 +15,7 @@ _lock = threading.Lock()
 _table: Path | None = None
 # By table and device. None is ever closed, since a captured graph may use its counters.
 _contexts: dict[tuple[Path | None, int], calls.Context] = {}
+KNOWN_CALLS: dict[Hashable, Any] = {}  # The plans that operators.py has found in those contexts.
 
 
 def use_table(path: str | os.PathLike[str] | None) -> None:
@@ -21,6 +24,7 @@ def use_table(path: str | os.PathLike[str] | None) -> None:
     if path is not None:
         read_dispatch_table(Path(path))  # A mistake is then reported here, and not within a model.
     _table = None if path is None else Path(path).resolve()
+    KNOWN_CALLS.clear()
 
 
 def context_of(tensor: Tensor) -> calls.Context:

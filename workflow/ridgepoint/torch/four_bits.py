@@ -20,10 +20,6 @@ from ridgepoint.torch.tensors import as_matrix, as_type, dense, product_like, ro
 _TYPES = (torch.bfloat16, torch.float16)
 
 
-def _has_tuned_kernel(x: Tensor) -> bool:
-    return context_of(x).card.arch == "sm_90a"
-
-
 def linear_w4(
     x: Tensor,
     w_packed: Tensor,
@@ -43,9 +39,9 @@ def linear_w4(
 class _OnPackedWeights(Operator):
     """Before Hopper no kernel reads that layout."""
 
-    def run(self, *given: Any) -> Tensor:
-        if _has_tuned_kernel(x := given[0]):
-            return super().run(*given)
+    def first_call(self, given: tuple[Any, ...], key: Any, addresses: list[int]) -> Tensor:
+        if context_of(x := given[0]).card.arch == "sm_90a":
+            return super().first_call(given, key, addresses)
         _, packed, bias, k, n, group, zero_points = given
         return gemm_w4(x, *Fragments(n, k, group, zero_points).unpack(packed, x.dtype), bias, group)
 

@@ -3,22 +3,25 @@
 import inspect
 from collections.abc import Callable, Collection
 from functools import wraps
+from math import gcd
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.library import custom_op
 
+from ridgepoint.runtime.caller import remember
+from ridgepoint.runtime.memory import ALIGNMENT
 from ridgepoint.runtime.signature import Resolving
-from ridgepoint.torch.contexts import context_of
+from ridgepoint.torch.contexts import KNOWN_CALLS, context_of
 from ridgepoint.torch.tensors import as_fp8, as_matrix, dense, rows
 
 
 class Operator:
     """`result_of` has the operator's name and arguments, and allocates its result y, so it is the
-    fake too. Its tensors are the call's arrays, and its other arguments, but for a dtype, the
-    call's keywords. The rows of those in `strided` may lie apart, and those in `fp8` may come as
-    bytes. Those `as_given` are never copied."""
+    fake too. Its tensors come first, and are the call's arrays. Its other arguments, but for a
+    dtype, are the call's keywords. The rows of the tensors in `strided` may lie apart, those in
+    `fp8` may come as bytes, and those `as_given` are never copied."""
 
     def __init__(
         self,
@@ -30,46 +33,25 @@ class Operator:
         **keywords: Any,
     ) -> None:
         self._result_of, self._resolving, self._keywords = result_of, resolving, keywords
-        parameters = list(enumerate(inspect.signature(result_of).parameters.values()))
-        self._defaults = tuple(each.default for _, each in parameters)
-        self._tensors = [
-            (
-                place,
-                each.name,
-                rows if each.name in strided else None if each.name in as_given else dense,
-            )
-            for place, each in parameters
-            if each.annotation in (Tensor, Tensor | None)
-        ]
-        self._options = [
-            (place, p.name) for place, p in parameters if p.annotation in (str, int, float, bool)
-        ]
-        self._fp8, self._first = fp8, self._tensors[0][1]
+        self._strided, self._fp8, self._as_given = strided, fp8, as_given
+        parameters = inspect.signature(result_of).parameters
+        self._names, defaults = list(parameters), [each.default for each in parameters.values()]
+        self._tensors = sum(
+            each.annotation in (Tensor, Tensor | None) for each in parameters.values()
+        )
 
         @wraps(result_of)
         def run(*given: Any) -> Tensor:
-            return self.run(*given, *self._defaults[len(given) :])
+            return self._run((*given, *defaults[len(given) :]))
 
         self.op = custom_op(f"ridgepoint::{result_of.__name__}", run, mutates_args=())
         self.op.register_fake(result_of)
 
-    def run(self, *given: Any) -> Tensor:
-        y, arrays, keywords = self._result_of(*given), {}, self._keywords.copy()
-        for place, name, usable in self._tensors:
-            if (tensor := given[place]) is not None:
-                arrays[name] = usable(tensor) if usable else tensor
-        for name in self._fp8:
-            arrays[name] = as_fp8(arrays[name])
-        for place, name in self._options:
-            keywords[name] = given[place]
-        arrays[self._first], arrays["y"] = as_matrix(arrays[self._first]), as_matrix(y)
-        context_of(y).calls.call(self._resolving, arrays, keywords, True)
-        return y
-
-    def __call__(self, x: Tensor, *rest: Any) -> Tensor:
+    def __call__(self, *given: Any) -> Tensor:
         """With all arguments. It leaves out PyTorch's dispatcher, which takes longer than the call
         itself, where nothing is tracing, transforming or recording gradients."""
-        is_watched = (
+        x = given[0]
+        if (
             torch.compiler.is_compiling()
             or type(x) is not Tensor
             or x.is_meta
@@ -77,8 +59,48 @@ class Operator:
             or torch._C._len_torch_dispatch_stack()
             or torch._C._are_functorch_transforms_active()
             or torch._C._get_tracing_state()
+        ):
+            return self.op(*given)
+        return self._run(given)
+
+    def _run(self, given: tuple[Any, ...]) -> Tensor:
+        """An eager model spends its time here, so a call like an earlier one goes straight to its
+        plan. The scratch is a tensor like any other, and so belongs to a graph that captures it."""
+        key, addresses = [self, *given], []
+        for place in range(self._tensors):
+            if (t := given[place]) is not None:
+                key[place + 1] = (t.shape, t.is_contiguous() or t.stride(), t.dtype, t.get_device())
+                addresses.append(t.data_ptr())
+        key.append(0 not in addresses and gcd(ALIGNMENT, *addresses))
+        if (known := KNOWN_CALLS.get(tuple(key))) is None:
+            return self.first_call(given, tuple(key), addresses)
+        caller, plan, m, shape, dtype = known
+        y = given[0].new_empty(shape, dtype=dtype)
+        addresses.append(y.data_ptr())
+        scratch = y.new_empty(plan.scratch_bytes, dtype=torch.uint8) if plan.scratch_bytes else None
+        with caller.lock:
+            stream, start = caller.stream_for(y), 0 if scratch is None else scratch.data_ptr()
+            caller.context.enqueue(plan, (y,), addresses, m, stream, True, start)
+        return y
+
+    def first_call(self, given: tuple[Any, ...], key: Any, addresses: list[int]) -> Tensor:
+        y, arrays, keywords = self._result_of(*given), {}, dict(self._keywords)
+        for name, value in zip(self._names, given, strict=True):
+            if isinstance(value, Tensor):
+                if name not in self._as_given:
+                    value = rows(value) if name in self._strided else dense(value)
+                value = as_fp8(value) if name in self._fp8 else value
+                arrays[name] = value if arrays else as_matrix(value)
+            elif isinstance(value, str | int | float):
+                keywords[name] = value
+        caller, is_uncopied = (
+            context_of(y).calls,
+            addresses == [t.data_ptr() for t in arrays.values()],
         )
-        return self.op(x, *rest) if is_watched else self.run(x, *rest)
+        planned = caller.call(self._resolving, arrays | {"y": as_matrix(y)}, keywords, is_new=True)
+        if planned and is_uncopied:
+            remember(KNOWN_CALLS, key, (caller, *planned[:2], tuple(y.shape), y.dtype))
+        return y
 
 
 def operator(resolving: Resolving, **fields: Any) -> Callable[[Callable[..., Tensor]], Operator]:
