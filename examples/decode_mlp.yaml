@@ -15,7 +15,7 @@ experiments:
     operation: mlp_fp8
     shapes:
       - {M: [16, 64], H: 4096, I: 14336, scaling: tensor}
-      - {M: [16, 64], H: 4096, I: 14336, scaling: block}
+      - {M: [1, 16, 64], H: 4096, I: 14336, scaling: block} # As `convert` runs it.
     options: {has_residual: false}
     cache: resident
     variants:
@@ -31,3 +31,16 @@ experiments:
     cache: resident
     variants:
       chain: {weights: [row_major, packed]}
+
+  # The attention's projections, as `convert` runs them.
+  - name: row_scales
+    operation: gemm_fp8
+    shapes: {M: [1, 16, 64], N: [1024, 4096], K: 4096}
+    options: {scaling: row}
+    cache: resident
+    budget_s: 1.5
+    variants:
+      tma_wgmma:
+        - {stages: [auto, 6], head_start: [auto, 8]}
+        - {splits: [2, 4, 6, 8], exchange: cluster, tile_n: [32, 64, 96], stages: [auto, 6]}
+    peers: [cublaslt]

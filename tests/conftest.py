@@ -1,4 +1,5 @@
 import os
+from contextlib import suppress
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
@@ -102,13 +103,13 @@ def project(tmp_path):
 
 
 @pytest.fixture(scope="session")
-def cache_of_calls(tmp_path_factory, cpu):
+def cache_of_calls(folder_of_all_workers, cpu):
     """With the builds of the other tests in it."""
     cpu.cpu(0)
-    folder = tmp_path_factory.mktemp("cache")
-    (folder / "ridgepoint").mkdir()
-    (folder / "ridgepoint" / "cpu").symlink_to(cpu.store.root)
-    return folder
+    (ours := folder_of_all_workers / "cache" / "ridgepoint").mkdir(parents=True, exist_ok=True)
+    with suppress(FileExistsError):
+        (ours / "cpu").symlink_to(cpu.store.root)
+    return ours.parent
 
 
 @pytest.fixture

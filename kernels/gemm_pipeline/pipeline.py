@@ -28,6 +28,7 @@ FEWEST_STAGES, MOST_STAGES = 3, 32  # Where `stages` is auto.
 BYTES_IN_FLIGHT, BUSY_BLOCKS = 72 << 10, 112
 FEWEST_IN_FLIGHT = {"packed": 3, "row_major": 4}
 X_LEAD = 2  # x may be this many stages ahead of the weights in flight.
+HALF_AN_SM_BYTES = 114 << 10
 RESERVED_BYTES = 1024  # Of shared memory, which CUDA keeps for each block.
 HEAD_START, RELEASE_STEPS = 2, 4  # Where those parameters are auto, and no quantiser comes before.
 PREFETCHED_STEPS = 3  # While a kernel waits. More would slow the one that it waits for.
@@ -268,6 +269,15 @@ class Pipeline:
             steps=divisor(tiling.steps),
         )
 
+    @property
+    def _must_be_alone(self) -> bool:
+        """Blocks that start early go wherever there is room, so two may meet on a multiprocessor
+        that the previous GEMM left idle, and then take far longer than all the others. Blocks
+        that load their weights meanwhile make up for that."""
+        tiling = self.tiling
+        is_one_wave = tiling.tiles * tiling.sharing_blocks <= tiling.blocks and not tiling.pieces
+        return bool(is_one_wave) and not self._reads_early
+
     def _prefetch(self, w: Buffer) -> Prefetch | None:
         """Stages from all over the first wave's weights, and at most one in four."""
         tiling, megabytes, read = self.tiling, self.tuning.prefetch_mb, (*self.packed, w)[0]
@@ -300,7 +310,7 @@ class Pipeline:
             (tiling.workers * tiling.sharing_blocks,),
             (block_threads(tiling.consumer_warps, tiling.transposed),),
             (self._head_start(), self._config(), arguments, maps),
-            self.shared_bytes,
+            max(self.shared_bytes, HALF_AN_SM_BYTES if self._must_be_alone else 0),
             chainable=not self._memset,
             cluster=tiling.splits if tiling.in_cluster else tiling.sharing_blocks,
         )

@@ -251,6 +251,14 @@ def test_a_sequence_holds_back_a_gemm_whose_weights_may_still_be_changing(packed
     assert not quantiser.arguments[0].guards_next
 
 
+def test_a_gemm_that_starts_early_and_waits_has_its_multiprocessor_to_itself():
+    w4 = load_operation("gemm_w4")
+    sites = (Site(packed=("w", "scales"), changing=changing) for changing in ((), ("w",)))
+    cases = (replace(w4.case(1, 14336, 4096), site=site) for site in sites)
+    loading, waiting = (choose(w4, case, H100, None).program.steps[0] for case in cases)
+    assert 2 * loading.shared_bytes < H100.shared_bytes_per_block < 2 * waiting.shared_bytes
+
+
 def test_every_opt_in_reaches_the_heuristic():
     fp8 = load_operation("gemm_fp8")
 

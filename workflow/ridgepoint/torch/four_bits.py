@@ -15,7 +15,7 @@ from ridgepoint.runtime.checking import one_of, with_optional
 from ridgepoint.torch.contexts import context_of
 from ridgepoint.torch.fragments import Fragments
 from ridgepoint.torch.operators import Operator
-from ridgepoint.torch.tensors import as_matrix, as_type, dense, product_like, rows
+from ridgepoint.torch.tensors import as_matrix, dense, product_like, rows
 
 _TYPES = (torch.bfloat16, torch.float16)
 
@@ -118,6 +118,12 @@ class W4Linear(nn.Module):
             "form", torch.empty(out_features, in_features, 0, dtype=dtype, device=device)
         )
         self.register_buffer("bias", self.form.new_zeros(out_features) if bias else None)
+        self._note_the_form()
+
+    def _note_the_form(self) -> None:
+        """In one constant, since a compiled model checks all that `forward` reads in every call."""
+        sizes = (self.in_features, self.out_features, self.group, self.zero_points)
+        self._form = (self.form.dtype, *sizes)
 
     @property
     def _layout(self) -> Fragments:
@@ -138,27 +144,25 @@ class W4Linear(nn.Module):
         zeros = None if found.zeros is None else _as_tensor(found.zeros).to(device)
         sizes = (2 * w.shape[1], len(w), bias is not None)
         made = cls(*sizes, device, scales.dtype, group=found.group, zero_points=zeros is not None)
-        made.weight.copy_(made._layout.pack(w, scales, zeros))
+        return made._filled(w, scales, zeros, bias)
+
+    def _filled(self, w: Tensor, scales: Tensor, zeros: Tensor | None, bias: Tensor | None) -> Self:
+        self.weight.copy_(self._layout.pack(w, scales, zeros))
         if bias is not None:
-            made.bias.copy_(bias.detach())
-        return made
+            self.bias.copy_(bias.detach())
+        return self
 
     @classmethod
     def from_linear(cls, linear: nn.Linear, *, group: Any = 128, zero_points: bool = False) -> Self:
         """Rounds to nearest."""
-        w, options = linear.weight, {"group": group, "zero_points": zero_points}
+        w, sizes = linear.weight.detach(), (linear.in_features, linear.out_features)
+        made = cls(
+            *sizes, linear.bias is not None, w.device, w.dtype, group=group, zero_points=zero_points
+        )
         if w.is_meta:
-            return cls(
-                linear.in_features,
-                linear.out_features,
-                linear.bias is not None,
-                w.device,
-                w.dtype,
-                **options,
-            )
-        dtype = w.dtype if w.dtype in _TYPES else torch.bfloat16
-        found = rounded_to_four_bits(torch, w.detach().float(), group, zero_points, dtype)
-        return cls._holding(found, linear.bias, w.device)
+            return made
+        found = rounded_to_four_bits(torch, w.float(), group, zero_points, made.form.dtype)
+        return made._filled(found.w, found.scales, found.zeros, linear.bias)
 
     @classmethod
     def from_gptq(
@@ -193,6 +197,7 @@ class W4Linear(nn.Module):
         super()._apply(kept_narrow, recurse)
         if self.form.dtype != before:
             self.weight = self._with_scales_converted(self.weight, before)
+            self._note_the_form()
         return self
 
     def _with_scales_converted(self, packed: Tensor, dtype: torch.dtype) -> Tensor:
@@ -232,12 +237,13 @@ class W4Linear(nn.Module):
         ):
             state[weight] = self._with_scales_converted(state[weight], state[form].dtype)
         super()._load_from_state_dict(state, prefix, metadata, *rest)
+        self._note_the_form()
 
     def forward(self, x: Tensor) -> Tensor:
-        buffers = self._buffers  # A module's attributes are slow to find.
-        narrow = as_type(x, buffers["form"].dtype)
-        sizes = (self.in_features, self.out_features, self.group, self.zero_points)
-        return as_type(_multiply(narrow, buffers["weight"], buffers["bias"], *sizes), x.dtype)
+        (dtype, *sizes), buffers = self._form, self._buffers  # A buffer is slow as an attribute.
+        if x.dtype == dtype:
+            return _multiply(x, buffers["weight"], buffers["bias"], *sizes)
+        return self.forward(x.to(dtype)).to(x.dtype)
 
     def extra_repr(self) -> str:
         sizes = f"in_features={self.in_features}, out_features={self.out_features}"

@@ -141,9 +141,17 @@ def _fuse_mlps(model: nn.Module, chosen: list[str], scaling: str) -> list[str]:
             continue
         if mlp.can_fuse(layer := model.get_submodule(name)):
             mlp.fuse(layer, scaling)
+            torch.cuda.empty_cache()
         if isinstance(layer.mlp, mlp.Fp8Mlp):  # A layer may stand twice.
             left = {name: None for name in left if name not in its}
     return list(left)
+
+
+def _replace(model: nn.Module, names: list[str], kind: Any, options: dict[str, Any]) -> None:
+    old = model.get_submodule(names[0])
+    new = kind.from_linear(old, **options).train(old.training)
+    for name in names:
+        model.set_submodule(name, new)
 
 
 def convert(
@@ -189,8 +197,7 @@ def convert(
     for name in chosen:
         places.setdefault(id(model.get_submodule(name)), []).append(name)
     for its in places.values():
-        old = model.get_submodule(its[0])
-        new = kind.from_linear(old, **options).train(old.training)
-        for name in its:
-            model.set_submodule(name, new)
+        _replace(model, its, kind, options)
+        # Or the next layer would lie in a freed block several times its size, and hold all of it.
+        torch.cuda.empty_cache()
     return model
