@@ -78,7 +78,7 @@ experiments:
       <<: *floors
       tma_wgmma:
         - {accumulation: fast}
-        - {<<: *tall, accumulation: fast, tile_n: [128, 144, 160, 192, 256]}
+        - {<<: *tall, accumulation: fast, consumers: cooperative, tile_n: [128, 144, 160, 192, 256]}
         - {accumulation: fast, consumers: ping_pong, tile_m: 128, cluster: [1x1, 1x2, 2x1]}
         - {<<: *streams, accumulation: fast}
 

@@ -84,9 +84,7 @@ def main() -> None:
         shared = (manager.Barrier(len(FORMATS), timeout=900), manager.Lock(), manager.dict())
         pool.starmap(measure, [(to, *shared) for to in FORMATS], chunksize=1)
         results = dict(shared[2])
-    print(
-        "| weights | eager, ms a token | against bf16 | static cache, compiled | the card's memory |"
-    )
+    print("| weights | eager, ms a token | against bf16 | static cache | the card's memory |")
     print("| --- | --- | --- | --- | --- |")
     for to in FORMATS:
         eager, static = (median(results[to, way]) for way in ("eager", "static"))

@@ -15,6 +15,7 @@ experiments:
         - {}
         - &tall
           schedule: data_parallel
+          consumers: cooperative
           tile_m: 128
           tile_n: [128, 192, 256]
           cluster: [1x1, 2x1]
