@@ -1,8 +1,19 @@
 """The layouts of FP8 scales, which docs/gemm_fp8.md describes."""
 
+import numpy as np
+
+from ridgepoint.spec.arguments import Pointer
+from ridgepoint.spec.case import Case
+from ridgepoint.spec.parameters import Parameter
 from ridgepoint.spec.rows import derived
 
 SCALE_BLOCK = 128
+CALIBRATIONS = ("none", "fixed", "capped")  # See calibration.cuh.
+CALIBRATION = Parameter("none", CALIBRATIONS, macro="RIDGEPOINT_CALIBRATION")
+
+
+def input_scale_pointer(case: Case, name: str = "input_scale") -> Pointer | None:
+    return None if case.options["calibration"] == "none" else Pointer(name)
 
 
 def _blocks(size: int) -> int:
@@ -16,8 +27,22 @@ def _padded(count: int) -> int:
 
 def scale_shape(rows: int, columns: int, scaling: str, is_weight: bool) -> tuple[int, ...]:
     """Of the scales of x or of the weights. It branches on no size, so those may be symbolic."""
+    if scaling == "interleaved":
+        return _blocks((rows + 1) // 2), 2, _padded(_blocks(columns))
     if scaling != "block":
         return (rows if scaling == "row" or (scaling == "channel" and is_weight) else 1,)
     if is_weight:
         return derived(rows, _blocks), _padded(_blocks(columns))
     return _blocks(columns), derived(rows, _padded)
+
+
+def dequantised(w: np.ndarray, scales: np.ndarray) -> np.ndarray:
+    """The weights in FP64. The number of the scales' dimensions shows their layout."""
+    rows, columns = np.ogrid[: w.shape[0], : w.shape[1]]
+    if scales.ndim == 3:
+        each = scales[rows // (2 * SCALE_BLOCK), rows % 2, columns // SCALE_BLOCK]
+    elif scales.ndim == 2:
+        each = scales[rows // SCALE_BLOCK, columns // SCALE_BLOCK]
+    else:
+        each = scales[:, None]
+    return np.asarray(w.astype(np.float64) * each)

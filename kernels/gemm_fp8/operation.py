@@ -13,7 +13,7 @@ from ridgepoint.spec.parameters import Parameter
 from ridgepoint.spec.reference import DeviceReference, Expected
 
 from ..common import epilogue
-from ..common.scales import SCALE_BLOCK
+from ..common.scales import SCALE_BLOCK, dequantised
 from . import ladder, peers, tma_wgmma
 from .problem import finds_scales, operands, problem, sizes
 
@@ -34,15 +34,10 @@ def _with_block_scales(value: np.ndarray, magnitude: np.ndarray) -> Expected:
 
 
 def reference(case: Case, inputs: Arrays, rows: range) -> Expected:
-    m, n, k = sizes(case)
-    x_scale, w_scale = inputs["x_scale"], inputs["w_scale"]
-    if x_scale.ndim == 2:
-        block_of_k, block_of_n = np.arange(k) // SCALE_BLOCK, np.arange(n) // SCALE_BLOCK
-        x_scale, w_scale = x_scale[block_of_k, :m].T, w_scale[np.ix_(block_of_n, block_of_k)]
-    else:
-        x_scale, w_scale = x_scale[:, None], w_scale[:, None]
+    (m, _, k), x_scale = sizes(case), inputs["x_scale"]
+    x_scale = x_scale[np.arange(k) // SCALE_BLOCK, :m].T if x_scale.ndim == 2 else x_scale[:, None]
     x = (inputs["x"].astype(np.float64) * x_scale)[rows.start : rows.stop]
-    w = inputs["w"].astype(np.float64) * w_scale
+    w = dequantised(inputs["w"], inputs["w_scale"])
     value, magnitude = epilogue.reference(case, inputs, rows, x @ w.T, np.abs(x) @ np.abs(w).T)
     if finds_scales(case.options):
         return _with_block_scales(value, magnitude)
@@ -88,6 +83,9 @@ OPERATION = Operation(
     dimensions=["M", "N", "K"],
     options={
         "scaling": Parameter("tensor", ("tensor", "row", "block", "channel"), compile_time=True),
+        "w_scaling": Parameter(
+            "same", ("same", "row", "interleaved"), macro="RIDGEPOINT_W_SCALING"
+        ),
         "x_dtype": Parameter("e4m3", ("e4m3", "e5m2"), compile_time=True),
         "w_dtype": Parameter("e4m3", ("e4m3", "e5m2"), compile_time=True),
         "out_dtype": Parameter("bf16", ("bf16", "fp16", "e4m3"), compile_time=True),

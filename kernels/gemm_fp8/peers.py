@@ -14,7 +14,7 @@ from ..common import epilogue
 from ..common.libraries import WORKSPACE
 from ..common.pytorch import torch_program
 from ..common.scales import SCALE_BLOCK
-from .problem import finds_scales, scales_output
+from .problem import finds_scales, scales_alike, scales_output
 
 ACCUMULATION = ("fp32", "fast")
 DEEPGEMM = Package("sgl-deep-gemm", "pip install sgl-deep-gemm==0.1.4.post1 torch==2.11.0")
@@ -31,6 +31,10 @@ def _accuracy(params: Params) -> str:
     return "fast" if params["accumulation"] == "fast" else "standard"
 
 
+def takes_usual_scales(options: Params, params: Params) -> None:
+    require(scales_alike(options), "needs the w_scaling same")
+
+
 def cublaslt(case: Case, params: Params, card: Card) -> Program:
     case.require_multiple(16, "K")
     scaling, fast = str(case.options["scaling"]), params["accumulation"] == "fast"
@@ -45,6 +49,7 @@ def cublaslt(case: Case, params: Params, card: Card) -> Program:
 
 
 def deepgemm_takes(options: Params, params: Params) -> None:
+    takes_usual_scales(options, params)
     wanted = {"scaling": "block", "x_dtype": "e4m3", "w_dtype": "e4m3", "out_dtype": "bf16"}
     require(wanted.items() <= options.items(), "takes block-scaled e4m3 with bf16 output only")
     epilogue.require_none(options)
@@ -71,6 +76,7 @@ def deepgemm(case: Case, params: Params, card: Card) -> Program:
 
 
 def cutlass_takes(options: Params, params: Params) -> None:
+    takes_usual_scales(options, params)
     require(
         options["scaling"] in ("tensor", "block"), "is set up for tensor and block scaling only"
     )
@@ -113,6 +119,7 @@ PEERS = (
         kind="peer",
         series=("accumulation",),
         min_capability=89,
+        takes=takes_usual_scales,
     ),
     Variant(
         "deepgemm",

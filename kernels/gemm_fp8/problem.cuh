@@ -22,6 +22,10 @@ using Quad = std::conditional_t<std::is_same_v<Element, e4m3>, __nv_fp8x4_e4m3, 
 
 struct Problem {
   enum class OutScaling { given, block };
+  enum class WeightScaling { same, row, interleaved };  // Beside block scales of x.
+  static constexpr auto kWeightScaling = WeightScaling::RIDGEPOINT_W_SCALING;
+  static constexpr bool kScalesRows = kWeightScaling == WeightScaling::row;
+  static constexpr bool kInterleaves = kWeightScaling == WeightScaling::interleaved;
   static constexpr auto kActivation = activations::Kind::RIDGEPOINT_ACTIVATION;
   static constexpr bool kFindsScales = OutScaling::RIDGEPOINT_OUT_SCALING == OutScaling::block;
   static constexpr bool kHasScale = sizeof(Y) == 1 && !kFindsScales;
@@ -54,8 +58,9 @@ struct Problem {
     return kScaling == Scaling::block ? x_scale[at / kScaleBlock * x_scale_pitch + row] : 1;
   }
   __device__ float w_inner_scale(int64_t row, int at) const {
-    if (kScaling != Scaling::block) return 1;
-    return w_scale[w_scale_pitch ? row / kScaleBlock * w_scale_pitch + at / kScaleBlock : 0];
+    if (kScaling != Scaling::block || kScalesRows) return 1;
+    const int64_t block = kInterleaves ? row / (2 * kScaleBlock) * 2 + row % 2 : row / kScaleBlock;
+    return w_scale[w_scale_pitch ? block * w_scale_pitch + at / kScaleBlock : 0];
   }
 
   // All other scales of y[row, column].
@@ -64,6 +69,7 @@ struct Problem {
     const Real scale = kScalesEarly ? *y_scale : 1;
     if (kScaling == Scaling::row) return scale * x_scale[row] * w_scale[column];
     if (kScaling == Scaling::channel) return scale * *x_scale * w_scale[column];
+    if (kScalesRows) return scale * w_scale[column];
     return kScaling == Scaling::tensor ? scale * *x_scale * *w_scale : scale;
   }
 

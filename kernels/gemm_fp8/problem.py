@@ -27,12 +27,18 @@ def scale_shapes(case: Case) -> tuple[tuple[int, ...], tuple[int, ...]]:
     them, unless the case gives them a pitch of their own. Under a pitch of 0, the weights have one
     scale for all blocks."""
     (m, n, k), scaling = sizes(case), str(case.options["scaling"])
-    of_x, of_w = scale_shape(m, k, scaling, False), scale_shape(n, k, scaling, True)
+    w_scaling = scaling if scales_alike(case.options) else str(case.options["w_scaling"])
+    of_x, of_w = scale_shape(m, k, scaling, False), scale_shape(n, k, w_scaling, True)
     if "x_scale" in case.pitches and scaling == "block":
         of_x = (of_x[0], m)
-    if "w_scale" in case.pitches and scaling == "block":
+    if "w_scale" in case.pitches and w_scaling == "block":
         of_w = (of_w[0], ceil_div(k, SCALE_BLOCK)) if case.pitches["w_scale"] else (1,)
     return of_x, of_w
+
+
+def scales_alike(options: Params) -> bool:
+    """Whether `scaling` says how the weights are scaled, as well as x."""
+    return bool(options["w_scaling"] == "same")
 
 
 def finds_scales(options: Params) -> bool:
@@ -55,6 +61,8 @@ def operands(case: Case) -> tuple[Buffer, ...]:
     x_dtype, w_dtype, out_dtype = (str(case.options[f"{name}_dtype"]) for name in ("x", "w", "out"))
     if finds_scales(case.options) and out_dtype != "e4m3":
         raise UserError(f"gemm_fp8: out_scaling block needs the out_dtype e4m3, not {out_dtype}.")
+    if not scales_alike(case.options) and case.options["scaling"] != "block":
+        raise UserError(f"gemm_fp8: w_scaling {case.options['w_scaling']} needs the scaling block.")
     (x_scales, w_scales), columns = scale_shapes(case), case.shape["N"]
     # About 256 terms of a sum are not zero, so it stays a small whole number at any K.
     integers = {EXACT: Distribution(Law.SPARSE_INTEGERS, min(0.75, 16 / math.sqrt(k)), 2)}

@@ -27,7 +27,8 @@ __device__ inline auto output_of(const Problem& p) {
 
 // Applies the scales that do not change along K, and then whatever the options add.
 struct ScaleEpilogue {
-  static constexpr bool kVaries = kScaling == Scaling::row || kScaling == Scaling::channel;
+  static constexpr bool kVaries =
+      kScaling == Scaling::row || kScaling == Scaling::channel || Problem::kScalesRows;
   static constexpr bool kIsNarrow = sizeof(Y) == 1;  // Only then has the result a scale.
   const Problem& p;
   float common;  // The scale of every element, unless it varies.

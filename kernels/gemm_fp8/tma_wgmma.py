@@ -46,6 +46,8 @@ def gemm_of(case: Case, params: Params) -> Gemm:
     family = FAMILIES[params["accumulation"]]
     suits_tma = case.options["out_dtype"] != "e4m3" and not epilogue.is_gated(case.options)
     tiles = family.tall_tiles(Tuning.of(params), suits_tma)
+    if case.options["w_scaling"] == "interleaved":  # See block_scales.cuh.
+        tiles = tuple(tile for tile in tiles if tile.tile_n in (64, 128))
     return Gemm(*sizes(case), str(case.options["w_dtype"]), family.loop, tiles)
 
 

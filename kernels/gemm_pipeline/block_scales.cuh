@@ -1,6 +1,7 @@
 // The operands and the main loop for block scales. Each stage's partial sums are scaled as they are
 // promoted to FP32. x's scales come through the tensor map `x_scale`. The arguments have `n`, and
-// w_inner_scale(row, k) for the weights'.
+// w_inner_scale(row, k) for the weights'. With their kInterleaves, even and odd weight rows have
+// different scales, and no tile may straddle two blocks.
 #pragma once
 #include <gemm_pipeline/kernel.cuh>
 
@@ -38,11 +39,12 @@ constexpr bool kStraddles = !T::kTransposed && kScaleRows % T::kColumns != 0;
 // The scales that one thread needs in one stage: one for each row of x in its accumulators, and in
 // a straddling tile one for each band of columns too. Tiles start at multiples of a band's width,
 // so no band has two scales. Columns before `border` take w_scales.x, and the rest w_scales.y.
-template <typename T>
+// Where rows interleave, the even columns are one band and the odd ones another.
+template <typename T, bool Interleaves>
 struct StageScales {
   static constexpr int kRows = T::kTransposed ? T::kM / 4 : 2 * T::kSlabs;
   static constexpr int kBand = kStraddles<T> ? T::kColumns & -T::kColumns : T::kColumns;
-  static constexpr int kBands = T::kColumns / kBand;
+  static constexpr int kBands = Interleaves && !T::kTransposed ? 2 : T::kColumns / kBand;
   float values[kBands * kRows];
 
   __device__ StageScales(const float* x_scales, float2 w_scales, int border, int warp) {
@@ -53,7 +55,8 @@ struct StageScales {
       const float2 pair = T::kTransposed ? *reinterpret_cast<const float2*>(x) : float2{x[0], x[8]};
 #pragma unroll
       for (int band = 0; band < kBands; ++band) {
-        const bool is_before = band == 0 || (band * kBand < kScaleRows && band * kBand < border);
+        const bool is_before =
+            band == 0 || (!Interleaves && band * kBand < kScaleRows && band * kBand < border);
         const float of_w = is_before ? w_scales.x : w_scales.y;
         values[band * kRows + i] = of_w * pair.x, values[band * kRows + i + 1] = of_w * pair.y;
       }
@@ -63,6 +66,7 @@ struct StageScales {
 
   __device__ float operator()(int i) const {
     if (T::kTransposed) return values[i / 4 * 2 + i % 2];
+    if (Interleaves) return values[i % 2 * kRows + i / T::kSlabAccumulators * 2 + i / 2 % 2];
     return values[i / (kBand / 2) * 2 + i / 2 % 2];
   }
 };
@@ -71,6 +75,8 @@ struct StageScales {
 // before they are needed.
 template <typename T, typename Problem>
 struct WeightScales {
+  static constexpr bool kHasTwo = kStraddles<T> || Problem::kInterleaves;
+  static constexpr int kToSecond = Problem::kInterleaves ? 1 : kScaleRows;  // In weight rows.
   int row, first, end;  // The warp's first weight row, and the steps.
   float2 next;
 
@@ -84,7 +90,7 @@ struct WeightScales {
   __device__ void load(const Problem& p, int step) {
     const int at = min(step + static_cast<int>(threadIdx.x % 32), end - 1) * kScaleDepth;
     next = {p.w_inner_scale(min(row, p.n - 1), at),
-            kStraddles<T> ? p.w_inner_scale(min(row + kScaleRows, p.n - 1), at) : 0};
+            kHasTwo ? p.w_inner_scale(min(row + kToSecond, p.n - 1), at) : 0};
   }
 };
 
@@ -110,10 +116,12 @@ struct BlockScaledLoop {
       const float2 held = w.next;
       w.load(p, first + 32);
       const auto scales_of = [&](int step) {
-        const float2 w_scales{__shfl_sync(~0u, held.x, step),
-                              kStraddles<T> ? __shfl_sync(~0u, held.y, step) : 0};
-        return StageScales<T>(x_scales + me.ring.stage * kStageScales<T>, w_scales, border,
-                              me.warp);
+        float2 w_scales{__shfl_sync(~0u, held.x, step),
+                        w.kHasTwo ? __shfl_sync(~0u, held.y, step) : 0};
+        // In a transposed tile, all of a lane's weight rows are even, or all are odd.
+        if (Problem::kInterleaves && T::kTransposed && threadIdx.x / 4 % 2) w_scales.x = w_scales.y;
+        return StageScales<T, Problem::kInterleaves>(x_scales + me.ring.stage * kStageScales<T>,
+                                                     w_scales, border, me.warp);
       };
       const int steps = ptx::held(min(32, w.end - first));
       promote_stages<T, W, X>(me.ring, me.stages(), me.warp, steps, scales_of, acc);

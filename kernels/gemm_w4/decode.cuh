@@ -20,9 +20,17 @@ struct Decoder {
     return bits_of<uint32_t>(__hsub2(raised, bits_of<ValuePair>(zero | kBase)));
   }
 
-  // The same times the scale, rounded once.
+  __device__ float wide_scale() const { return bits_of<Scale>(static_cast<uint16_t>(scale)); }
+
+  // The same times the scale, rounded once. A scale of fp16 is the exact sum of two of bf16.
   __device__ uint32_t pair(uint32_t word, int i) const {
     const auto centred = bits_of<ValuePair>(unscaled_pair(word, i));
-    return bits_of<uint32_t>(__hmul2(centred, bits_of<ValuePair>(scale)));
+    if constexpr (std::is_same_v<Scale, Value>) {
+      return bits_of<uint32_t>(__hmul2(centred, bits_of<ValuePair>(scale)));
+    } else {
+      const Value high = wide_scale(), low = wide_scale() - static_cast<float>(high);
+      const ValuePair rest = __hmul2(centred, ValuePair{low, low});
+      return bits_of<uint32_t>(__hfma2(centred, ValuePair{high, high}, rest));
+    }
   }
 };

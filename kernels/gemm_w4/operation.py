@@ -67,6 +67,7 @@ OPERATION = Operation(
         "dtype": Parameter("bf16", ("bf16", "fp16"), compile_time=True),
         "group": Parameter(128, GROUPS, macro="RIDGEPOINT_GROUP"),
         "zero_points": Parameter(False, (False, True), macro="RIDGEPOINT_ZERO_POINTS"),
+        "fp16_scales": Parameter(False, (False, True), macro="RIDGEPOINT_FP16_SCALES"),
         **epilogue.OPTIONS,
     },
     operands=operands,
@@ -101,7 +102,7 @@ OPERATION = Operation(
             function="int4pack.py:multiply",
             prepare="repacked",
             requires="dtype == 'bf16' and K % 128 == 0 and N % 8 == 0"
-            " and activation == 'none' and not has_bias and not has_residual",
+            " and activation == 'none' and not (has_bias or has_residual or fp16_scales)",
         )
     },
     untuned=["tma_wgmma", "mma_sync", "naive"],

@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any
 
 from ridgepoint.catalog.arrays import on_stream, torch_tensor
+from ridgepoint.errors import require
 from ridgepoint.spec.card import Card
 from ridgepoint.spec.case import Case, Params
 from ridgepoint.spec.launch import Binding, Foreign, Program
@@ -62,11 +63,16 @@ def humming(case: Case, params: Params, card: Card) -> Program:
     return Program((Foreign(partial(_bind, case), prepares=True),), accuracy="rounded_parts")
 
 
+def takes(options: Params, params: Params) -> None:
+    epilogue.require_at_most_a_bias(options)
+    require(not options["fp16_scales"], "is set up for scales of x's type only")
+
+
 HUMMING = Variant(
     "humming",
     None,
     humming,
     kind="peer",
-    takes=lambda options, _: epilogue.require_at_most_a_bias(options),
+    takes=takes,
     package=Package("humming-kernels", "pip install humming-kernels==0.1.21.post1"),
 )

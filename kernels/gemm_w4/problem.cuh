@@ -5,15 +5,17 @@
 
 #include <common/activations.cuh>
 #include <formats.cuh>
+#include <type_traits>
 
 using Value = DTYPE;
+using Scale = std::conditional_t<RIDGEPOINT_FP16_SCALES, fp16, Value>;
 constexpr int kGroup = RIDGEPOINT_GROUP;
 constexpr bool kHasZeros = RIDGEPOINT_ZERO_POINTS;
 constexpr int kMiddle = 8;  // The zero point of symmetric weights.
 
 struct Weights {
   const uint8_t* nibbles;
-  const Value* scales;
+  const Scale* scales;
   const uint8_t* zeros;  // Or null.
   int n, k;
 
@@ -21,7 +23,7 @@ struct Weights {
   __device__ int bits(int64_t row, int at) const {
     return nibbles[row * (k / 2) + at / 2] >> at % 2 * 4 & 15;
   }
-  __device__ Value scale(int64_t row, int at) const { return scales[row * groups() + at / kGroup]; }
+  __device__ Scale scale(int64_t row, int at) const { return scales[row * groups() + at / kGroup]; }
   __device__ int zero(int64_t row, int at) const {
     return kHasZeros ? zeros[row * groups() + at / kGroup] & 15 : kMiddle;
   }

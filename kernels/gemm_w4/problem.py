@@ -36,11 +36,12 @@ def operands(case: Case) -> tuple[Buffer, ...]:
     scales = Distribution(Law.UNIFORM, size / 2, 1.5 * size)
     powers = dict.fromkeys(few, Distribution(Law.POWERS_OF_TWO, 0, 1))
     zeros = Buffer("zeros", groups, "u8", Role.CONSTANT, nibbles)
+    scale_dtype = "fp16" if case.options["fp16_scales"] else dtype
     added = epilogue.operands(case, dtype, m, 1)
     buffers = (
         Buffer("x", (m, k), dtype, Role.INPUT, Distribution(Law.NORMAL, 0, 1), few),
         Buffer("w", (n, k), "u4", Role.CONSTANT, nibbles),
-        Buffer("scales", groups, dtype, Role.CONSTANT, scales, powers),
+        Buffer("scales", groups, scale_dtype, Role.CONSTANT, scales, powers),
         *([zeros] if case.options["zero_points"] else []),
         *(replace(b, trials=dict.fromkeys(few, b.trials[EXACT])) for b in added),
         Buffer("y", (m, case.shape["N"]), dtype, Role.OUTPUT),

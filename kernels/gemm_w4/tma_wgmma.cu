@@ -75,7 +75,7 @@ struct DecodingReader : StageReader<T, Value, Value> {
       }
       if (box == 0 && kScalesSums) {
         finish(acc);
-        for (int i : {0, 1}) scales[i] = __low2float(bits_of<ValuePair>(decoders[0][i].scale));
+        for (int i : {0, 1}) scales[i] = decoders[0][i].wide_scale();
       }
       ptx::wgmma_fence();
       const uint32_t x = this->columns + box * FourBitOperands<T>::kXBoxBytes / 16;

@@ -9,10 +9,11 @@ __device__ inline int64_t element_of(int64_t rows, int columns) {
 }
 
 template <typename Value>
-__device__ inline void quantise_row(Value value_of, int count, e4m3* to, float* scale) {
+__device__ inline void quantise_row(Value value_of, const Weights& next, e4m3* to, float* scale) {
+  const int count = next.k;
   float largest = 0;
   for (int k = 0; k < count; ++k) largest = fmaxf(largest, fabsf(value_of(k)));
-  *scale = largest / 448 == 0 ? 1 : largest / 448;
+  *scale = calibrated(largest / 448 == 0 ? 1 : largest / 448, next.input_scale);
   for (int k = 0; k < count; ++k) to[k] = static_cast<e4m3>(value_of(k) / *scale);
 }
 
@@ -29,7 +30,7 @@ extern "C" __global__ void norm_and_quantise(const Problem p, e4m3* normal, floa
   for (int k = 0; k < p.hidden; ++k) squares += p.x_at(row, k) * p.x_at(row, k);
   const float factor = rsqrtf(squares / p.hidden + p.epsilon);
   const auto value_of = [&](int k) { return p.x_at(row, k) * factor * float{p.gain[k]}; };
-  quantise_row(value_of, p.hidden, normal + row * p.hidden, scales + row);
+  quantise_row(value_of, p.gate_up, normal + row * p.hidden, scales + row);
 }
 
 extern "C" __global__ void gate_and_up(const Problem p, const e4m3* normal, const float* scales,
@@ -46,7 +47,7 @@ extern "C" __global__ void quantise(const Problem p, const float* wide, e4m3* in
                                     float* scales) {
   const int64_t row = element_of(p.m, 1), first = row * p.intermediate;
   if (row < 0) return;
-  quantise_row([&](int k) { return wide[first + k]; }, p.intermediate, inner + first, scales + row);
+  quantise_row([&](int k) { return wide[first + k]; }, p.down, inner + first, scales + row);
 }
 
 extern "C" __global__ void down(const Problem p, const e4m3* inner, const float* scales) {

@@ -123,7 +123,18 @@ def _scaled_by_rows(case: Case, last_scales: str) -> Program:
     return Program(tuple(steps), (WORKSPACE, ones, *buffers), (fill,))
 
 
+def takes(options: Params, params: Params) -> None:
+    require(options["scaling"] in ("tensor", "block"), "is set up for tensor and block scales only")
+    require(options["calibration"] == "none", "is set up for the calibration none only")
+
+
+def calibrated_takes(options: Params, params: Params) -> None:
+    require(options["scaling"] == "tensor", "takes tensor scales only")
+    takes(options, params)
+
+
 def cublaslt_takes(options: Params, params: Params) -> None:
+    takes(options, params)
     is_taken = options["scaling"] == "tensor" or params["last_scales"] == "epilogue"
     require(is_taken, "applies block scales in the GEMM only")
 
@@ -199,12 +210,16 @@ PEERS = (
         ({"accumulation": ACCUMULATION},),
         kind="peer",
         min_capability=89,
-        takes=lambda options, _: require(
-            options["scaling"] == "tensor", "takes tensor scales only"
-        ),
+        takes=calibrated_takes,
         package=TORCH,
     ),
     Variant(
-        "deepgemm", "mlp_fp8/ones.cu", deepgemm, kind="peer", only_arch="sm_90a", package=DEEPGEMM
+        "deepgemm",
+        "mlp_fp8/ones.cu",
+        deepgemm,
+        kind="peer",
+        only_arch="sm_90a",
+        takes=takes,
+        package=DEEPGEMM,
     ),
 )

@@ -4,10 +4,11 @@ import math
 
 from ridgepoint.spec.arguments import Pointer, Struct
 from ridgepoint.spec.buffers import Buffer, Distribution, Law, Role, Trial
-from ridgepoint.spec.case import Case
+from ridgepoint.spec.case import Case, Value
 
-from ..common.scales import scale_shape
+from ..common.scales import input_scale_pointer, scale_shape
 
+SCALINGS = ("tensor", "block", "row", "interleaved")
 UNROUNDED = Trial("powers of two")  # See reference.py.
 
 
@@ -15,8 +16,13 @@ def sizes(case: Case) -> tuple[int, int, int]:
     return case.shape["M"], case.shape["H"], case.shape["I"]
 
 
-def _scale_shape(case: Case, n: int, k: int) -> tuple[int, ...]:
-    return scale_shape(n, k, str(case.options["scaling"]), is_weight=True)
+def scaling_of(name: str, scaling: Value) -> str:
+    """Of the weights `gate_up` or `down`. Only the first has rows that interleave."""
+    return "block" if (name, scaling) == ("down", "interleaved") else str(scaling)
+
+
+def _scale_shape(case: Case, name: str, n: int, k: int) -> tuple[int, ...]:
+    return scale_shape(n, k, scaling_of(name, case.options["scaling"]), is_weight=True)
 
 
 def operands(case: Case) -> tuple[Buffer, ...]:
@@ -28,8 +34,17 @@ def operands(case: Case) -> tuple[Buffer, ...]:
         middle = size / (64 * math.sqrt(k))
         values = Distribution(Law.UNIFORM, middle / 2, 1.5 * middle)
         powers = {UNROUNDED: Distribution(Law.POWERS_OF_TWO, exponent, exponent + 1)}
-        return Buffer(name, _scale_shape(case, n, k), "fp32", Role.CONSTANT, values, powers)
+        return Buffer(
+            f"{name}_scale", _scale_shape(case, name, n, k), "fp32", Role.CONSTANT, values, powers
+        )
 
+    def input_scale(name: str, largest: float, exponent: int) -> Buffer:
+        """So many real values saturate that a check sees it. No power of two does."""
+        values = Distribution(Law.UNIFORM, largest / 2 / 448, largest / 448)
+        powers = {UNROUNDED: Distribution(Law.POWERS_OF_TWO, exponent, exponent + 1)}
+        return Buffer(f"{name}_input_scale", (1,), "fp32", Role.CONSTANT, values, powers)
+
+    input_scales = (input_scale("gate_up", 1, -6), input_scale("down", 0.2, 12))
     weights, gain = Distribution(Law.NORMAL, 0, 64), Distribution(Law.UNIFORM, 0.5, 1.5)
     few = {UNROUNDED: Distribution(Law.SPARSE_INTEGERS, min(0.75, 256 / i), 1)}
     one_or_two = {UNROUNDED: Distribution(Law.POWERS_OF_TWO, 0, 1)}
@@ -37,9 +52,10 @@ def operands(case: Case) -> tuple[Buffer, ...]:
         Buffer("x", (m, h), "bf16", Role.INPUT, Distribution(Law.NORMAL, 0, 2)),
         Buffer("gain", (h,), "bf16", Role.CONSTANT, gain, one_or_two),
         Buffer("w_gate_up", (2 * i, h), "e4m3", Role.CONSTANT, weights),
-        scales("gate_up_scale", 2 * i, h, 1, 3),
+        scales("gate_up", 2 * i, h, 1, 3),
         Buffer("w_down", (h, i), "e4m3", Role.CONSTANT, weights, few),
-        scales("down_scale", h, i, 3, -19),
+        scales("down", h, i, 3, -19),
+        *(() if case.options["calibration"] == "none" else input_scales),
         Buffer("y", (m, h), "bf16", Role.OUTPUT),
     )
 
@@ -55,8 +71,10 @@ def quantised(name: str, m: int, k: int) -> tuple[Buffer, Buffer]:
 class Weights(Struct):
     values: Pointer
     scales: Pointer
+    input_scale: Pointer | None
     k: int
     scale_pitch: int
+    interleaves: int
 
 
 class Problem(Struct):
@@ -72,8 +90,14 @@ class Problem(Struct):
 
 
 def _weights(case: Case, name: str, k: int) -> Weights:
-    values, scales = Pointer(f"w_{name}"), Pointer(f"{name}_scale")
-    return Weights(values=values, scales=scales, k=k, scale_pitch=_scale_shape(case, 1, k)[-1])
+    return Weights(
+        values=Pointer(f"w_{name}"),
+        scales=Pointer(f"{name}_scale"),
+        input_scale=input_scale_pointer(case, f"{name}_input_scale"),
+        k=k,
+        scale_pitch=_scale_shape(case, name, 1, k)[-1],
+        interleaves=scaling_of(name, case.options["scaling"]) == "interleaved",
+    )
 
 
 def problem(case: Case) -> Problem:

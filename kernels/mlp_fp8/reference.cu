@@ -9,7 +9,11 @@ struct Noisy {
   double value, variance;
 };
 
-__device__ inline Noisy rounded(double value, double variance = 0) {
+// The input of the weights `next`.
+__device__ inline Noisy rounded(const Weights& next, double value, double variance = 0) {
+  if (kCalibration != Calibration::none) {
+    value = copysign(fmin(fabs(value), 448.0 * *next.input_scale), value);
+  }
   int exponent;
   const bool is_kept = fabs(fabs(frexp(value, &exponent)) - 0.75) > 0.25 - 0x1p-17;
   return {value, variance + (is_kept ? kFp32 : kRounding) * value * value};
@@ -23,7 +27,7 @@ __device__ inline double over_warp(double sum) {
 __device__ inline Noisy inner_of(const Problem& p, int row, int64_t column, double root) {
   Noisy sums[2] = {};
   for (int k = threadIdx.x % 32; k < p.hidden; k += 32) {
-    const Noisy normal = rounded(p.x_at(row, k) / root * static_cast<float>(p.gain[k]));
+    const Noisy normal = rounded(p.gate_up, p.x_at(row, k) / root * static_cast<float>(p.gain[k]));
     for (int i = 0; i < 2; ++i) {
       const double w = p.gate_up.at<double>(2 * column + i, k);
       sums[i].value += normal.value * w, sums[i].variance += normal.variance * w * w;
@@ -34,7 +38,7 @@ __device__ inline Noisy inner_of(const Problem& p, int row, int64_t column, doub
   const double share = activations::times_sigmoid(1.0, gate), silu = gate * share;
   const double slope = share * (1 + gate * (1 - share));
   const double of_silu = (slope * slope + of_gate / 4) * of_gate;
-  return rounded(silu * up, of_silu * (up * up + of_up) + silu * silu * of_up);
+  return rounded(p.down, silu * up, of_silu * (up * up + of_up) + silu * silu * of_up);
 }
 
 // Until the last piece, `value` holds down's sum so far, and `magnitude` its variance.

@@ -10,12 +10,13 @@ import ml_dtypes
 import numpy as np
 
 from ridgepoint.spec.arguments import Pointer
+from ridgepoint.spec.buffers import SATURATED
 from ridgepoint.spec.case import Arrays, Case
 from ridgepoint.spec.launch import Launch, ceil_div
 from ridgepoint.spec.reference import Expected
 
 from ..common.epilogue import sigmoid
-from ..common.scales import SCALE_BLOCK
+from ..common.scales import SCALE_BLOCK, dequantised
 from .problem import problem, sizes
 
 # reference.cu repeats these.
@@ -42,11 +43,10 @@ def unrounded_inputs(case: Case, rng: np.random.Generator) -> Arrays:
     return {"x": x, "w_gate_up": w}
 
 
-def dequantised(inputs: Arrays, name: str) -> np.ndarray:
-    w, scales = inputs[f"w_{name}"].astype(np.float64), inputs[f"{name}_scale"]
-    if scales.ndim == 2:
-        scales = scales[np.ix_(*(np.arange(size) // SCALE_BLOCK for size in w.shape))]
-    return np.asarray(w * scales)
+def _stage(inputs: Arrays, name: str, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """A GEMM's x, saturated as its calibration would, and its weights."""
+    most = SATURATED["e4m3"] * np.float64(inputs.get(f"{name}_input_scale", [np.inf])[0])
+    return x.clip(-most, most), dequantised(inputs[f"w_{name}"], inputs[f"{name}_scale"])
 
 
 def _rounding(values: np.ndarray) -> np.ndarray:
@@ -58,16 +58,15 @@ def _rounding(values: np.ndarray) -> np.ndarray:
 def reference(case: Case, inputs: Arrays, rows: range) -> Expected:
     x = inputs["x"][rows.start : rows.stop].astype(np.float64)
     root = np.sqrt(np.mean(x**2, 1, keepdims=True) + np.float32(case.options["epsilon"]))
-    normal, w = x / root * inputs["gain"].astype(np.float64), dequantised(inputs, "gate_up")
+    normal, w = _stage(inputs, "gate_up", x / root * inputs["gain"].astype(np.float64))
     sums, variances = normal @ w.T, _rounding(normal) @ (w**2).T
     (gate, of_gate), (up, of_up) = ((sums[:, i::2], variances[:, i::2]) for i in range(2))
     share = sigmoid(gate)
     silu, slope = gate * share, share * (1 + gate * (1 - share))
-    inner = silu * up
+    inner, w = _stage(inputs, "down", silu * up)
     # SiLU's curvature is at most a half, which counts where its slope is zero.
     of_silu = (slope**2 + of_gate / 4) * of_gate
     of_inner = of_silu * (up**2 + of_up) + silu**2 * of_up + _rounding(inner)
-    w = dequantised(inputs, "down")
     down, noise = inner @ w.T, np.sqrt(of_inner @ (w**2).T)
     magnitude = np.abs(down) + DEVIATIONS / TOLERANCE * noise
     return {"y": (x + down if case.options["has_residual"] else down, magnitude)}

@@ -7,7 +7,8 @@ Limit: memory bandwidth, as long as some kernel is loading weights at every mome
 
 from dataclasses import replace
 
-from ridgepoint.spec.case import Case, Value
+from ridgepoint.errors import require
+from ridgepoint.spec.case import Case, Params, Value
 from ridgepoint.spec.parameters import Parameter
 from ridgepoint.spec.sequence import Part, Sequence
 
@@ -17,7 +18,7 @@ from ..gemm_pipeline.candidates import CHOSEN
 from ..gemm_pipeline.tuning import LAYOUTS, auto
 from ..quantise_fp8.in_a_chain import VARIANT as IN_A_CHAIN
 from ..quantise_fp8.operation import OPERATION as QUANTISE
-from .problem import sizes
+from .problem import scaling_of, sizes
 
 SHARED = ("weights", "cache_hint", "l2_promotion")
 OF_EACH_GEMM = {
@@ -26,30 +27,38 @@ OF_EACH_GEMM = {
 }
 
 
-def _norm_case(case: Case) -> Case:
-    m, h, _ = sizes(case)
-    return QUANTISE.case(m, h, scaling="block", has_norm=True, epsilon=case.options["epsilon"])
+def _quantiser_case(case: Case, k: str, **options: Value) -> Case:
+    sizes, calibration = (case.shape["M"], case.shape[k]), case.options["calibration"]
+    return QUANTISE.case(*sizes, scaling="block", calibration=calibration, **options)
 
 
-def _gemm_case(case: Case, n: str, k: str, **options: Value) -> Case:
+def _gemm_case(case: Case, weights: str, **options: Value) -> Case:
     """A pitch of 0 makes a tensor's one scale serve for every block of the weights."""
-    found = GEMM.case(case.shape["M"], case.shape[n], case.shape[k], scaling="block", **options)
-    return replace(found, pitches={"w_scale": 0} if case.options["scaling"] == "tensor" else {})
+    (m, h, i), scaling = sizes(case), scaling_of(weights, case.options["scaling"])
+    w_scaling = "same" if scaling in ("tensor", "block") else scaling
+    n, k = (h, i) if weights == "down" else (i, h)
+    found = GEMM.case(m, n, k, scaling="block", w_scaling=w_scaling, **options)
+    return replace(found, pitches={"w_scale": 0} if scaling == "tensor" else {})
+
+
+def _is_uncalibrated(options: Params, params: Params) -> None:
+    require(options["calibration"] == "none", "needs the calibration none")
 
 
 NORM = Part(
     "norm",
     QUANTISE,
     IN_A_CHAIN,
-    _norm_case,
-    {"wide": "x", "gain": "gain", "values": "normal", "scales": "normal_scale"},
+    lambda case: _quantiser_case(case, "H", has_norm=True, epsilon=case.options["epsilon"]),
+    {"wide": "x", "gain": "gain", "values": "normal", "scales": "normal_scale"}
+    | {"input_scale": "gate_up_input_scale"},
     quantises=True,
 )
 UP = Part(
     "up",
     GEMM,
     TMA_WGMMA,
-    lambda case: _gemm_case(case, "I", "H", activation="swiglu"),
+    lambda case: _gemm_case(case, "gate_up", activation="swiglu"),
     {"x": "normal", "x_scale": "normal_scale", "w": "w_gate_up", "w_scale": "gate_up_scale"}
     | {"y": "wide"},
     OF_EACH_GEMM,
@@ -59,15 +68,15 @@ QUANTISER = Part(
     "quantiser",
     QUANTISE,
     IN_A_CHAIN,
-    lambda case: QUANTISE.case(case.shape["M"], case.shape["I"], scaling="block"),
-    {"wide": "wide", "values": "inner", "scales": "inner_scale"},
+    lambda case: _quantiser_case(case, "I"),
+    {"wide": "wide", "values": "inner", "scales": "inner_scale", "input_scale": "down_input_scale"},
     quantises=True,
 )
 DOWN = Part(
     "down",
     GEMM,
     TMA_WGMMA,
-    lambda case: _gemm_case(case, "H", "I", has_residual=case.options["has_residual"]),
+    lambda case: _gemm_case(case, "down", has_residual=case.options["has_residual"]),
     {"x": "inner", "x_scale": "inner_scale", "w": "w_down", "w_scale": "down_scale"}
     | {"residual": "x", "y": "y"},
     OF_EACH_GEMM,
@@ -78,7 +87,7 @@ CHAINED_DOWN = replace(DOWN, parameters=OF_EACH_GEMM | {"prefetch_mb": auto(mini
 QUANTISING_UP = replace(
     CHAINED_UP,
     case=lambda case: _gemm_case(
-        case, "I", "H", activation="swiglu", out_dtype="e4m3", out_scaling="block"
+        case, "gate_up", activation="swiglu", out_dtype="e4m3", out_scaling="block"
     ),
     buffers={**UP.buffers, "y": "inner", "y_scale": "inner_scale"},
     quantises=True,
@@ -94,5 +103,13 @@ SERIES = ("weights",)
 VARIANTS = (
     Sequence.of("separate", NORM, UP, QUANTISER, DOWN, overlaps=False, series=SERIES),
     Sequence.of("chain", NORM, CHAINED_UP, QUANTISER, CHAINED_DOWN, sweep=SWEEP, series=SERIES),
-    Sequence.of("fused_chain", NORM, QUANTISING_UP, CHAINED_DOWN, sweep=SWEEP[:1], series=SERIES),
+    Sequence.of(
+        "fused_chain",
+        NORM,
+        QUANTISING_UP,
+        CHAINED_DOWN,
+        sweep=SWEEP[:1],
+        series=SERIES,
+        takes=_is_uncalibrated,
+    ),
 )

@@ -3,6 +3,7 @@
 // through this launch.
 // Limit: one wait for L2. Each block of a row adds up all its squares, so that none waits for
 // another.
+#include <common/calibration.cuh>
 #include <common/fp8_group.cuh>
 #include <common/prefetch.cuh>
 #include <formats.cuh>
@@ -15,6 +16,7 @@ constexpr int kThreads = 256, kGroups = kThreads / Fp8Group::kLanes;
 // in_a_chain.py mirrors this. `columns` and `pitch` are multiples of 4.
 struct Rows {
   const Wide *wide, *gain;
+  const float* input_scale;
   e4m3* values;
   float* scales;  // [group][row], with the rows padded to the width of the grid.
   int rows, columns, pitch;
@@ -93,10 +95,14 @@ __device__ inline void quantise_groups(const Rows& p) {
   }
   const float largest = held.largest();
   float scale = Fp8Group::scale_for(largest);
-  held.store(p.values + row * p.columns + left, columns, scale);
-  if (Norms) {  // The factor changes only the scale, so the values need not wait for it.
-    const float factor = norm_factor(squares, wide, p.columns, p.epsilon);
-    if (largest != 0) scale *= factor;
+  e4m3* const to = p.values + row * p.columns + left;
+  // The norm's factor changes only the scale, so the values need not wait for it.
+  if (kCalibration == Calibration::none) held.store(to, columns, scale);
+  const float factor = Norms ? norm_factor(squares, wide, p.columns, p.epsilon) : 1;
+  if (largest != 0) scale *= factor;
+  if (kCalibration != Calibration::none) {
+    scale = calibrated(scale, p.input_scale);
+    held.store(to, columns, scale / factor);
   }
   if (left < p.columns && mine == 0) p.scales[group * gridDim.x + row] = scale;
 }

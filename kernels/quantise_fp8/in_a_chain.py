@@ -10,6 +10,7 @@ from ridgepoint.spec.rows import derived
 from ridgepoint.spec.variant import Variant
 
 from ..common.prefetch import Prefetch
+from ..common.scales import input_scale_pointer
 from .problem import is_transposed, scale_shape
 
 THREADS, BLOCK_COLUMNS = 256, 4096
@@ -20,6 +21,7 @@ EPSILON = Parameter(1e-5, real=True, within=(1e-30, 1))
 class Rows(Struct):
     wide: Pointer
     gain: Pointer | None
+    input_scale: Pointer | None
     values: Pointer
     scales: Pointer
     rows: int
@@ -41,6 +43,7 @@ def program(case: Case, params: Params, card: Card) -> Program:
     argument = Rows(
         wide=Pointer("wide"),
         gain=Pointer("gain") if norms else None,
+        input_scale=input_scale_pointer(case),
         values=Pointer("values"),
         scales=Pointer("scales"),
         rows=rows,

@@ -109,7 +109,7 @@ __device__ inline void by_group(const Problem& p, const Sizes& sizes) {
       {p, sizes.runs_across, row * p.group_rows, column * p.group_columns}, team.member, team.size};
   ptx::wait_for_previous_kernel();
   ptx::release_next_kernel();
-  const Scale scale(team.largest(mine.largest()));
+  const Scale scale(team.largest(mine.largest()), p.input_scale);
   if (team.member == 0 && row < p.down) *p.scale_of(row, column) = scale.value;
   mine.store(scale);
 }
@@ -135,7 +135,7 @@ __device__ inline void narrow_all(const Problem& p, const Sizes& sizes, const ui
   mine.load();
   uint32_t largest = 0;
   for (int i = threadIdx.x; i < gridDim.x; i += blockDim.x) largest = max(largest, of_blocks[i]);
-  const Scale scale(over_block(largest));
+  const Scale scale(over_block(largest), p.input_scale);
   if (blockIdx.x == 0 && threadIdx.x == 0) *p.scales = scale.value;
   mine.store(scale);
 }

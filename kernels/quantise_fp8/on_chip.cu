@@ -16,6 +16,7 @@ struct Flat {
   const Run* wide;
   uint2* values;
   float* scale;
+  const float* input_scale;
   uint32_t* board;  // See largest_of_all.
   int runs, share;  // The matrix's, and a block's.
   int in_flight, evict_first;
@@ -130,7 +131,7 @@ extern "C" __global__ void __launch_bounds__(kThreads, 1) on_chip(const __grid_c
 #pragma unroll 1
   for (int i = chunks.held; i < chunks.count; ++i) look_at(i);
 
-  const Scale scale(largest_of_all(p, over_block(largest)));
+  const Scale scale(largest_of_all(p, over_block(largest)), p.input_scale);
   if (blockIdx.x == 0 && threadIdx.x == 0) *p.scale = scale.value;
   // The last block to have read the board clears it. The ticket is not needed until the end.
   uint32_t ticket = 0;

@@ -24,6 +24,7 @@ class Flat(Struct):
     wide: Pointer
     values: Pointer
     scale: Pointer
+    input_scale: Pointer | None
     board: Pointer
     runs: int
     share: int
@@ -47,6 +48,7 @@ def program(case: Case, params: Params, card: Card) -> Program:
         wide=p.wide,
         values=p.values,
         scale=p.scales,
+        input_scale=p.input_scale,
         board=Pointer(board.name),
         runs=runs,
         share=share,

@@ -10,6 +10,7 @@ from ridgepoint.spec.case import Arrays, Case
 from ridgepoint.spec.parameters import Parameter
 from ridgepoint.spec.reference import Expected
 
+from ..common.scales import CALIBRATION
 from . import ladder
 from .in_a_chain import EPSILON
 from .on_chip import PAYS_ABOVE
@@ -29,9 +30,14 @@ def operands(case: Case) -> tuple[Buffer, ...]:
     )
     normal = Distribution(Law.NORMAL, 0, 1)
     gain = Buffer("gain", shape[1:], str(case.options["dtype"]), Role.CONSTANT, normal)
+    # It is below the scale of most groups, so that some values saturate.
+    largest = SATURATED[str(case.options["out_dtype"])]
+    low = Distribution(Law.UNIFORM, 2 / largest, 3 / largest)
+    input_scale = Buffer("input_scale", (1,), "fp32", Role.CONSTANT, low)
     return (
         Buffer("wide", shape, str(case.options["dtype"]), Role.INPUT, normal, trials),
         *([gain] if case.options["has_norm"] else []),
+        *([input_scale] if case.options["calibration"] != "none" else []),
         Buffer("values", shape, str(case.options["out_dtype"]), Role.OUTPUT),
         Buffer("scales", scale_shape(case), "fp32", Role.OUTPUT),
     )
@@ -45,8 +51,14 @@ def reference(case: Case, inputs: Arrays) -> Expected:
     padding = ((0, p.down * p.group_rows - p.rows), (0, p.across * p.group_columns - p.columns))
     groups = np.pad(wide, padding).reshape(p.down, p.group_rows, p.across, p.group_columns)
     largest = np.abs(groups).max((1, 3), keepdims=True)
-    scales = np.where(largest == 0, 1, largest / SATURATED[str(case.options["out_dtype"])])
-    values = (groups / scales).reshape(p.down * p.group_rows, -1)[: p.rows, : p.columns]
+    most = SATURATED[str(case.options["out_dtype"])]
+    scales = np.where(largest == 0, 1, largest / most)
+    if case.options["calibration"] == "fixed":
+        scales = np.full_like(scales, inputs["input_scale"][0])
+    elif case.options["calibration"] == "capped":
+        scales = np.minimum(scales, inputs["input_scale"][0])
+    values = (groups / scales).clip(-most, most)
+    values = values.reshape(p.down * p.group_rows, -1)[: p.rows, : p.columns]
     scales = scales.reshape(p.down, p.across)
     scales = (scales.T if is_transposed(case) else scales).reshape(scale_shape(case))
     return {"values": (values, np.abs(values)), "scales": (scales, scales)}
@@ -67,6 +79,7 @@ OPERATION = Operation(
         "out_dtype": Parameter("e4m3", ("e4m3", "e5m2"), compile_time=True),
         "has_norm": Parameter(False, (False, True)),
         "epsilon": EPSILON,
+        "calibration": CALIBRATION,
     },
     operands=operands,
     flops="2 * M * K",  # Compare, and divide.

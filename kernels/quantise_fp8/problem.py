@@ -27,6 +27,7 @@ def scale_shape(case: Case) -> tuple[int, ...]:
 
 class Problem(Struct):
     wide: Pointer
+    input_scale: Pointer | None
     values: Pointer
     scales: Pointer
     rows: int
@@ -44,6 +45,7 @@ def problem(case: Case) -> Problem:
     down, across = scale_shape(case)[::-1] if is_transposed(case) else (*scale_shape(case), 1)[:2]
     return Problem(
         wide=Pointer("wide"),
+        input_scale=scales.input_scale_pointer(case),
         values=Pointer("values"),
         scales=Pointer("scales"),
         rows=m,

@@ -8,8 +8,8 @@
 struct Scale {
   float value, raise, divisor, inverse;
 
-  __device__ explicit Scale(uint32_t largest)
-      : value(scale_for(largest)),
+  __device__ Scale(uint32_t largest, const float* input_scale)
+      : value(scale_for(largest, input_scale)),
         raise(value < 0x1p-60f ? 0x1p80f : 1),
         divisor(value == INFINITY ? 0 : value * raise),  // Else the correction would be NaN.
         inverse(1 / (value * raise)) {}

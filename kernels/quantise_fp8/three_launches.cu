@@ -31,7 +31,7 @@ extern "C" __global__ void find_largest(const Problem p) {
 extern "C" __global__ void to_scales(const Problem p) {
   const int64_t i = static_cast<int64_t>(blockIdx.x) * blockDim.x + threadIdx.x;
   if (i < static_cast<int64_t>(p.down) * p.across)
-    p.scales[i] = scale_for(__float_as_uint(p.scales[i]));
+    p.scales[i] = scale_for(__float_as_uint(p.scales[i]), p.input_scale);
 }
 
 extern "C" __global__ void narrow(const Problem p) {

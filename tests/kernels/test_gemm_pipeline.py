@@ -68,7 +68,8 @@ def all_say(decisions, *words):
 def test_the_other_layouts_with_ragged_batches(lab, layout):
     sweep = [
         {"tile_m": 64, "tile_n": [64, 128], "splits": [1, 2], "stages": 2},
-        {"tile_m": 128, "tile_n": 128, "cluster": ["1x1", "1x2", "2x1"], "splits": 1, "blocks": 2},
+        {"tile_m": 128, "tile_n": 128, "cluster": ["1x1", "1x2", "2x1"], "splits": 1, "blocks": 2}
+        | {"consumers": "cooperative"},
     ]
     found = lab.decisions(GEMM, [(136, 136, 72, 2), (3, 37, 53, 2)], sweep, {"layout": layout})
     assert all_say(found, "64x64", "64x128, split_k", "128x128, cluster 1x2", "cluster 2x1")

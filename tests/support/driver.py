@@ -35,7 +35,7 @@ def build_driver(folder):
 
 
 def run_with_driver(folder, function, *arguments):
-    path = os.pathsep.join((python_path(), str(project_root() / "tests")))
+    path = os.pathsep.join((python_path(), str(project_root() / "tests"), str(project_root())))
     variables = {"LD_LIBRARY_PATH": str(folder), "XDG_CACHE_HOME": str(folder), "PYTHONPATH": path}
     command = [sys.executable, "-c", RUN, function.__code__.co_filename, function.__name__]
     done = subprocess.run(
