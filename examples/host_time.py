@@ -19,7 +19,7 @@ Call = Callable[[], object]
 
 def microseconds(each_call: Iterable[Call]) -> str:
     """So few calls do not fill the stream's queue, so none waits for the card."""
-    times = []
+    times: list[float] = []
     for call in list(each_call):
         if len(times) % 20 == 0:
             torch.cuda.synchronize()

@@ -33,7 +33,7 @@ def layer(k, size, symmetric=False):
 
 def gptq(k=256, size=128, symmetric=False, less=1):
     bits, zeros, scales, wanted = layer(k, size, symmetric)
-    return [words(bits.T).T, words((zeros - less) % 16), scales, np.arange(k) // size], wanted
+    return [words(bits.T).T, words(zeros) - less * 0x11111111, scales, np.arange(k) // size], wanted
 
 
 def awq(k=256, size=128):
@@ -60,10 +60,31 @@ def test_gptqs_other_forms():
     assert found.zeros is None and (dequantised(found) == wanted).all()
 
 
+def test_gptq_asks_for_a_group_size_that_the_tensors_do_not_show():
+    tensors, wanted = gptq(192)
+    with pytest.raises(ValueError, match="group_size: 2 groups of K = 192 may hold 96 to 160"):
+        calls.from_gptq(*tensors[:3])
+    assert (dequantised(calls.from_gptq(*tensors[:3], group_size=128)) == wanted).all()
+    tensors, wanted = gptq(4544)  # No other multiple of 32 gives 36 groups.
+    assert (dequantised(calls.from_gptq(*tensors[:3])) == wanted).all()
+
+
+@pytest.mark.parametrize("zero_points", [False, True])
+def test_gptq_asks_for_the_format_where_the_tensors_look_like_v2(zero_points):
+    found = calls.quantise_w4(RNG.normal(size=(24, 256)), zero_points=zero_points, dtype="fp16")
+    qweight, scales = found.w.view(np.int32).T, found.scales.T
+    qzeros = words(found.zeros.T if zero_points else np.full((2, 24), 8))
+    with pytest.raises(ValueError, match="checkpoint_format: these zero points look like"):
+        calls.from_gptq(qweight, qzeros, scales)
+    first = calls.from_gptq(qweight, qzeros - 0x11111111, scales)
+    assert (dequantised(first) == dequantised(found)).all()
+
+
 @pytest.mark.parametrize(
     ("place", "change", "message"),
     [
         (3, lambda g_idx: g_idx[::-1], "g_idx: has reordered groups"),
+        (3, lambda g_idx: np.minimum(np.arange(256) // 64, 1), "g_idx: its groups differ"),
         (3, lambda g_idx: g_idx[1:], "g_idx: has the shape"),
         (1, lambda qzeros: np.tile(qzeros, 2), "qzeros: has 8 bits"),
         (1, lambda qzeros: qzeros[1:], "qzeros: has 1 rows"),

@@ -57,7 +57,15 @@ def samples(device):
         ),
         "mlp_fp8": (x.detach(), x[0, 0].detach(), *as_bytes(32, 32), *as_bytes(32, 16)),
         "gemm_w4": (x.detach(), as_bytes(16, 16)[0], bias.detach()[:, None].clone()),
-        "linear_fp8": (x.detach(), wq.view(torch.uint8), w_scale, bias.detach(), "row"),
+        "linear_fp8": (
+            x.detach(),
+            wq.view(torch.uint8),
+            w_scale,
+            None,
+            bias.detach(),
+            "row",
+            "none",
+        ),
         "linear_w4": (
             x.detach(),
             rp.W4Linear(32, 16, False, device).weight,
@@ -65,6 +73,7 @@ def samples(device):
             32,
             16,
             128,
+            False,
             False,
         ),
         "gemm": (x, w),
@@ -219,3 +228,28 @@ def test_a_frozen_projection_no_tokens_and_a_second_backward_pass(device):
 def test_a_wrong_argument_of_the_loss_is_named(own_cache, keywords, message):
     with pytest.raises((ValueError, TypeError), match=message):
         rp.cross_entropy(**{"input": torch.ones(4, 8), "target": torch.arange(4)} | keywords)
+
+
+@pytest.mark.parametrize("reduction", ["mean", "none"])
+def test_the_fused_loss_gives_a_first_derivative_with_a_graph_and_refuses_a_second(
+    device, reduction
+):
+    x, w = (torch.randn(rows, 16, device=device, requires_grad=True) for rows in (4, 24))
+    target = torch.arange(4, device=device)
+    loss = rp.linear_cross_entropy(x, w, target, reduction=reduction).mean()
+    (dx,) = torch.autograd.grad(loss, x, create_graph=True)
+    (wanted,) = torch.autograd.grad(torch.nn.functional.cross_entropy(x @ w.T, target), x)
+    torch.testing.assert_close(dx, wanted, rtol=1e-3, atol=1e-4)
+    with pytest.raises(RuntimeError, match="no second derivative"):
+        torch.autograd.grad(dx.square().sum(), w)
+
+
+@pytest.mark.parametrize("target", [-1, 24])
+@pytest.mark.parametrize("reduction", ["mean", "none"])
+def test_a_target_out_of_range_gives_no_finite_gradient(device, target, reduction):
+    x, w = (torch.randn(rows, 16, device=device, requires_grad=True) for rows in (3, 24))
+    targets = torch.tensor([1, -100, target], device=device)
+    fused = rp.linear_cross_entropy(x, w, targets, reduction=reduction)
+    for loss in (fused, rp.cross_entropy(x @ w.T, targets, reduction=reduction)):
+        dx, dw = torch.autograd.grad(loss.sum(), (x, w))
+        assert dx[:2].isfinite().all() and dx[2].isnan().all() and dw.isnan().all()

@@ -6,9 +6,9 @@ from ridgepoint.runtime.signature import Choice as Choice
 # That import has made `kernels/` importable as `ridgepoint_kernels`.
 from ridgepoint.calls.drawing import fill_normal as fill_normal
 from ridgepoint.calls.drawing import fill_uniform as fill_uniform
+from ridgepoint.calls.four_bit_formats import from_awq as from_awq
+from ridgepoint.calls.four_bit_formats import from_gptq as from_gptq
 from ridgepoint.calls.four_bit_weights import W4Weights as W4Weights
-from ridgepoint.calls.four_bit_weights import from_awq as from_awq
-from ridgepoint.calls.four_bit_weights import from_gptq as from_gptq
 from ridgepoint.calls.four_bit_weights import quantise_w4 as quantise_w4
 from ridgepoint.calls.gemms import gemm as gemm
 from ridgepoint.calls.gemms import gemm_fp8 as gemm_fp8

@@ -1,27 +1,30 @@
-"""Makes gemm_w4's operands on the host: by rounding to nearest, or from GPTQ's or AWQ's tensors."""
+"""Makes gemm_w4's operands by rounding to nearest."""
 
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from ridgepoint.device.base import numpy_type
 from ridgepoint.runtime.checking import one_of
-from ridgepoint.spec.launch import ceil_div
 from ridgepoint_kernels.gemm_w4.problem import GROUPS, MIDDLE
-
-Array = NDArray[Any]
-
-AWQ_ORDER = (0, 4, 1, 5, 2, 6, 3, 7)  # The nibble of a word that holds each of its eight columns.
 
 
 class W4Weights(NamedTuple):
-    """NumPy arrays as gemm_w4 takes them. Symmetric weights have no `zeros`."""
+    """Arrays as gemm_w4 takes them. Symmetric weights have no `zeros`."""
 
-    w: Array
-    scales: Array
-    zeros: Array | None
+    w: Any
+    scales: Any
+    zeros: Any
     group: int
+
+
+def nibbles(xp: Any, pairs: Any) -> Any:
+    """Each byte of a matrix as two columns, the low bits first. `xp` is NumPy or PyTorch."""
+    return xp.stack([pairs & 15, pairs >> 4], 2).reshape(len(pairs), -1)
+
+
+def in_pairs(bits: Any) -> Any:
+    return bits[:, ::2] | bits[:, 1::2] << 4
 
 
 def quantise_w4(
@@ -67,76 +70,4 @@ def rounded_to_four_bits(
     bits = (xp.round(groups / steps[..., None]) + zeros[..., None]).clip(0, 15)
     bits = xp.asarray(bits, dtype=xp.uint8).reshape(n, -1)
     kept = xp.asarray(zeros, dtype=xp.uint8) if zero_points else None
-    return W4Weights(bits[:, :k:2] | bits[:, 1:k:2] << 4, scales, kept, group)
-
-
-def _matrices(qweight: Any, qzeros: Any, scales: Any) -> list[Array]:
-    found = {"qweight": qweight, "qzeros": qzeros, "scales": scales}
-    for name, array in (found := {n: np.asarray(a) for n, a in found.items()}).items():
-        types = ("float16", "bfloat16") if name == "scales" else ("int32", "uint32")
-        one_of(name, array.dtype.name, types, "dtype")
-        if array.ndim != 2 or not array.size:
-            raise ValueError(f"{name}: has the shape {array.shape}, which should be a matrix")
-    (groups, n), (zero_rows, words) = found["scales"].shape, found["qzeros"].shape
-    if zero_rows != groups:
-        raise ValueError(f"qzeros: has {zero_rows} rows, and scales has {groups}")
-    if 8 * words != n:
-        bits = f"{32 * words / n:g} bits for each of the {n} columns of scales"
-        raise ValueError(f"qzeros: has {bits}. Only 4 are taken, and not AWQ's GEMV layout")
-    return list(found.values())
-
-
-def _nibbles(words: Array, order: Any = range(8)) -> Array:
-    """Each word of a row as eight columns."""
-    parts = [(words >> 4 * place & 15).astype(np.uint8) for place in order]
-    return np.stack(parts, 2).reshape(len(words), -1)
-
-
-def _regrouped(bits: Array, scales: Array, zeros: Array, size: int) -> W4Weights:
-    """A longer group, such as a whole row, is repeated as several of ours."""
-    k = bits.shape[1]
-    group = next((g for g in GROUPS if size % g == 0 or size == k), None)
-    if group is None or len(scales) != ceil_div(k, size):
-        said = f"its {len(scales)} groups do not cut K = {k} into multiples of 32"
-        raise ValueError(f"scales: {said}")
-    rows = np.arange(0, k, group) // size
-    kept = None if (zeros == MIDDLE).all() else zeros[rows].T.copy()
-    w = bits[:, ::2] | bits[:, 1::2] << 4
-    return W4Weights(w.copy(), scales[rows].T.copy(), kept, group)
-
-
-def from_gptq(
-    qweight: Any,
-    qzeros: Any,
-    scales: Any,
-    g_idx: Any = None,
-    *,
-    checkpoint_format: Literal["gptq", "gptq_v2"] = "gptq",
-) -> W4Weights:
-    """From one layer's tensors. The format `gptq` stores each zero point less 1."""
-    offset = one_of("checkpoint_format", checkpoint_format, ("gptq", "gptq_v2")) == "gptq"
-    qweight, qzeros, scales = _matrices(qweight, qzeros, scales)
-    if qweight.shape[1] != scales.shape[1]:
-        raise ValueError(f"qweight: has the shape {qweight.shape}, and GPTQ's is [K / 8, N]")
-    k = 8 * len(qweight)
-    size = max(1, k // len(scales))
-    if g_idx is not None:
-        size = max(1, int(np.count_nonzero(np.asarray(g_idx) == 0)))
-        if np.shape(g_idx) != (k,):
-            raise ValueError(f"g_idx: has the shape {np.shape(g_idx)}, and qweight needs {(k,)}")
-        if not np.array_equal(g_idx, np.arange(k) // size):
-            raise ValueError(
-                "g_idx: has reordered groups (desc_act, or act-order), which are not taken"
-            )
-    return _regrouped(_nibbles(qweight.T), scales, (_nibbles(qzeros) + offset) & 15, size)
-
-
-def from_awq(qweight: Any, qzeros: Any, scales: Any) -> W4Weights:
-    """From one layer's tensors, in AWQ's GEMM layout."""
-    qweight, qzeros, scales = _matrices(qweight, qzeros, scales)
-    if qweight.shape[1] != qzeros.shape[1]:
-        raise ValueError(f"qweight: has the shape {qweight.shape}, and AWQ's is [K, N / 8]")
-    if len(qweight) % 2:
-        raise ValueError(f"qweight: has {len(qweight)} rows, which should be even")
-    bits, zeros = (_nibbles(words, AWQ_ORDER) for words in (qweight, qzeros))
-    return _regrouped(bits.T, scales, zeros, max(1, len(qweight) // len(scales)))
+    return W4Weights(in_pairs(bits[:, :k]), scales, kept, group)

@@ -94,7 +94,7 @@ def gemm_w4(
         {"x": x, "w": w, "scales": scales, "y": y}, zeros=zeros, bias=bias, residual=residual
     )
     keywords = {"group": group, "activation": activation, "chained": chained, "atomic": atomic}
-    caller_of(context).call(signatures.GEMM_W4, arrays, keywords)
+    caller_of(context).call(signatures.gemm_w4, arrays, keywords)
     return y
 
 
@@ -129,7 +129,7 @@ def mlp_fp8(
     down_scale: Any,
     y: Result,
     *,
-    scaling: Literal["tensor", "block"] = "tensor",
+    scaling: Literal["tensor", "block", "row", "interleaved"] = "tensor",
     epsilon: float = 1e-5,
     has_residual: bool = True,
     chained: bool = False,

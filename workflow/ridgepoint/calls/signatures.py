@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 from ridgepoint.runtime import checking
 from ridgepoint.runtime.arrays import Described
@@ -142,6 +143,13 @@ def gemm_fp8(resolver: Resolver, arrays: DescribedArrays, keywords: Params) -> R
     return GEMM_FP8(resolver, arrays, keywords, after_quantiser=is_late)
 
 
+def gemm_w4(
+    resolver: Resolver, arrays: DescribedArrays, keywords: Params, only: str = "", **site: Any
+) -> Resolved:
+    is_mixed = (arrays["x"].dtype, arrays["scales"].dtype) == ("bf16", "fp16")
+    return GEMM_W4(resolver, arrays, {**keywords, "fp16_scales": is_mixed}, only, **site)
+
+
 def cross_entropy(resolver: Resolver, arrays: DescribedArrays, keywords: Params) -> Resolved:
     if "dlogits" not in arrays:  # The kernels then find each row's aligned part themselves.
         gradient = "in_place" if "dlosses" in arrays else "none"
@@ -172,11 +180,11 @@ def linear_fp8(resolver: Resolver, arrays: DescribedArrays, keywords: Params) ->
         "x_scale": _unseen(wide, scale_shape(m, k, scaling, is_weight=False), "fp32"),
     }
     options = {"scaling": scaling, "chained": True}
-    of_gemm = between | {name: array for name, array in arrays.items() if name != "wide"}
+    inputs = {name: array for name, array in arrays.items() if name in ("wide", "input_scale")}
+    of_gemm = between | {name: array for name, array in arrays.items() if name not in inputs}
     gemm = GEMM_FP8(resolver, of_gemm, options, changing=())
-    return gemm.after(
-        _QUANTISE_FOR_A_GEMM(resolver, {"wide": wide, **between}, options, guards_next=True)
-    )
+    options["calibration"] = keywords["calibration"]
+    return gemm.after(_QUANTISE_FOR_A_GEMM(resolver, inputs | between, options, guards_next=True))
 
 
 def linear_w4(resolver: Resolver, arrays: DescribedArrays, keywords: Params) -> Resolved:
@@ -184,12 +192,13 @@ def linear_w4(resolver: Resolver, arrays: DescribedArrays, keywords: Params) -> 
     so only L2 is filled with them before the previous kernel has ended."""
     x, n, group = arrays["x"], keywords["out_features"], keywords["group"]
     groups = (n, ceil_div(x.columns, group))
-    unpacked = {"w": _unseen(x, (n, x.columns // 2), "u8"), "scales": _unseen(x, groups, x.dtype)}
+    scales = _unseen(x, groups, "fp16" if keywords["fp16_scales"] else x.dtype)
+    unpacked = {"w": _unseen(x, (n, x.columns // 2), "u8"), "scales": scales}
     if keywords["zero_points"]:
         unpacked["zeros"] = _unseen(x, groups, "u8")
     others = {name: array for name, array in arrays.items() if name != "w_packed"}
     options = {"group": group, "chained": True}
-    found = GEMM_W4(resolver, others | unpacked, options, "tma_wgmma", packed=tuple(unpacked))
+    found = gemm_w4(resolver, others | unpacked, options, "tma_wgmma", packed=tuple(unpacked))
     (packed,) = (each for each in found.program.buffers if each.name == "w_packed")
     buffers = (each for each in found.program.buffers if each is not packed)
     operands = (*(each for each in found.operands if each.name not in unpacked), packed)
@@ -203,7 +212,7 @@ def gemm_w4_packing_each_time(
     resolver: Resolver, arrays: DescribedArrays, keywords: Params
 ) -> Resolved:
     """For weights that nobody has promised. Their packed copy is scratch."""
-    found = GEMM_W4(resolver, arrays, keywords, packed=("w", "scales", "zeros"))
+    found = gemm_w4(resolver, arrays, keywords, packed=("w", "scales", "zeros"))
     program = found.program
     buffers = (
         replace(b, role=Role.SCRATCH) if b.role is Role.CONSTANT else b for b in program.buffers

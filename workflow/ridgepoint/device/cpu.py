@@ -4,6 +4,7 @@ import ctypes
 import itertools
 from ctypes import c_bool, c_char_p, c_int64, c_size_t, c_uint, c_uint64, c_void_p
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
@@ -134,6 +135,10 @@ def _copy(to: int, source: int, nbytes: int) -> None:
     ctypes.memmove(to, source, nbytes)
 
 
+# Kernels bind to the first copy that a process has loaded, whichever store that came from.
+_EXECUTORS: dict[str, Path] = {}
+
+
 class Cpu(Context):
     """The CPU executor. Each launch draws its order of blocks and threads from `seed`."""
 
@@ -144,7 +149,7 @@ class Cpu(Context):
         self._memory: dict[int, NDArray[np.uint8]] = {}
         self._libraries: dict[str, ctypes.CDLL] = {}
         path = store.build(executor, "so").resolve()
-        self._executor = ctypes.CDLL(str(path), ctypes.RTLD_GLOBAL)
+        self._executor = ctypes.CDLL(str(_EXECUTORS.setdefault(executor, path)), ctypes.RTLD_GLOBAL)
 
     def forget_all(self) -> None:
         super().forget_all()

@@ -22,8 +22,11 @@ _ADDED_OPTIONS: dict[str, dict[str, Any]] = {
     },
     "cross_entropy_backward": {"target_dtype": "i64"},
     "gemm": _NO_EPILOGUE,
-    "gemm_fp8": _NO_EPILOGUE | {"out_scaling": "given"},
+    "gemm_fp8": _NO_EPILOGUE | {"out_scaling": "given", "w_scaling": "same"},
+    "gemm_w4": {"fp16_scales": False},
     "lora": {"has_bias": False},
+    "mlp_fp8": {"calibration": "none"},
+    "quantise_fp8": {"calibration": "none"},
 }
 # The steps of the ladders, in the releases whose tables did not mark them.
 _TEACHING = {

@@ -3,19 +3,28 @@
 from collections.abc import Callable
 from typing import Any, Self
 
-import ml_dtypes
 import torch
 from torch import Tensor, nn
 from torch.library import custom_op
 
-from ridgepoint import calls
 from ridgepoint.calls import signatures
-from ridgepoint.calls.four_bit_weights import rounded_to_four_bits
+from ridgepoint.calls.four_bit_formats import read_awq, read_gptq
+from ridgepoint.calls.four_bit_weights import W4Weights, nibbles, rounded_to_four_bits
 from ridgepoint.runtime.checking import one_of, with_optional
 from ridgepoint.torch.contexts import context_of
 from ridgepoint.torch.fragments import Fragments
 from ridgepoint.torch.operators import Operator
-from ridgepoint.torch.tensors import as_matrix, dense, product_like, rows
+from ridgepoint.torch.quantised import Layer
+from ridgepoint.torch.tensors import (
+    as_matrix,
+    as_type,
+    dense,
+    product_like,
+    require_one_device,
+    row_chunks,
+    rows,
+)
+from ridgepoint_kernels.gemm_w4.problem import MIDDLE
 
 _TYPES = (torch.bfloat16, torch.float16)
 
@@ -28,6 +37,7 @@ def linear_w4(
     out_features: int,
     group: int,
     zero_points: bool,
+    fp16_scales: bool,
 ) -> Tensor:
     if x.shape[-1] != in_features:
         raise ValueError(
@@ -42,8 +52,9 @@ class _OnPackedWeights(Operator):
     def first_call(self, given: tuple[Any, ...], key: Any, addresses: list[int]) -> Tensor:
         if context_of(x := given[0]).card.arch == "sm_90a":
             return super().first_call(given, key, addresses)
-        _, packed, bias, k, n, group, zero_points = given
-        return gemm_w4(x, *Fragments(n, k, group, zero_points).unpack(packed, x.dtype), bias, group)
+        _, packed, bias, k, n, group, zero_points, fp16_scales = given
+        dtype = torch.float16 if fp16_scales else torch.bfloat16
+        return gemm_w4(x, *Fragments(n, k, group, zero_points).unpack(packed, dtype), bias, group)
 
 
 _multiply = _OnPackedWeights(linear_w4, signatures.linear_w4, strided=("x",))
@@ -67,31 +78,22 @@ def gemm_w4(
 
 
 @gemm_w4.register_fake
-def _(x: Tensor, w: Tensor, *operands: Any, **options: Any) -> Tensor:
+def _(x: Tensor, w: Tensor, scales: Tensor, *operands: Any, **options: Any) -> Tensor:
+    require_one_device(x=x, w=w, scales=scales)
     return product_like(x, w)
 
 
-def _on_the_host(tensor: Tensor) -> Any:
-    tensor = tensor.detach().cpu()
-    if tensor.dtype == torch.bfloat16:
-        return tensor.view(torch.int16).numpy().view(ml_dtypes.bfloat16)
-    return tensor.numpy()
-
-
-def _as_tensor(array: Any) -> Any:
-    if not isinstance(array, Tensor) and array.dtype == ml_dtypes.bfloat16:
-        return torch.from_numpy(array.view("int16")).view(torch.bfloat16)
-    return torch.as_tensor(array)
-
-
-class W4Linear(nn.Module):
-    """For inference. It computes in the type of its scales.
+class W4Linear(Layer):
+    """For inference. It computes in fp16 where x and its scales both have that type, and otherwise
+    in bf16.
 
     `weight` holds the weights, the scales and the zero points as the kernel reads them, and there
     is no other copy. `form` holds no values: it has the scales' type, and the layer's sizes.
+    Where the groups do not follow the order of the inputs, `order` has the input of each column.
     """
 
     weight: Tensor
+    bias: Tensor | None
 
     def __init__(
         self,
@@ -103,6 +105,7 @@ class W4Linear(nn.Module):
         *,
         group: int = 128,
         zero_points: bool = False,
+        reorders: bool = False,
     ) -> None:
         super().__init__()
         if in_features % 2:
@@ -118,12 +121,14 @@ class W4Linear(nn.Module):
             "form", torch.empty(out_features, in_features, 0, dtype=dtype, device=device)
         )
         self.register_buffer("bias", self.form.new_zeros(out_features) if bias else None)
+        order = torch.arange(in_features, dtype=torch.int32, device=device) if reorders else None
+        self.register_buffer("order", order)
         self._note_the_form()
 
     def _note_the_form(self) -> None:
         """In one constant, since a compiled model checks all that `forward` reads in every call."""
         sizes = (self.in_features, self.out_features, self.group, self.zero_points)
-        self._form = (self.form.dtype, *sizes)
+        self._form = (*sizes, self.form.dtype == torch.float16)
 
     @property
     def _layout(self) -> Fragments:
@@ -138,19 +143,26 @@ class W4Linear(nn.Module):
         """New tensors w, scales and zeros, as gemm_w4 takes them."""
         return self._layout.unpack(self.weight, self.form.dtype)
 
-    @classmethod
-    def _holding(cls, found: calls.W4Weights, bias: Tensor | None, device: Any) -> Self:
-        w, scales = _as_tensor(found.w).to(device), _as_tensor(found.scales).to(device)
-        zeros = None if found.zeros is None else _as_tensor(found.zeros).to(device)
-        sizes = (2 * w.shape[1], len(w), bias is not None)
-        made = cls(*sizes, device, scales.dtype, group=found.group, zero_points=zeros is not None)
-        return made._filled(w, scales, zeros, bias)
+    def dequantised(self) -> Tensor:
+        w, scales, zeros = self.unpacked()
+        groups = torch.arange(self.in_features, device=w.device) // self.group
+        middle = MIDDLE if zeros is None else zeros[:, groups]
+        found = (nibbles(torch, w).float() - middle) * scales[:, groups]
+        return found if self.order is None else found[:, self.order.argsort()]
 
-    def _filled(self, w: Tensor, scales: Tensor, zeros: Tensor | None, bias: Tensor | None) -> Self:
-        self.weight.copy_(self._layout.pack(w, scales, zeros))
+    @classmethod
+    def holding(cls, found: W4Weights, bias: Tensor | None, order: Tensor | None = None) -> Self:
+        """Weights that are quantised already, as tensors."""
+        w, scales, zeros, group = found
+        options = {"zero_points": zeros is not None, "reorders": order is not None}
+        made = cls(2 * w.shape[1], len(w), False, w.device, scales.dtype, group=group, **options)
+        made._layout.write(made.weight, 0, w, scales, zeros)
         if bias is not None:
-            self.bias.copy_(bias.detach())
-        return self
+            dtype = bias.dtype if bias.dtype in _TYPES else scales.dtype
+            made.bias = bias.detach().to(w.device, dtype, copy=True)
+        if order is not None:
+            made.order.copy_(order)
+        return made
 
     @classmethod
     def from_linear(cls, linear: nn.Linear, *, group: Any = 128, zero_points: bool = False) -> Self:
@@ -159,10 +171,14 @@ class W4Linear(nn.Module):
         made = cls(
             *sizes, linear.bias is not None, w.device, w.dtype, group=group, zero_points=zero_points
         )
-        if w.is_meta:
-            return made
-        found = rounded_to_four_bits(torch, w.float(), group, zero_points, made.form.dtype)
-        return made._filled(found.w, found.scales, found.zeros, linear.bias)
+        for chunk in () if w.is_meta else row_chunks(w):
+            found = rounded_to_four_bits(
+                torch, w[chunk].float(), group, zero_points, made.form.dtype
+            )
+            made._layout.write(made.weight, chunk.start, found.w, found.scales, found.zeros)
+        if made.bias is not None:
+            made.bias.copy_(linear.bias.detach())
+        return made
 
     @classmethod
     def from_gptq(
@@ -173,18 +189,18 @@ class W4Linear(nn.Module):
         g_idx: Tensor | None = None,
         bias: Tensor | None = None,
         *,
-        checkpoint_format: Any = "gptq",
+        checkpoint_format: str | None = None,
+        group_size: int | None = None,
     ) -> Self:
-        given = (t if t is None else _on_the_host(t) for t in (qweight, qzeros, scales, g_idx))
-        found = calls.from_gptq(*given, checkpoint_format=checkpoint_format)
-        return cls._holding(found, bias, qweight.device)
+        tensors = (qweight, qzeros, scales.detach(), g_idx)
+        found, order = read_gptq(torch, *tensors, checkpoint_format, group_size)
+        return cls.holding(found, bias, order)
 
     @classmethod
     def from_awq(
         cls, qweight: Tensor, qzeros: Tensor, scales: Tensor, bias: Tensor | None = None
     ) -> Self:
-        found = calls.from_awq(*map(_on_the_host, (qweight, qzeros, scales)))
-        return cls._holding(found, bias, qweight.device)
+        return cls.holding(read_awq(torch, qweight, qzeros, scales.detach()), bias)
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
         """A type that the kernel does not take leaves the scales and the bias in theirs."""
@@ -240,10 +256,16 @@ class W4Linear(nn.Module):
         self._note_the_form()
 
     def forward(self, x: Tensor) -> Tensor:
-        (dtype, *sizes), buffers = self._form, self._buffers  # A buffer is slow as an attribute.
-        if x.dtype == dtype:
-            return _multiply(x, buffers["weight"], buffers["bias"], *sizes)
-        return self.forward(x.to(dtype)).to(x.dtype)
+        buffers, is_fp16 = self._buffers, self._form[-1]  # A buffer is slow as an attribute.
+        if x.dtype != torch.bfloat16 and not (is_fp16 and x.dtype == torch.float16):
+            if not x.is_floating_point() or x.element_size() == 1:
+                raise TypeError(f"x: has the dtype {x.dtype}, and should have 16 bits or more")
+            return self.forward(x.bfloat16()).to(x.dtype)
+        if (order := buffers["order"]) is not None and x.shape[-1] == len(order):
+            x = x.index_select(-1, order)
+        if (bias := buffers["bias"]) is not None:
+            bias = as_type(bias, x.dtype)
+        return _multiply(x, buffers["weight"], bias, *self._form)
 
     def extra_repr(self) -> str:
         sizes = f"in_features={self.in_features}, out_features={self.out_features}"

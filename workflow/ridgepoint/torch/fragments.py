@@ -5,13 +5,15 @@ ones. An entry holds that strip's weights, then its scales, and then any zero po
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
+from ridgepoint.calls.four_bit_weights import nibbles
 from ridgepoint.spec.launch import ceil_div
+from ridgepoint.torch.tensors import row_chunks
 from ridgepoint_kernels.gemm_pipeline.pipeline import STRIP_ROWS, packed_shape
 from ridgepoint_kernels.gemm_w4.tma_wgmma import STEP_DEPTH, gemm_with
 
@@ -66,15 +68,26 @@ class Fragments:
             : self.n
         ]
 
+    def write(
+        self, packed: Tensor, first_row: int, w: Tensor, scales: Tensor, zeros: Tensor | None
+    ) -> None:
+        """Some rows, from the start of a strip on."""
+        for rows in row_chunks(w):
+            chunk, by_group = (
+                replace(self, n=len(w[rows])),
+                ((STEP_DEPTH // self.group,), _GROUP_ORDER),
+            )
+            first = (first_row + rows.start) // STRIP_ROWS
+            strips = slice(None), slice(first, first + ceil_div(chunk.n, STRIP_ROWS))
+            bits = chunk._arranged(nibbles(torch, w[rows]), _WEIGHT_AXES, _WEIGHT_ORDER)
+            self._part(packed, 0, _WEIGHT_BYTES)[strips] = bits[..., ::2] | bits[..., 1::2] << 4
+            self.scales(packed, scales.dtype)[strips] = chunk._arranged(scales[rows], *by_group)
+            if zeros is not None:
+                self.zeros(packed)[strips] = chunk._arranged(zeros[rows] & 15, *by_group)
+
     def pack(self, w: Tensor, scales: Tensor, zeros: Tensor | None) -> Tensor:
-        packed, of_groups = w.new_zeros(self.shape), ((STEP_DEPTH // self.group,), _GROUP_ORDER)
-        bits = self._arranged(
-            torch.stack([w & 15, w >> 4], 2).flatten(1), _WEIGHT_AXES, _WEIGHT_ORDER
-        )
-        self._part(packed, 0, _WEIGHT_BYTES).copy_(bits[..., ::2] | bits[..., 1::2] << 4)
-        self.scales(packed, scales.dtype).copy_(self._arranged(scales, *of_groups))
-        if zeros is not None:
-            self.zeros(packed).copy_(self._arranged(zeros & 15, *of_groups))
+        packed = w.new_zeros(self.shape)
+        self.write(packed, 0, w, scales, zeros)
         return packed
 
     def unpack(self, packed: Tensor, dtype: torch.dtype) -> tuple[Tensor, Tensor, Tensor | None]:

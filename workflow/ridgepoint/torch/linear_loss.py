@@ -15,8 +15,8 @@ from ridgepoint import calls
 from ridgepoint.calls.losses import scale
 from ridgepoint.spec.launch import ceil_div, round_up
 from ridgepoint.torch.contexts import context_of
-from ridgepoint.torch.loss import require_indices
-from ridgepoint.torch.tensors import autocast, dense
+from ridgepoint.torch.loss import poisoned, require_indices
+from ridgepoint.torch.tensors import autocast, dense, require_one_device
 
 CHUNK_BYTES = 448 << 20
 TILE = 128  # A chunk's rows, and the pitch of its logits, are multiples of this.
@@ -59,7 +59,9 @@ def with_gradients(
     losses, dx, dw = _results(x, w, targets, dlosses, wants_dx, wants_dw)
     step, context = _chunk_rows(x, w, chunk_tokens), context_of(x)
     room = x.new_empty((min(step, len(x)), round_up(len(w), TILE)))[:, : len(w)]
-    targets, dlosses, parts = targets.contiguous(), dlosses.contiguous(), _parts(len(w))
+    targets, parts = targets.contiguous(), _parts(len(w))
+    if wants_dx or wants_dw:
+        dlosses = poisoned(dlosses, targets, len(w), ignore_index)
     for first in range(0, len(x), step):
         chunk = slice(first, first + step)
         logits = room[: len(x) - first]
@@ -92,6 +94,7 @@ def _results(
     wants_dw: bool,
     *rest: Any,
 ) -> tuple[Tensor, Tensor, Tensor]:
+    require_one_device(input=x, weight=w, target=targets)
     dx, dw = x.new_empty(x.shape if wants_dx else 0), w.new_empty(w.shape if wants_dw else 0)
     return x.new_empty(x.shape[0], dtype=torch.float32), dx, dw
 
@@ -139,7 +142,24 @@ def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None
     ctx.has_gradients = is_summed and (wants_dx, wants_dw) == (x.requires_grad, w.requires_grad)
     ctx.mark_non_differentiable(*output[1:])
     ctx.set_materialize_grads(False)  # Zeros as large as w would be made, and never read.
-    ctx.save_for_backward(*output[1:] if ctx.has_gradients else (x, w, targets, share))
+    ctx.save_for_backward(*output if ctx.has_gradients else (output[0], x, w, targets, share))
+
+
+class _Final(torch.autograd.Function):
+    """Puts a gradient in the graph of its loss, only to refuse a second derivative. The kernels'
+    gradients have no graph, so that derivative would lack their terms."""
+
+    @staticmethod
+    def forward(gradient: Tensor, loss: Tensor) -> Tensor:
+        return gradient.view_as(gradient)
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: Any, output: Any) -> None:
+        """It keeps nothing."""
+
+    @staticmethod
+    def backward(ctx: Any, unused: Tensor) -> None:
+        raise RuntimeError("linear_cross_entropy has no second derivative. Use PyTorch's loss.")
 
 
 @custom_op("ridgepoint::scale_gradient", mutates_args=("gradient",))
@@ -157,13 +177,15 @@ def _scaled(gradient: Tensor, factor: Tensor) -> Tensor:
 
 
 def _backward(ctx: Any, dloss: Tensor, *unused: None) -> tuple[Tensor | None, ...]:
-    wants = ctx.needs_input_grad[:2]
+    wants, (loss, *saved) = ctx.needs_input_grad[:2], ctx.saved_tensors
     if ctx.has_gradients:
-        gradients = [_scaled(each, dloss) for each in ctx.saved_tensors]
+        gradients = [_scaled(each, dloss) for each in saved]
     else:
-        x, w, targets, share = ctx.saved_tensors
+        x, w, targets, share = saved
         dlosses = (share * dloss).expand(targets.shape)
         gradients = with_gradients(x, w, targets, dlosses, *wants, *ctx.options)[1:]
+    if torch.is_grad_enabled():
+        gradients = [_Final.apply(each, loss) for each in gradients]
     dx, dw = (each if is_wanted else None for each, is_wanted in zip(gradients, wants, strict=True))
     return dx, dw, *[None] * 9
 

@@ -44,6 +44,12 @@ def _(logits: Tensor, *rest: Any) -> Tensor:
     return logits.new_empty(logits.shape[:-1], dtype=torch.float32)
 
 
+def poisoned(dlosses: Tensor, targets: Tensor, classes: int, ignore_index: int) -> Tensor:
+    """NaN for each target that is out of range, so that no optimiser steps on its gradient."""
+    is_valid = (targets.clamp(0, classes - 1) == targets) | (targets == ignore_index)
+    return dlosses.where(is_valid, torch.nan).contiguous()
+
+
 @custom_op("ridgepoint::cross_entropy_gradient", mutates_args=())
 def gradient(
     logits: Tensor,
@@ -60,7 +66,7 @@ def gradient(
         context_of(logits),
         given if given.dim() == 2 and gap % ALIGNMENT == 0 else dense(given),
         targets.contiguous(),
-        dlosses.contiguous(),
+        poisoned(dlosses, targets, logits.shape[-1], ignore_index),
         logits.new_empty(logits.shape[:-1], dtype=torch.float32),
         dlogits=dlogits,
         ignore_index=ignore_index,

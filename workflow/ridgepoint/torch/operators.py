@@ -14,12 +14,12 @@ from ridgepoint.runtime.caller import remember
 from ridgepoint.runtime.memory import ALIGNMENT
 from ridgepoint.runtime.signature import Resolving
 from ridgepoint.torch.contexts import KNOWN_CALLS, context_of
-from ridgepoint.torch.tensors import as_fp8, as_matrix, dense, rows
+from ridgepoint.torch.tensors import as_fp8, as_matrix, dense, require_one_device, rows
 
 
 class Operator:
     """`result_of` has the operator's name and arguments, and allocates its result y, so it is the
-    fake too. Its tensors come first, and are the call's arrays. Its other arguments, but for a
+    fake too. Its tensors are the call's arrays. Its other arguments, but for a
     dtype, are the call's keywords. The rows of the tensors in `strided` may lie apart, those in
     `fp8` may come as bytes, and those `as_given` are never copied."""
 
@@ -36,16 +36,22 @@ class Operator:
         self._strided, self._fp8, self._as_given = strided, fp8, as_given
         parameters = inspect.signature(result_of).parameters
         self._names, defaults = list(parameters), [each.default for each in parameters.values()]
-        self._tensors = sum(
-            each.annotation in (Tensor, Tensor | None) for each in parameters.values()
-        )
+        self._tensors = [
+            place
+            for place, each in enumerate(parameters.values())
+            if each.annotation in (Tensor, Tensor | None)
+        ]
 
         @wraps(result_of)
         def run(*given: Any) -> Tensor:
             return self._run((*given, *defaults[len(given) :]))
 
+        def fake(*given: Any) -> Tensor:
+            require_one_device(**dict(zip(self._names, given, strict=False)))
+            return result_of(*given)
+
         self.op = custom_op(f"ridgepoint::{result_of.__name__}", run, mutates_args=())
-        self.op.register_fake(result_of)
+        self.op.register_fake(fake)
 
     def __call__(self, *given: Any) -> Tensor:
         """With all arguments. It leaves out PyTorch's dispatcher, which takes longer than the call
@@ -67,7 +73,7 @@ class Operator:
         """An eager model spends its time here, so a call like an earlier one goes straight to its
         plan. The scratch is a tensor like any other, and so belongs to a graph that captures it."""
         key, addresses = [self, *given], []
-        for place in range(self._tensors):
+        for place in self._tensors:
             if (t := given[place]) is not None:
                 key[place + 1] = (t.shape, t.is_contiguous() or t.stride(), t.dtype, t.get_device())
                 addresses.append(t.data_ptr())
@@ -84,7 +90,8 @@ class Operator:
         return y
 
     def first_call(self, given: tuple[Any, ...], key: Any, addresses: list[int]) -> Tensor:
-        y, arrays, keywords = self._result_of(*given), {}, dict(self._keywords)
+        y, keywords = self._result_of(*given), dict(self._keywords)
+        arrays: dict[str, Tensor] = {}
         for name, value in zip(self._names, given, strict=True):
             if isinstance(value, Tensor):
                 if name not in self._as_given:

@@ -10,7 +10,7 @@ from ridgepoint import calls
 from ridgepoint.calls import signatures
 from ridgepoint.torch.contexts import context_of
 from ridgepoint.torch.operators import operator
-from ridgepoint.torch.tensors import as_matrix, dense, product_like, rows
+from ridgepoint.torch.tensors import as_matrix, dense, product_like, require_one_device, rows
 from ridgepoint_kernels.common.scales import scale_shape
 
 FP8 = {torch.float8_e4m3fn: "e4m3", torch.float8_e5m2: "e5m2"}
@@ -61,12 +61,19 @@ def gemm_fp8(
 
 @operator(signatures.linear_fp8, strided=("wide", "w"), fp8=("w",))
 def linear_fp8(
-    wide: Tensor, w: Tensor, w_scale: Tensor, bias: Tensor | None, scaling: str
+    wide: Tensor,
+    w: Tensor,
+    w_scale: Tensor,
+    input_scale: Tensor | None,
+    bias: Tensor | None,
+    scaling: str,
+    calibration: str,
 ) -> Tensor:
     return product_like(wide, w, torch.float16 if wide.dtype == torch.float16 else torch.bfloat16)
 
 
 def _gemm_like(x: Tensor, w: Tensor, bias: Tensor | None = None, layout: str = "nt") -> Tensor:
+    require_one_device(x=x, w=w, bias=bias)
     leading = (*x.shape[:-2], x.shape[-1]) if layout.startswith("t") else x.shape[:-1]
     return x.new_empty((*leading, w.shape[-2 if layout.endswith("t") else -1]))
 

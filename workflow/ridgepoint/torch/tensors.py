@@ -22,8 +22,23 @@ def rows(tensor: Tensor) -> Tensor:
     return tensor if is_even and tensor.data_ptr() % ALIGNMENT == 0 else _copied(tensor)
 
 
+def row_chunks(matrix: Tensor) -> list[slice]:
+    """Some millions of elements at a time keep the temporaries small, and still fill the card. A
+    chunk has whole blocks of scales, and whole strips of packed weights."""
+    step = max(1, (1 << 16) // matrix.shape[1]) * 128
+    return [slice(first, first + step) for first in range(0, len(matrix), step)]
+
+
 def as_matrix(tensor: Tensor) -> Tensor:
     return tensor.unsqueeze(0) if tensor.dim() == 1 else tensor
+
+
+def require_one_device(**given: object) -> None:
+    """With any tensor on meta, PyTorch runs an operator's fake, whose result is uninitialised."""
+    (first, like), *others = given.items()
+    for name, tensor in others:
+        if isinstance(tensor, Tensor) and isinstance(like, Tensor) and tensor.device != like.device:
+            raise ValueError(f"{name}: is on {tensor.device}, and {first} is on {like.device}")
 
 
 def product_like(x: Tensor, w: Tensor, dtype: torch.dtype | None = None) -> Tensor:
@@ -43,4 +58,5 @@ def as_type(tensor: Tensor, dtype: torch.dtype) -> Tensor:
 def autocast(tensor: Tensor) -> Tensor:
     """The tensor as autocast would give it to a matrix product."""
     kind = "cuda" if tensor.is_cuda else tensor.device.type
-    return tensor.to(torch.get_autocast_dtype(kind)) if torch.is_autocast_enabled(kind) else tensor
+    is_enabled = kind != "meta" and torch.is_autocast_enabled(kind)
+    return tensor.to(torch.get_autocast_dtype(kind)) if is_enabled else tensor
