@@ -1,7 +1,7 @@
 device: auto
 seed: 0
 label: first
-timeout_s: 300.0
+timeout_s: 60.0
 budget_s: 4.0
 experiments:
 - name: skinny_fp8
@@ -666,16 +666,15 @@ experiments:
     scaling: block
   options: {}
   variants:
+    separate: [null]
     chain: [null]
     fused_chain: [null]
-    separate: [null]
   kernels: {}
   callables: {}
   modes: [serial, chained]
   cache: resident
   compare: []
   l2_multiple: 3
-  budget_s: 2.0
 - name: untuned
   operation: mlp_fp8
   shapes:
@@ -698,7 +697,6 @@ experiments:
   cache: resident
   compare: []
   l2_multiple: 3
-  budget_s: 1.2
 - name: skinny_w4
   operation: gemm_w4
   shapes:
@@ -931,7 +929,7 @@ experiments:
     H: [4096]
     I: [14336]
     scaling: tensor
-  - M: [16, 64]
+  - M: [1, 16, 64]
     H: [4096]
     I: [14336]
     scaling: block
@@ -945,4 +943,27 @@ experiments:
   cache: resident
   compare: []
   l2_multiple: 3
-  budget_s: 1.2
+- name: row_scales
+  operation: gemm_fp8
+  shapes:
+  - M: [1, 16, 64]
+    N: [1024, 4096]
+    K: [4096]
+  options: {scaling: row}
+  variants:
+    tma_wgmma:
+    - stages: [auto, 6]
+      head_start: [auto, 8]
+    - splits: [2, 4, 6, 8]
+      exchange: [cluster]
+      tile_n: [32, 64, 96]
+      stages: [auto, 6]
+  kernels: {}
+  callables: {}
+  peers:
+    cublaslt: [null]
+  modes: [serial, chained]
+  cache: resident
+  compare: []
+  l2_multiple: 3
+  budget_s: 1.5

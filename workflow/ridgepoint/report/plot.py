@@ -57,6 +57,7 @@ def _compact(svg: str) -> str:
     def tag(found: re.Match[str]) -> str:
         return re.sub(r'\b[dxy]="[^"]*"', shorter, found[0])
 
+    svg = re.sub(r' transform="rotate\(-0 [^"]*"|<g id="line2d_\d+"/>\n', "", svg)
     return re.sub(r"(?m)^ +(?=<)", "", re.sub(r"<(?:path|use) [^>]*>", tag, svg))
 
 

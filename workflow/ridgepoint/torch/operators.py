@@ -72,16 +72,18 @@ class Operator:
     def _run(self, given: tuple[Any, ...]) -> Tensor:
         """An eager model spends its time here, so a call like an earlier one goes straight to its
         plan. The scratch is a tensor like any other, and so belongs to a graph that captures it."""
-        key, addresses = [self, *given], []
+        x, key, addresses = given[0], [self, *given], []
         for place in self._tensors:
             if (t := given[place]) is not None:
                 key[place + 1] = (t.shape, t.is_contiguous() or t.stride(), t.dtype, t.get_device())
                 addresses.append(t.data_ptr())
+        if (m := x.dim() and x.numel() // max(1, x.shape[-1])) and x.is_contiguous():
+            key[1] = (x.shape[-1], x.dtype, x.get_device())
         key.append(0 not in addresses and gcd(ALIGNMENT, *addresses))
-        if (known := KNOWN_CALLS.get(tuple(key))) is None:
-            return self.first_call(given, tuple(key), addresses)
-        caller, plan, m, shape, dtype = known
-        y = given[0].new_empty(shape, dtype=dtype)
+        if (known := KNOWN_CALLS.get((*key, m))) is None:
+            return self.first_call(given, key, addresses)
+        caller, plan, columns, dtype = known
+        y = x.new_empty((*x.shape[:-1], columns), dtype=dtype)
         addresses.append(y.data_ptr())
         scratch = y.new_empty(plan.scratch_bytes, dtype=torch.uint8) if plan.scratch_bytes else None
         with caller.lock:
@@ -106,7 +108,11 @@ class Operator:
         )
         planned = caller.call(self._resolving, arrays | {"y": as_matrix(y)}, keywords, is_new=True)
         if planned and is_uncopied:
-            remember(KNOWN_CALLS, key, (caller, *planned[:2], tuple(y.shape), y.dtype))
+            plan, m, _ = planned
+            # The plan serves its whole range, where M sizes only x and y.
+            is_free = given[0].is_contiguous() and plan.varying == [0, len(arrays)]
+            for rows_of_x in {m, *(plan.resolved.rows if is_free else ())}:
+                remember(KNOWN_CALLS, (*key, rows_of_x), (caller, plan, y.shape[-1], y.dtype))
         return y
 
 
