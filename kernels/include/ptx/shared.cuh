@@ -1,4 +1,4 @@
-// Shared memory: its one accessor, named barriers and matrix stores.
+// Shared memory: its one accessor, named barriers and matrix loads and stores.
 #pragma once
 #include <stdint.h>
 
@@ -40,6 +40,20 @@ __device__ inline void store_matrices(void* row, const uint32_t (&pairs)[4], boo
     STORE_MATRICES(".trans");
   } else {
     STORE_MATRICES("");
+  }
+}
+
+// Loads four such matrices.
+__device__ inline void load_matrices(uint32_t (&pairs)[4], const void* row, bool transposed) {
+#define LOAD_MATRICES(LAYOUT)                                                               \
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4" LAYOUT ".shared.b16 {%0, %1, %2, %3}, [%4];" \
+               : "=r"(pairs[0]), "=r"(pairs[1]), "=r"(pairs[2]), "=r"(pairs[3])             \
+               : "r"(shared_address(row))                                                   \
+               : "memory")
+  if (transposed) {
+    LOAD_MATRICES(".trans");
+  } else {
+    LOAD_MATRICES("");
   }
 }
 

@@ -59,7 +59,9 @@ def _span(buffer: Buffer) -> Span:
 
 
 def _of_role(operands: Iterable[Buffer], role: Role) -> list[Buffer]:
-    return sorted((o for o in operands if o.role is role), key=lambda o: -o.nbytes)
+    """A floor reads a cache as it does weights."""
+    chosen = (o for o in operands if (Role.CONSTANT if o.is_streamed else o.role) is role)
+    return sorted(chosen, key=lambda o: -o.nbytes)
 
 
 def _traffic(operands: tuple[Buffer, ...]) -> Traffic:

@@ -169,7 +169,7 @@ def c_value(argument: Argument, views: Views, encode_map: EncodeMap) -> Any:
             return _TensorMap()
         case TensorMap():
             view = views[argument.buffer]
-            stored = View(view.buffer.as_stored, view.address)
+            stored = View(argument.matrix(view.buffer), view.address)
             return _TensorMap.from_buffer_copy(encode_map(argument, stored))
         case tuple():
             members = {f"_{i}": c_value(each, views, encode_map) for i, each in enumerate(argument)}

@@ -24,7 +24,7 @@ from ridgepoint.device.launcher import Outcome, entry_name
 from ridgepoint.errors import Unsupported
 from ridgepoint.files import read_json
 from ridgepoint.spec.arguments import TensorMap
-from ridgepoint.spec.buffers import ITEM_BYTES, Role
+from ridgepoint.spec.buffers import ITEM_BYTES
 from ridgepoint.spec.card import Card
 from ridgepoint.spec.launch import (
     Foreign,
@@ -127,7 +127,7 @@ def _region(view: View) -> _Region:
         bytes=buffer.nbytes,
         name=buffer.name.encode(),
         writable=not buffer.read_only,
-        constant=buffer.role is Role.CONSTANT,
+        constant=buffer.may_be_read_early,
     )
 
 

@@ -126,7 +126,7 @@ class MovableLaunches:
                     pointers.append(ctypes.c_uint64.from_address(at))
                     continue
                 maps.append(cuda.CUtensorMap(_ptr=at))
-                buffer = views[use.buffer].buffer.as_stored
+                buffer = use.matrix(views[use.buffer].buffer)
                 if varies(sizes := (*buffer.shape, *use.box)):
                     first = (index, _map_encoder(use, buffer), sizes, list[int]())
                     self._sized_maps.setdefault((use, id(each)), first)[-1].append(at)

@@ -34,10 +34,12 @@ def deliver(calls: Iterable[Call]) -> None:
 
 def footprint(operands: Iterable[Buffer], copies: int = 1, single: Collection[str] = ()) -> int:
     """The bytes that a bench takes, without the candidates' workspaces."""
-    of_role = {Role.IN_OUT: copies + min(2, copies)}
-    return sum(
-        o.nbytes * (1 if o.name in single else of_role.get(o.role, copies)) for o in operands
-    )
+
+    def copies_of(operand: Buffer) -> int:
+        starts = min(2, copies) if operand.is_updated else 0
+        return 1 if operand.name in single else copies + starts
+
+    return sum(operand.nbytes * copies_of(operand) for operand in operands)
 
 
 def as_stored(values: NDArray[Any], dtype: str) -> NDArray[Any]:
@@ -119,8 +121,8 @@ class Bench:
                 self.operands[operand.name] = self._allocate(
                     operand, 1 if operand.name in single else copies + spares.get(operand.name, 0)
                 )
-                if operand.role is Role.IN_OUT:
-                    start = replace(operand, role=Role.INPUT)
+                if operand.is_updated:
+                    start = replace(operand, role=Role.INPUT, bytes_written=0)
                     self.starts[operand.name] = self._allocate(start, min(2, copies))
         except BaseException:
             self.close()

@@ -10,7 +10,6 @@ from pathlib import Path
 from ridgepoint.errors import Unsupported, require
 from ridgepoint.files import project_root
 from ridgepoint.plan.space import choose_points, products_of
-from ridgepoint.spec.buffers import Role
 from ridgepoint.spec.card import Card
 from ridgepoint.spec.case import Case, Params
 from ridgepoint.spec.launch import Program, matmuls, require_fit, with_matmuls
@@ -115,7 +114,7 @@ def _reads_in_time(program: Program, operation: Operation, case: Case) -> bool:
     kernel just before it can still be writing them: so can any that this one has overtaken."""
     early = program.read_early
     if early is None:
-        early = frozenset(o.name for o in operation.buffers(case) if o.role is Role.CONSTANT)
+        early = frozenset(o.name for o in operation.buffers(case) if o.may_be_read_early)
     return not case.site.may_change(*early)
 
 

@@ -60,11 +60,12 @@ class Plan:
     def _as_checked(self, operand: Buffer, array: Any) -> Buffer:
         """The CPU executor lets only a constant be read before the previous kernel ends. Weights
         that may change are none to it, unless an earlier launch of the call has waited for them."""
-        if not self.resolved.chained or operand.role is not Role.CONSTANT or array.packed:
+        if not self.resolved.chained or not operand.may_be_read_early or array.packed:
             return operand
         later = (s.arguments for s in self._program.steps if isinstance(s, Launch) and s.overlaps)
         is_guarded = operand.name in buffers_named(tuple(later))
-        return operand if is_guarded else replace(operand, role=Role.INPUT)
+        role = Role.IN_OUT if operand.is_updated else Role.INPUT
+        return operand if is_guarded else replace(operand, role=role, is_settled=False)
 
     def sizes(self, rows: int) -> list[int]:
         """The bytes that each argument spans at this M."""

@@ -201,7 +201,7 @@ class Signature:
         allowed = {name: bool(keywords.get(name)) for name in OPT_INS}
         allowed["chained"] &= resolver.context.card.capability >= 90
         packed = tuple(name for name, array in by_operand.items() if array.packed)
-        weights = (o.name for o in operands if o.role is Role.CONSTANT and o.name not in packed)
+        weights = (o.name for o in operands if o.may_be_read_early and o.name not in packed)
         known: Any = {"packed": packed, "changing": tuple(weights) if allowed["chained"] else ()}
         case = replace(case, site=Site(**allowed | known | site))
         # A stated pitch may be that of one M alone.

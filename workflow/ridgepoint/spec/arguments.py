@@ -6,9 +6,11 @@ struct or an array. Pointers and tensor maps name buffers, whose addresses are f
 
 import ctypes
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum
 from typing import Annotated, Any, dataclass_transform
+
+from ridgepoint.spec.buffers import ITEM_BYTES, Buffer
 
 # Types for the fields of a Struct, beside `int` and `float`. An array is a tuple that is
 # annotated with its length.
@@ -52,7 +54,8 @@ class Told(Enum):
 class TensorMap:
     """A TMA descriptor for a two-dimensional buffer, which is read in boxes of (rows, columns).
 
-    With a `batch`, it has a third dimension: so many matrices, which lie below one another.
+    With a `batch`, it has a third dimension: so many matrices, which lie below one another. With
+    `columns`, the matrix is all of the buffer's bytes in rows of that length, whatever its shape.
     """
 
     buffer: str
@@ -60,6 +63,13 @@ class TensorMap:
     swizzle_bytes: int = 128
     l2_promotion_bytes: int = 128
     batch: int = 0
+    columns: int = 0
+
+    def matrix(self, buffer: Buffer) -> Buffer:
+        if not self.columns:
+            return buffer.as_stored
+        rows = buffer.nbytes // ITEM_BYTES[buffer.dtype] // self.columns
+        return replace(buffer, shape=(rows, self.columns), pitch=0)
 
 
 @dataclass(frozen=True)

@@ -67,7 +67,10 @@ SATURATED = {"e4m3": 448.0, "e5m2": 57344.0}  # What a conversion to FP8 gives o
 
 class Role(Enum):
     INPUT = "input"
-    CONSTANT = "constant"  # Weights. Only these may be read before griddepcontrol.wait.
+    CONSTANT = "constant"  # Weights.
+    CACHE = (
+        "cache"  # Large and lasting. It is read as weights are, and may be written in a few rows.
+    )
     OUTPUT = "output"
     IN_OUT = "in_out"  # Updated in place. Every call gets a copy that no call has touched.
     SCRATCH = "scratch"  # Filled with NaN before a check. A call may leave anything in it.
@@ -118,7 +121,8 @@ class Buffer:
 
     Its contents are drawn from `values`, or from the entry of `trials` for the trial at hand. An
     output's `tolerance` replaces that of its operation. If its rows are not contiguous, `pitch` has
-    the elements from one to the next.
+    the elements from one to the next. A call writes `bytes_written` of a cache, and the same values
+    each time. An input that `is_settled` was written long before the call, as a page table is.
     """
 
     name: str
@@ -129,6 +133,8 @@ class Buffer:
     trials: Mapping[Trial, Distribution] = field(default_factory=dict, hash=False)
     tolerance: float | None = None
     pitch: int = 0
+    bytes_written: int = 0
+    is_settled: bool = False
 
     @property
     def row_pitch(self) -> int:
@@ -153,8 +159,22 @@ class Buffer:
 
     @property
     def read_only(self) -> bool:
-        return self.role in (Role.INPUT, Role.CONSTANT)
+        return self.role in (Role.INPUT, Role.CONSTANT, Role.CACHE) and not self.bytes_written
+
+    @property
+    def is_streamed(self) -> bool:
+        """In a model it comes from memory, since each layer has its own."""
+        return self.role in (Role.CONSTANT, Role.CACHE)
+
+    @property
+    def may_be_read_early(self) -> bool:
+        """Before griddepcontrol.wait."""
+        return self.is_streamed or self.is_settled
+
+    @property
+    def is_updated(self) -> bool:
+        return self.role is Role.IN_OUT or bool(self.bytes_written)
 
     @property
     def is_result(self) -> bool:
-        return self.role in (Role.OUTPUT, Role.IN_OUT)
+        return self.role is Role.OUTPUT or self.is_updated

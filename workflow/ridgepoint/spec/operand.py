@@ -1,5 +1,6 @@
 """How an operand is declared, and the buffer that it becomes for one case."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Annotated, Any, Literal, cast
 
@@ -55,7 +56,9 @@ class Array(Drawn):
 
     shape: Expression
     dtype: str = "fp32"
-    role: Literal["input", "constant", "output", "in_out"] = "input"
+    role: Literal["input", "constant", "output", "in_out", "cache"] = "input"
+    written: Expression | None = None
+    """The elements of a cache that a call writes."""
     trials: dict[NamedTrial, Drawn] = {}
     tolerance: Tolerance | None = None
 
@@ -65,6 +68,7 @@ class Array(Drawn):
         dtype = str(case.options.get(self.dtype, self.dtype))
         if shape[-1] * ITEM_BITS[dtype] % 8:
             raise ValueError(f"{name} is {dtype}, so its rows need an even length, not {shape[-1]}")
+        written = whole(evaluate(self.written, values)) if self.written else 0
         return Buffer(
             name,
             shape,
@@ -76,6 +80,7 @@ class Array(Drawn):
                 for trial, drawn in self.trials.items()
             },
             self.tolerance,
+            bytes_written=min(written, math.prod(shape)) * ITEM_BITS[dtype] // 8,
         )
 
     def require_valid(
@@ -83,7 +88,13 @@ class Array(Drawn):
     ) -> None:
         """`may_be_given` says that the operation's `inputs` may supply the values."""
         laws = (self, *self.trials.values())
-        for key, text in (("shape", self.shape), *(("below", law.below) for law in laws)):
+        if self.written and self.role != "cache":
+            raise ConfigMistake(("written",), "goes with the role cache")
+        for key, text in (
+            ("shape", self.shape),
+            ("written", self.written),
+            *(("below", law.below) for law in laws),
+        ):
             with at(key):
                 require_known(text or "1", [*dimensions, *options])
         option = options.get(self.dtype)

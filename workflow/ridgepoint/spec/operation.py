@@ -83,7 +83,8 @@ class Work:
     @property
     def nbytes(self) -> int:
         """An operand crosses the memory bus once, or twice if it is updated in place."""
-        return sum(b.nbytes * (2 if b.role is Role.IN_OUT else 1) for b in self.buffers)
+        again = (b.nbytes if b.role is Role.IN_OUT else b.bytes_written for b in self.buffers)
+        return sum(b.nbytes for b in self.buffers) + sum(again)
 
     @property
     def fits_the_cpu(self) -> bool:
@@ -309,7 +310,9 @@ class Operation(Model):
                 if whole(float(nbytes), 0) > buffers[name].nbytes:
                     raise ValueError(f"bytes_read gives more than all of {name}")
                 buffers[name] = replace(buffers[name], shape=(int(nbytes),), dtype="u8")
-        moved = tuple(buffer for buffer in buffers.values() if buffer.nbytes)
+        moved = tuple(
+            buffer for buffer in buffers.values() if buffer.nbytes or buffer.bytes_written
+        )
         return Work(moved, self._count(self.flops, case, **given))
 
     def useful_bytes(self, case: Case) -> int:

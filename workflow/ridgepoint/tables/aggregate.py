@@ -13,7 +13,6 @@ from ridgepoint.files import read_json, replacing, write_text
 from ridgepoint.measure.checking.notes import UNLESS_RIGHT_AT_ITS_SIZE
 from ridgepoint.measure.timing.statistics import METHOD_VERSION, PRECISION
 from ridgepoint.plan.space import canonical
-from ridgepoint.spec.buffers import Role
 from ridgepoint.spec.case import Case
 from ridgepoint.spec.operation import Work
 from ridgepoint.store.jobs import Check, ExperimentJobs, Race, Run, plain, row_id
@@ -147,7 +146,7 @@ def timing_rows(
         useful = Work(operation.buffers(case), 0)
     nbytes, flops = useful.nbytes, useful.flops
     work: Row = {"bytes": nbytes, "flops": flops, "flops_per_byte": flops / nbytes}
-    constants = sum(b.nbytes for b in useful.buffers if b.role is Role.CONSTANT)
+    constants = sum(b.nbytes for b in useful.buffers if b.is_streamed)
     work["cold_bytes"] = nbytes if race.cache == "cold" else constants
     work["tokens"] = operation.token_count(case)
     for mode in race.modes:

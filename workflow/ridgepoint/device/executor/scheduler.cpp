@@ -51,6 +51,10 @@ void fiber_main() {
     launch->entry(launch->arguments, launch->argument_count);
     if (!thread->wgmmas.empty()) fail("ended with a wgmma that it never waited for");
     if (!thread->stores.empty()) fail("ended with a store that it never waited for");
+    if (std::any_of(thread->copies.begin(), thread->copies.end(),
+                    [](auto& copy) { return bool(copy); }))
+      fail("ended with a copy that it never waited for");
+    thread->copies.clear();
     release();
     thread->ended = true;
     thread->block->alive--, alive_in_grid--;

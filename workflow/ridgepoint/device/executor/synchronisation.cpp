@@ -112,6 +112,18 @@ void ptx::store_matrices(void* row, const uint32_t (&pairs)[4], bool transposed)
   }
 }
 
+void ptx::load_matrices(uint32_t (&pairs)[4], const void* row, bool transposed) {
+  using namespace executor;
+  check_shared(row, 16, 16);
+  const Lanes& rows = exchange(~0u, row, 16);
+  for (int i = 0; i < 8; ++i) {
+    const int held_row = lane_index() / 4, column = lane_index() % 4 * 2 + i % 2;
+    const uint8_t* stored = rows[i / 2 * 8 + (transposed ? column : held_row)];
+    memcpy(reinterpret_cast<uint8_t*>(pairs) + 2 * i, stored + 2 * (transposed ? held_row : column),
+           2);
+  }
+}
+
 int ptx::cluster_rank() { return executor::thread->block->cluster_rank; }
 
 void ptx::cluster_arrive() {

@@ -2,6 +2,7 @@
 // a thread waits for its barrier.
 #include <string.h>
 
+#include <ptx/async_copy.cuh>
 #include <ptx/bulk_copy.cuh>
 #include <ptx/cluster.cuh>
 #include <ptx/mbarrier.cuh>
@@ -117,6 +118,17 @@ void start_box(void* destination, const ptx::TensorMap& map, ptx::Corner corner,
   });
 }
 
+// Makes a thread's copies, but for those of its newest groups.
+void finish_groups(std::vector<std::function<void()>>& copies, int but_newest) {
+  if (!copies.empty() && copies.back()) fail("waits for an uncommitted copy");
+  switch_thread();
+  auto end = copies.begin();
+  for (int groups = std::count(end, copies.end(), nullptr); groups > but_newest; ++end) {
+    *end ? (*end)() : void(--groups);
+  }
+  copies.erase(copies.begin(), end);
+}
+
 }  // namespace
 }  // namespace executor
 
@@ -192,16 +204,21 @@ void store_box(const void* source, const TensorMap& map, Corner corner) {
 
 void commit_stores() { thread->stores.push_back(nullptr); }
 
-void finish_stores(int but_newest) {
-  auto& stores = thread->stores;
-  if (!stores.empty() && stores.back()) fail("waits for an uncommitted store");
-  switch_thread();
-  auto end = stores.begin();
-  for (int groups = std::count(end, stores.end(), nullptr); groups > but_newest; ++end) {
-    *end ? (*end)() : void(--groups);
-  }
-  stores.erase(stores.begin(), end);
+void finish_stores(int but_newest) { finish_groups(thread->stores, but_newest); }
+
+void copy_async(void* destination, const void* source, bool reads, uint64_t) {
+  check_shared(destination, 16, 16);
+  if (reinterpret_cast<uintptr_t>(source) % 16)
+    fail("copies from %s, which is not aligned to 16", place_of(source).c_str());
+  if (reads) check_global(source, 16, false);
+  memset(destination, kPoison, 16);
+  thread->copies.push_back(
+      [=] { reads ? memcpy(destination, source, 16) : memset(destination, 0, 16); });
 }
+
+void commit_copies() { thread->copies.push_back(nullptr); }
+
+void finish_copies(int but_newest) { finish_groups(thread->copies, but_newest); }
 
 void load_bulk(void* destination, const void* source, int bytes, uint64_t* barrier, uint64_t) {
   multicast_bulk(destination, source, bytes, barrier, 0, 1 << cluster_rank());

@@ -13,7 +13,6 @@ from ridgepoint.errors import Unsupported, UserError
 from ridgepoint.measure.checking.derived import WORKING_PRECISION, DerivedBound
 from ridgepoint.measure.checking.kept_arrays import NOTHING_KEPT, KeptArrays, Named
 from ridgepoint.measure.checking.sensitivity import Probe, Sensitivity, Values
-from ridgepoint.spec.buffers import Role
 from ridgepoint.spec.case import Arrays, Case
 from ridgepoint.spec.operation import Operation
 from ridgepoint.spec.reference import Change, Expected, Parts, magnitude_of
@@ -128,7 +127,7 @@ class HostReference:
         is_edge = self._operation.is_edge(self._case)
 
         def bound(name: str, sensitivity: Sensitivity) -> DerivedBound:
-            start = self._inputs[name] if buffers[name].role is Role.IN_OUT else None
+            start = self._inputs[name] if buffers[name].is_updated else None
             if start is not None and start.shape != values[name].shape:
                 start = start[self._rows.start : self._rows.stop]
             parts = self._parts[name]

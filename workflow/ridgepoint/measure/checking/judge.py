@@ -311,7 +311,11 @@ class Judge:
         prints = {copy: tuple(each[copy % len(each)] for each in of_outputs) for copy in copies}
         if candidate.kind == "floor":
             moved = self._moved
-            whole = [i for i, output in enumerate(self._outputs) if output.buffer in moved]
+            whole = [
+                i
+                for i, output in enumerate(self._outputs)
+                if output.buffer in moved and output.buffer.role is not Role.CACHE
+            ]
             is_short = any(bits[i] for bits in prints.values() for i in whole)
             return Verdict("did not write all of its output" if is_short else "")
 

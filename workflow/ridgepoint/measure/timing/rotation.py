@@ -76,7 +76,7 @@ def rotation_for(
         or (o.role is Role.CONSTANT and o.name in in_symbols)
     )
     in_place = sum(o.nbytes for o in operands if o.role is Role.IN_OUT)
-    fits = sum(b.nbytes for b in work.buffers if b.role is not Role.CONSTANT) <= l2_bytes / 2
+    fits = sum(b.nbytes for b in work.buffers if not b.is_streamed) <= l2_bytes / 2
     lap = ceil_div(l2_multiple * l2_bytes, work.nbytes)
     shortfalls = {"too_few_copies": lap > MOST_COPIES, "exceeds_l2": is_resident and not fits}
     flags, lap = tuple(flag for flag in shortfalls if shortfalls[flag]), min(lap, MOST_COPIES)
@@ -89,7 +89,8 @@ def rotation_for(
     if in_place and is_resident and fits:
         timed = min(timed, ceil_div(l2_bytes // 4, in_place))
         return Rotation(1, timed, 1 + timed, single, warms_in_place=True)
-    written = sum(o.nbytes for o in operands if o.is_result and o.name not in single)
+    results = (o for o in operands if o.is_result and o.name not in single)
+    written = sum(o.bytes_written or o.nbytes for o in results)
     is_dirty = written >= DIRTY_SHARE * moved
     found = Rotation(lap, timed, lap + timed, single, flags=flags, starts_dirty=is_dirty)
     if in_place or not is_dirty or written >= STEADY_SHARE * moved:

@@ -42,8 +42,11 @@ def bench_for(rotation: Rotation, gpu: "Gpu", tools: str, operands: Sequence[Buf
 def activation(bench: Bench) -> Program:
     """An elementwise kernel over the largest output, without any bytes past its last 16-byte
     vector."""
-    outputs = (a.buffer for a in bench.operands.values() if a.buffer.is_result)
-    output = max(outputs, key=lambda buffer: buffer.nbytes)
+    outputs = (
+        a.buffer for a in bench.operands.values() if a.buffer.role in (Role.OUTPUT, Role.IN_OUT)
+    )
+    caches = (a.buffer for a in bench.operands.values() if a.buffer.is_result)
+    output = max(list(outputs) or caches, key=lambda buffer: buffer.nbytes)
     result, pieces = replace(output, name="activated", role=Role.SCRATCH), output.nbytes // 16
     arguments = (Pointer(output.name), Pointer(result.name), Int64(pieces))
     dtype = (
@@ -126,7 +129,8 @@ class Timer:
 
         Without a `rotation`, the calls go round all copies, and the first round is not timed.
         """
-        in_place = bool(bench.starts)
+        # A cache is written with the same values in each call, so it needs no restoring.
+        in_place = any(each.buffer.role is Role.IN_OUT for each in bench.operands.values())
         if mode not in ROTATING_MODES:
             is_one_call = mode == "flushed" or in_place
             rotation = Rotation(0, 1, 1) if is_one_call else Rotation(1, math.inf, 1)

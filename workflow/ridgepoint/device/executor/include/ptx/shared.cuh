@@ -7,6 +7,7 @@ namespace ptx {
 uint8_t* dynamic_shared();
 uint32_t shared_address(const void* pointer);
 void store_matrices(void* row, const uint32_t (&pairs)[4], bool transposed);
+void load_matrices(uint32_t (&pairs)[4], const void* row, bool transposed);
 
 template <int Id>
 void named_barrier(int threads) {

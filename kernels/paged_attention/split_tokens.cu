@@ -1,0 +1,72 @@
+// Tensor cores, and each key read once for its whole group of query heads. A sequence's tokens are
+// split among a fixed number of warps, and a second launch merges their sums. It runs from sm_80
+// on. Limit: the second launch, and the longest sequence, since the splits do not follow the
+// lengths.
+#include <ptx/cache.cuh>
+
+#include "workspace.cuh"
+
+// The block's x counts the tiles of rows, of all key heads of all sequences.
+__device__ inline RowTile tile_of_block(const Problem& p) {
+  const int tiles = (p.queries * p.group.value - 1) / kTileRows + 1;
+  const int key_heads = p.heads / p.group.value, head = blockIdx.x / tiles;
+  return {head / key_heads, head % key_heads, static_cast<int>(blockIdx.x % tiles) * kTileRows};
+}
+
+// A block is one warp, with two stages.
+template <int D>
+__device__ inline void add_a_split(const Problem& p, Records<D> records) {
+  using U = Unit<D>;
+  const RowTile tile = tile_of_block(p);
+  const int length = p.length(tile.sequence), stride = gridDim.y * U::kTokens;
+  uint8_t* const stages = ptx::dynamic_shared();
+  const auto load = [&](int token, int stage) {
+    U(p, tile.sequence, tile.key_head, token, length)
+        .copy_async(p, stages + stage * U::kBytes, ptx::l2_policy(/*evict_first=*/true));
+    ptx::commit_copies();
+  };
+  Softmax<D> softmax;
+  softmax.start(p, tile, length);
+  int token = (softmax.first_of_all / U::kTokens + blockIdx.y) * U::kTokens;
+  load(token, 0);
+  for (int stage = 0; token < length; token += stride, stage ^= 1) {
+    load(token + stride, stage ^ 1);
+    ptx::wait_for_copies<1>();
+    __syncwarp();
+    softmax.add(stages + stage * U::kBytes, token);
+    __syncwarp();
+  }
+  ptx::wait_for_copies<0>();
+  __syncwarp();
+
+  auto* const room = reinterpret_cast<float*>(stages);
+  auto* const ends = reinterpret_cast<float2*>(stages + U::kBytes);
+  softmax.set_aside(room, ends, tile.rows(p));
+  __syncwarp();
+  const int64_t first = (static_cast<int64_t>(blockIdx.x) * gridDim.y + blockIdx.y) * kTileRows;
+  for (int i = 4 * threadIdx.x; i < tile.rows(p) * D; i += 4 * 32) {
+    records.store(first + i / D, i % D, softmax.partial(room, ends, i / D, i % D));
+  }
+}
+
+template <int D>
+__device__ inline void merge_splits(const Problem& p, Records<D> records, int splits) {
+  const RowTile tile = tile_of_block(p);
+  for (int i = 4 * threadIdx.x; i < tile.rows(p) * D; i += 4 * blockDim.x) {
+    const auto record_of = [&](int split) {
+      return (static_cast<int64_t>(blockIdx.x) * splits + split) * kTileRows + i / D;
+    };
+    records.merged(splits, i % D, record_of).store(p, tile, i / D, i % D, p.value_scale());
+  }
+}
+
+#define DEFINE_KERNELS(D)                                                              \
+  extern "C" __global__ void split_##D(const Problem p, float4* records) {             \
+    add_a_split<D>(p, {records});                                                      \
+  }                                                                                    \
+  extern "C" __global__ void merge_##D(const Problem p, float4* records, int splits) { \
+    merge_splits<D>(p, {records}, splits);                                             \
+  }
+DEFINE_KERNELS(64)
+DEFINE_KERNELS(128)
+DEFINE_KERNELS(256)
