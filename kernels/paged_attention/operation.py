@@ -58,8 +58,8 @@ def split_tokens(case: Case, params: Params, card: Card) -> Program:
     records = Buffer("records", (tiles * splits * TILE_ROWS, s.head_size + 4), "fp32", Role.SCRATCH)
     arguments = (p, Pointer(records.name))
     steps = (
-        Launch(f"split_{s.head_size}", (tiles, splits), (32,), arguments, 2 * s.unit_bytes),
-        Launch(f"merge_{s.head_size}", (tiles,), (128,), (*arguments, splits)),
+        Launch(f"split_{s.form}", (tiles, splits), (32,), arguments, 2 * s.unit_bytes),
+        Launch(f"merge_{s.form}", (tiles,), (128,), (*arguments, splits)),
     )
     return Program(steps, (records,), decision=Decision(f"{splits} splits", {"splits": splits}))
 

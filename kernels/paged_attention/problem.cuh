@@ -33,9 +33,10 @@ struct Problem {
   int window;           // Without one, the most tokens that a sequence can have.
   float scale;
 
-  __device__ int length(int sequence) const {
-    return max(0, min(lengths[sequence], table_width * page.value));
+  __device__ int in_range(int length) const {
+    return max(0, min(length, table_width * page.value));
   }
+  __device__ int length(int sequence) const { return in_range(lengths[sequence]); }
 
   // A query sees the tokens from first_seen(end) up to `end`, without that.
   __device__ int end_seen(int length, int query) const { return length - (queries - 1 - query); }

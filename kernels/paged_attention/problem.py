@@ -61,6 +61,11 @@ class Sizes:
         return ceil_div(self.rows, TILE_ROWS)
 
     @property
+    def form(self) -> str:
+        """The end of a kernel's name: see FOR_EACH_FORM."""
+        return f"{self.head_size}_{1 if self.rows <= 8 else 2}"
+
+    @property
     def unit_tokens(self) -> int:
         """Unit::kTokens"""
         return 32 // ITEM_BYTES[self.cache_dtype]

@@ -33,7 +33,7 @@ struct Maps {
   ptx::TensorMap k, v;
 };
 
-template <int D>
+template <int D, int Eights>
 struct Block {
   using U = Unit<D>;
   const Problem& p;
@@ -65,6 +65,7 @@ struct Block {
       ptx::prefetch_l2(p.page_table + line);
     if (kUsesTma && ptx::elect_one()) {
       if (warp == 0) ptx::prefetch_map(maps.k), ptx::prefetch_map(maps.v);
+#pragma unroll 1
       for (int stage = 0; stage < c.stages; ++stage) ptx::mbarrier_init(barrier_of(warp, stage), 1);
       ptx::fence_mbarrier_init();
     }
@@ -132,17 +133,19 @@ struct Block {
 #pragma unroll 4
       for (int other = tile_in_task; other < warps; other += c.task_tiles.value) {
         const auto* room = reinterpret_cast<const float*>(stage_of(other, stage));
-        all.add(Softmax<D>::partial(room, ends_of(other), row, column));
+        all.add(Softmax<D, Eights>::partial(room, ends_of(other), row, column));
       }
       if (is_whole) return all.store(p, tile, row, column, v_scale);
       records.store(record_of(blockIdx.x, starts_here, row), column, all);
     });
-    if (kUsesTma) ptx::fence_before_stores();  // TMA will overwrite the sums.
+    const bool is_last = task_start + at.steps >= piece.end;
+    if (is_whole && is_last) return;
+    if (kUsesTma && !is_last) ptx::fence_before_stores();  // TMA will overwrite the sums.
     __syncthreads();
     if (is_whole) return;
 
-    const int first = static_cast<uint32_t>(task_start) / piece.size;
-    const int others = static_cast<uint32_t>(task_start + at.steps - 1) / piece.size - first;
+    const int first = quotient(task_start, piece.size);
+    const int others = quotient(task_start + at.steps - 1, piece.size) - first;
     auto* const ticket = reinterpret_cast<int*>(barrier_of(warps, 0));
     if (threadIdx.x == 0) *ticket = ptx::draw_ticket(c.counters + first, others);
     __syncthreads();
@@ -154,9 +157,10 @@ struct Block {
   }
 
   __device__ void run() const {
-    set_up();
     if (!c.reads_early) ptx::wait_for_previous_kernel();
-    const Piece piece(p, c.line);
+    const int lanes_length = p.lengths[min(static_cast<int>(threadIdx.x % 32), p.sequences - 1)];
+    set_up();
+    const Piece piece(p, c.line, lanes_length);
     if (piece.start == piece.end) return;
     Cursor ahead = piece.cursor, at = piece.cursor;
     int to_load = piece.end - piece.start;
@@ -173,7 +177,7 @@ struct Block {
     ptx::wait_for_previous_kernel();
 
     const float v_scale = p.value_scale();
-    Softmax<D> softmax;
+    Softmax<D, Eights> softmax;
     int stage = 0;
     uint32_t parity = 0;
 #pragma unroll 1
@@ -182,11 +186,13 @@ struct Block {
       if (place == piece.start || at.step == 0)
         softmax.start(p, tile_of(at, tile_in_task), at.length);
       wait_for(stage, parity);
-      if (token_of(at) < at.length) softmax.add(stage_of(warp, stage), token_of(at));
+      if (token_of(at) < at.length) softmax.add(p, stage_of(warp, stage), token_of(at));
+      if (kUsesTma && to_load > 0 && softmax.is_at_an_end(p, token_of(at)))
+        ptx::fence_before_stores();
       __syncwarp();
       if (at.step + 1 == at.steps || place + 1 == piece.end) {
         auto* const room = reinterpret_cast<float*>(stage_of(warp, stage));
-        softmax.set_aside(room, ends_of(warp), c.rows);
+        softmax.set_aside(room, ends_of(warp));
         merge(piece, at, place - at.step, stage, v_scale);
       }
       fill(stage);
@@ -195,12 +201,11 @@ struct Block {
   }
 };
 
-#define DEFINE_KERNEL(D)                                                                          \
-  extern "C" __global__ void __launch_bounds__(256)                                               \
-      single_launch_##D(const __grid_constant__ Problem p, const __grid_constant__ Config config, \
-                        const __grid_constant__ Maps maps) {                                      \
-    Block<D>{p, config, maps}.run();                                                              \
+#define DEFINE_KERNEL(D, EIGHTS)                                              \
+  extern "C" __global__ void __launch_bounds__(256, D* EIGHTS <= 128 ? 2 : 1) \
+      single_launch_##D##_##EIGHTS(const __grid_constant__ Problem p,         \
+                                   const __grid_constant__ Config config,     \
+                                   const __grid_constant__ Maps maps) {       \
+    Block<D, EIGHTS>{p, config, maps}.run();                                  \
   }
-DEFINE_KERNEL(64)
-DEFINE_KERNEL(128)
-DEFINE_KERNEL(256)
+FOR_EACH_FORM(DEFINE_KERNEL)

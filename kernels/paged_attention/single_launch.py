@@ -72,7 +72,7 @@ def program(case: Case, params: Params, card: Card) -> Program:
     )
     step_tokens, rows = warps // task_tiles * s.unit_tokens, min(TILE_ROWS, s.rows)
     most_steps = s.sequences * tasks * ceil_div(s.table_width * s.page, step_tokens)
-    require(most_steps < 2**30, "needs its steps to count in 30 bits")
+    require(most_steps < 2**30 and s.sequences < 2**20, "needs fewer steps or sequences")
     blocks, item_bytes = min(blocks, most_steps), ITEM_BYTES[s.cache_dtype]
     case.require_pitches(2, "q")
     case.require_pitches(p.token_stride if uses_tma else 16 // item_bytes, "k_cache")
@@ -112,7 +112,7 @@ def program(case: Case, params: Params, card: Card) -> Program:
         counters=Pointer("counters"),
     )
     launch = Launch(
-        f"single_launch_{s.head_size}",
+        f"single_launch_{s.form}",
         (blocks,),
         (32 * warps,),
         (p, config, Maps(k=map_of("k_cache"), v=map_of("v_cache"))),

@@ -1,10 +1,11 @@
-// A warp's running softmax over units, for up to 16 query rows of one key head, on mma.sync. The
-// rows are the new tokens, each with the query heads of that group. Sums stay in FP32.
+// A warp's running softmax over units, for up to 16 query rows of one key head. The rows are the
+// new tokens, each with the query heads of that group. The operands are swapped, as in the GEMMs'
+// low tiles: the cache is mma's 16-row operand, and each 8 rows are its narrow one. Sums stay in
+// FP32.
 //
 // An FP8 cache is widened to fp16 in registers, which is exact. A row of q in bf16 is then brought
 // into fp16's range by a power of two.
 #pragma once
-#include <common/bits.cuh>
 #include <ptx/math.cuh>
 #include <ptx/mma.cuh>
 
@@ -49,204 +50,223 @@ struct Partial {
   }
 };
 
-template <int D>
+// `Eights` is 1 for up to 8 rows, and else 2.
+template <int D, int Eights>
 struct Softmax {
   using U = Unit<D>;
   using Operand = std::conditional_t<kIsFp8, fp16, Value>;  // Of the tensor cores.
-  // Weights are this power of two too large, which keeps small ones out of fp16's subnormals.
-  static constexpr float kRaise = 12;
+  using Scores = float[Eights][U::kParts][4];
+  // A score of `largest` has the weight 2^kRaise, which keeps small weights out of fp16's
+  // subnormals. `largest` is raised only for a score that exceeds it by kSlack, so mostly it stays.
+  static constexpr float kRaise = 12, kSlack = 3;
 
-  // A lane has the rows lane / 4 and 8 more, which are its two halves.
-  uint32_t q[D / 16][4];
-  float sums[D / 8][4], largest[2], total[2], factor[2];
-  int first[2], end[2];  // The tokens that each of those rows sees.
-  int first_of_all, length;
+  // Of each eight rows, a lane holds q of row quad(), and the rest for rows 2 member() and the
+  // next.
+  uint32_t q[Eights][D / 16][2];
+  float sums[Eights][D / 16][4], largest[Eights][2], total[Eights][2], factor[Eights][2];
+  int end[Eights][2];  // Of the tokens that a row sees.
+  int length;
 
+  __device__ static int quad() { return threadIdx.x % 32 / 4; }
   __device__ static int member() { return threadIdx.x % 4; }
-  __device__ static int row_of(int half) { return threadIdx.x % 32 / 4 + 8 * half; }
-
-  __device__ static float quad_max(float value) {
-    value = fmaxf(value, __shfl_xor_sync(~0u, value, 1));
-    return fmaxf(value, __shfl_xor_sync(~0u, value, 2));
-  }
-
-  __device__ static uint32_t widened(uint32_t pair) {
-    return bits_of<uint32_t>(__nv_cvt_fp8x2_to_halfraw2(static_cast<uint16_t>(pair), __NV_E4M3));
-  }
+  __device__ static int row_of(int eight, int i) { return 8 * eight + 2 * member() + i; }
 
   __device__ void start(const Problem& p, RowTile tile, int tokens) {
-    length = tokens, first_of_all = p.first_seen(p.end_seen(length, 0));
+    length = tokens;
 #pragma unroll
-    for (int half = 0; half < 2; ++half) {
-      const int row = min(row_of(half), tile.rows(p) - 1), query = tile.query(p, row);
-      const auto* words =
-          reinterpret_cast<const uint32_t*>(p.q_of(tile.sequence, query, tile.head(p, row)));
+    for (int eight = 0; eight < Eights; ++eight) {
+      // Rows past the tile's end repeat its last.
+      const int last = tile.rows(p) - 1, row = min(8 * eight + quad(), last);
+      const auto* words = reinterpret_cast<const uint32_t*>(
+          p.q_of(tile.sequence, tile.query(p, row), tile.head(p, row)));
       // A lane's columns of q are those that ldmatrix gives it of the keys.
 #pragma unroll
       for (int i = 0; i < D / 8; ++i) {
-        const int word = kIsFp8 ? 2 * member() + i % 2 : member() + i % 2 * 4;
-        q[i / 2][i % 2 * 2 + half] = row_of(half) == row ? words[i / 2 * 8 + word] : 0;
+        q[eight][i / 2][i % 2] =
+            words[i / 2 * 8 + (kIsFp8 ? 2 * member() + i % 2 : member() + i % 2 * 4)];
       }
-      end[half] = p.end_seen(length, query), first[half] = p.first_seen(end[half]);
-      factor[half] = p.scale * p.key_scale() * 1.4426950408889634f;
-      largest[half] = kNoScore, total[half] = 0;
-    }
-#pragma unroll
-    for (int i = 0; i < D / 2; ++i) sums[i / 4][i % 4] = 0;
-    if constexpr (!std::is_same_v<Operand, Value>) {
-      q_to_fp16(0);
-      if (tile.rows(p) > 8) q_to_fp16(1);
-    }
-  }
-
-  // The row's largest element becomes about 2^14.
-  __device__ void q_to_fp16(int half) {
-    const auto low = [](uint32_t pair) { return __uint_as_float(pair << 16); };
-    const auto high = [](uint32_t pair) { return __uint_as_float(pair & 0xFFFF0000); };
-    uint32_t all_bits[2] = {};
-#pragma unroll
-    for (int i = 0; i < D / 8; ++i) {
-      const uint32_t pair = q[i / 2][i % 2 * 2 + half];
-      all_bits[0] = max(all_bits[0], pair & 0x7F80),
-      all_bits[1] = max(all_bits[1], pair & 0x7F800000);
-    }
-    const float power = quad_max(fmaxf(0x1p-100f, fmaxf(low(all_bits[0]), high(all_bits[1]))));
-    const float raise = __uint_as_float((268u << 23) - __float_as_uint(power));
-    factor[half] *= power * 0x1p-14f;
-#pragma unroll
-    for (int i = 0; i < D / 8; ++i) {
-      uint32_t& pair = q[i / 2][i % 2 * 2 + half];
-      pair = round_pair(static_cast<fp16*>(nullptr), low(pair) * raise, high(pair) * raise);
-    }
-  }
-
-  // Two chunks of a part's 16 tokens: the first and the second of its tokens 0 to 7, then of the
-  // rest.
-  __device__ static void load(uint32_t (&words)[4], const uint8_t* part, int pair,
-                              bool transposed) {
-    const int lane = threadIdx.x % 32;
-    ptx::load_matrices(words, part + U::offset(lane % 8 + lane / 16 * 8, 2 * pair + lane / 8 % 2),
-                       transposed);
-  }
-
-  __device__ static void multiply(float (&d)[4], const uint32_t (&a)[4], uint32_t b0, uint32_t b1) {
-    const uint32_t b[2] = {b0, b1};
-    ptx::mma(Formats<Operand, Operand>{}, d, a, b);
-  }
-
-  // For each eight tokens of a unit.
-  __device__ void find_scores(const uint8_t* unit, float (&scores)[2 * U::kParts][4]) const {
-#pragma unroll
-    for (int pair = 0; pair < U::kChunks / 2; ++pair) {
-#pragma unroll
-      for (int part = 0; part < U::kParts; ++part) {
-        uint32_t k[4];
-        load(k, unit + part * U::kPartBytes, pair, false);
-#pragma unroll
-        for (int i = 0; i < 4; ++i) {
-          float (&of_eight)[4] = scores[2 * part + i / 2];
-          if constexpr (kIsFp8) {
-            multiply(of_eight, q[2 * pair + i % 2], widened(k[i]), widened(k[i] >> 16));
-          } else if (i % 2 == 0) {
-            multiply(of_eight, q[pair], k[i], k[i + 1]);
-          }
-        }
-      }
-    }
-  }
-
-  // Turns the scores into weights, and shrinks the sums so far if a row has a new largest score.
-  __device__ void weigh(float (&scores)[2 * U::kParts][4], int first_token) {
-    float shrink[2];
-#pragma unroll
-    for (int half = 0; half < 2; ++half) {
-      float raised = largest[half];
-#pragma unroll
-      for (int i = 0; i < 4 * U::kParts; ++i) {
-        const int token = first_token + i / 2 * 8 + 2 * member() + i % 2;
-        float& score = scores[i / 2][2 * half + i % 2];
-        score = token >= first[half] && token < end[half] ? score * factor[half] : -INFINITY;
-        raised = fmaxf(raised, score);
-      }
-      raised = quad_max(raised);
-      shrink[half] = ptx::exp2(largest[half] - raised);
-      largest[half] = raised, total[half] *= shrink[half];
-#pragma unroll
-      for (int i = 0; i < 4 * U::kParts; ++i) {
-        float& score = scores[i / 2][2 * half + i % 2];
-        total[half] += score = ptx::exp2(score - raised + kRaise);
-      }
-    }
-    if (!__any_sync(~0u, shrink[0] != 1 || shrink[1] != 1)) return;
-#pragma unroll
-    for (int i = 0; i < D / 2; ++i) sums[i / 4][i % 4] *= shrink[i % 4 / 2];
-  }
-
-  __device__ void add_values(const uint8_t* part, const float (&low)[4], const float (&high)[4],
-                             int first_token) {
-    Operand* const type = nullptr;
-    const uint32_t weights[4] = {round_pair(type, low[0], low[1]), round_pair(type, low[2], low[3]),
-                                 round_pair(type, high[0], high[1]),
-                                 round_pair(type, high[2], high[3])};
-    // A slot that no row sees may hold a NaN, which a weight of zero would not hide.
-    const auto mask = [&](int token) {
-      return token >= first_of_all && token < length ? 0xFFFFu : 0;
-    };
-    const int mine = first_token + 2 * member();
-    const uint32_t masks[2] = {mask(mine) | mask(mine + 1) << 16, mask(mine + 8) | mask(mine + 9)
-                                                                                       << 16};
-#pragma unroll
-    for (int pair = 0; pair < U::kChunks / 2; ++pair) {
-      uint32_t v[4];
-      load(v, part, pair, true);
+      float of_row = p.scale * p.key_scale() * 1.4426950408889634f;
+      if constexpr (!std::is_same_v<Operand, Value>) of_row *= to_fp16(q[eight]);
 #pragma unroll
       for (int i = 0; i < 2; ++i) {
-        const int chunk = 2 * pair + i;
-        const uint32_t before = v[i] & masks[0], after = v[i + 2] & masks[1];
-        if constexpr (kIsFp8) {  // A word has two columns of two tokens.
-          const uint32_t a = __byte_perm(before, 0, 0x3120), b = __byte_perm(after, 0, 0x3120);
-          multiply(sums[2 * chunk], weights, widened(a), widened(b));
-          multiply(sums[2 * chunk + 1], weights, widened(a >> 16), widened(b >> 16));
+        end[eight][i] = p.end_seen(length, tile.query(p, min(row_of(eight, i), last)));
+        factor[eight][i] = __shfl_sync(~0u, of_row, 4 * row_of(0, i));
+        largest[eight][i] = kNoScore, total[eight][i] = 0;
+      }
+#pragma unroll
+      for (int i = 0; i < D / 4; ++i) sums[eight][i / 4][i % 4] = 0;
+    }
+  }
+
+  // The row's largest element becomes about 2^14. Returns the factor that undoes that.
+  __device__ static float to_fp16(uint32_t (&row)[D / 16][2]) {
+    const auto low = [](uint32_t pair) { return __uint_as_float(pair << 16); };
+    const auto high = [](uint32_t pair) { return __uint_as_float(pair & 0xFFFF0000); };
+    float most = 0x1p-100f;
+#pragma unroll
+    for (int i = 0; i < D / 8; ++i) {
+      most = fmaxf(most, fmaxf(fabsf(low(row[i / 2][i % 2])), fabsf(high(row[i / 2][i % 2]))));
+    }
+    for (int by : {1, 2}) most = fmaxf(most, __shfl_xor_sync(~0u, most, by));
+    const uint32_t exponent = __float_as_uint(most) & 0x7F800000;
+    const float raise = __uint_as_float(((2 * 127 + 14u) << 23) - exponent);
+#pragma unroll
+    for (int i = 0; i < D / 8; ++i) {
+      uint32_t& pair = row[i / 2][i % 2];
+      pair = round_pair(static_cast<fp16*>(nullptr), low(pair) * raise, high(pair) * raise);
+    }
+    return __uint_as_float(exponent) * 0x1p-14f;
+  }
+
+  // Calls multiply(i, operand) for each 16 columns of a part's keys, or of its values transposed.
+  template <bool AreValues, typename Multiply>
+  __device__ static void for_each_operand(const uint8_t* part, Multiply multiply) {
+    const int lane = threadIdx.x % 32;
+    const int token = AreValues ? lane % 8 + lane / 16 * 8 : lane % 16;
+    const int chunk = AreValues ? lane / 8 % 2 : lane / 16;
+#pragma unroll
+    for (int pair = 0; pair < U::kChunks / 2; ++pair) {
+      uint32_t words[4];
+      ptx::load_matrices(words, part + U::offset(token, 2 * pair + chunk), AreValues);
+      if constexpr (!kIsFp8) multiply(pair, words);
+#pragma unroll
+      for (int i = 0; kIsFp8 && i < 2; ++i) {
+        if (AreValues) {  // A word has two columns of two tokens, so rows g and g + 8 are
+                          // neighbours.
+          const uint2 a = ptx::widened(__byte_perm(words[i], 0, 0x3120));
+          const uint2 b = ptx::widened(__byte_perm(words[i + 2], 0, 0x3120));
+          const uint32_t operand[4] = {a.x, a.y, b.x, b.y};
+          multiply(2 * pair + i, operand);
         } else {
-          multiply(sums[chunk], weights, before, after);
+          const uint2 a = ptx::widened(words[2 * i]), b = ptx::widened(words[2 * i + 1]);
+          const uint32_t operand[4] = {a.x, b.x, a.y, b.y};
+          multiply(2 * pair + i, operand);
         }
       }
     }
   }
 
-  __device__ void add(const uint8_t* unit, int first_token) {
-    float scores[2 * U::kParts][4] = {};
-    find_scores(unit, scores);
-    weigh(scores, first_token);
+  __device__ void find_scores(const uint8_t* unit, Scores& scores) const {
+    Scores odd = {};  // Two chains of sums are half as long.
 #pragma unroll
     for (int part = 0; part < U::kParts; ++part) {
-      add_values(unit + U::kValuesAt + part * U::kPartBytes, scores[2 * part], scores[2 * part + 1],
-                 first_token + part * U::kPartTokens);
+      for_each_operand<false>(unit + part * U::kPartBytes, [&](int i, const uint32_t (&keys)[4]) {
+#pragma unroll
+        for (int eight = 0; eight < Eights; ++eight) {
+          ptx::mma(Formats<Operand, Operand>{}, (i % 2 ? odd : scores)[eight][part], keys,
+                   q[eight][i]);
+        }
+      });
+    }
+    for_each_score([&](int eight, int part, int i) {
+      scores[eight][part][i] =
+          (scores[eight][part][i] + odd[eight][part][i]) * factor[eight][i % 2];
+    });
+  }
+
+  template <typename Visit>
+  __device__ static void for_each_score(Visit visit) {
+#pragma unroll
+    for (int i = 0; i < 4 * U::kParts * Eights; ++i)
+      visit(i / 4 / U::kParts, i / 4 % U::kParts, i % 4);
+  }
+
+  // For a unit at either end of what the rows see. A slot that no row sees may hold a NaN, which a
+  // weight of zero would not hide.
+  __device__ void mask(const Problem& p, uint8_t* unit, int first_token, Scores& scores) const {
+    for_each_score([&](int eight, int part, int i) {
+      const int token = first_token + part * U::kPartTokens + quad() + i / 2 * 8;
+      const int last = end[eight][i % 2];
+      if (token < p.first_seen(last) || token >= last) scores[eight][part][i] = -INFINITY;
+    });
+    const int slot = threadIdx.x % 32, token = first_token + slot;
+    if (slot < U::kTokens && (token < p.first_seen(p.end_seen(length, 0)) || token >= length)) {
+      uint8_t* const part = unit + U::kValuesAt + slot / U::kPartTokens * U::kPartBytes;
+#pragma unroll
+      for (int chunk = 0; chunk < U::kChunks; ++chunk) {
+        *reinterpret_cast<uint4*>(part + U::offset(slot % U::kPartTokens, chunk)) = {};
+      }
+    }
+    __syncwarp();
+  }
+
+  // Brings `largest` up to these scores, and shrinks the sums so far to match.
+  __device__ void raise_largest(const Scores& scores) {
+#pragma unroll
+    for (int row = 0; row < 2 * Eights; ++row) {
+      const int eight = row / 2, i = row % 2;
+      float raised = largest[eight][i];
+#pragma unroll
+      for (int j = 0; j < 2 * U::kParts; ++j)
+        raised = fmaxf(raised, scores[eight][j / 2][j % 2 * 2 + i]);
+      for (int by : {4, 8, 16}) raised = fmaxf(raised, __shfl_xor_sync(~0u, raised, by));
+      const float shrink = ptx::exp2(largest[eight][i] - raised);
+      largest[eight][i] = raised, total[eight][i] *= shrink;
+#pragma unroll
+      for (int j = 0; j < D / 8; ++j) sums[eight][j / 2][j % 2 * 2 + i] *= shrink;
     }
   }
 
-  // The sums of 16 rows take the room of one unit. Rows are swizzled against bank conflicts.
-  __device__ static int place_of(int row, int column) {
-    return row * D + (column ^ (row % 2 * 16 + row / 2 % 2 * 8));
+  // Whether some row sees only a part of that unit. `add` then writes to it.
+  __device__ bool is_at_an_end(const Problem& p, int first_token) const {
+    return first_token < p.first_seen(length) || first_token + U::kTokens > p.end_seen(length, 0);
   }
 
-  // Leaves the first `rows` rows' sums in `room`, and their largest scores and totals in `ends`.
-  __device__ void set_aside(float* room, float2* ends, int rows) const {
+  __device__ void add(const Problem& p, uint8_t* unit, int first_token) {
+    Scores scores = {};
+    find_scores(unit, scores);
+    if (is_at_an_end(p, first_token)) mask(p, unit, first_token, scores);
+    bool exceeds = false;
+    for_each_score([&](int eight, int part, int i) {
+      exceeds |= scores[eight][part][i] - largest[eight][i % 2] > kSlack;
+    });
+    if (__any_sync(~0u, exceeds)) raise_largest(scores);
+    for_each_score([&](int eight, int part, int i) {
+      float& score = scores[eight][part][i];
+      total[eight][i % 2] += score = ptx::exp2(score - largest[eight][i % 2] + kRaise);
+    });
 #pragma unroll
-    for (int half = 0; half < 2; ++half) {
-      const int row = row_of(half), at = 2 * half;
-      float of_row = total[half] + __shfl_xor_sync(~0u, total[half], 1);
-      of_row += __shfl_xor_sync(~0u, of_row, 2);
-      if (row >= rows) continue;
-      if (member() == 0) ends[row] = {largest[half], of_row};
+    for (int part = 0; part < U::kParts; ++part) {
+      uint32_t weights[Eights][2];
 #pragma unroll
-      for (int i = 0; i < D / 8; ++i) {
-        if (!kIsFp8) {
-          *reinterpret_cast<float2*>(room + place_of(row, 8 * i + 2 * member())) = {
-              sums[i][at], sums[i][at + 1]};
-        } else if (i % 2) {
-          *reinterpret_cast<float4*>(room + place_of(row, i / 2 * 16 + 4 * member())) = {
-              sums[i - 1][at], sums[i][at], sums[i - 1][at + 1], sums[i][at + 1]};
+      for (int i = 0; i < 2 * Eights; ++i) {
+        const float* const pair = scores[i / 2][part] + i % 2 * 2;
+        weights[i / 2][i % 2] =
+            ptx::transposed(round_pair(static_cast<Operand*>(nullptr), pair[0], pair[1]));
+      }
+      const uint8_t* const values = unit + U::kValuesAt + part * U::kPartBytes;
+      for_each_operand<true>(values, [&](int i, const uint32_t (&columns)[4]) {
+#pragma unroll
+        for (int eight = 0; eight < Eights; ++eight) {
+          ptx::mma(Formats<Operand, Operand>{}, sums[eight][i], columns, weights[eight]);
+        }
+      });
+    }
+  }
+
+  // The sums of 16 rows take the room of one unit. Its rows are swizzled against bank conflicts.
+  __device__ static int place_of(int row, int column) {
+    return row * D + (column ^ row / 2 % 4 * 8);
+  }
+
+  // Leaves the rows' sums in `room`, and their largest scores and totals in `ends`.
+  __device__ void set_aside(float* room, float2* ends) const {
+#pragma unroll
+    for (int index = 0; index < 2 * Eights; ++index) {
+      const int eight = index / 2, i = index % 2, row = row_of(eight, i);
+      float of_row = total[eight][i];
+      for (int by : {4, 8, 16}) of_row += __shfl_xor_sync(~0u, of_row, by);
+      if (quad() == 0) ends[row] = {largest[eight][i], of_row};
+#pragma unroll
+      for (int j = 0; j < D / 16; ++j) {
+        const float first = sums[eight][j][i], second = sums[eight][j][i + 2];
+        // Only the lowest five bits of a column are swizzled.
+        float* const to = room + j / 2 * 32;
+        if (kIsFp8) {
+          *reinterpret_cast<float2*>(to + place_of(row, j % 2 * 16 + 2 * quad())) = {first, second};
+        } else {
+          to[place_of(row, j % 2 * 16 + quad())] = first;
+          to[place_of(row, j % 2 * 16 + quad() + 8)] = second;
         }
       }
     }
@@ -257,3 +277,7 @@ struct Softmax {
             *reinterpret_cast<const float4*>(room + place_of(row, column))};
   }
 };
+
+// Defines a kernel for each head size, and for up to 8 rows or more.
+#define FOR_EACH_FORM(DEFINE) \
+  DEFINE(64, 1) DEFINE(64, 2) DEFINE(128, 1) DEFINE(128, 2) DEFINE(256, 1) DEFINE(256, 2)

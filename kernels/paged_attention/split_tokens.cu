@@ -14,7 +14,7 @@ __device__ inline RowTile tile_of_block(const Problem& p) {
 }
 
 // A block is one warp, with two stages.
-template <int D>
+template <int D, int Eights>
 __device__ inline void add_a_split(const Problem& p, Records<D> records) {
   using U = Unit<D>;
   const RowTile tile = tile_of_block(p);
@@ -25,15 +25,15 @@ __device__ inline void add_a_split(const Problem& p, Records<D> records) {
         .copy_async(p, stages + stage * U::kBytes, ptx::l2_policy(/*evict_first=*/true));
     ptx::commit_copies();
   };
-  Softmax<D> softmax;
+  Softmax<D, Eights> softmax;
   softmax.start(p, tile, length);
-  int token = (softmax.first_of_all / U::kTokens + blockIdx.y) * U::kTokens;
+  int token = (p.first_seen(p.end_seen(length, 0)) / U::kTokens + blockIdx.y) * U::kTokens;
   load(token, 0);
   for (int stage = 0; token < length; token += stride, stage ^= 1) {
     load(token + stride, stage ^ 1);
     ptx::wait_for_copies<1>();
     __syncwarp();
-    softmax.add(stages + stage * U::kBytes, token);
+    softmax.add(p, stages + stage * U::kBytes, token);
     __syncwarp();
   }
   ptx::wait_for_copies<0>();
@@ -41,7 +41,7 @@ __device__ inline void add_a_split(const Problem& p, Records<D> records) {
 
   auto* const room = reinterpret_cast<float*>(stages);
   auto* const ends = reinterpret_cast<float2*>(stages + U::kBytes);
-  softmax.set_aside(room, ends, tile.rows(p));
+  softmax.set_aside(room, ends);
   __syncwarp();
   const int64_t first = (static_cast<int64_t>(blockIdx.x) * gridDim.y + blockIdx.y) * kTileRows;
   for (int i = 4 * threadIdx.x; i < tile.rows(p) * D; i += 4 * 32) {
@@ -60,13 +60,11 @@ __device__ inline void merge_splits(const Problem& p, Records<D> records, int sp
   }
 }
 
-#define DEFINE_KERNELS(D)                                                              \
-  extern "C" __global__ void split_##D(const Problem p, float4* records) {             \
-    add_a_split<D>(p, {records});                                                      \
-  }                                                                                    \
-  extern "C" __global__ void merge_##D(const Problem p, float4* records, int splits) { \
-    merge_splits<D>(p, {records}, splits);                                             \
+#define DEFINE_KERNELS(D, EIGHTS)                                                                 \
+  extern "C" __global__ void split_##D##_##EIGHTS(const Problem p, float4* records) {             \
+    add_a_split<D, EIGHTS>(p, {records});                                                         \
+  }                                                                                               \
+  extern "C" __global__ void merge_##D##_##EIGHTS(const Problem p, float4* records, int splits) { \
+    merge_splits<D>(p, {records}, splits);                                                        \
   }
-DEFINE_KERNELS(64)
-DEFINE_KERNELS(128)
-DEFINE_KERNELS(256)
+FOR_EACH_FORM(DEFINE_KERNELS)

@@ -24,4 +24,27 @@ FOR_EACH_FP8_PAIR(MMA_DEFINE_FP8)
 MMA_DEFINE(bf16, bf16, "m16n8k16", "bf16.bf16")
 MMA_DEFINE(fp16, fp16, "m16n8k16", "f16.f16")
 
+// Transposes an 8x8 matrix of 16-bit values. Lane l holds row l / 4, columns 2 (l % 4) and the
+// next.
+__device__ inline uint32_t transposed(uint32_t pair) {
+  asm volatile("movmatrix.sync.aligned.m8n8.trans.b16 %0, %0;" : "+r"(pair));
+  return pair;
+}
+
+// The two halves of a word as two pairs of fp16, from e4m3. That is exact.
+__device__ inline uint2 widened(uint32_t quad) {
+  uint2 pairs;
+#if __CUDA_ARCH__ >= 890
+  asm("{ .reg .b16 low, high; mov.b32 {low, high}, %2;"
+      "  cvt.rn.f16x2.e4m3x2 %0, low; cvt.rn.f16x2.e4m3x2 %1, high; }"
+      : "=r"(pairs.x), "=r"(pairs.y)
+      : "r"(quad));
+#else
+  const __half2_raw low = __nv_cvt_fp8x2_to_halfraw2(quad & 0xFFFF, __NV_E4M3);
+  const __half2_raw high = __nv_cvt_fp8x2_to_halfraw2(quad >> 16, __NV_E4M3);
+  pairs = {low.x | uint32_t{low.y} << 16, high.x | uint32_t{high.y} << 16};
+#endif
+  return pairs;
+}
+
 }  // namespace ptx

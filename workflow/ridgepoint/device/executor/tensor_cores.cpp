@@ -172,3 +172,18 @@ void mma(Operands operands, float (&d)[4], const uint32_t (&a)[4], const uint32_
 }
 
 }  // namespace executor
+
+namespace ptx {
+
+uint32_t transposed(uint32_t pair) {
+  using namespace executor;
+  const Lanes& lanes = exchange(~0u, &pair, sizeof pair);
+  const int column = lane_index() / 4, row = lane_index() % 4 * 2;
+  for (int i = 0; i < 2; ++i) {
+    memcpy(reinterpret_cast<uint16_t*>(&pair) + i,
+           lanes[4 * (row + i) + column / 2] + column % 2 * 2, 2);
+  }
+  return pair;
+}
+
+}  // namespace ptx
