@@ -56,6 +56,7 @@ def split_tokens(case: Case, params: Params, card: Card) -> Program:
         filling = ceil_div(WARPS_PER_SM * card.multiprocessors, tiles)
         splits = min(filling, ceil_div(p.window, FEWEST_UNITS * s.unit_tokens))
     records = Buffer("records", (tiles * splits * TILE_ROWS, s.head_size + 4), "fp32", Role.SCRATCH)
+    require(records.count < 2**33, "needs fewer splits")
     arguments = (p, Pointer(records.name))
     steps = (
         Launch(f"split_{s.form}", (tiles, splits), (32,), arguments, 2 * s.unit_bytes),

@@ -1,6 +1,6 @@
 // One launch, cut evenly on the card: see line.cuh. Each warp streams its own units through its own
-// stages, so warps meet only where a task ends. They then merge their sums in shared memory. Blocks
-// that share a task merge through the workspace, by tickets, as the GEMMs' Stream-K does.
+// stages by TMA, so warps meet only where a task ends. They then merge their sums in shared memory.
+// Blocks that share a task merge through the workspace, by tickets, as the GEMMs' Stream-K does.
 // Limit: memory bandwidth; for a small cache, the waits for the lengths, the table and the merge.
 #include <ptx/bulk_copy.cuh>
 #include <ptx/cache.cuh>
@@ -11,19 +11,20 @@
 #include "line.cuh"
 #include "workspace.cuh"
 
-enum class Copies { tma, cp_async };
-constexpr bool kUsesTma = Copies::COPIES == Copies::tma;
-
 // single_launch.py mirrors these.
 struct Config {
   Line line;
   Divisor head_tiles;  // The tiles of rows of one key head.
-  Divisor task_tiles;  // The tiles of a task. A block's warps take them in turn.
-  int rows;            // The most in a tile.
-  int stages;          // Of each warp.
-  int release_steps;   // The next kernel may start so many steps before the last load.
-  int reads_early;     // The lengths, the table and old tokens, before the previous kernel ends.
+  Divisor task_tiles;  // The tiles of a block in one task. Its warps take them in turn.
+  Divisor team;        // The blocks that work on one piece side by side, each on its own tiles.
+  Divisor sequences;
+  int warps;   // That work on units. Where there is room, the block has one more, to prefetch.
+  int rows;    // The most in a tile.
+  int stages;  // Of each warp.
+  int release_steps;  // The next kernel may start so many steps before the last load.
+  int reads_early;    // The lengths, the table and old tokens, before the previous kernel ends.
   int evict_first;
+  int prefetch_tokens;                     // For each block. It divides a page.
   int page_rows, head_rows, head_columns;  // From one page or head to the next, in the maps.
   float4* records;
   uint32_t* counters;  // One for each block, for the task that goes on past its piece.
@@ -39,8 +40,10 @@ struct Block {
   const Problem& p;
   const Config& c;
   const Maps& maps;
-  const int warp = ptx::warp_index(), warps = blockDim.x / 32;
+  const int warp = ptx::warp_index(), warps = c.warps;
   const int split = c.task_tiles.divide(warp), tile_in_task = warp - split * c.task_tiles.value;
+  const int piece_index = c.team.divide(blockIdx.x),
+            member = blockIdx.x - piece_index * c.team.value;
 
   // Shared memory holds the stages, each warp's `ends`, the barriers and a ticket.
   __device__ uint8_t* stage_of(int of_warp, int stage) const {
@@ -53,17 +56,33 @@ struct Block {
     return reinterpret_cast<uint64_t*>(ends_of(warps)) + of_warp * c.stages + stage;
   }
 
-  __device__ RowTile tile_of(const Cursor& at, int in_task) const {
-    const int tile = at.task * c.task_tiles.value + in_task, head = c.head_tiles.divide(tile);
+  __device__ RowTile tile_of(const Cursor& at) const {
+    const int tile = (at.task * c.team.value + member) * c.task_tiles.value + tile_in_task;
+    const int head = c.head_tiles.divide(tile);
     return {at.sequence, head, (tile - head * c.head_tiles.value) * kTileRows};
   }
   __device__ int token_of(const Cursor& at) const { return at.token(c.line) + split * U::kTokens; }
 
+  // Working out the cut takes about a microsecond, in which memory would idle. So each block first
+  // brings a few tokens of some sequence into L2, for whichever blocks will read them.
+  __device__ void prefetch() const {
+    const int turn = c.sequences.divide(blockIdx.x), sequence = blockIdx.x - turn * p.sequences;
+    const int token = turn * c.prefetch_tokens;
+    if (!c.prefetch_tokens || token >= p.table_width * p.page.value) return;
+    const int length = p.length(sequence);
+    const Slot slot = p.slot_of(sequence, token);
+    if (slot.page < 0 || token >= length || length > p.window) return;
+    const int token_size = p.group.divide(p.heads) * D;
+    const int64_t offset = slot.page * p.page_stride + slot.token * token_size;
+    const int bytes = c.prefetch_tokens * token_size * sizeof(Cached);
+    const uint64_t policy = ptx::l2_policy(c.evict_first);
+    if (!ptx::elect_one()) return;
+    ptx::prefetch_l2(p.k + offset, bytes, policy);
+    ptx::prefetch_l2(p.v + offset, bytes, policy);
+  }
+
   __device__ void set_up() const {
-    const int64_t line = 32 * (static_cast<int64_t>(blockIdx.x) * blockDim.x + threadIdx.x);
-    if (line < static_cast<int64_t>(p.sequences) * p.table_width)
-      ptx::prefetch_l2(p.page_table + line);
-    if (kUsesTma && ptx::elect_one()) {
+    if (ptx::elect_one()) {
       if (warp == 0) ptx::prefetch_map(maps.k), ptx::prefetch_map(maps.v);
 #pragma unroll 1
       for (int stage = 0; stage < c.stages; ++stage) ptx::mbarrier_init(barrier_of(warp, stage), 1);
@@ -73,9 +92,8 @@ struct Block {
   }
 
   __device__ void load(const Cursor& at, int stage) const {
-    const U unit(p, at.sequence, tile_of(at, tile_in_task).key_head, token_of(at), at.length);
+    const U unit(p, at.sequence, tile_of(at).key_head, token_of(at), at.length);
     const uint64_t policy = ptx::l2_policy(c.evict_first);
-    if (!kUsesTma) return unit.copy_async(p, stage_of(warp, stage), policy);
     if (!ptx::elect_one()) return;
     uint64_t* const barrier = barrier_of(warp, stage);
     ptx::mbarrier_arrive_expecting(barrier, U::kBytes);
@@ -94,41 +112,31 @@ struct Block {
     }
   }
 
-  __device__ void wait_for(int stage, uint32_t parity) const {
-    if (kUsesTma) return ptx::mbarrier_wait(barrier_of(warp, stage), parity);
-    if (c.stages == 1) ptx::wait_for_copies<0>();
-    if (c.stages == 2) ptx::wait_for_copies<1>();
-    if (c.stages == 3) ptx::wait_for_copies<2>();
-    if (c.stages >= 4) ptx::wait_for_copies<3>();
-    __syncwarp();
-  }
-
-  // Calls visit(tile in the task, its rows, row, column) for this thread's share of a task's sums.
+  // Calls visit(row, column) for this thread's share of its warp's tile.
   template <typename Visit>
-  __device__ void for_each_quad(const Cursor& at, Visit visit) const {
-    const RowTile tile = tile_of(at, tile_in_task);
-    const int stride = 4 * 32 * c.task_tiles.divide(warps);
-    for (int i = 4 * (32 * split + threadIdx.x % 32); i < tile.rows(p) * D; i += stride) {
-      visit(tile, i / D, i % D);
-    }
+  __device__ void for_each_quad(RowTile tile, Visit visit) const {
+    const uint32_t stride = 4 * 32 * c.task_tiles.divide(warps), end = tile.rows(p) * D;
+#pragma unroll 1
+    for (uint32_t i = 4 * (32 * split + threadIdx.x % 32); i < end; i += stride)
+      visit(i / D, i % D);
   }
 
-  // The block has done its last step of the task `at`, which starts at `task_start` on the line.
-  // Each warp has set its sums aside in `stage`.
-  __device__ void merge(const Piece& piece, const Cursor& at, int task_start, int stage,
+  // The block has done its last step of a task, `at`. Each warp has set its sums aside in `stage`.
+  __device__ void merge(const Piece& piece, const Cursor& at, RowTile tile, int stage,
                         float v_scale) const {
-    const bool starts_here = task_start >= piece.start;
-    const bool is_whole = starts_here && task_start + at.steps <= piece.end;
+    const int task_start = at.place - at.step, task_end = task_start + at.steps;
+    const bool starts_here = task_start >= piece.start,
+               is_whole = starts_here && task_end <= piece.end;
+    const bool is_last = task_end + piece.gap >= piece.end;
     const Records<D> records{c.records};
-    // A block has a set of records for the task that it takes over, and one for that which it
-    // starts.
-    const auto record_of = [&](int block, bool starts, int row) {
-      return static_cast<int64_t>((2 * block + starts) * c.task_tiles.value + tile_in_task) *
-                 c.rows +
-             row;
+    // A block has records for the task that it takes over, and then for the one that it starts.
+    const int of_a_block = c.task_tiles.value * c.rows;
+    const auto record_of = [&](int of_piece, bool starts, int row) {
+      return (2 * (of_piece * c.team.value + member) + starts) * of_a_block +
+             tile_in_task * c.rows + row;
     };
     __syncthreads();
-    for_each_quad(at, [&](RowTile tile, int row, int column) {
+    for_each_quad(tile, [&](int row, int column) {
       Partial all;
 #pragma unroll 4
       for (int other = tile_in_task; other < warps; other += c.task_tiles.value) {
@@ -136,37 +144,40 @@ struct Block {
         all.add(Softmax<D, Eights>::partial(room, ends_of(other), row, column));
       }
       if (is_whole) return all.store(p, tile, row, column, v_scale);
-      records.store(record_of(blockIdx.x, starts_here, row), column, all);
+      records.store(record_of(piece_index, starts_here, row), column, all);
     });
-    const bool is_last = task_start + at.steps >= piece.end;
     if (is_whole && is_last) return;
-    if (kUsesTma && !is_last) ptx::fence_before_stores();  // TMA will overwrite the sums.
+    if (!is_last) ptx::fence_before_stores();  // TMA will overwrite the sums.
     __syncthreads();
     if (is_whole) return;
 
     const int first = quotient(task_start, piece.size);
-    const int others = quotient(task_start + at.steps - 1, piece.size) - first;
+    const int others = quotient(task_end - 1, piece.size) - first;
     auto* const ticket = reinterpret_cast<int*>(barrier_of(warps, 0));
-    if (threadIdx.x == 0) *ticket = ptx::draw_ticket(c.counters + first, others);
+    if (threadIdx.x == 0)
+      *ticket = ptx::draw_ticket(c.counters + first * c.team.value + member, others);
     __syncthreads();
     if (*ticket != others) return;
-    for_each_quad(at, [&](RowTile tile, int row, int column) {
-      const auto of_block = [&](int i) { return record_of(first + i, i == 0, row); };
-      records.merged(others + 1, column, of_block).store(p, tile, row, column, v_scale);
+    for_each_quad(tile, [&](int row, int column) {
+      const int stride = 2 * c.team.value * of_a_block;
+      records
+          .merged(record_of(first, true, row), record_of(first + 1, false, row), stride, others,
+                  column)
+          .store(p, tile, row, column, v_scale);
     });
   }
 
   __device__ void run() const {
     if (!c.reads_early) ptx::wait_for_previous_kernel();
     const int lanes_length = p.lengths[min(static_cast<int>(threadIdx.x % 32), p.sequences - 1)];
+    if (warp == blockDim.x / 32 - 1) prefetch();
+    if (warp == warps) return;
     set_up();
-    const Piece piece(p, c.line, lanes_length);
-    if (piece.start == piece.end) return;
+    const Piece piece(p, c.line, piece_index, lanes_length);
     Cursor ahead = piece.cursor, at = piece.cursor;
-    int to_load = piece.end - piece.start;
+    if (at.place >= piece.end) return;
     const auto fill = [&](int stage) {
-      if (to_load-- > 0) load(ahead, stage), ahead.advance(p, c.line);
-      if (!kUsesTma) ptx::commit_copies();
+      if (ahead.place < piece.end) load(ahead, stage), ahead.advance(p, c.line, piece.gap);
     };
 #pragma unroll 1
     for (int stage = 0; stage < c.stages; ++stage) {
@@ -177,35 +188,37 @@ struct Block {
     ptx::wait_for_previous_kernel();
 
     const float v_scale = p.value_scale();
-    Softmax<D, Eights> softmax;
     int stage = 0;
     uint32_t parity = 0;
-#pragma unroll 1
-    for (int place = piece.start; place < piece.end; ++place, at.advance(p, c.line)) {
-      if (to_load <= c.release_steps) ptx::release_next_kernel();
-      if (place == piece.start || at.step == 0)
-        softmax.start(p, tile_of(at, tile_in_task), at.length);
-      wait_for(stage, parity);
-      if (token_of(at) < at.length) softmax.add(p, stage_of(warp, stage), token_of(at));
-      if (kUsesTma && to_load > 0 && softmax.is_at_an_end(p, token_of(at)))
-        ptx::fence_before_stores();
-      __syncwarp();
-      if (at.step + 1 == at.steps || place + 1 == piece.end) {
-        auto* const room = reinterpret_cast<float*>(stage_of(warp, stage));
-        softmax.set_aside(room, ends_of(warp));
-        merge(piece, at, place - at.step, stage, v_scale);
-      }
+    const auto next_step = [&] {
       fill(stage);
       if (++stage == c.stages) stage = 0, parity ^= 1;
+      at.advance(p, c.line, piece.gap);
+    };
+#pragma unroll 1
+    for (; at.place < piece.end; next_step()) {
+      const RowTile tile = tile_of(at);
+      Softmax<D, Eights> softmax;
+      softmax.start(p, tile, at.length);
+#pragma unroll 1
+      for (;; next_step()) {
+        if (ahead.place + c.release_steps >= piece.end) ptx::release_next_kernel();
+        ptx::mbarrier_wait(barrier_of(warp, stage), parity);
+        if (token_of(at) < at.length) softmax.add(p, stage_of(warp, stage), token_of(at));
+        __syncwarp();
+        if (at.step + 1 == at.steps || at.place + 1 == piece.end) break;
+        if (softmax.is_at_an_end(p, token_of(at))) ptx::fence_before_stores(), __syncwarp();
+      }
+      softmax.set_aside(reinterpret_cast<float*>(stage_of(warp, stage)), ends_of(warp));
+      merge(piece, at, tile, stage, v_scale);
     }
   }
 };
 
-#define DEFINE_KERNEL(D, EIGHTS)                                              \
-  extern "C" __global__ void __launch_bounds__(256, D* EIGHTS <= 128 ? 2 : 1) \
-      single_launch_##D##_##EIGHTS(const __grid_constant__ Problem p,         \
-                                   const __grid_constant__ Config config,     \
-                                   const __grid_constant__ Maps maps) {       \
-    Block<D, EIGHTS>{p, config, maps}.run();                                  \
+#define DEFINE_KERNEL(D, EIGHTS)                                                  \
+  extern "C" __global__ void __launch_bounds__(256) single_launch_##D##_##EIGHTS( \
+      const __grid_constant__ Problem p, const __grid_constant__ Config config,   \
+      const __grid_constant__ Maps maps) {                                        \
+    Block<D, EIGHTS>{p, config, maps}.run();                                      \
   }
 FOR_EACH_FORM(DEFINE_KERNEL)

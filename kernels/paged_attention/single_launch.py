@@ -1,9 +1,10 @@
 """The launch of single_launch.cu."""
 
 import math
+from collections.abc import Callable
 
 from ridgepoint.errors import require
-from ridgepoint.spec.arguments import NoMap, Pointer, Struct, TensorMap
+from ridgepoint.spec.arguments import Pointer, Struct, TensorMap
 from ridgepoint.spec.buffers import ITEM_BYTES, Buffer, Role
 from ridgepoint.spec.card import Card
 from ridgepoint.spec.case import Case, Params
@@ -11,18 +12,22 @@ from ridgepoint.spec.launch import Decision, Launch, Program, ceil_div
 from ridgepoint.spec.parameters import Parameter
 from ridgepoint.spec.variant import Variant
 
+from ..gemm_pipeline.pipeline import HALF_AN_SM_BYTES
 from ..gemm_pipeline.structs import Divisor, divisor
 from ..gemm_pipeline.tuning import auto
 from .problem import LASTING, TILE_ROWS, Sizes, problem, require_head_size, sizes
 
+BUSY = 0.9  # Of the multiprocessors, so many still keep memory busy.
+MOST_WARPS = 8  # With more, a thread would have too few registers.
 PART_TOKENS = 16  # Unit::kPartTokens
 
 
 class Line(Struct):
     step_tokens: Divisor
-    blocks: Divisor
+    pieces: Divisor
     tasks: int
     unit_tokens: int
+    task_cost: int
     merging_cost: float
 
 
@@ -30,11 +35,15 @@ class Config(Struct):
     line: Line
     head_tiles: Divisor
     task_tiles: Divisor
+    team: Divisor
+    sequences: Divisor
+    warps: int
     rows: int
     stages: int
     release_steps: int
     reads_early: int
     evict_first: int
+    prefetch_tokens: int
     page_rows: int
     head_rows: int
     head_columns: int
@@ -43,87 +52,102 @@ class Config(Struct):
 
 
 class Maps(Struct):
-    k: TensorMap | NoMap
-    v: TensorMap | NoMap
+    k: TensorMap
+    v: TensorMap
+
+
+def _largest_divisor(count: int, suits: Callable[[int], bool]) -> int:
+    return next((each for each in (8, 4, 2) if count % each == 0 and suits(each)), 1)
 
 
 def _chosen(s: Sizes, params: Params, card: Card) -> dict[str, int]:
-    warps = 4 if params["warps"] == "auto" else params["warps"]
-    usual = {
-        "warps": warps,
-        "stages": max(2, min(4, (96 << 10) // (warps * s.unit_bytes))),
-        "task_tiles": math.gcd(s.head_tiles, warps),
-        "blocks": card.multiprocessors,
-    }
-    return {
-        name: value if params[name] == "auto" else params[name] for name, value in usual.items()
-    }
+    """The values of the parameters that may be `auto`. The lengths are not known here."""
+    chosen: dict[str, int] = {}
+
+    def choose(name: str, usual: int) -> int:
+        return chosen.setdefault(name, usual if params[name] == "auto" else params[name])
+
+    tiles, blocks = s.key_heads * s.head_tiles, choose("blocks", card.multiprocessors)
+    warps = choose("warps", 4)
+    choose("stages", max(2, min(4, (64 << 10) // (warps * s.unit_bytes))))
+    # Fewer tasks have fewer ends, as long as there is about one for each block.
+    task_tiles = _largest_divisor(
+        math.gcd(tiles, warps), lambda n: s.sequences * tiles / n >= BUSY * blocks
+    )
+    tasks = tiles // choose("task_tiles", task_tiles)
+    choose("team", _largest_divisor(tasks, lambda team: blocks // team * team >= BUSY * blocks))
+    return chosen
+
+
+def _prefetch_tokens(s: Sizes, kib: int) -> int:
+    token_bytes = 2 * s.key_heads * s.head_size * ITEM_BYTES[s.cache_dtype]
+    return max(
+        n for n in range(s.page + 1) if not n or (s.page % n == 0 and n * token_bytes <= kib << 10)
+    )
 
 
 def program(case: Case, params: Params, card: Card) -> Program:
     require_head_size(case)
     s, p = sizes(case), problem(case)
-    chosen, uses_tma = _chosen(s, params, card), params["copies"] == "tma"
-    warps, stages, task_tiles, blocks = chosen.values()
-    tasks, left_over = divmod(s.key_heads * s.head_tiles, task_tiles)
-    require(
-        not left_over and not warps % task_tiles,
-        "needs task_tiles to divide the tiles and the warps",
-    )
+    chosen, item_bytes = _chosen(s, params, card), ITEM_BYTES[s.cache_dtype]
+    blocks, warps, stages, task_tiles, team = chosen.values()
+    tasks, left_over = divmod(s.key_heads * s.head_tiles, task_tiles * team)
+    require(not left_over, "needs task_tiles times team to divide the tiles of rows")
+    require(warps % task_tiles == 0, "needs task_tiles to divide the warps")
     step_tokens, rows = warps // task_tiles * s.unit_tokens, min(TILE_ROWS, s.rows)
-    most_steps = s.sequences * tasks * ceil_div(s.table_width * s.page, step_tokens)
-    require(most_steps < 2**30 and s.sequences < 2**20, "needs fewer steps or sequences")
-    blocks, item_bytes = min(blocks, most_steps), ITEM_BYTES[s.cache_dtype]
+    most_steps = ceil_div(s.table_width * s.page, step_tokens)
+    pieces = max(1, min(blocks // team, s.sequences * tasks * most_steps))
+    places = s.sequences * tasks * (most_steps + params["task_cost"])
+    require(places < 2**30 and s.sequences < 2**20, "needs fewer steps or sequences")
     case.require_pitches(2, "q")
-    case.require_pitches(p.token_stride if uses_tma else 16 // item_bytes, "k_cache")
+    case.require_pitches(p.token_stride, "k_cache")
     page_rows, is_nhd = p.page_stride // p.token_stride, case.options["layout"] == "nhd"
     require(s.pages * page_rows < 2**31, "needs the cache's rows to count in 31 bits")
     box_bytes, is_early = min(128, s.head_size * item_bytes), not case.site.may_change(*LASTING)
-
-    def map_of(name: str) -> TensorMap | NoMap:
-        box = (PART_TOKENS, box_bytes // item_bytes)
-        promotion = params["l2_promotion"]
-        return (
-            TensorMap(name, box, box_bytes, promotion, columns=p.token_stride)
-            if uses_tma
-            else NoMap()
-        )
-
+    box = (PART_TOKENS, box_bytes // item_bytes)
+    k, v = (TensorMap(f"{name}_cache", box, box_bytes, columns=p.token_stride) for name in "kv")
     line = Line(
         step_tokens=divisor(step_tokens),
-        blocks=divisor(blocks),
+        pieces=divisor(pieces),
         tasks=tasks,
         unit_tokens=s.unit_tokens,
+        task_cost=params["task_cost"],
         merging_cost=task_tiles * rows / (TILE_ROWS * warps),
     )
     config = Config(
         line=line,
         head_tiles=divisor(s.head_tiles),
         task_tiles=divisor(task_tiles),
+        team=divisor(team),
+        sequences=divisor(s.sequences),
+        warps=warps,
         rows=rows,
         stages=stages,
         release_steps=params["release_steps"],
         reads_early=is_early,
-        evict_first=params["cache_hint"] == "evict_first" and s.head_tiles == 1,
+        evict_first=s.head_tiles == 1,  # Otherwise several warps read each token.
+        prefetch_tokens=_prefetch_tokens(s, params["prefetch_kib"]),
         page_rows=page_rows,
         head_rows=0 if is_nhd else s.page,
         head_columns=s.head_size if is_nhd else 0,
         records=Pointer("records"),
         counters=Pointer("counters"),
     )
+    blocks, shared = pieces * team, warps * (stages * (s.unit_bytes + 8) + 8 * TILE_ROWS) + 8
     launch = Launch(
         f"single_launch_{s.form}",
         (blocks,),
-        (32 * warps,),
-        (p, config, Maps(k=map_of("k_cache"), v=map_of("v_cache"))),
-        warps * (stages * (s.unit_bytes + 8) + 8 * TILE_ROWS) + 8,
+        (32 * min(warps + 1, MOST_WARPS),),
+        (p, config, Maps(k=k, v=v)),
+        # Blocks that start early go wherever there is room, and two that meet take far longer.
+        max(shared, HALF_AN_SM_BYTES),
         chainable=True,
     )
     workspace = (
         Buffer("records", (2 * blocks * task_tiles * rows, s.head_size + 4), "fp32", Role.SCRATCH),
         Buffer("counters", (blocks,), "u32", Role.STATE),
     )
-    label = f"{blocks} blocks of {warps} warps, {stages} stages, {task_tiles} tiles a task"
+    label = f"{pieces} teams of {team}, {warps} warps on {task_tiles} tiles, {stages} stages"
     early = frozenset(LASTING if is_early else ())
     return Program((launch,), workspace, decision=Decision(label, chosen), read_early=early)
 
@@ -133,15 +157,15 @@ VARIANT = Variant(
     "paged_attention/single_launch.cu",
     program,
     {
-        "warps": auto(*range(1, 9)),
-        "stages": auto(1, 2, 3, 4),
+        "warps": auto(*range(1, MOST_WARPS + 1)),
+        "stages": auto(minimum=1),
         "task_tiles": auto(minimum=1),
+        "team": auto(minimum=1),
         "blocks": auto(minimum=1),
+        "task_cost": Parameter(1, minimum=0),
+        "prefetch_kib": Parameter(32, minimum=0),
         "release_steps": Parameter(2, minimum=0),
-        "cache_hint": Parameter("evict_first", ("none", "evict_first")),
-        "copies": Parameter("tma", ("tma", "cp_async"), compile_time=True),
-        "l2_promotion": Parameter(128, (128, 256)),
     },
-    ({}, {"warps": [4, 8], "stages": [2, 3], "task_tiles": [1, 4]}),
+    ({}, {"warps": [4, 8], "stages": [2, 3]}),
     min_capability=90,
 )

@@ -32,13 +32,17 @@ struct Partial {
   float largest = kNoScore, total = 0;
   float4 sums{};
 
+  __device__ void add_scaled(const Partial& other, float factor) {
+    total += factor * other.total;
+    sums.x += factor * other.sums.x, sums.y += factor * other.sums.y;
+    sums.z += factor * other.sums.z, sums.w += factor * other.sums.w;
+  }
+
   __device__ void add(const Partial& other) {
-    const float raised = fmaxf(largest, other.largest);
-    const float mine = ptx::exp2(largest - raised), theirs = ptx::exp2(other.largest - raised);
-    const auto both = [&](float a, float b) { return a * mine + b * theirs; };
-    largest = raised, total = both(total, other.total);
-    sums = {both(sums.x, other.sums.x), both(sums.y, other.sums.y), both(sums.z, other.sums.z),
-            both(sums.w, other.sums.w)};
+    Partial both{fmaxf(largest, other.largest)};
+    both.add_scaled(*this, ptx::exp2(largest - both.largest));
+    both.add_scaled(other, ptx::exp2(other.largest - both.largest));
+    *this = both;
   }
 
   // Once it covers all tokens.

@@ -2,8 +2,6 @@
 // split among a fixed number of warps, and a second launch merges their sums. It runs from sm_80
 // on. Limit: the second launch, and the longest sequence, since the splits do not follow the
 // lengths.
-#include <ptx/cache.cuh>
-
 #include "workspace.cuh"
 
 // The block's x counts the tiles of rows, of all key heads of all sequences.
@@ -21,8 +19,7 @@ __device__ inline void add_a_split(const Problem& p, Records<D> records) {
   const int length = p.length(tile.sequence), stride = gridDim.y * U::kTokens;
   uint8_t* const stages = ptx::dynamic_shared();
   const auto load = [&](int token, int stage) {
-    U(p, tile.sequence, tile.key_head, token, length)
-        .copy_async(p, stages + stage * U::kBytes, ptx::l2_policy(/*evict_first=*/true));
+    U(p, tile.sequence, tile.key_head, token, length).copy_async(p, stages + stage * U::kBytes);
     ptx::commit_copies();
   };
   Softmax<D, Eights> softmax;
@@ -43,7 +40,7 @@ __device__ inline void add_a_split(const Problem& p, Records<D> records) {
   auto* const ends = reinterpret_cast<float2*>(stages + U::kBytes);
   softmax.set_aside(room, ends);
   __syncwarp();
-  const int64_t first = (static_cast<int64_t>(blockIdx.x) * gridDim.y + blockIdx.y) * kTileRows;
+  const int first = (blockIdx.x * gridDim.y + blockIdx.y) * kTileRows;
   for (int i = 4 * threadIdx.x; i < tile.rows(p) * D; i += 4 * 32) {
     records.store(first + i / D, i % D, softmax.partial(room, ends, i / D, i % D));
   }
@@ -53,10 +50,9 @@ template <int D>
 __device__ inline void merge_splits(const Problem& p, Records<D> records, int splits) {
   const RowTile tile = tile_of_block(p);
   for (int i = 4 * threadIdx.x; i < tile.rows(p) * D; i += 4 * blockDim.x) {
-    const auto record_of = [&](int split) {
-      return (static_cast<int64_t>(blockIdx.x) * splits + split) * kTileRows + i / D;
-    };
-    records.merged(splits, i % D, record_of).store(p, tile, i / D, i % D, p.value_scale());
+    const int first = blockIdx.x * splits * kTileRows + i / D;
+    records.merged(first, first + kTileRows, kTileRows, splits - 1, i % D)
+        .store(p, tile, i / D, i % D, p.value_scale());
   }
 }
 

@@ -35,7 +35,7 @@ struct Unit {
   }
 
   // A whole warp starts the copies, and has yet to commit them.
-  __device__ void copy_async(const Problem& p, uint8_t* to, uint64_t policy) const {
+  __device__ void copy_async(const Problem& p, uint8_t* to) const {
     constexpr int kRowsAtOnce = 32 / kChunks;
     const int chunk = threadIdx.x % kChunks, top = threadIdx.x % 32 / kChunks;
 #pragma unroll
@@ -46,7 +46,7 @@ struct Unit {
 #pragma unroll
       for (int row = 0; row < kPartTokens; row += kRowsAtOnce) {
         ptx::copy_async(to + i * kPartBytes + offset(top + row, chunk), from + row * p.token_stride,
-                        slot.page >= 0, policy);
+                        slot.page >= 0);
       }
     }
   }

@@ -44,7 +44,7 @@ def test_every_kernel_is_right_at_the_edge_shapes(lab, options):
     variants = {
         "naive": None,
         "split_tokens": None,
-        "single_launch": {"copies": ["tma", "cp_async"]},
+        "single_launch": {"warps": "auto"},
     }
     assert lab.assert_right_at_the_edges(ATTENTION, options=options, variants=variants) >= {
         *variants
@@ -56,6 +56,7 @@ def test_every_kernel_is_right_at_the_edge_shapes(lab, options):
 def test_any_cut_of_the_line_is_right(lab, options):
     sweep = [
         {"warps": 2, "stages": 1, "task_tiles": 2, "blocks": 5},
-        {"warps": 3, "stages": 4, "task_tiles": 1, "blocks": 13},
+        {"warps": 3, "stages": 4, "task_tiles": 1, "blocks": 13, "team": 2},
+        {"warps": 1, "blocks": 23, "team": 1, "task_cost": 4},
     ]
-    assert len(lab.decisions(ATTENTION, [(3, 150, 6, 2, 64)], sweep, options, "single_launch")) == 2
+    assert len(lab.decisions(ATTENTION, [(3, 150, 6, 2, 64)], sweep, options, "single_launch")) == 3

@@ -4,12 +4,12 @@
 
 namespace ptx {
 
-// Copies 16 bytes past L1. Unless it `reads`, it writes zeros, and `source` is not touched.
-__device__ inline void copy_async(void* destination, const void* source, bool reads,
-                                  uint64_t policy) {
-  asm volatile("cp.async.cg.shared.global.L2::cache_hint [%0], [%1], 16, %2, %3;"
+// Copies 16 bytes past L1. Unless it `reads`, it writes zeros, and `source` is not touched. It
+// takes no L2 policy: with one, ptxas 13.0 may emit an illegal instruction.
+__device__ inline void copy_async(void* destination, const void* source, bool reads) {
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;"
                :
-               : "r"(shared_address(destination)), "l"(source), "r"(reads ? 16 : 0), "l"(policy)
+               : "r"(shared_address(destination)), "l"(source), "r"(reads ? 16 : 0)
                : "memory");
 }
 

@@ -206,7 +206,7 @@ void commit_stores() { thread->stores.push_back(nullptr); }
 
 void finish_stores(int but_newest) { finish_groups(thread->stores, but_newest); }
 
-void copy_async(void* destination, const void* source, bool reads, uint64_t) {
+void copy_async(void* destination, const void* source, bool reads) {
   check_shared(destination, 16, 16);
   if (reinterpret_cast<uintptr_t>(source) % 16)
     fail("copies from %s, which is not aligned to 16", place_of(source).c_str());

@@ -4,7 +4,7 @@
 
 namespace ptx {
 
-void copy_async(void* destination, const void* source, bool reads, uint64_t);
+void copy_async(void* destination, const void* source, bool reads);
 void commit_copies();
 void finish_copies(int but_newest);
 template <int Newest>
