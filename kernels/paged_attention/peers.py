@@ -2,13 +2,15 @@
 
 from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 from ridgepoint.catalog.arrays import TORCH, on_stream, torch_tensor
+from ridgepoint.catalog.bound_function import BoundFunction
 from ridgepoint.errors import require
 from ridgepoint.spec.card import Card
 from ridgepoint.spec.case import Case, Params
-from ridgepoint.spec.launch import Binding, Foreign, Program, ceil_div
+from ridgepoint.spec.launch import Binding, Foreign, Program
 from ridgepoint.spec.parameters import Parameter
 from ridgepoint.spec.variant import Package, Variant
 
@@ -110,25 +112,31 @@ def _cudnn(case: Case, params: Params, binding: Binding, t: Tensors) -> Call:
     return call
 
 
-def _sdpa(case: Case, params: Params, binding: Binding, t: Tensors) -> Call:
-    """The gathering of the pages is left out of its time, and so is the copy of its result."""
+def _bind_sdpa(case: Case, params: Params, binding: Binding) -> Callable[[], None]:
+    """The gathering of the pages is left out of its time."""
     from torch.nn.attention import SDPBackend, sdpa_kernel
     from torch.nn.functional import scaled_dot_product_attention
 
-    def dense(cache: Any) -> Any:
-        gathered = _by_head(case, cache)[t["page_table"]].transpose(1, 2).flatten(2, 3)
+    def dense(name: str) -> Any:
+        cache, table = torch_tensor(binding, name), torch_tensor(binding, "page_table")
+        gathered = _by_head(case, cache)[table].transpose(1, 2).flatten(2, 3)
         return gathered[:, :, : case.shape["S"]].contiguous()
 
     key = ("dense", binding.addresses["k_cache"])
-    k, v = _kept(binding, key, lambda: (dense(t["k_cache"]), dense(t["v_cache"])))
+    with on_stream(binding, uses_torch=True):
+        k, v = _kept(binding, key, lambda: (dense("k_cache"), dense("v_cache")))
     backend = getattr(SDPBackend, f"{params['backend'].upper()}_ATTENTION")
 
-    def call() -> Any:
+    def attend(q: Any) -> Any:
         with sdpa_kernel(backend):
-            q, scale = t["q"].transpose(1, 2), softmax_scale(case)
-            return scaled_dot_product_attention(q, k, v, scale=scale, enable_gqa=True)
+            options = {"scale": softmax_scale(case), "enable_gqa": True}
+            return scaled_dot_product_attention(q.transpose(1, 2), k, v, **options).transpose(1, 2)
 
-    return call
+    return BoundFunction(Path(__file__), attend, {}, binding)
+
+
+def _sdpa(case: Case, params: Params, card: Card) -> Program:
+    return Program((Foreign(partial(_bind_sdpa, case, params), prepares=True),))
 
 
 def _takes_equal_lengths(options: Params, params: Params) -> None:
@@ -156,7 +164,7 @@ def _flashinfer(case: Case, params: Params, binding: Binding, t: Tensors) -> Cal
         return partial(
             decode.xqa_batch_decode_with_kv_cache, *given, kv_layout=layout, **scales, **common
         )
-    held = ceil_div(lengths, s.page)
+    held = (lengths + s.page - 1) // s.page
     pages = t["page_table"][torch.arange(s.table_width, device=q.device) < held[:, None]]
     starts = torch.nn.functional.pad(held.cumsum(0), (1, 0)).int()
     wrapper = decode.BatchDecodeWithPagedKVCacheWrapper(
@@ -180,7 +188,7 @@ PEERS = (
     Variant(
         "pytorch",
         None,
-        partial(_program, _sdpa, True),
+        _sdpa,
         {"backend": Parameter("cudnn", ("cudnn", "flash"))},
         ({"backend": ["cudnn", "flash"]},),
         kind="peer",

@@ -68,11 +68,11 @@ class Sizes:
     @property
     def unit_tokens(self) -> int:
         """Unit::kTokens"""
-        return 32 // ITEM_BYTES[self.cache_dtype]
+        return 32 if self.cache_dtype == "e4m3" or self.head_size == 64 else 16
 
     @property
     def unit_bytes(self) -> int:
-        return 64 * self.head_size
+        return 2 * self.unit_tokens * self.head_size * ITEM_BYTES[self.cache_dtype]
 
 
 def sizes(case: Case) -> Sizes:

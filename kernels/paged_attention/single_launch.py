@@ -18,7 +18,9 @@ from ..gemm_pipeline.tuning import auto
 from .problem import LASTING, TILE_ROWS, Sizes, problem, require_head_size, sizes
 
 BUSY = 0.9  # Of the multiprocessors, so many still keep memory busy.
+MERGE_WEIGHT = 2.5  # One block merges while all others idle, so a byte there costs this much more.
 MOST_WARPS = 8  # With more, a thread would have too few registers.
+SHORT_BYTES = 384 << 10  # For each block.
 PART_TOKENS = 16  # Unit::kPartTokens
 
 
@@ -44,6 +46,9 @@ class Config(Struct):
     reads_early: int
     evict_first: int
     prefetch_tokens: int
+    ahead_steps: int
+    ahead_tokens: int
+    keeps: int
     page_rows: int
     head_rows: int
     head_columns: int
@@ -68,11 +73,14 @@ def _chosen(s: Sizes, params: Params, card: Card) -> dict[str, int]:
         return chosen.setdefault(name, usual if params[name] == "auto" else params[name])
 
     tiles, blocks = s.key_heads * s.head_tiles, choose("blocks", card.multiprocessors)
-    warps = choose("warps", 4)
-    choose("stages", max(2, min(4, (64 << 10) // (warps * s.unit_bytes))))
-    # Fewer tasks have fewer ends, as long as there is about one for each block.
+    # A short launch ends with all its warps at work at once, and then fewer are faster.
+    most_bytes = s.sequences * tiles * s.table_width * s.page * s.unit_bytes // s.unit_tokens
+    is_short = s.head_size == 128 and s.rows <= 4 and most_bytes <= SHORT_BYTES * blocks
+    warps = choose("warps", 4 if is_short or s.unit_bytes > 8 << 10 else MOST_WARPS)
+    choose("stages", 2)
+    # Fewer tasks have fewer ends, as long as most blocks get one.
     task_tiles = _largest_divisor(
-        math.gcd(tiles, warps), lambda n: s.sequences * tiles / n >= BUSY * blocks
+        math.gcd(tiles, warps), lambda n: n < warps and s.sequences * tiles / n >= 0.7 * blocks
     )
     tasks = tiles // choose("task_tiles", task_tiles)
     choose("team", _largest_divisor(tasks, lambda team: blocks // team * team >= BUSY * blocks))
@@ -112,7 +120,7 @@ def program(case: Case, params: Params, card: Card) -> Program:
         tasks=tasks,
         unit_tokens=s.unit_tokens,
         task_cost=params["task_cost"],
-        merging_cost=task_tiles * rows / (TILE_ROWS * warps),
+        merging_cost=MERGE_WEIGHT * task_tiles * rows / (TILE_ROWS * warps),
     )
     config = Config(
         line=line,
@@ -127,6 +135,11 @@ def program(case: Case, params: Params, card: Card) -> Program:
         reads_early=is_early,
         evict_first=s.head_tiles == 1,  # Otherwise several warps read each token.
         prefetch_tokens=_prefetch_tokens(s, params["prefetch_kib"]),
+        ahead_steps=params["ahead"]
+        if tasks == 1 and is_nhd and s.unit_tokens % (team * task_tiles) == 0
+        else 0,
+        ahead_tokens=s.unit_tokens // (team * task_tiles),
+        keeps=params["keeps"],
         page_rows=page_rows,
         head_rows=0 if is_nhd else s.page,
         head_columns=s.head_size if is_nhd else 0,
@@ -158,11 +171,13 @@ VARIANT = Variant(
     program,
     {
         "warps": auto(*range(1, MOST_WARPS + 1)),
-        "stages": auto(minimum=1),
+        "stages": Parameter(2, minimum=1),
         "task_tiles": auto(minimum=1),
         "team": auto(minimum=1),
         "blocks": auto(minimum=1),
-        "task_cost": Parameter(1, minimum=0),
+        "task_cost": Parameter(2, minimum=0),
+        "ahead": Parameter(0, minimum=0),
+        "keeps": Parameter(0, minimum=0),
         "prefetch_kib": Parameter(32, minimum=0),
         "release_steps": Parameter(2, minimum=0),
     },

@@ -248,7 +248,7 @@ struct Softmax {
     }
   }
 
-  // The sums of 16 rows take the room of one unit. Its rows are swizzled against bank conflicts.
+  // The sums of 16 rows fit the room of one unit. Its rows are swizzled against bank conflicts.
   __device__ static int place_of(int row, int column) {
     return row * D + (column ^ row / 2 % 4 * 8);
   }

@@ -7,7 +7,6 @@ from numpy.random import Generator
 
 from ridgepoint.spec.buffers import REAL, Trial
 from ridgepoint.spec.case import Case
-from ridgepoint.spec.launch import ceil_div
 
 from .problem import sizes, timed_lengths
 
@@ -20,7 +19,7 @@ MOST_ELEMENTS = 1 << 23
 def shuffled(case: Case, rng: Generator) -> Given:
     """The table's unused entries name a page that no sequence has, where there is one."""
     s, lengths = sizes(case), rng.permutation(timed_lengths(case))
-    is_used = np.arange(s.table_width) < ceil_div(lengths, s.page)[:, None]
+    is_used = s.page * np.arange(s.table_width) < lengths[:, None]
     pages = rng.permutation(s.pages)
     table = np.full(is_used.shape, pages[-1])
     table[is_used] = np.resize(pages, is_used.sum())

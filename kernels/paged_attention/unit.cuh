@@ -1,6 +1,6 @@
 // A unit: the keys and values of one head for a few tokens, as they lie in shared memory. It is
-// made of parts of 16 tokens, and a part lies within one page. An FP8 unit has two, so that all
-// units of a head size are equally large.
+// made of parts of 16 tokens, and a part lies within one page. Where rows are short, a
+// unit has two parts, since each unit costs a warp some hundred instructions.
 #pragma once
 #include <ptx/async_copy.cuh>
 
@@ -8,7 +8,8 @@
 
 template <int D>
 struct Unit {
-  static constexpr int kPartTokens = 16, kParts = kIsFp8 ? 2 : 1, kTokens = kParts * kPartTokens;
+  static constexpr int kPartTokens = 16, kParts = kIsFp8 || D == 64 ? 2 : 1,
+                       kTokens = kParts * kPartTokens;
   static constexpr int kRowBytes = D * sizeof(Cached), kChunks = kRowBytes / 16;
   static constexpr int kPartBytes = kPartTokens * kRowBytes;  // Of keys, or of values.
   static constexpr int kValuesAt = kParts * kPartBytes, kBytes = 2 * kValuesAt;

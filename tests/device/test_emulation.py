@@ -13,10 +13,12 @@ from ridgepoint.spec.launch import Launch, Program
 from support.lab import GEMM, gemm_case
 
 PROBES = """
+#include <ptx/async_copy.cuh>
 #include <ptx/bulk_copy.cuh>
 #include <ptx/cache.cuh>
 #include <ptx/math.cuh>
 #include <ptx/mbarrier.cuh>
+#include <ptx/mma.cuh>
 
 // Shows shared memory as a box copy left it.
 extern "C" __global__ void box(const __grid_constant__ ptx::TensorMap map, int column, int row,
@@ -45,6 +47,20 @@ extern "C" __global__ void lanes(const uint32_t* in, uint32_t* out, int transpos
   out[160 + lane] = __shfl_up_sync(~0u, in[lane], 3, 16);
   out[192 + lane] = __shfl_down_sync(~0u, in[lane], 5, 16);
   out[224 + lane] = __shfl_xor_sync(~0u, in[lane], 9, 8);
+}
+
+extern "C" __global__ void loads(const uint4* in, uint32_t* out, int transposed) {
+  const int lane = threadIdx.x;
+  auto* shared = reinterpret_cast<uint4*>(ptx::dynamic_shared());
+  ptx::copy_async(shared + lane, in + lane, lane != 7);
+  ptx::commit_copies();
+  ptx::wait_for_copies<0>();
+  __syncwarp();
+  uint32_t pairs[4];
+  ptx::load_matrices(pairs, shared + lane * 5 % 32, transposed);
+  for (int i = 0; i < 4; ++i) out[32 * i + lane] = pairs[i];
+  const uint2 wide = ptx::widened(pairs[0] & 0xFEFEFEFE);  // NaNs may differ.
+  out[128 + lane] = wide.x, out[160 + lane] = wide.y, out[192 + lane] = ptx::transposed(pairs[1]);
 }
 
 extern "C" __global__ void powers(const float* in, float* out) {
@@ -95,6 +111,13 @@ def test_box_copies_agree(cpu, gpu, swizzle, corner):
 def test_matrix_stores_and_shuffles_agree(cpu, gpu, transposed):
     launch = Launch("lanes", (1,), (32,), (Pointer("in"), Pointer("out"), transposed), 512)
     probe_both((cpu, gpu), launch, (512,), 1024)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("transposed", [False, True])
+def test_async_copies_and_matrix_loads_agree(cpu, gpu, transposed):
+    launch = Launch("loads", (1,), (32,), (Pointer("in"), Pointer("out"), transposed), 512)
+    probe_both((cpu, gpu), launch, (512,), 896)
 
 
 def assert_same_bits(cpu, gpu, operation, case, variant, params):

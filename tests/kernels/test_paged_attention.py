@@ -4,6 +4,10 @@ import numpy as np
 import pytest
 
 from ridgepoint.catalog.loading import load_operation
+from ridgepoint.device.base import DeviceFault
+from support.lab import experiment
+from support.mutants import mutant
+from support.scale import outcomes
 
 ATTENTION = load_operation("paged_attention")
 OPTIONS = {
@@ -60,3 +64,29 @@ def test_any_cut_of_the_line_is_right(lab, options):
         {"warps": 1, "blocks": 23, "team": 1, "task_cost": 4},
     ]
     assert len(lab.decisions(ATTENTION, [(3, 150, 6, 2, 64)], sweep, options, "single_launch")) == 3
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("old", "new", "said"),
+    [
+        ("U::offset(slot % U::kPartTokens, chunk)) = {};", "0);", "NaN in unused slots"),
+        ("found >= 0 && found < pages ? found : -1", "found", "out of"),
+        ("total[eight][i] *= shrink;", "0;", "out of bound"),
+        ("length - (queries - 1 - query)", "length", "out of bound"),
+        ("    ptx::wait_for_copies<1>();\n", "", "out of bound"),
+    ],
+    ids=["NaN values", "any page", "a stale total", "not causal", "a dropped wait"],
+)
+def test_a_planted_bug_is_caught(cpu, write, old, new, said):
+    write("mine.cu", mutant("paged_attention/split_tokens.cu", (old, new)))
+    keys = {
+        "kernels": {"mine": {"source": "mine.cu", "like": "split_tokens"}},
+        "variants": {"mine": {"splits": 1}},
+        "options": {"queries": 2, "page": 16},
+    }
+    try:
+        found = outcomes(cpu.rows_of(experiment((3, 70, 2, 1, 128), ATTENTION, **keys)))["mine"]
+    except DeviceFault as fault:
+        found = str(fault)
+    assert said in found

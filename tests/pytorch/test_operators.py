@@ -76,6 +76,12 @@ def samples(device):
             False,
             False,
         ),
+        "paged_attention": (
+            normal(device, 1, 2, 64).detach(),
+            *normal(device, 2, 1, 16, 1, 64).detach(),
+            targets.int()[None, :1],
+            targets.int()[5:].clone(),
+        ),
         "gemm": (x, w),
         "lora": (x, w, normal(device, 8, 32), normal(device, 16, 8), bias, 0.5),
         "cross_entropy": (logits, targets),

@@ -4,6 +4,7 @@ from ridgepoint.runtime.signature import Choice as Choice
 
 # isort: split
 # That import has made `kernels/` importable as `ridgepoint_kernels`.
+from ridgepoint.calls.attention import paged_attention as paged_attention
 from ridgepoint.calls.drawing import fill_normal as fill_normal
 from ridgepoint.calls.drawing import fill_uniform as fill_uniform
 from ridgepoint.calls.four_bit_formats import from_awq as from_awq

@@ -60,7 +60,9 @@ def _span(buffer: Buffer) -> Span:
 
 def _of_role(operands: Iterable[Buffer], role: Role) -> list[Buffer]:
     """A floor reads a cache as it does weights."""
-    chosen = (o for o in operands if (Role.CONSTANT if o.is_streamed else o.role) is role)
+    chosen = (
+        o for o in operands if o.nbytes and (Role.CONSTANT if o.is_streamed else o.role) is role
+    )
     return sorted(chosen, key=lambda o: -o.nbytes)
 
 

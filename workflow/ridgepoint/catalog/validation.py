@@ -18,7 +18,7 @@ def _require_offered(key: str, used: Iterable[str], offered: Sequence[str]) -> N
 
 
 def _require_valid_operands(operation: Operation, arrays: Mapping[str, Array]) -> None:
-    if not any(array.role in ("output", "in_out") for array in arrays.values()):
+    if not any(array.role in ("output", "in_out") or array.written for array in arrays.values()):
         raise ConfigMistake(("operands",), "none has the role output or in_out")
     for name, array in arrays.items():
         with at("operands", name):

@@ -1,5 +1,6 @@
 """The operations as PyTorch operators, layers and losses. docs/torch.md describes them."""
 
+from ridgepoint.torch.attention import attend as paged_attention
 from ridgepoint.torch.checkpoints.adapters import save_adapters as save_adapters
 from ridgepoint.torch.checkpoints.loading import load as load
 from ridgepoint.torch.contexts import use_table as use_table
@@ -24,6 +25,7 @@ __all__ = [
     "linear_cross_entropy",
     "load",
     "merge_adapters",
+    "paged_attention",
     "save_adapters",
     "use_table",
 ]

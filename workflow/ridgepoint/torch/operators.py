@@ -19,9 +19,10 @@ from ridgepoint.torch.tensors import as_fp8, as_matrix, dense, require_one_devic
 
 class Operator:
     """`result_of` has the operator's name and arguments, and allocates its result y, so it is the
-    fake too. Its tensors are the call's arrays. Its other arguments, but for a
-    dtype, are the call's keywords. The rows of the tensors in `strided` may lie apart, those in
-    `fp8` may come as bytes, and those `as_given` are never copied."""
+    fake too. Its tensors are the call's arrays, and its other arguments, but for a dtype, are the
+    call's keywords. The rows of the tensors in `strided` may lie apart, those in `fp8` may come as
+    bytes, and those `as_given` are never copied. With `has_rows`, the leading sizes of the first
+    tensor count only by their product."""
 
     def __init__(
         self,
@@ -30,10 +31,12 @@ class Operator:
         strided: Collection[str] = (),
         fp8: Collection[str] = (),
         as_given: Collection[str] = (),
+        has_rows: bool = True,
         **keywords: Any,
     ) -> None:
         self._result_of, self._resolving, self._keywords = result_of, resolving, keywords
         self._strided, self._fp8, self._as_given = strided, fp8, as_given
+        self._has_rows = has_rows
         parameters = inspect.signature(result_of).parameters
         self._names, defaults = list(parameters), [each.default for each in parameters.values()]
         self._tensors = [
@@ -77,7 +80,8 @@ class Operator:
             if (t := given[place]) is not None:
                 key[place + 1] = (t.shape, t.is_contiguous() or t.stride(), t.dtype, t.get_device())
                 addresses.append(t.data_ptr())
-        if (m := x.dim() and x.numel() // max(1, x.shape[-1])) and x.is_contiguous():
+        m = x.dim() and x.numel() // max(1, x.shape[-1])
+        if m and self._has_rows and x.is_contiguous():
             key[1] = (x.shape[-1], x.dtype, x.get_device())
         key.append(0 not in addresses and gcd(ALIGNMENT, *addresses))
         if (known := KNOWN_CALLS.get((*key, m))) is None:
@@ -108,7 +112,7 @@ class Operator:
         )
         planned = caller.call(self._resolving, arrays | {"y": as_matrix(y)}, keywords, is_new=True)
         if planned and is_uncopied:
-            plan, m, _ = planned
+            plan, m = planned[0], y.shape[:-1].numel()
             # The plan serves its whole range, where M sizes only x and y.
             is_free = given[0].is_contiguous() and plan.varying == [0, len(arrays)]
             for rows_of_x in {m, *(plan.resolved.rows if is_free else ())}:
