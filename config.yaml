@@ -23,7 +23,9 @@ experiments:
   # The same step's attention: Llama 3 8B's heads against a paged cache.
   - name: attention
     operation: paged_attention
-    shapes: {B: 16, S: 512, Hq: 32, Hkv: 8, D: 128, cache_dtype: [bf16, e4m3]}
+    shapes:
+      - {B: 16, S: 512, Hq: 32, Hkv: 8, D: 128}
+      - {B: 16, S: 512, Hq: 32, Hkv: 8, D: 128, cache_dtype: e4m3}
     cache: resident
 
   # The 15 GEMMs of a transformer layer in training: what does choosing the algorithm gain?
