@@ -24,8 +24,7 @@ struct Config {
   int release_steps;  // The next kernel may start so many steps before the last load.
   int reads_early;    // The lengths, the table and old tokens, before the previous kernel ends.
   int evict_first;
-  int prefetch_tokens;  // For each block. It divides a page.
-  int ahead_steps, ahead_tokens, keeps;
+  int prefetch_tokens;                     // For each block. It divides a page.
   int page_rows, head_rows, head_columns;  // From one page or head to the next, in the maps.
   float4* records;
   uint32_t* counters;  // One for each block, for the task that goes on past its piece.
@@ -76,21 +75,7 @@ struct Block {
     const int token_size = p.group.divide(p.heads) * D;
     const int64_t offset = slot.page * p.page_stride + slot.token * token_size;
     const int bytes = c.prefetch_tokens * token_size * sizeof(Cached);
-    const uint64_t policy = ptx::l2_policy(!c.keeps);
-    if (!ptx::elect_one()) return;
-    ptx::prefetch_l2(p.k + offset, bytes, policy);
-    ptx::prefetch_l2(p.v + offset, bytes, policy);
-  }
-
-  __device__ void prefetch_ahead(const Cursor& at) const {
-    const int token = token_of(at) + c.ahead_steps * c.line.step_tokens.value +
-                      (member * c.task_tiles.value + tile_in_task) * c.ahead_tokens;
-    if (token >= at.length) return;
-    const Slot slot = p.slot_of(at.sequence, token);
-    if (slot.page < 0) return;
-    const int64_t offset = p.offset_of(slot, 0);
-    const int bytes = c.ahead_tokens * p.token_stride * sizeof(Cached);
-    const uint64_t policy = ptx::l2_policy(!c.keeps);
+    const uint64_t policy = ptx::l2_policy(c.evict_first);
     if (!ptx::elect_one()) return;
     ptx::prefetch_l2(p.k + offset, bytes, policy);
     ptx::prefetch_l2(p.v + offset, bytes, policy);
@@ -194,7 +179,6 @@ struct Block {
     Cursor ahead = piece.cursor, at = piece.cursor;
     if (at.place >= piece.end) return;
     const auto fill = [&](int stage) {
-      if (c.ahead_steps && ahead.place + c.ahead_steps < piece.end) prefetch_ahead(ahead);
       if (ahead.place < piece.end) load(ahead, stage), ahead.advance(p, c.line, piece.gap);
     };
 #pragma unroll 1

@@ -46,9 +46,6 @@ class Config(Struct):
     reads_early: int
     evict_first: int
     prefetch_tokens: int
-    ahead_steps: int
-    ahead_tokens: int
-    keeps: int
     page_rows: int
     head_rows: int
     head_columns: int
@@ -77,7 +74,6 @@ def _chosen(s: Sizes, params: Params, card: Card) -> dict[str, int]:
     most_bytes = s.sequences * tiles * s.table_width * s.page * s.unit_bytes // s.unit_tokens
     is_short = s.head_size == 128 and s.rows <= 4 and most_bytes <= SHORT_BYTES * blocks
     warps = choose("warps", 4 if is_short or s.unit_bytes > 8 << 10 else MOST_WARPS)
-    choose("stages", 2)
     # Fewer tasks have fewer ends, as long as most blocks get one.
     task_tiles = _largest_divisor(
         math.gcd(tiles, warps), lambda n: n < warps and s.sequences * tiles / n >= 0.7 * blocks
@@ -98,7 +94,7 @@ def program(case: Case, params: Params, card: Card) -> Program:
     require_head_size(case)
     s, p = sizes(case), problem(case)
     chosen, item_bytes = _chosen(s, params, card), ITEM_BYTES[s.cache_dtype]
-    blocks, warps, stages, task_tiles, team = chosen.values()
+    (blocks, warps, task_tiles, team), stages = chosen.values(), params["stages"]
     tasks, left_over = divmod(s.key_heads * s.head_tiles, task_tiles * team)
     require(not left_over, "needs task_tiles times team to divide the tiles of rows")
     require(warps % task_tiles == 0, "needs task_tiles to divide the warps")
@@ -135,11 +131,6 @@ def program(case: Case, params: Params, card: Card) -> Program:
         reads_early=is_early,
         evict_first=s.head_tiles == 1,  # Otherwise several warps read each token.
         prefetch_tokens=_prefetch_tokens(s, params["prefetch_kib"]),
-        ahead_steps=params["ahead"]
-        if tasks == 1 and is_nhd and s.unit_tokens % (team * task_tiles) == 0
-        else 0,
-        ahead_tokens=s.unit_tokens // (team * task_tiles),
-        keeps=params["keeps"],
         page_rows=page_rows,
         head_rows=0 if is_nhd else s.page,
         head_columns=s.head_size if is_nhd else 0,
@@ -176,8 +167,6 @@ VARIANT = Variant(
         "team": auto(minimum=1),
         "blocks": auto(minimum=1),
         "task_cost": Parameter(2, minimum=0),
-        "ahead": Parameter(0, minimum=0),
-        "keeps": Parameter(0, minimum=0),
         "prefetch_kib": Parameter(32, minimum=0),
         "release_steps": Parameter(2, minimum=0),
     },

@@ -48,6 +48,12 @@ def test_compressed_tensors_reads_what_is_saved(tmp_path, sizes, to, options):
     assert distance(found, outputs(model)) < (0.09 if to == "fp8" else 0.02)
 
 
+def test_a_head_that_transformers_renames_is_read_as_quantised(tmp_path):
+    pytest.importorskip("compressed_tensors")
+    saved(model := rp.convert(tiny("gpt_neox")), tmp_path)
+    assert distance(outputs(from_pretrained(tmp_path)), outputs(model)) < 0.09
+
+
 def test_a_short_last_group_is_saved_as_gptq(tmp_path):
     assert saved(rp.convert(tiny(), "w4", zero_points=True), tmp_path) == "gptq"
 

@@ -80,10 +80,11 @@ def _obstacle(layer: nn.Module, is_skeleton: bool) -> str:
 def obstacles(model: nn.Module) -> dict[nn.Module, str]:
     """Why a linear layer must stay as it is, or an empty string."""
     is_dispatched = any(hasattr(module, "_hf_hook") for module in model.modules())
-    is_skeleton = not is_dispatched and all(each.is_meta for each in model.parameters())
+    layers = linear_layers(model).values()
+    is_skeleton = not is_dispatched and all(p.is_meta for each in layers for p in each.parameters())
     holders = Counter(id(p) for module in model.modules() for p in module.parameters(recurse=False))
     readers, found = weight_readers(model), {}
-    for layer in linear_layers(model).values():
+    for layer in layers:
         if obstacle := _obstacle(layer, is_skeleton):
             found[layer] = obstacle
         elif any(holders[id(each)] > 1 for each in layer.parameters()):

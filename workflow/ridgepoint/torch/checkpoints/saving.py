@@ -65,6 +65,10 @@ def _save_base(save: Any, model: Any, ours: dict[str, Any], arguments: dict[str,
         names, arguments = {}, arguments | {"save_original_format": False}
     others = [names.get(name, name) for name in replacing.linear_layers(model)]
     written = formats.write({names.get(name, name): each for name, each in layers.items()}, others)
+    # Engines match a group's targets with the checkpoint's names, but transformers with its own.
+    own_names = {names.get(name, name): name for name in layers}
+    for scheme in written.config.get("config_groups", {}).values():
+        scheme["targets"] += [own_names[t] for t in scheme["targets"] if own_names[t] != t]
     for name in layers:
         tensors = written.tensors[names.get(name, name)]
         state |= {f"{name}.{key}": tensor for key, tensor in tensors.items()}
