@@ -20,14 +20,6 @@ experiments:
     #   naive: {block_size: [128, 256], nvcc_flags: ["", --use_fast_math]}
     #   tma_wgmma: {weights: [row_major, packed], stages: [3, 4, 6, 8]}
 
-  # The same step's attention: Llama 3 8B's heads against a paged cache.
-  - name: attention
-    operation: paged_attention
-    shapes:
-      - {B: 16, S: 512, Hq: 32, Hkv: 8, D: 128}
-      - {B: 16, S: 512, Hq: 32, Hkv: 8, D: 128, cache_dtype: e4m3}
-    cache: resident
-
   # The 15 GEMMs of a transformer layer in training: what does choosing the algorithm gain?
   - name: transformer
     operation: gemm
