@@ -15,7 +15,9 @@ ONE = np.ones(1, np.float32)
 
 @pytest.fixture
 def plans(monkeypatch):
-    """Those that are made."""
+    """Those that are made. Arrays that are aligned to 256 bytes get a plan of their own, and the
+    host's are so by chance, so that is left out."""
+    monkeypatch.setattr(caller, "ALIGNMENT", 16)
     made, plan = [], caller.Plan
     monkeypatch.setattr(caller, "Plan", lambda *given: (made.append(plan(*given)), made[-1])[1])
     return made
