@@ -24,9 +24,16 @@ from tools.redraw import redraw
 Provenance = dict[str, Any]
 
 
-def _joined(new: Provenance, old: Provenance) -> Provenance:
-    lists = {name: list(dict.fromkeys(old[name] + new[name])) for name in ("commits", "dates")}
-    maps = {name: old[name] | new[name] for name in ("versions", "sources")}
+def _joined(new: Provenance, old: Provenance, of_each: dict[str, str]) -> Provenance:
+    """Keeps only the commits and dates that the origin of some experiment names."""
+    named = " ".join(of_each.values())
+    lists = {
+        name: [each for each in dict.fromkeys(old[name] + new[name]) if each in named]
+        for name in ("commits", "dates")
+    }
+    names = ("versions", "packages", "sources")
+    maps = {name: old.get(name, {}) | new.get(name, {}) for name in names}
+    maps["origins"] = of_each
     return new | lists | maps | {"gpus": sorted({*old.get("gpus", ()), *new["gpus"]})}
 
 
@@ -47,7 +54,7 @@ def join(run: Store, recording: Store, into: Store) -> None:
     config, earlier = (YAML(typ="safe").load(s.root / "config.yaml") for s in (run, recording))
     require_whole(config)
     kept = before[~before["experiment"].isin(raced["experiment"])]
-    of_each = {"origins": origins(kept, old) | origins(raced, new)}
+    of_each = origins(kept, old) | origins(raced, new)
     names = dict.fromkeys([*before["experiment"], *raced["experiment"]])
     place = {name: index for index, name in enumerate(names)}
     builds: set[str] = set()
@@ -60,7 +67,7 @@ def join(run: Store, recording: Store, into: Store) -> None:
             builds.update(theirs.get("build", ()))
             rows = pd.concat([theirs, ours])  # The columns keep their order.
             rows = rows.sort_values("experiment", key=lambda its: its.map(place), kind="stable")
-        _write(into.table(name), rows, _joined(now, then) | of_each)
+        _write(into.table(name), rows, _joined(now, then, of_each))
     shutil.copyfile(recording.table("roofs"), into.table("roofs"))
     write_dispatch_table(into)
 

@@ -24,11 +24,18 @@ def test_a_diagnosis_follows_from_the_roofs_the_floor_and_the_build(recorded):
     diagnosis = Diagnosis(floor.assign(time_us=21), roofs, builds)
     row = floor.to_dict("records")[0] | {"kind": "own", "roof": "fp8", "time_us": 25}
     row |= {"bytes": 6e7, "flops": 1e9, "occupancy": None}
-    assert diagnosis.of(row) == "Bound by memory (20.0 µs at the roof); 4.0 µs above the floor."
-    assert diagnosis.of(row | {"flops": 2.4e10}) == (
-        "Bound by maths (24.0 µs at the roof); 1.0 µs above the roof."
+    assert diagnosis.of(row) == (
+        "The problem is limited by memory: 20.0 µs at the roof. "
+        "This kernel: 4.0 µs above the floor."
     )
-    assert diagnosis.of(row | {"bytes": 1, "flops": 1}).startswith("Bound by launch")
+    assert diagnosis.of(row | {"flops": 2.4e10}) == (
+        "The problem is limited by maths: 24.0 µs at the roof. This kernel: 1.0 µs above the roof."
+    )
+    assert "limited by launch" in diagnosis.of(row | {"bytes": 1, "flops": 1})
+    assert diagnosis.of(row | {"time_us": 8400}).endswith(
+        "It takes 400 times the limit, so that does not hold it back. "
+        "`snakemake --cores 1 profile` shows what does."
+    )
     row |= {"build": "b", "kernel": "k", "occupancy": 0.25, "waves": 2.1}
     assert diagnosis.of(row).endswith(
         "spills 48 bytes a thread; occupancy 25%; the last of 3 waves is 10% full."
@@ -58,7 +65,8 @@ def test_counters_say_what_holds_a_kernel_below_its_roof(recorded):
         profiles = {(race, row["row_id"]): profile}
         return Diagnosis(recorded.timings, recorded.roofs, recorded.builds, profiles).of(row)
 
-    assert said().endswith("achieved occupancy 31%; warps wait most for a barrier (barrier, 40%).")
+    assert "achieved occupancy 31%; warps wait most for a barrier (barrier, 40%)." in said()
+    assert "profile" not in said() and "profile" in said(race="another")
     assert "moves 3.2 times its useful bytes" in said(moved_over_useful=3.2)
     assert "92% of shared-memory wavefronts" in said(bank_conflict_share=0.92)
     assert "tensor pipe is busy 45%" in said(tensor_pipe_share=0.45)

@@ -1,5 +1,6 @@
 """report.html of the recorded run with failures added, alone in a folder, in a real browser."""
 
+import json
 import re
 import shutil
 from dataclasses import replace
@@ -22,16 +23,22 @@ pytestmark = pytest.mark.slow
 NAME = "</script><img src=x onerror=document.title='run'>"
 BROKEN = "<b>a wrong value</b> " + "x" * 300
 ROWS = ".candidates tbody tr"
+COUNTERS = {"moved_over_useful": 3.25, "l2_hit_rate": 0.5, "tensor_pipe_share": 0}
+COUNTERS |= {"achieved_occupancy": 0.31, "bank_conflict_share": 0}
+COUNTERS |= {"stall": "long_scoreboard", "stall_share": 0.4}
 
 
 @pytest.fixture(scope="module")
 def run():
     run = read_measurements(project_root() / RECORDING)
     timings = run.timings.replace({"experiment": {"lora_decode": NAME}})
+    naive = timings.query("experiment == 'skinny_fp8' and variant == 'naive' and status == 'ok'")
+    naive = naive.to_dict("records")[0]
     return replace(
         run,
         timings=timings,
-        warnings=("A warning.",),
+        caveats=(("Changed", "a file", "skinny_fp8"),),
+        profiles={(naive["race"], naive["row_id"]): naive | COUNTERS},
         recorded_plots=Store(project_root() / RECORDING).plots,
     )
 
@@ -111,7 +118,7 @@ def test_every_mode_and_flag_of_the_manual_is_explained():
         for line in method.splitlines()[2:]
         for flag in re.findall(r"`(\w+)`", line.split("|")[1])
     }
-    assert TERMS.keys() == {*MODES, "cold", "resident", NOT_AFRESH, *flags}
+    assert TERMS.keys() == {*MODES, "cold", "resident", "packed", "prepared", NOT_AFRESH, *flags}
 
 
 def test_the_losses_stand_alone_and_name_both_sides(tab, run):
@@ -190,26 +197,118 @@ def test_a_row_ahead_of_the_winner_says_that_it_was_not_timed_afresh(tab):
     assert count(tab) > 0 and TERMS[NOT_AFRESH] in tab.locator("#candidates").inner_text()
 
 
-def test_a_point_says_what_it_is_and_a_plot_can_be_enlarged(tab):
+@pytest.mark.parametrize("section", ["candidates", "experiment-skinny_fp8"])
+def test_a_columns_filter_keeps_the_focus_from_key_to_key(tab, run, section):
+    rows = run.timings if section == "candidates" else run.timings.query("experiment=='skinny_fp8'")
+    tab.visit(section)
+    for name, text in (("shape", "M=32"), ("tuning", "weights=packed")):
+        tab.locator(f"[name={name}]").click()
+        for key in text:
+            tab.keyboard.type(key)
+            settle(tab, section)
+        assert tab.locator(f"[name={name}]").input_value() == text
+    is_packed = rows["params"].map(lambda text: json.loads(text).get("weights") == "packed")
+    assert count(tab) == (is_packed & (rows["M"] == 32)).sum() > 0
+    assert TERMS["packed"] in tab.locator(".candidates .terms").inner_text()
+
+
+def test_the_keyboard_sorts_turns_pages_and_opens_a_row_and_the_address_follows(tab, run):
+    tab.visit("candidates")
+    tab.locator(".candidates th", has_text="µs").get_by_role("button").press("Enter")
+    tab.wait_for_function("location.hash.endsWith('sort=us.asc')")
+    tab.locator(".dt-paging-button", has_text=re.compile("^3$")).first.press("Enter")
+    tab.wait_for_function("location.hash.endsWith('sort=us.asc&page=3')")
+    tab.reload()
+    settle(tab, "candidates")
+    times = sorted(run.timings["time_us"].dropna())[100:150]
+    assert column(tab, "µs") == [f"{round(time, 2):,.2f}" for time in times]
+    tab.locator(ROWS).first.press("Enter")
+    assert "Diagnosis" in tab.locator(ROWS).nth(1).inner_text()
+    tab.locator("[name=q]").fill("floor")
+    assert "page" not in tab.url.partition("#")[2]
+
+
+def test_an_unknown_link_says_so(tab):
+    tab.visit()
+    assert not tab.get_by_role("alert").is_visible()
+    tab.evaluate("location.hash = 'experiment-gone'")
+    assert 'no page "experiment-gone"' in tab.get_by_role("alert").inner_text()
+
+
+def test_each_point_names_itself_however_close_its_neighbours_are(tab):
+    tab.set_viewport_size({"width": 1280, "height": 900})
+    tab.visit("experiment-skinny_fp8?plot=roofline-skinny_fp8")
+    points = tab.locator("dialog .point").evaluate_all(
+        "all => all.map(point => [point.ariaLabel, point.getBoundingClientRect().toJSON()])"
+    )
+    assert any(re.match(r"naive\n64x14336x4096, serial\nblock_size=\d+", p[0]) for p in points)
+    for text, box in points:
+        tab.mouse.move(box["x"] + box["width"] / 2, box["y"] + box["height"] / 2)
+        assert text in tab.locator("#tip").inner_text()
+
+
+def test_a_bar_answers_along_its_length(tab):
+    tab.set_viewport_size({"width": 1280, "height": 900})
+    tab.visit("experiment-cross_entropy_backward")
+    bar = tab.locator("figure[data-name^=bandwidth] .point").last
+    assert bar.bounding_box()["width"] > 100
+    bar.hover(position={"x": 20, "y": 4})
+    assert tab.locator("#tip").inner_text() == bar.get_attribute("aria-label")
+
+
+def test_an_enlarged_plot_fits_the_window_and_has_an_address(tab):
+    tab.set_viewport_size({"width": 1280, "height": 900})
     tab.visit("experiment-skinny_fp8")
     figure = tab.locator("figure[data-name=roofline-skinny_fp8]")
-    figure.locator(".point").last.hover()
-    assert re.match(
-        r"naive\n64x14336x4096, serial\nblock_size=\d+", tab.locator("#tip").inner_text()
-    )
     figure.get_by_role("button").click()
-    assert tab.locator("dialog svg").bounding_box()["width"] > 1.5 * figure.bounding_box()["width"]
+    assert figure.bounding_box()["width"] < tab.locator("dialog svg").bounding_box()["width"] < 1280
+    assert tab.url.endswith("?plot=roofline-skinny_fp8")
     tab.keyboard.press("Escape")
+    tab.wait_for_function("location.hash == '#experiment-skinny_fp8'")
     assert not tab.locator("dialog").is_visible()
+    tab.go_back()
+    tab.locator("dialog svg").wait_for()
+
+
+def test_no_label_of_a_plot_is_tiny_or_clipped(tab, run):
+    unreadable = """texts => texts.filter(text => {
+        const box = text.getBoundingClientRect(), all = text.closest("svg").getBoundingClientRect();
+        const { a, b } = text.getScreenCTM();
+        return parseFloat(getComputedStyle(text).fontSize) * Math.hypot(a, b) < 7.4
+            || box.left < all.left - 1 || box.right > all.right + 1
+            || box.top < all.top - 2 || box.bottom > all.bottom + 2;
+    }).map(text => text.textContent)"""
+    found = {}
+    names = run.timings["experiment"].unique()
+    for address in ("plots", *(file_stem("experiment", name) for name in names)):
+        tab.visit(address)
+        if texts := tab.locator("figure text").evaluate_all(unreadable):
+            found[address] = texts
+    assert found == {}
+
+
+def test_counters_stand_in_their_experiment_and_a_warning_only_where_it_holds(tab):
+    tab.visit("experiment-skinny_fp8")
+    text = tab.locator("section:visible").inner_text()
+    assert re.search(r"naive\s+3.25\s+50%\s+0%\s+31%\s+0%\s+long scoreboard 40%", text)
+    assert "Changed: a file." in text
+    tab.visit("experiment-transformer")
+    text = tab.locator("section:visible").inner_text()
+    assert "Counters" not in text and "Changed: a file." not in text
+
+
+def test_provenance_names_packages_and_not_variants(tab):
+    tab.visit("provenance")
+    names = set(tab.locator("#provenance dt").all_inner_texts())
+    assert {"torch", "cublas", "nvcc"} <= names and not {"cublaslt", "chunked", "whole"} & names
 
 
 def test_failures_and_skips_say_whose_they_are(tab):
     tab.visit()
-    assert "A warning." in tab.locator("#overview").inner_text()
+    assert "Changed: a file." in tab.locator("#overview").inner_text()
     tab.get_by_role("link", name="1 failed").click()
     settle(tab, "failures")
-    here, recorded = (
-        tab.locator("#failures").inner_text().split("Skipped in the recording, on NVIDIA")
-    )
-    assert BROKEN in here and "too large here" in here.partition("Skipped in this run, on cpu")[2]
-    assert "too large here" not in recorded
+    text = tab.locator("#failures").inner_text()
+    failed, recorded, here = re.split("Skipped in (?:the recording|this run), on ", text)
+    assert BROKEN in failed and recorded.startswith("NVIDIA") and here.startswith("cpu")
+    assert "too large here" in here and "too large here" not in recorded

@@ -62,6 +62,13 @@ def test_a_run_replaces_its_experiments_and_the_others_keep_their_origin(tmp_pat
     ]
 
 
+def test_a_commit_that_no_row_is_from_any_more_is_not_named(tmp_path):
+    first = stored(tmp_path / "1", "first", {"a": 1.0, "b": 2.0})
+    join(stored(tmp_path / "2", "second", {"b": 3.0}), first, once := Store(tmp_path / "once"))
+    join(stored(tmp_path / "3", "third", {"b": 4.0}), once, twice := Store(tmp_path / "twice"))
+    assert read_measurements(twice.root).provenance["commits"] == ["first", "third"]
+
+
 def test_the_dimensions_keep_the_recordings_order(tmp_path):
     recording = stored(tmp_path / "1", "first", {"a": 1.0}, dimensions=["M", "N", "K"])
     run = stored(tmp_path / "2", "second", {"b": 2.0}, dimensions=["M", "H", "K"])

@@ -76,6 +76,17 @@ def test_every_case_of_the_default_config_counts_as_recorded(plan, tmp_path):
     assert [each for each in warnings if each.startswith("Never recorded")] == []
 
 
+def test_a_changed_file_is_held_against_only_the_experiments_that_use_it(
+    plan, tmp_path, monkeypatch
+):
+    run = plan((project_root() / "config.yaml").read_text(), device="cpu")
+    monkeypatch.setattr("ridgepoint.report.source.source_keys", lambda *_: {"lora/naive.cu": "new"})
+    found = measurements_for(run, Store(tmp_path / "results" / "cpu"))
+    warnings = ("Changed since the recording: lora/naive.cu.",)
+    assert found.warnings == found.warnings_of("lora_decode") == warnings
+    assert found.warnings_of("skinny_fp8") == ()
+
+
 def test_every_column_is_documented():
     text = (project_root() / "docs" / "tables.md").read_text()
     assert [name for table in COLUMNS.values() for name in table if f"`{name}`" not in text] == []

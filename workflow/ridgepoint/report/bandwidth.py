@@ -55,7 +55,7 @@ def _along(rows: pd.DataFrame, x: str, axes: Axes) -> pd.Series:
     if len(waves) > 1 and (waves.nunique() == 1).all() and waves.max().max() > 1:
         counts = waves.first().loc[_far_enough_apart(list(waves.first().index))]
         axes.set_xticks(
-            counts.index, [f"{size:.0f}\n{n:.2f}" for size, n in counts.items()], fontsize=7
+            counts.index, [f"{size:.0f}\n{n:.2f}" for size, n in counts.items()], fontsize=8
         )
         axes.set_xlabel(f"{x}, and waves of tiles")
         return rows[x]
@@ -72,7 +72,7 @@ def _far_enough_apart(sizes: Sequence[float]) -> list[float]:
     """Picks from ascending sizes those whose labels do not overlap."""
     kept = [sizes[0]]
     for size in sizes:
-        if size - kept[-1] >= (sizes[-1] - sizes[0]) / (1.5 * MOST_TICKS):
+        if size - kept[-1] >= (sizes[-1] - sizes[0]) / MOST_TICKS:
             kept.append(size)
     return kept
 
@@ -117,10 +117,11 @@ class _Page:
         self._limits(axes, rows, is_upright=True)
         rows = rows.sort_values(self.rate.column)
         places, values, found = range(len(rows)), rows[self.rate.column], rows.to_dict("records")
-        axes.barh(places, values, color=[self.style.looks[row["series"]].colour for row in found])
+        colours = [self.style.looks[row["series"]].colour for row in found]
+        bars = axes.barh(places, values, color=colours)
+        self.plot.bars += zip(bars, map(point_text, found), strict=True)
         low, high = _interval(rows, self.rate)
         axes.hlines(places, low, high, colors="black")
-        self.plot.draw(axes, values, places, texts=list(map(point_text, found)), linestyle="")
         names = [f"{wrapped(row['series'])}, {row['time_us']:,.1f} µs" for row in found]
         axes.set_yticks(places, names, fontsize=8)
         spare = 0.6 + max(0, 3 - len(rows)) / 2

@@ -12,6 +12,7 @@ from ridgepoint.tables.rank import COLD_MODES, MODES, leaders
 from ridgepoint.tables.ratios import Row, clearly_faster
 
 FULL_WAVE = 0.9
+FAR = 2  # A kernel that takes so many times its limit is held back by something else.
 WASTEFUL, CONFLICTED = 1.1, 0.1  # Below these, bytes moved and bank conflicts go unsaid.
 
 
@@ -48,12 +49,11 @@ class Diagnosis:
         absent = {"memory": row["mode"] not in COLD_MODES, "maths": row["kind"] == "floor"}
         return {name: t for name, t in self.limits.times_us(row).items() if not absent.get(name)}
 
-    def _facts(self, row: Row) -> Iterator[str]:
-        if limits := self._limits(row):
-            bound = max(limits, key=limits.__getitem__)
-            yield f"bound by {bound} ({limits[bound]:,.1f} µs at the roof)"
-        floor = 0 if row["kind"] == "floor" else self._floors.get((row["race"], row["mode"]), 0)
-        if floor:
+    def _floor_us(self, row: Row) -> float:
+        return 0 if row["kind"] == "floor" else self._floors.get((row["race"], row["mode"]), 0)
+
+    def _of_kernel(self, row: Row) -> Iterator[str]:
+        if floor := self._floor_us(row):
             name, least = self.limits.binding(row, floor)
             left = row["time_us"] - least
             yield f"{abs(left):,.1f} µs {'above' if left >= 0 else 'below'} the {name}"
@@ -70,9 +70,20 @@ class Diagnosis:
         if profile:
             yield from _from_counters(profile)
 
+    def _sentences(self, row: Row) -> Iterator[str]:
+        if limits := self._limits(row):
+            bound = max(limits, key=limits.__getitem__)
+            yield f"The problem is limited by {bound}: {limits[bound]:,.1f} µs at the roof."
+        if facts := "; ".join(self._of_kernel(row)):
+            yield f"This kernel: {facts}."
+        least = max([self._floor_us(row), *limits.values()])
+        if least and row["kind"] != "floor" and (times := row["time_us"] / least) >= FAR:
+            is_profiled = (row["race"], row["row_id"]) in self._profiles
+            advice = "" if is_profiled else " `snakemake --cores 1 profile` shows what does."
+            yield f"It takes {times:,.0f} times the limit, so that does not hold it back.{advice}"
+
     def of(self, row: Row) -> str:
-        line = "; ".join(self._facts(row)) if row["status"] == "ok" else ""
-        return line and f"{line[0].upper()}{line[1:]}."
+        return " ".join(self._sentences(row)) if row["status"] == "ok" else ""
 
 
 def mode_warnings(timings: pd.DataFrame) -> Iterator[str]:

@@ -25,6 +25,8 @@ from ridgepoint.store.jobs import Run
 from ridgepoint.store.layout import Store
 from ridgepoint.tables.schema import read_table
 
+TOOLS = ("nvcc", "g++", "cublas")
+
 
 def _packed(content: bytes) -> str:
     return base64.b64encode(gzip.compress(content, 6, mtime=0)).decode()
@@ -70,7 +72,8 @@ def _provenance(found: Mapping[str, Any]) -> Cells:
     return {
         "card": f"{found['card']['name']} ({found['card']['arch']})",
         **({"driver": found["card"]["driver"]} if found["card"]["driver"] else {}),
-        **found["versions"],
+        **{name: found["versions"][name] for name in TOOLS if name in found["versions"]},
+        **found.get("packages", {}),
         **{name: ", ".join(found[name]) for name in ("commits", "dates")},
         **{name: str(found[name]) for name in ("label", "seed")},
     }
@@ -89,7 +92,8 @@ def _measured(measurements: Measurements, plots: Path) -> dict[str, Any]:
             {"section": section, "plots": _plots(files), "profiles": section.profiles(measurements)}
             | {"first": [result(standing, diagnosis) for standing in section.first]}
             | {"others": [result(standing, diagnosis) for standing in section.others]}
-            | {"warnings": list(mode_warnings(section.rows))}
+            | {"mode_warnings": list(mode_warnings(section.rows))}
+            | {"warnings": measurements.warnings_of(section.name)}
             | {"origin": measurements.origin_of(section.name)}
         )
     rows = candidates(timings, diagnosis)
@@ -132,7 +136,7 @@ def page(run: Run, store: Store, measurements: Measurements | None, plots: Path)
         content["provenance"]["Times"] = _provenance(measurements.provenance)
         if is_recorded:
             where = f"in the recording, on {measurements.provenance['card']['name']}"
-            content["skips"][where] = _skips(measurements.timings)
+            content["skips"] = {where: _skips(measurements.timings)} | content["skips"]
     loader = jinja2.FileSystemLoader(Path(__file__).with_name("templates"))
     environment = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True)
     return environment.get_template("page.html.j2").render(content, counted=counted)

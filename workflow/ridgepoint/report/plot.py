@@ -26,7 +26,8 @@ _METADATA = ("Creator", "Date", "Format", "Type")
 
 # Names from a config are text, never mathtext. The salt keeps SVG files the same run to run.
 mpl.style.use("seaborn-v0_8-whitegrid")
-mpl.rc("text", parse_math=False)
+# Hinted text is laid out narrower than a browser draws it, which would clip long labels.
+mpl.rc("text", parse_math=False, hinting="no_hinting")
 mpl.rc("svg", hashsalt="0", fonttype="none")
 mpl.rcParams["font.sans-serif"] = ["DejaVu Sans"]
 mpl.rc("axes", titlesize=10)
@@ -80,6 +81,7 @@ class Plot:
         self.panels = [self.figure.add_subplot(grid[place]) for place in range(count)]
         self.legend: dict[str, Artist] = {}
         self._points: list[tuple[Line2D, list[str]]] = []
+        self.bars: list[tuple[Artist, str]] = []  # Each with what it says under the pointer.
 
     def draw(
         self, axes: Axes, x: Any, y: Any, label: str = "", texts: Sequence[str] = (), **look: Any
@@ -91,7 +93,7 @@ class Plot:
         self._points.append((line, list(texts)))
 
     def _targets(self) -> Iterator[str]:
-        """An unseen circle on each point, with its text as the title."""
+        """An unseen circle on each point and box on each bar, with its text as the title."""
         scale, top = POINTS_AN_INCH / self.figure.dpi, self.figure.bbox.height
         for line, texts in self._points:
             places = line.get_transform().transform(line.get_xydata())
@@ -100,6 +102,13 @@ class Plot:
                     f'<circle class="point" cx="{x * scale:.1f}" cy="{(top - y) * scale:.1f}" '
                     f'r="5" fill-opacity="0"><title>{escape(text)}</title></circle>\n'
                 )
+        for bar, text in self.bars:
+            box = bar.get_window_extent().padded(2, 0)  # So that the shortest can be reached.
+            yield (
+                f'<rect class="point" x="{box.xmin * scale:.1f}" y="{(top - box.ymax) * scale:.1f}"'
+                f' width="{box.width * scale:.1f}" height="{box.height * scale:.1f}" '
+                f'fill-opacity="0"><title>{escape(text)}</title></rect>\n'
+            )
 
     def _finish(self, title: str, notes: Sequence[str]) -> None:
         figure = self.figure

@@ -37,10 +37,11 @@ def _drawings(measurements: Measurements, wanted: Mapping[str, str]) -> Iterator
     yield plot_ladders, (timings, whole)
     of_those = timings[timings["operation"].isin(set(wanted.values()))]
     firsts = set(of_those.drop_duplicates("operation")["experiment"])
-    for name, experiment in timings.groupby("experiment", sort=False):
+    for key, experiment in timings.groupby("experiment", sort=False):
+        name = str(key)
         if timed(experiment).empty or not (name in wanted or name in firsts):
             continue
-        footnote = "\n".join((measurements.origin_of(str(name)), *measurements.warnings))
+        footnote = "\n".join((measurements.origin_of(name), *measurements.warnings_of(name)))
         style = replace(style_of(whole, timed(experiment)), footnote=footnote)
         yield plot_gain, (experiment, style)
         yield plot_bandwidth, (experiment, limits, style)

@@ -1,7 +1,7 @@
 """The content of the page's tables: the overview, each experiment's section and the candidates."""
 
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -32,8 +32,13 @@ from ridgepoint.tables.ratios import Row
 MOST_ROWS = 20_000
 
 
-def terms_in(rows: Iterable[Row]) -> Cells:
-    used = {word for row in rows for word in (row["mode"], row["cache"], *flags_of(row))}
+def _weights(row: Row) -> list[str]:
+    is_packed = json.loads(row["params"]).get("weights") == "packed"
+    return ["prepared"] * (shown(row["prepared"]) == "True") + ["packed"] * is_packed
+
+
+def _terms_in(row: Row) -> Cells:
+    used = {row["mode"], row["cache"], *_weights(row), *flags_of(row)}
     return {word: meaning for word, meaning in TERMS.items() if word in used}
 
 
@@ -61,7 +66,7 @@ def result(standing: Standing, diagnosis: Diagnosis) -> dict[str, Any]:
         "reaches": diagnosis.limits.share(subject, standing.floor),
         "flags": flags_of(subject),
         "notes": " ".join([diagnosis.of(subject), *(f"{k}: {v}." for k, v in facts.items() if v)]),
-        "terms": terms_in([subject]),
+        "terms": _terms_in(subject),
     }
 
 
@@ -153,6 +158,7 @@ def candidates(timings: pd.DataFrame, diagnosis: Diagnosis) -> list[dict[str, An
             "gb": number(row["gb_per_s"], 0),
             "tflop": number(row["tflop_per_s"], 1),
             "flags": flags_of(row) + ([NOT_AFRESH] if is_lucky else []),
+            "weights": _weights(row),
             "reason": shown(row["reason"]),
             "words": f"{row['shape']} kind={row['kind']}",
             "details": {name: text for name, text in details.items() if text},

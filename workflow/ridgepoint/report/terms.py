@@ -1,4 +1,4 @@
-"""What the page says of each mode, state of the cache and flag, where it appears."""
+"""What the page says of a mode, a state of the cache, a form of weights or a flag."""
 
 NOT_AFRESH = "not_timed_afresh"
 
@@ -11,6 +11,8 @@ TERMS = {
     "flushed": "One call after L2 is overwritten. It includes the launch.",
     "cold": "No operand is in L2 when a call starts.",
     "resident": "Weights are cold, and the other operands are in L2, as in a model.",
+    "prepared": "Some work was done once, before the timed calls, such as rearranging the weights.",
+    "packed": "Prepared weights, rearranged so that each tile of them is contiguous in memory.",
     "imprecise": "Sampling ended before the 95% interval was within 0.5%.",
     "very_slow": "Far slower than the leader, so it got only three samples.",
     "dropped": "It left a search early, perhaps after one sample.",

@@ -24,7 +24,7 @@ from ridgepoint.tables.history import keep
 from ridgepoint.tables.rank import COLD_MODES
 from ridgepoint.tables.ratios import clearly_faster, read_timings
 from ridgepoint.tables.schema import FAILURES, FORMAT_VERSION, write_table
-from ridgepoint.tables.sources import peer_versions, source_keys
+from ridgepoint.tables.sources import packages, peer_versions, source_keys
 
 Row = dict[str, Any]
 
@@ -41,6 +41,7 @@ def _provenance(run: Run, store: Store, results: list[Row]) -> Row:
         "gpus": sorted({result["gpu"] for result in results if result.get("gpu")}),
         "method": METHOD_VERSION,
         "versions": peer_versions(run, store) | run.setting.versions,
+        "packages": packages(run),
         "sources": source_keys(run, store),
         "measuring_code": run.setting.code_key,
         "seed": run.setting.seed,

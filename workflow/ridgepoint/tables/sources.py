@@ -28,6 +28,17 @@ def source_keys(run: Run, store: Store) -> dict[str, str]:
     return {name: key_of(sorted(filter(None, states))) for name, states in keys.items()}
 
 
+def packages(run: Run) -> dict[str, str]:
+    """The version of each installed package that a candidate of the run needs."""
+    return {
+        variant.package.name: variant.package.version
+        for check in run.checks.values()
+        for variant in operation_of(check).variants
+        if variant.package and variant.package.version
+        if any(candidate.variant == variant.name for candidate in check.candidates)
+    }
+
+
 def peer_versions(run: Run, store: Store) -> dict[str, str]:
     """The version of each optional peer. For a user's function it ends with a key of the files and
     packages that its checks read, beyond those of the builds."""

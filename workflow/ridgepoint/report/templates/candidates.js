@@ -1,5 +1,5 @@
-// The table of candidates. There is one, which moves to the section in sight. Its filters and its
-// order are in the page's address.
+// The table of candidates. There is one, which moves to the section in sight. Its filters, its
+// order and its page are in the page's address.
 const COLUMNS = [
   { data: "experiment", width: "13%", isChoice: true },
   { data: "shape", width: "12%" },
@@ -25,7 +25,9 @@ function passes(column, wanted, row) {
   const value = row[column.data];
   if (column.isChoice) return value === wanted;
   if (column.digits === undefined) {
-    return hasAll(wanted, wordsOf(column.data === "shape" ? `${value} ${row.words}` : value));
+    const unseen = { shape: row.words, tuning: row.details.Parameters }[column.data] ?? "";
+    // Of the parameters that the cell leaves out, only a whole name=value counts.
+    return hasAll(wanted, wordsOf(column.data === "shape" || wanted.includes("=") ? `${value} ${unseen}` : value));
   }
   const [, sign, or, text] = wanted.replace(/[\s,]/g, "").match(/^([<>]?)(=?)(.*)/);
   if (value === null) return false;
@@ -39,6 +41,9 @@ function allWords(row) {
   return (row.all ??= wordsOf([...named, row.shape, row.tuning, row.notes, row.words, Parameters, Options, Row].join(" ")));
 }
 
+// A long name may break after an underscore, and nowhere else.
+const breakable = (text) => text.split(/(?<=_)/).flatMap((part) => [part, element("wbr")]);
+
 const pairs = (entries) => entries.flatMap(([name, text]) => [element("dt", {}, name), element("dd", {}, text)]);
 
 async function newTable(changed) {
@@ -50,11 +55,11 @@ async function newTable(changed) {
   const rows = JSON.parse(json);
   const statusOf = (row) => [row.status === "ok" ? "" : `${row.status}:`, row.reason].join(" ").trim();
   for (const row of rows) row.notes = [...row.flags, statusOf(row)].join(" ");
-  const term = (word) => element("abbr", { title: terms[word] ?? "" }, word);
+  const term = (word) => element("abbr", { title: terms[word] ?? "" }, ...breakable(word));
   const cell = (column, value, row) => {
     if (column.data === "mode") return term(value);
-    if (column.data === "notes") return element("span", {}, ...row.flags.flatMap((flag) => [term(flag), " "]), statusOf(row));
-    if (column.digits === undefined) return element("span", {}, value);
+    if (column.data === "notes") return element("span", { className: "reason" }, ...row.flags.flatMap((flag) => [term(flag), " "]), statusOf(row));
+    if (column.digits === undefined) return element("span", {}, ...breakable(value));
     return value?.toLocaleString("en", { minimumFractionDigits: column.digits }) ?? "";
   };
 
@@ -81,6 +86,7 @@ async function newTable(changed) {
       render: (value, purpose, row) =>
         purpose === "display" ? cell(column, value, row) : (value?.replace?.(/\d+/g, (n) => n.padStart(12, 0)) ?? value),
     })),
+    createdRow: (line) => Object.assign(line, { tabIndex: 0, ariaExpanded: "false" }),
     order: [],
     titleRow: 0,
     autoWidth: false,
@@ -95,17 +101,19 @@ async function newTable(changed) {
     return query;
   };
   for (const input of inputs) input.addEventListener("input", () => changed(state(), input));
-  titles.addEventListener("click", () => table.one("draw", () => changed(state())));
-  titles.addEventListener("keyup", () => table.one("draw", () => changed(state())));
+  let isFollowingAddress = false;
   table.on("draw", () => {
+    if (!isFollowingAddress) changed(new URLSearchParams([...state(), ...(table.page() ? [["page", table.page() + 1]] : [])]));
     const shown = table.rows({ page: "current" }).data().toArray();
-    const used = new Set(shown.flatMap((row) => [row.mode, ...row.flags]));
+    const used = new Set(shown.flatMap((row) => [row.mode, ...row.weights, ...row.flags]));
     panel.querySelector(".terms").replaceChildren(...pairs(Object.entries(terms).filter(([word]) => used.has(word))));
   });
-  table.on("click", "tbody tr", ({ currentTarget }) => {
-    const row = table.row(currentTarget);
-    if (!row.data()) return;
+  table.on("click keydown", "tbody tr", (event) => {
+    const row = table.row(event.currentTarget);
+    if (!row.data() || (event.type === "keydown" && !["Enter", " "].includes(event.key))) return;
+    event.preventDefault();
     row.child.isShown() ? row.child.hide() : row.child(element("dl", {}, ...pairs(Object.entries(row.data().details)))).show();
+    row.node().ariaExpanded = row.child.isShown();
   });
 
   // `experiment` is that of the section, if it has one.
@@ -128,7 +136,13 @@ async function newTable(changed) {
     );
     const order = query.getAll("sort").map((text) => text.split("."));
     const places = order.map(([name, way]) => [COLUMNS.findIndex((column) => column.data === name), way === "desc" ? way : "asc"]);
-    table.column(0).visible(experiment === undefined, false);
+    // This builds the heading anew, which takes the focus from a filter.
+    const isOfAll = experiment === undefined;
+    if (table.column(0).visible() !== isOfAll) table.column(0).visible(isOfAll, false);
+    isFollowingAddress = true;
     table.order(places.filter(([index]) => index >= 0)).draw();
+    const page = Math.min(parseInt(query.get("page")), table.page.info().pages) - 1;
+    if (page > 0) table.page(page).draw("page");
+    isFollowingAddress = false;
   };
 }

@@ -11,6 +11,7 @@ async function drawingOf(figure) {
     point.replaceChildren(); // The browser's own tooltip would repeat ours.
   }
   svg.ariaLabel = figure.dataset.name;
+  svg.style.setProperty("--drawn", svg.getAttribute("width"));
   return svg;
 }
 
@@ -29,24 +30,36 @@ async function showPlots() {
 
 document.addEventListener("toggle", showPlots, true);
 
-document.addEventListener("click", ({ target }) => {
-  const svg = target.closest("figure svg, .enlarge")?.closest("figure").querySelector("svg");
-  if (!svg) return;
-  dialog.querySelector("div").replaceChildren(svg.cloneNode(true));
-  dialog.append(tip);
-  dialog.showModal();
-});
+// Enlarges the section's plot of that name, or none.
+async function showEnlarged(section, name) {
+  const figure = Array.from(section.querySelectorAll("figure")).find((each) => each.dataset.name === name);
+  figure?.closest("details")?.setAttribute("open", "");
+  await showPlots();
+  const svg = figure?.querySelector("svg");
+  dialog.querySelector("div").replaceChildren(...(svg ? [svg.cloneNode(true)] : []));
+  (svg ? dialog : document.body).append(tip);
+  svg ? dialog.showModal() : dialog.close();
+}
 
-dialog.addEventListener("close", () => {
-  dialog.querySelector("div").replaceChildren();
-  document.body.append(tip);
-});
+// Of the points under the pointer, the nearest, with any that are as near.
+function pointsAt(x, y) {
+  const distance = (point) => {
+    const { left, top, width, height } = point.getBoundingClientRect();
+    return Math.hypot(left + width / 2 - x, top + height / 2 - y);
+  };
+  const under = document.elementsFromPoint(x, y).filter((each) => each.matches(".point"));
+  const least = Math.min(...under.map(distance));
+  return under.filter((point) => distance(point) < least + 1);
+}
 
-document.addEventListener("pointerover", ({ target, clientX, clientY }) => {
-  tip.hidden = !target.matches(".point");
+document.addEventListener("pointermove", ({ clientX, clientY }) => {
+  const points = pointsAt(clientX, clientY);
+  for (const point of document.querySelectorAll(".named")) point.classList.remove("named");
+  for (const point of points) point.classList.add("named");
+  tip.hidden = !points.length;
   if (tip.hidden) return;
-  tip.textContent = target.ariaLabel;
+  tip.textContent = points.map((point) => point.ariaLabel).join("\n\n");
   tip.style.left = "0";
   tip.style.left = `${Math.max(0, Math.min(clientX + 12, innerWidth - tip.offsetWidth - 20))}px`;
-  tip.style.top = `${Math.min(clientY + 12, innerHeight - tip.offsetHeight - 4)}px`;
+  tip.style.top = `${Math.max(0, Math.min(clientY + 12, innerHeight - tip.offsetHeight - 4))}px`;
 });
