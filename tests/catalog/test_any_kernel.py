@@ -4,7 +4,7 @@ import pytest
 
 from ridgepoint.measure.timing import rotation
 from support.lab import experiment
-from support.scale import outcomes
+from support.scale import outcomes, scale
 from support.stand_in import race_rows
 
 pytestmark = pytest.mark.slow
@@ -208,3 +208,36 @@ def test_an_sgemm_needs_no_operation_of_its_own_and_tf32_does_not_pass_for_it(la
     }
     rows = lab.rows_of({"name": "a", "kernels": {"mine": kernel}} | keys)
     assert {row["params"]["TF32"]: row["status"] for row in rows} == {0: "ok", 1: "wrong"}
+
+
+WITH_FUNCTIONS = """
+template <class T> __device__ T doubled(const T& v) { return 2 * v; }
+__device__ float halved(const float& v) { return v / 2; }
+template <class T, T (*F)(const T&)>
+__global__ void apply(const T* x, T* y, int n) {
+  y[blockIdx.x * n + threadIdx.x] = F(x[blockIdx.x * n + threadIdx.x]);
+}
+void both(const float* x, float* y) {
+  apply<float, doubled<float>><<<1, 1>>>(x, y, 1);
+  apply<float, halved><<<1, 1>>>(x, y, 1);
+}
+"""
+
+
+def test_a_function_as_a_template_argument_is_named_as_in_the_source(lab, write):
+    write("k.cu", WITH_FUNCTIONS)
+    kernels = {
+        name: LAUNCH | {"kernel": f"apply<float, {function}>", "arguments": "x, y, N"}
+        for name, function in {"doubles": "doubled<float>", "halves": "&halved"}.items()
+    }
+    found = outcomes(lab.rows_of(scale(write, kernels=kernels)))
+    assert found["doubles"] == "ok: " and found["halves"].startswith("wrong: ")
+
+
+def test_no_variants_leaves_those_that_the_experiment_declares(cpu, write):
+    write("k.cu", f"#define ROUNDED(x) x\n{SGEMM}")
+    kernels = {"mine": LAUNCH | {"arguments": "M, N, K, 1, x, w, 0, y"}}
+    keys = {"operation": "gemm", "shapes": "8x32x32", "variants": [], "peers": []}
+    run = cpu.plan({"name": "a", "kernels": kernels} | keys)
+    (check,) = run.experiments[0].checks
+    assert {c.variant for c in check.candidates if "floor" not in c.variant} == {"mine"}

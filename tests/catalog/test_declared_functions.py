@@ -1,5 +1,7 @@
 """Python functions as peers."""
 
+import importlib.util
+
 import pytest
 
 from ridgepoint.errors import UserError
@@ -41,8 +43,17 @@ def forgets(x):
 def lazy(x):
     return np.asfortranarray(2 * x)
 
-def misnames(x, out):
+def misnames(x, out, n):
     pass
+
+def in_its_own_words(source, target, M):
+    target[:] = 2 * source
+
+def returns_in_its_own_words(source):
+    return 2 * source
+
+def in_another_order(target, x):
+    target[:] = 2 * x
 
 KEPT = {}
 def dodges_and_returns(x):
@@ -191,3 +202,32 @@ def test_functions_in_two_folders_each_get_their_own_helper(cpu, write):
         "right_again": "ok",
         "wrong": "wrong",
     }
+
+
+def test_arguments_with_other_names_bind_by_position_unless_that_is_in_doubt(cpu, host):
+    names = ("in_its_own_words", "returns_in_its_own_words")
+    assert outcomes(cpu.rows_of(host(*names))) == dict.fromkeys(names, "ok: ")
+    with pytest.raises(UserError, match="unknown argument 'target'"):
+        cpu.rows_of(host("in_another_order"))
+
+
+AUTOTUNED = """
+import triton, triton.language as tl
+
+@triton.autotune([triton.Config({"BLOCK": size}) for size in (16, 32)], key=["n"])
+@triton.jit
+def twice(x, y, n, BLOCK: tl.constexpr):
+    i = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    tl.store(y + i, 2 * tl.load(x + i, i < n), i < n)
+
+def tuned(x, y):
+    twice[lambda meta: (triton.cdiv(x.numel(), meta["BLOCK"]),)](x, y, x.numel())
+"""
+
+
+def test_a_triton_kernel_that_tunes_itself_is_checked_without_a_gpu(cpu, write):
+    if not importlib.util.find_spec("triton"):
+        pytest.skip("needs Triton")
+    write("mine.py", AUTOTUNED)
+    mine = {"function": "mine.py:tuned", "on_cpu": True}
+    assert outcomes(cpu.rows_of(scale(write, callables={"mine": mine}))) == {"mine": "ok: "}

@@ -4,6 +4,7 @@ import re
 import subprocess
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from itertools import accumulate
 from typing import Any
 
 from ridgepoint.spec.buffers import Buffer
@@ -22,6 +23,18 @@ def _without_parameters(signature: str) -> str:
     return signature
 
 
+def _with_plain_functions(name: str) -> str:
+    """Writes functions among template arguments as a source does: `&(float f<float>(float))`
+    becomes `f<float>`."""
+    before, found, after = name.rpartition("&(")
+    if not found:
+        return name
+    depths = list(accumulate((letter in "(<") - (letter in ")>") for letter in after))
+    end = depths.index(-1)
+    start = max((i + 1 for i in range(end) if after[i] == " " and not depths[i]), default=0)
+    return _with_plain_functions(before + _without_parameters(after[start:end]) + after[end + 1 :])
+
+
 def demangled(symbols: Iterable[str]) -> dict[str, str]:
     """The full signature of each symbol that is one of C++."""
     if not (mangled := [symbol for symbol in symbols if symbol.startswith("_Z")]):
@@ -34,11 +47,14 @@ def cxx_names(symbols: Iterable[str]) -> dict[str, str]:
     """The C++ name of each symbol: _Z4gemmILi16EEvPf gives gemm<16>. An extern "C" kernel keeps
     its name."""
     names = {symbol: symbol for symbol in symbols}
-    return names | {symbol: _without_parameters(text) for symbol, text in demangled(names).items()}
+    return names | {
+        symbol: _with_plain_functions(_without_parameters(text))
+        for symbol, text in demangled(names).items()
+    }
 
 
 def _spelling(name: str) -> str:
-    return re.sub(r"\s|(?<=\d)[ul]+\b|^::", "", name)
+    return re.sub(r"[\s&]|(?<=\d)[ul]+\b|^::", "", name)
 
 
 def _stem(name: str) -> str:

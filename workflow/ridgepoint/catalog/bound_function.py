@@ -41,6 +41,26 @@ def _wanted(function: Callable[..., Any], offered: Mapping[str, Any]) -> dict[st
     return {p.name: offered[p.name] for p in parameters if p.name in offered}
 
 
+def _by_position(
+    function: Callable[..., Any], offered: Mapping[str, Any], operands: Iterable[Buffer]
+) -> dict[str, str]:
+    """The operand for each argument whose name says nothing. There are none unless the arguments
+    then stand for all operands, or for all but the outputs, in their order."""
+    parameters = inspect.signature(function).parameters.values()
+    plain = [p for p in parameters if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)]
+    unnamed = [p.name for p in plain if p.name not in offered and p.default is p.empty]
+    numbers = {name.lower() for name, value in offered.items() if not isinstance(value, Buffer)}
+    if not unnamed or numbers & {name.lower() for name in unnamed}:
+        return {}
+    roles = {operand.name: operand.role for operand in operands}
+    given = [p.name for p in plain if p.name in unnamed or p.name in roles]
+    for names in ([name for name in roles if roles[name] is not Role.OUTPUT], list(roles)):
+        pairs = dict(zip(given, names, strict=False))
+        if len(names) == len(given) and all(a in (*unnamed, b) for a, b in pairs.items()):
+            return {name: pairs[name] for name in unnamed}
+    return {}
+
+
 class BoundFunction:
     """The function, bound to one copy of the operands. It must return the outputs that it does
     not take as arguments. `prepare` sees only the constants, and gives it further arguments."""
@@ -58,9 +78,13 @@ class BoundFunction:
         self._uses_torch = uses_torch
         offered = {**values, "stream": binding.stream}
         prepared = self._prepared(prepare, offered) if prepare else {}
-        self._arguments = self._arguments_of(function, {**offered, **binding.buffers, **prepared})
+        offered |= {**binding.buffers, **prepared}
+        renamed = _by_position(function, offered, binding.buffers.values())
+        offered |= {name: offered[operand] for name, operand in renamed.items()}
+        self._arguments = self._arguments_of(function, offered)
+        taken = {*self._arguments, *renamed.values()}
         outputs = (buffer for buffer in binding.buffers.values() if buffer.role is Role.OUTPUT)
-        self._returns = [buffer for buffer in outputs if buffer.name not in self._arguments]
+        self._returns = [buffer for buffer in outputs if buffer.name not in taken]
         self._latest = SimpleNamespace(results=None)
         if self._returns:
             self()  # This allocates its results. During a capture it may only reuse memory.
@@ -68,7 +92,7 @@ class BoundFunction:
     def _arguments_of(self, function: Callable[..., Any], offered: Params) -> dict[str, Any]:
         array = torch_tensor if self._uses_torch else plain_array
         return {
-            key: array(self._binding, key) if isinstance(value, Buffer) else value
+            key: array(self._binding, value.name) if isinstance(value, Buffer) else value
             for key, value in _wanted(function, offered).items()
         }
 

@@ -57,6 +57,12 @@ def _load(file: Path, name: str, resized: kernelbench.Resized = ()) -> Callable[
     return function
 
 
+def _skip_tritons_tuning() -> None:
+    """Its interpreter has no clock, so all configs tie, and the first is taken."""
+    if triton := sys.modules.get("triton"):
+        triton.runtime.Autotuner.do_bench = staticmethod(lambda *_, **__: [0.0] * 3)
+
+
 def _program(
     file: Path,
     name: str,
@@ -75,6 +81,8 @@ def _program(
         problem = kernelbench.problem_in(operation.file)
         resized = problem.resized(case) if problem else ()
         function = _load(file, name, resized)
+        if not binding.on_card:
+            _skip_tritons_tuning()
         if isinstance(function, type) and problem:
             with their_code(file):
                 function = problem.at(case).candidate(function)

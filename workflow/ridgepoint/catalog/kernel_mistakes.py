@@ -11,7 +11,7 @@ from ridgepoint.spec.expression import names_in, require_known
 from ridgepoint.spec.mistakes import ConfigMistake, at, unknown
 from ridgepoint.spec.operation import Operation
 
-_CXX_NAME = re.compile(r"([A-Za-z_][\w:]*(<[\w:<>,*+/() -]*>)?)?", re.ASCII)
+_CXX_NAME = re.compile(r"([A-Za-z_][\w:]*(<[\w:<>,*+/()& -]*>)?)?", re.ASCII)
 
 
 def _require_cxx_name(key: str, name: str) -> None:

@@ -50,9 +50,7 @@ class Experiment(Model):
     map with the `model` of a config.json. Not needed where every dimension has a default."""
     options: dict[str, Any] = {}
     """One value for each of the operation's options."""
-    variants: Annotated[Sweeps, NOT_EMPTY, BeforeValidator(_names_alone, Sweeps | Names)] | None = (
-        None
-    )
+    variants: Annotated[Sweeps, BeforeValidator(_names_alone, Sweeps | Names)] | None = None
     """A map from variant to sweep, or a list of names. All, if left out."""
     kernels: Kernels = {}
     """Your own CUDA kernels, by name."""

@@ -121,7 +121,7 @@ def _chosen(experiment: Experiment, operation: Operation, case: Case) -> list[Va
 
     usual_peers = (name for name in peers if not variants[name].on_request)
     chosen = {
-        *(experiment.variants or kernels),
+        *(kernels if experiment.variants is None else experiment.variants),
         *(usual_peers if experiment.peers is None else experiment.peers),
         *experiment.kernels,
         *experiment.callables,
