@@ -18,13 +18,14 @@ import pandas as pd
 
 from ridgepoint.config.models import json_schema
 from ridgepoint.files import project_root, write_text
+from ridgepoint.report import answer
 from ridgepoint.report.cells import against_peer, against_reference, case_name, shown, span
 from ridgepoint.report.limits import Limits
 from ridgepoint.report.source import Measurements, read_measurements
 from ridgepoint.tables.rank import MODES, Standing, leaders, like_for_like, standings, timed
 from ridgepoint.tables.ratios import speedup_of
 
-SCHEMA = "docs/config.schema.json"
+SCHEMAS = {"docs/config.schema.json": json_schema, "docs/answer.schema.json": answer.json_schema}
 PAGES = ("README.md", "docs/results.md")
 RECORDING = "results/recorded/nvidia-h100-80gb-hbm3"
 PRINTED = "results/recorded/printed"
@@ -285,4 +286,5 @@ def with_figures(text: str) -> str:
 if __name__ == "__main__":
     for page in (project_root() / name for name in PAGES):
         write_text(page, with_figures(page.read_text(encoding="utf-8")))
-    write_text(project_root() / SCHEMA, json.dumps(json_schema(), indent=1) + "\n")
+    for name, schema in SCHEMAS.items():
+        write_text(project_root() / name, json.dumps(schema(), indent=1) + "\n")

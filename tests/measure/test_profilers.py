@@ -60,7 +60,7 @@ def test_a_sanitizer_that_hangs_is_ended(cpu, run, write, capsys):
 
 def test_ncu_gets_one_row_and_leaves_the_clocks_alone(cpu, run, tmp_path, capfd):
     (check,) = run.experiments[0].checks
-    name, alone, _ = find_row(run, row_id("test", check.cases[0], check.candidates[-1]))
+    name, _, alone, _ = find_row(run, row_id("test", check.cases[0], check.candidates[-1]))
     assert name == 'test/twice {"nvcc_flags": ""} at 4x10'
     assert profilers.profile(alone, cpu.store, ["0"], 60, tmp_path / "profile")
     said = capfd.readouterr().out

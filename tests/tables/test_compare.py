@@ -1,13 +1,16 @@
 """The recorded run, against copies of it with planted changes."""
 
+import json
 import shutil
 
+import jsonschema
 import numpy as np
 import pytest
 from typer.testing import CliRunner
 
 from ridgepoint.cli import make_app
 from ridgepoint.files import project_root
+from ridgepoint.report.answer import json_schema
 from ridgepoint.tables.compare import compare_runs, read_side
 from ridgepoint.tables.schema import read_table, write_table
 from tools.figures import RECORDING
@@ -115,6 +118,8 @@ def test_a_peer_that_changed_is_judged_and_shows_no_drift(again):
     folder = again("variant == 'liger'", 1.2, versions=versions)
     changes = compare_runs(read_side(project_root() / RECORDING), read_side(folder), 0.02)
     assert {c.row["variant"] for c in changes if c.verdict in ("slower", "faster")} == {"liger"}
+    status, said = command(folder)
+    assert status == 0 and "slower" in said
 
 
 @pytest.mark.parametrize(
@@ -154,3 +159,34 @@ def test_a_cold_run_is_not_compared_with_a_resident_one(tmp_path):
     write_table(tmp_path / "timings.parquet", rows.to_dict("records"), provenance)
     status, said = command(tmp_path)
     assert status == 2 and "cache states in skinny_fp8 (resident and cold)" in said
+
+
+def test_what_one_run_lacks_and_what_stayed_is_only_counted(again):
+    again("experiment != 'skinny_fp8'", status="skipped")
+    status, said = command(again(OURS, 1.1))
+    assert status == 1 and len(said.splitlines()) < 25 and "transformer" not in said
+    assert said.count("(regression)") == 2 and "removed: " in said and "same: " in said
+
+
+def test_markdown_is_a_table_in_which_names_stay_text(again):
+    again(OURS, 1.1)
+    folder = again("experiment == 'skinny_fp8'", experiment="a|b <i>@c")
+    lines = [line for line in command(folder, "--markdown")[1].splitlines() if "slower (" in line]
+    assert len(lines) == 2 and all(line.startswith(r"| a\|b \<i\>\@c | 16x") for line in lines)
+
+
+def test_json_is_one_object_of_the_published_schema_also_after_an_error(again):
+    schema = json.loads((project_root() / "docs/answer.schema.json").read_text())
+    assert schema == json_schema()
+
+    def answer(*arguments):
+        result = CliRunner().invoke(make_app(), ["compare", "--json", *map(str, arguments)])
+        jsonschema.validate(found := json.loads(result.stdout), schema)
+        return result.exit_code, found
+
+    status, found = answer(again(OURS, 1.1))
+    slower = [row for row in found["rows"] if row["regression"]]
+    assert (status, found["verdict"], len(found["failed"]), len(slower)) == (1, "wrong", 2, 2)
+    assert all(row["ratio"] == pytest.approx(1.1, 0.01) and row["time_us"] > 20 for row in slower)
+    status, found = answer("nowhere")
+    assert (status, found["verdict"]) == (2, "could not tell") and "nowhere" in found["error"]

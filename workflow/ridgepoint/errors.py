@@ -25,16 +25,16 @@ def from_the_system(error: OSError) -> UserError:
 
 
 @contextmanager
-def as_sentences(status: int = 1) -> Iterator[None]:
+def as_sentences() -> Iterator[None]:
     """Wraps a whole command. It prints a user's error without a traceback, and exits with
-    `status`. What the locale cannot print is escaped."""
+    1. What the locale cannot print is escaped."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         yield
     except (UserError, OSError) as error:
         print(from_the_system(error) if isinstance(error, OSError) else error, file=sys.stderr)
-        sys.exit(status)
+        sys.exit(1)
 
 
 def require(condition: bool, reason: str) -> None:

@@ -12,7 +12,7 @@ from ridgepoint.errors import UserError
 from ridgepoint.files import read_json
 from ridgepoint.plan.space import canonical
 from ridgepoint.runner.study import Study, open_study
-from ridgepoint.store.jobs import Check, Race, Run, row_id
+from ridgepoint.store.jobs import Check, ExperimentJobs, Race, Run, row_id
 from ridgepoint.store.layout import Store
 
 RowId = Annotated[str, typer.Argument(help="From the list of failures, or the column row_id.")]
@@ -27,8 +27,8 @@ def study_of(configfile: list[Path] | None, config: list[str] | None) -> Study:
     return open_study(configfile or (), {key: value for key, _, value in pairs})
 
 
-def find_row(run: Run, wanted: str) -> tuple[str, Check, Race | None]:
-    """A row's name, and a check and a race that hold only its candidate."""
+def find_row(run: Run, wanted: str) -> tuple[str, ExperimentJobs, Check, Race | None]:
+    """A row's name and experiment, and a check and a race that hold only its candidate."""
     for experiment in run.experiments:
         races = {race.check.key: race for race in experiment.races}
         for check in (*experiment.checks, experiment.edge_check):
@@ -40,7 +40,7 @@ def find_row(run: Run, wanted: str) -> tuple[str, Check, Race | None]:
                     race = races.get(check.key)
                     race = race and replace(race, check=alone, edge_check=alone.key)
                     name = f"{experiment.name}/{candidate.variant} {canonical(candidate.params)}"
-                    return f"{name} at {case}", alone, race
+                    return f"{name} at {case}", experiment, alone, race
     raise UserError(
         f"The config has no row {wanted!r}. Take one from the column row_id, "
         "and give the --configfile and --config of that run."

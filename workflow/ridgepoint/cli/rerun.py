@@ -4,16 +4,21 @@ import itertools
 from contextlib import closing
 from typing import Annotated, Any
 
+import pandas as pd
 import typer
 
+from ridgepoint.cli.answering import Json, answering
 from ridgepoint.cli.one_row import ConfigFiles, Overrides, RowId, compile_for, find_row, study_of
 from ridgepoint.errors import UserError
 from ridgepoint.files import read_json
 from ridgepoint.measure import profilers
+from ridgepoint.report.answer import Answer, as_rows
 from ridgepoint.runner.cards import claimed
 from ridgepoint.runner.station import Station
 from ridgepoint.runner.study import Study
 from ridgepoint.store.jobs import Check, Race
+from ridgepoint.tables.aggregate import flat_row, timing_rows
+from ridgepoint.tables.schema import COLUMNS, FAILURES
 
 
 def _measured(
@@ -38,10 +43,21 @@ def _outcome(row: dict[str, Any]) -> str:
     return "ok" if share is None else f"ok: its largest error is {share:.2f} of the bound"
 
 
-def _succeeds(study: Study, row: str, ncu: bool, sanitize: bool) -> bool:
-    """Runs the row, and returns whether it passed."""
+def _answer(rows: list[dict[str, Any]], table: str, check: Check) -> Answer:
+    columns = [*COLUMNS[table], *check.cases[0].shape]
+    failed = [_outcome(row) for row in rows if row["status"] in FAILURES]
+    has_run = any(row["status"] == "ok" for row in rows)
+    return Answer(
+        verdict="wrong" if failed else "right" if has_run else "could not tell",
+        failed=failed,
+        unchecked=[] if failed or has_run else list(map(_outcome, rows)),
+        rows=as_rows(pd.DataFrame(rows).reindex(columns=columns)),
+    )
+
+
+def _run_again(study: Study, row: str, ncu: bool, sanitize: bool) -> Answer:
     wanted, _, choice = row.partition("-")
-    name, check, race = find_row(study.run, wanted)
+    name, experiment, check, race = find_row(study.run, wanted)
     for tool in itertools.compress(("ncu", "compute-sanitizer"), (ncu, sanitize)):
         profilers.find_tool(tool, check.setting.card.is_cpu)
         if choice == "tuned":
@@ -51,10 +67,13 @@ def _succeeds(study: Study, row: str, ncu: bool, sanitize: bool) -> bool:
     if not (ncu or sanitize):
         with closing(Station()) as station:
             rows = _measured(study, station, check, choice)
+            print("\n".join(map(_outcome, rows)))
             if race and any(row["status"] == "ok" for row in rows):
-                rows += _measured(study, station, race, choice)
-        print("\n".join(map(_outcome, rows)))
-        return all(row["status"] in ("ok", "skipped") for row in rows)
+                rows = _measured(study, station, race, choice)
+                print("\n".join(map(_outcome, rows)))
+                return _answer(list(timing_rows(experiment, race, rows, {})), "timings", check)
+        rows = [flat_row(row, experiment, check) | {"edge": check.edge} for row in rows]
+        return _answer(rows, "checks", check)
 
     with claimed(check.setting, study.cards_argument) as found:
         watched = (check, study.store, [str(found.index), f"--choice={choice}"], study.timeout_s)
@@ -62,7 +81,7 @@ def _succeeds(study: Study, row: str, ncu: bool, sanitize: bool) -> bool:
         results = [profilers.sanitize(row, tool, *watched) for tool in tools]
         if ncu:
             results.append(profilers.profile(*watched, study.store.root / "profiles" / wanted))
-    return all(results)
+    return Answer(verdict="right" if all(results) else "wrong")
 
 
 def rerun(
@@ -71,7 +90,13 @@ def rerun(
     config: Overrides = None,
     ncu: Annotated[bool, typer.Option("--ncu", help="Profile one call with ncu.")] = False,
     sanitize: Annotated[bool, typer.Option("--sanitize", help="Use compute-sanitizer.")] = False,
+    as_json: Json = False,
 ) -> None:
     """Compile, check and time one row again. The tables stay as they are."""
-    if not _succeeds(study_of(configfile, config), row, ncu, sanitize):
-        raise typer.Exit(1)
+
+    def work() -> Answer:
+        return _run_again(study_of(configfile, config), row, ncu, sanitize)
+
+    if as_json:
+        answering(work, as_json)
+    raise typer.Exit(work().verdict == "wrong")

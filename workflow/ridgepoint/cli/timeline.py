@@ -62,7 +62,7 @@ def with_marks(check: Check, store: Store) -> Check:
 def timeline(row: RowId, configfile: ConfigFiles = None, config: Overrides = None) -> None:
     """Draw each warp role's spans over time, from the marks in one row's kernel."""
     study, wanted = study_of(configfile, config), row.partition("-")[0]
-    name, check, _ = find_row(study.run, wanted)
+    name, _, check, _ = find_row(study.run, wanted)
     say(name)
     check, card = with_marks(check, study.store), study.run.setting.card
     with claimed(check.setting, study.cards_argument) as found, closing(Supervisor()) as supervisor:

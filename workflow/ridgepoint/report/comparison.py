@@ -1,12 +1,16 @@
-"""The table and the plot of `ridgepoint compare`."""
+"""The table, the answer and the plot of `ridgepoint compare`."""
 
 import math
+import re
 import textwrap
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
-from ridgepoint.report.cells import case_name, shown
+import pandas as pd
+
+from ridgepoint.report.answer import Answer, as_rows
+from ridgepoint.report.cells import Cells, case_name, shown
 from ridgepoint.report.plot import Plot
 from ridgepoint.report.source import describe
 from ridgepoint.report.style import GREY
@@ -31,24 +35,59 @@ def _name(change: Change) -> str:
     return f"{row['experiment']}, {case_name(row)}, {row['mode']}, {row['series']}"
 
 
-def print_changes(changes: Sequence[Change], threshold: float) -> None:
-    rows = [
-        {
-            "experiment": change.row["experiment"],
-            "shape": case_name(change.row),
-            **{name: change.row[name] for name in ("mode", "series")},
-            "before, µs": shown((change.before or {}).get("time_us"), ",.2f"),
-            "after, µs": shown((change.after or {}).get("time_us"), ",.2f"),
-            "drift": _percent(change.drift),
-            "change in time": _percent(change.ratio[1]),
-            "verdict": change.verdict
-            + (" (regression)" if change.is_regression(threshold) else ""),
-        }
-        for change in changes
-    ]
-    print_by_experiment(rows)
+def _cells(change: Change, threshold: float) -> Cells:
+    return {
+        "experiment": change.row["experiment"],
+        "shape": case_name(change.row),
+        **{name: change.row[name] for name in ("mode", "series")},
+        "before, µs": shown((change.before or {}).get("time_us"), ",.2f"),
+        "after, µs": shown((change.after or {}).get("time_us"), ",.2f"),
+        "drift": _percent(change.drift),
+        "change in time": _percent(change.ratio[1]),
+        "verdict": change.verdict + (" (regression)" if change.is_regression(threshold) else ""),
+    }
+
+
+def _as_text(text: str) -> str:
+    """So that Markdown makes no markup, link or mention of a name."""
+    return re.sub(r"[][\\`*_<>|&~@#$]", r"\\\g<0>", " ".join(text.split()))
+
+
+def _is_news(change: Change, threshold: float) -> bool:
+    may_have_changed = change.verdict == "cannot tell" and abs(change.ratio[1] - 1) > threshold
+    return may_have_changed or change.verdict in ("faster", "slower", "broken")
+
+
+def print_changes(changes: Sequence[Change], threshold: float, markdown: bool) -> None:
+    """Lists what changed or may have, and only counts the rest."""
+    rows = [_cells(change, threshold) for change in changes if _is_news(change, threshold)]
+    if not markdown:
+        print_by_experiment(rows)
+    elif rows:
+        lines = (rows[0], ["---"] * len(rows[0]), *(map(_as_text, row.values()) for row in rows))
+        print("".join(f"\n| {' | '.join(line)} |" for line in lines), end="\n\n")
     counts = Counter(change.verdict for change in changes)
     print(", ".join(f"{verdict}: {count}" for verdict, count in counts.most_common()) + ".")
+
+
+def answer_for_changes(changes: Sequence[Change], threshold: float) -> Answer:
+    regressions = [change for change in changes if change.is_regression(threshold)]
+    rows = (
+        {
+            **change.row,
+            "change": change.verdict,
+            "regression": change.is_regression(threshold),
+            "before_us": (change.before or {}).get("time_us"),
+            "drift": change.drift,
+            **dict(zip(("ratio_low", "ratio", "ratio_high"), change.ratio, strict=True)),
+        }
+        for change in changes
+    )
+    return Answer(
+        verdict="wrong" if regressions else "right",
+        failed=[f"{_name(change)}: {change.verdict}" for change in regressions],
+        rows=as_rows(pd.DataFrame(rows)),
+    )
 
 
 def plot_changes(changes: Sequence[Change], a: Side, b: Side, threshold: float, stem: Path) -> None:

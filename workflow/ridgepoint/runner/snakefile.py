@@ -16,6 +16,7 @@ from ridgepoint.runner import snakemake_internals
 from ridgepoint.runner.progress import RunProgress, expected_seconds
 from ridgepoint.runner.resume import set_aside_outdated
 from ridgepoint.runner.serving import start_server
+from ridgepoint.runner.starting import leave_note
 from ridgepoint.runner.study import Study, open_study
 from ridgepoint.spec.fields import as_list
 from ridgepoint.store.jobs import Run
@@ -67,7 +68,9 @@ def study_for(workflow: Any, config: Mapping[str, Any]) -> Study:
     try:
         study = _planned(workflow, config)
     except UserError as error:
+        leave_note(error=str(error))
         raise WorkflowError(str(error)) from None
+    leave_note(store=str(study.store.root), run=study.run.key)
     os.environ[variable] = f"{study.store.root}/{study.run.key}"
     gc.freeze()  # Spares the collector all that has been imported, which stays to the end.
     atexit.register(gc.unfreeze)  # Or extension modules would report their objects as leaks.

@@ -51,7 +51,7 @@ def _provenance(run: Run, store: Store, results: list[Row]) -> Row:
     }
 
 
-def _flat(row: Row, experiment: ExperimentJobs, check: Check) -> Row:
+def flat_row(row: Row, experiment: ExperimentJobs, check: Check) -> Row:
     case, names = Case(row["shape"], row["options"]), experiment.case_names.get(check.key)
     choice = row["id"].partition(row["candidate"])[2].replace("/", "-")  # A library's algorithm.
     return row | {
@@ -104,7 +104,7 @@ def write_checks(run: Run, store: Store) -> None:
     for experiment in run.experiments:
         rows += _with_twins_excused(
             [
-                _flat(row, experiment, check) | {"edge": check.edge}
+                flat_row(row, experiment, check) | {"edge": check.edge}
                 for check in (*experiment.checks, experiment.edge_check)
                 for row in results[check.key]["rows"]
             ]
@@ -156,7 +156,7 @@ def timing_rows(
         floors = (row for row in of_mode if row["kind"] == "floor" and row.get("finalist"))
         floor = min(floors, key=lambda row: row["time_us"], default=None)
         for row in of_mode:
-            row = _flat(row, experiment, race.check) | work
+            row = flat_row(row, experiment, race.check) | work
             row |= {
                 "mode": mode,
                 "cache": race.cache,

@@ -59,8 +59,9 @@ class Change:
         return self.after or self.before or {}
 
     def is_regression(self, threshold: float) -> bool:
+        """A library that got slower is none."""
         is_slower = self.verdict == "slower" and self.ratio[1] > 1 + threshold
-        return is_slower or self.verdict == "broken"
+        return (is_slower and self.row["kind"] == "own") or self.verdict == "broken"
 
 
 def read_side(folder: Path) -> Side:
