@@ -10,7 +10,7 @@ pytestmark = pytest.mark.system
 
 HOPPER_ONLY = {"tma_wgmma", "fused_wgmma", "separate", "chain", "fused_chain", "deepgemm"}
 NEEDED = dict.fromkeys(("mma_sync", "cublaslt", "cublaslt_calibrated"), 89)
-NEEDED |= dict.fromkeys(("floor_bulk", "row_in_cluster", "on_chip"), 90)
+NEEDED |= dict.fromkeys(("floor_bulk", "row_in_cluster", "on_chip", "single_launch"), 90)
 
 
 @pytest.mark.parametrize("arch", [80, 89, 100, 120])
