@@ -81,7 +81,10 @@ def test_its_runs_are_listed_and_compared(stored):
     assert [line.split()[-1] for line in ridgepoint("runs").splitlines()] == ["second", "first"]
     for names in (("first", "second"), ("previous", "tables")):
         said = ridgepoint("compare", *names, "--threshold", "10")
-        assert said.count("tma_wgmma (weights") == 4 and "Regressions past 10%: 0" in said
+        assert "Regressions past 10%: 0" in said
+        answer = CliRunner().invoke(make_app(), ["compare", *names, "--json"]).stdout
+        ours = [row for row in json.loads(answer)["rows"] if row["variant"] == "tma_wgmma"]
+        assert len(ours) == 4 and all(row["ratio"] for row in ours)
 
 
 def test_clear_keeps_its_newest_run_and_its_unfinished_one(stored):
