@@ -19,6 +19,7 @@ struct Maps {
 // `m` counts the rows of one matrix.
 struct BatchedOutput {
   static constexpr int kSums = activations::kSums<kActivation>;
+  static constexpr bool kIsShuffled = false;
   Value* values;
   int m, n, pitch;
   Divisor tiles_of_a_matrix;  // Rows of tiles.

@@ -9,7 +9,7 @@ from ridgepoint.spec.launch import Launch, Program, ceil_div
 from ridgepoint.spec.parameters import Parameter
 from ridgepoint.spec.variant import Variant
 
-from ..common import epilogue
+from ..common import epilogue, stack
 from .problem import finds_scales, problem, sizes
 
 
@@ -39,6 +39,7 @@ def warp_per_row(case: Case, params: Params, card: Card) -> Program:
 
 
 def shared_tiles(case: Case, params: Params, card: Card) -> Program:
+    stack.require_one_matrix(case.options)
     case.require_multiple(4, "K")
     case.require_pitches(4, "x", "w")
     m, n, _ = sizes(case)
@@ -47,6 +48,7 @@ def shared_tiles(case: Case, params: Params, card: Card) -> Program:
 
 
 def mma_sync(case: Case, params: Params, card: Card) -> Program:
+    stack.require_one_matrix(case.options)
     case.require_multiple(16, "K")
     case.require_pitches(16, "x", "w")
     m, n, _ = sizes(case)

@@ -12,7 +12,7 @@ from ridgepoint.spec.launch import Launch, ceil_div, round_up
 from ridgepoint.spec.parameters import Parameter
 from ridgepoint.spec.reference import DeviceReference, Expected
 
-from ..common import epilogue
+from ..common import epilogue, stack
 from ..common.scales import SCALE_BLOCK, dequantised
 from . import ladder, peers, tma_wgmma
 from .problem import finds_scales, operands, problem, sizes
@@ -37,7 +37,8 @@ def reference(case: Case, inputs: Arrays, rows: range) -> Expected:
     (m, _, k), x_scale = sizes(case), inputs["x_scale"]
     x_scale = x_scale[np.arange(k) // SCALE_BLOCK, :m].T if x_scale.ndim == 2 else x_scale[:, None]
     x = (inputs["x"].astype(np.float64) * x_scale)[rows.start : rows.stop]
-    w = dequantised(inputs["w"], inputs["w_scale"])
+    w = stack.as_one(case, inputs, lambda matrix: dequantised(matrix["w"], matrix["w_scale"]))
+    inputs = stack.with_one_bias(case, inputs)
     value, magnitude = epilogue.reference(case, inputs, rows, x @ w.T, np.abs(x) @ np.abs(w).T)
     if finds_scales(case.options):
         return _with_block_scales(value, magnitude)
@@ -91,6 +92,7 @@ OPERATION = Operation(
         "out_dtype": Parameter("bf16", ("bf16", "fp16", "e4m3"), compile_time=True),
         "out_scaling": Parameter("given", ("given", "block"), macro="RIDGEPOINT_OUT_SCALING"),
         **epilogue.OPTIONS,
+        **stack.OPTIONS,
     },
     operands=operands,
     flops=lambda case: 2 * math.prod(sizes(case)),

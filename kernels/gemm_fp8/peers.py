@@ -10,7 +10,7 @@ from ridgepoint.spec.launch import HostCall, Matmul, Program
 from ridgepoint.spec.parameters import Parameter
 from ridgepoint.spec.variant import Package, Variant
 
-from ..common import epilogue
+from ..common import epilogue, stack
 from ..common.libraries import WORKSPACE
 from ..common.pytorch import torch_program
 from ..common.scales import SCALE_BLOCK
@@ -33,6 +33,7 @@ def _accuracy(params: Params) -> str:
 
 def takes_usual_scales(options: Params, params: Params) -> None:
     require(scales_alike(options), "needs the w_scaling same")
+    stack.require_one_matrix(options)
 
 
 def cublaslt(case: Case, params: Params, card: Card) -> Program:

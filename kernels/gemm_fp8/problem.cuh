@@ -4,6 +4,7 @@
 #include <stdint.h>
 
 #include <common/activations.cuh>
+#include <common/stack.cuh>
 #include <formats.cuh>
 #include <type_traits>
 
@@ -49,9 +50,21 @@ struct Problem {
     float *scales, *wide;
     uint32_t* counters;
   } groups;  // For a kernel that finds y's scales.
+  Stack stack;
+  struct Matrix {
+    const W* w;
+    const float* w_scale;
+    const Bias* bias;
+  } second, third;
+
+  __device__ Matrix matrix(Stack::Row row) const {
+    return row.matrix == 0 ? Matrix{w, w_scale, bias} : row.matrix == 1 ? second : third;
+  }
 
   __device__ const X* x_row(int64_t row) const { return x + row * x_pitch; }
-  __device__ const W* w_row(int64_t row) const { return w + row * w_pitch; }
+  __device__ const W* w_row(int64_t row) const {
+    return matrix(stack.find(row)).w + stack.find(row).within * w_pitch;
+  }
 
   // The scales that change along k, and so belong inside the sum.
   __device__ float x_inner_scale(int row, int64_t at) const {
@@ -59,6 +72,8 @@ struct Problem {
   }
   __device__ float w_inner_scale(int64_t row, int at) const {
     if (kScaling != Scaling::block || kScalesRows) return 1;
+    const float* const w_scale = matrix(stack.find(row)).w_scale;
+    row = stack.find(row).within;
     const int64_t block = kInterleaves ? row / (2 * kScaleBlock) * 2 + row % 2 : row / kScaleBlock;
     return w_scale[w_scale_pitch ? block * w_scale_pitch + at / kScaleBlock : 0];
   }
@@ -67,6 +82,8 @@ struct Problem {
   template <typename Real = float>
   __device__ Real outer_scale(int row, int column) const {
     const Real scale = kScalesEarly ? *y_scale : 1;
+    const float* const w_scale = matrix(stack.find(column)).w_scale;
+    column = stack.find(column).within;
     if (kScaling == Scaling::row) return scale * x_scale[row] * w_scale[column];
     if (kScaling == Scaling::channel) return scale * *x_scale * w_scale[column];
     if (kScalesRows) return scale * w_scale[column];
@@ -77,7 +94,8 @@ struct Problem {
   template <typename Real = float>
   __device__ Real offset(int column) const {
 #if RIDGEPOINT_HAS_BIAS
-    return static_cast<Real>(kScalesEarly ? *y_scale : 1) * static_cast<float>(bias[column]);
+    const float value = matrix(stack.find(column)).bias[stack.find(column).within];
+    return static_cast<Real>(kScalesEarly ? *y_scale : 1) * value;
 #else
     return -0.0f;  // Adding it changes nothing, so the compiler drops the addition.
 #endif

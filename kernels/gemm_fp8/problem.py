@@ -1,6 +1,7 @@
 """The operands, and the Python side of problem.cuh."""
 
 import math
+from dataclasses import replace
 
 from ridgepoint.errors import UserError
 from ridgepoint.spec.arguments import Pointer, Struct
@@ -8,7 +9,7 @@ from ridgepoint.spec.buffers import EXACT, Buffer, Distribution, Law, Role
 from ridgepoint.spec.case import Case, Params
 from ridgepoint.spec.launch import ceil_div
 
-from ..common import bias, epilogue
+from ..common import bias, epilogue, stack
 from ..common.scales import SCALE_BLOCK, scale_shape
 from ..gemm_pipeline.structs import Groups
 
@@ -22,13 +23,13 @@ def sizes(case: Case) -> tuple[int, int, int]:
     return case.shape["M"], epilogue.weight_rows(case), case.shape["K"]
 
 
-def scale_shapes(case: Case) -> tuple[tuple[int, ...], tuple[int, ...]]:
-    """The shapes of x's scales and of the weights'. Block scales are laid out as cuBLASLt takes
-    them, unless the case gives them a pitch of their own. Under a pitch of 0, the weights have one
-    scale for all blocks."""
+def scale_shapes(case: Case, rows: int = 0) -> tuple[tuple[int, ...], tuple[int, ...]]:
+    """The shapes of x's scales and of the weights', or of so many `rows` of those. Block scales are
+    laid out as cuBLASLt takes them, unless the case gives them a pitch of their own. Under a pitch
+    of 0, the weights have one scale for all blocks."""
     (m, n, k), scaling = sizes(case), str(case.options["scaling"])
     w_scaling = scaling if scales_alike(case.options) else str(case.options["w_scaling"])
-    of_x, of_w = scale_shape(m, k, scaling, False), scale_shape(n, k, w_scaling, True)
+    of_x, of_w = scale_shape(m, k, scaling, False), scale_shape(rows or n, k, w_scaling, True)
     if "x_scale" in case.pitches and scaling == "block":
         of_x = (of_x[0], m)
     if "w_scale" in case.pitches and w_scaling == "block":
@@ -57,13 +58,15 @@ def _given_scale(root: float, shrink: float) -> Buffer:
 
 
 def operands(case: Case) -> tuple[Buffer, ...]:
-    m, n, k = sizes(case)
+    m, _, k = sizes(case)
     x_dtype, w_dtype, out_dtype = (str(case.options[f"{name}_dtype"]) for name in ("x", "w", "out"))
     if finds_scales(case.options) and out_dtype != "e4m3":
         raise UserError(f"gemm_fp8: out_scaling block needs the out_dtype e4m3, not {out_dtype}.")
     if not scales_alike(case.options) and case.options["scaling"] != "block":
         raise UserError(f"gemm_fp8: w_scaling {case.options['w_scaling']} needs the scaling block.")
-    (x_scales, w_scales), columns = scale_shapes(case), case.shape["N"]
+    if epilogue.is_gated(case.options) and case.options["matrices"] > 1:
+        raise UserError("gemm_fp8: swiglu needs one matrix, with alternating rows.")
+    x_scales, columns = scale_shapes(case)[0], case.shape["N"]
     # About 256 terms of a sum are not zero, so it stays a small whole number at any K.
     integers = {EXACT: Distribution(Law.SPARSE_INTEGERS, min(0.75, 16 / math.sqrt(k)), 2)}
     # An activation bends only near zero, so before one x's scales bring the sums to about 1.
@@ -72,13 +75,24 @@ def operands(case: Case) -> tuple[Buffer, ...]:
     of_x = Distribution(Law.UNIFORM, shrink / 128, shrink / 32)
     # The leading 1 keeps a check from taking its rows for those of y.
     found_scales = (1, *scale_shape(m, columns, "block", False))
+    added = epilogue.operands(case, out_dtype.replace("e4m3", "bf16"), m, 1.6 * root * shrink)
+
+    def of_a_matrix(rows: int) -> list[Buffer]:
+        return [
+            Buffer("w", (rows, k), w_dtype, Role.CONSTANT, VALUES, integers),
+            Buffer("w_scale", scale_shapes(case, rows)[1], "fp32", Role.CONSTANT, SCALES, POWERS),
+            *(replace(each, shape=(rows,)) for each in added if each.name == "bias"),
+        ]
+
+    w, *others = stack.operands(case, of_a_matrix)
     buffers = (
         Buffer("x", (m, k), x_dtype, Role.INPUT, VALUES, integers),
-        Buffer("w", (n, k), w_dtype, Role.CONSTANT, VALUES, integers),
+        w,
         Buffer("x_scale", x_scales, "fp32", Role.INPUT, of_x, POWERS),
-        Buffer("w_scale", w_scales, "fp32", Role.CONSTANT, SCALES, POWERS),
+        others.pop(0),
         *([_given_scale(root, shrink)] if scales_output(case) else []),
-        *epilogue.operands(case, out_dtype.replace("e4m3", "bf16"), m, 1.6 * root * shrink),
+        *others,
+        *(each for each in added if each.name != "bias"),
         Buffer("y", (m, columns), out_dtype, Role.OUTPUT),
     )
     if finds_scales(case.options):
@@ -86,6 +100,19 @@ def operands(case: Case) -> tuple[Buffer, ...]:
     elif is_linear:
         return buffers
     return epilogue.without_exact_trial(buffers)
+
+
+class Matrix(Struct):
+    w: Pointer | None = None
+    w_scale: Pointer | None = None
+    bias: Pointer | None = None
+
+
+def _matrix(case: Case, index: int) -> Matrix:
+    if index >= int(case.options["matrices"]):
+        return Matrix()
+    w, scale, offset = (Pointer(n + stack.SUFFIXES[index]) for n in ("w", "w_scale", "bias"))
+    return Matrix(w=w, w_scale=scale, bias=offset if case.options["has_bias"] else None)
 
 
 class Problem(Struct):
@@ -107,6 +134,9 @@ class Problem(Struct):
     residual: Pointer | None
     residual_pitch: int
     groups: Groups = Groups()
+    stack: stack.Stack
+    second: Matrix
+    third: Matrix
 
 
 def problem(case: Case) -> Problem:
@@ -129,4 +159,7 @@ def problem(case: Case) -> Problem:
         bias=bias.pointer(case),
         residual=epilogue.residual_pointer(case),
         residual_pitch=case.pitch("residual", case.shape["N"]),
+        stack=stack.argument(case),
+        second=_matrix(case, 1),
+        third=_matrix(case, 2),
     )

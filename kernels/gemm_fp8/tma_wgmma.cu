@@ -13,6 +13,27 @@ enum class Accumulation { fp32, fast };
 
 struct Maps {
   ptx::TensorMap w, x, x_scale, y;
+#if RIDGEPOINT_MATRICES > 1
+  ptx::TensorMap w_2, w_3;
+#endif
+};
+
+template <typename Base>
+struct StackedOperands : Base {
+  const Stack& stack;
+
+  __device__ StackedOperands(const Problem& p, const Maps& maps) : Base(p, maps), stack(p.stack) {}
+
+#if RIDGEPOINT_MATRICES > 1
+  __device__ TileWeights locate(TileWeights whole) const {
+    const auto [matrix, row] = stack.find(whole.first_row);
+    const Maps& maps = this->maps;
+    return {nullptr, 0, static_cast<int>(row),
+            matrix == 0   ? &maps.w
+            : matrix == 1 ? &maps.w_2
+                          : &maps.w_3};
+  }
+#endif
 };
 
 __device__ inline auto output_of(const Problem& p) {
@@ -27,8 +48,8 @@ __device__ inline auto output_of(const Problem& p) {
 
 // Applies the scales that do not change along K, and then whatever the options add.
 struct ScaleEpilogue {
-  static constexpr bool kVaries =
-      kScaling == Scaling::row || kScaling == Scaling::channel || Problem::kScalesRows;
+  static constexpr bool kVaries = kScaling == Scaling::row || kScaling == Scaling::channel ||
+                                  Problem::kScalesRows || Stack::kMatrices > 1;
   static constexpr bool kIsNarrow = sizeof(Y) == 1;  // Only then has the result a scale.
   const Problem& p;
   float common;  // The scale of every element, unless it varies.
@@ -37,13 +58,19 @@ struct ScaleEpilogue {
       : p(p), common(kVaries ? 0 : p.outer_scale(0, 0)) {}
 
   template <typename T>
-  __device__ void operator()(float (&acc)[T::kAccumulators], Positions<T> position) const {
+  __device__ void scale_first(float (&acc)[T::kAccumulators], Positions<T> position) const {
 #pragma unroll
     for (int i = 0; i < T::kAccumulators; ++i) {
       const Coord at = position(i);
-      const int column = min(at.n, p.n - 1);
-      acc[i] *= kVaries ? p.outer_scale(min(at.m, p.m - 1), column) : common;
-      if (RIDGEPOINT_HAS_BIAS) acc[i] += p.offset(column);
+      acc[i] *= kVaries ? p.outer_scale(min(at.m, p.m - 1), min(at.n, p.n - 1)) : common;
+    }
+  }
+
+  template <typename T>
+  __device__ void operator()(float (&acc)[T::kAccumulators], Positions<T> position) const {
+#pragma unroll
+    for (int i = 0; RIDGEPOINT_HAS_BIAS && i < T::kAccumulators; ++i) {
+      acc[i] += p.offset(min(position(i).n, p.n - 1));
     }
     activate<Problem::kActivation, T>(acc);
     if (kIsNarrow) add_residual(acc, position, p.residual, p.residual_pitch, output_of(p));
@@ -61,8 +88,8 @@ template <typename T>
 struct Gemm {
   static constexpr bool kBlockScaled = kScaling == Scaling::block;
   using Tile = T;
-  using Operands =
-      std::conditional_t<kBlockScaled, BlockScaledOperands<T, W, Maps>, PlainOperands<W, Maps>>;
+  using Operands = StackedOperands<
+      std::conditional_t<kBlockScaled, BlockScaledOperands<T, W, Maps>, PlainOperands<W, Maps>>>;
   using PlainLoop = std::conditional_t<Accumulation::ACCUMULATION == Accumulation::fast,
                                        AccumulatingLoop<T, W, X>, PromotingLoop<T, W, X>>;
   using MainLoop = std::conditional_t<kBlockScaled, BlockScaledLoop<T, W, X, Problem>, PlainLoop>;

@@ -11,7 +11,8 @@ from ridgepoint.spec.launch import Program
 from ridgepoint.spec.parameters import Parameter
 from ridgepoint.spec.variant import Variant
 
-from ..common import epilogue
+from ..common import epilogue, stack
+from ..common.scales import SCALE_BLOCK
 from ..gemm_pipeline.instances import Family, parameters
 from ..gemm_pipeline.padding import Padding
 from ..gemm_pipeline.pipeline import block_scale_bytes, pipeline_for, waiting
@@ -31,7 +32,14 @@ class Maps(Struct):
     y: TensorMap | NoMap
 
 
+class StackedMaps(Maps):
+    w_2: TensorMap
+    w_3: TensorMap
+
+
 def takes(options: Params, params: Params) -> None:
+    if params["weights"] == "packed":
+        stack.require_one_matrix(options)
     if params["accumulation"] == "fast":
         require(options["scaling"] != "block", "block scaling has no fast accumulation")
         require(params["stages"] != 1, "needs two stages or more for fast accumulation")
@@ -48,7 +56,12 @@ def gemm_of(case: Case, params: Params) -> Gemm:
     tiles = family.tall_tiles(Tuning.of(params), suits_tma)
     if case.options["w_scaling"] == "interleaved":  # See block_scales.cuh.
         tiles = tuple(tile for tile in tiles if tile.tile_n in (64, 128))
-    return Gemm(*sizes(case), str(case.options["w_dtype"]), family.loop, tiles)
+    rows = stack.rows(case)
+    if case.options["scaling"] == "block" and any(each % SCALE_BLOCK for each in rows[:-1]):
+        tiles = tuple(tile for tile in tiles if tile.tile_n == 64)  # No other keeps to one block.
+    return Gemm(
+        *sizes(case), str(case.options["w_dtype"]), family.loop, tiles, stack=rows[:-1] and rows
+    )
 
 
 def program(case: Case, params: Params, card: Card) -> Program:
@@ -70,6 +83,10 @@ def program(case: Case, params: Params, card: Card) -> Program:
         x_scale=TensorMap(padding["x_scale"].name, box, 0) if has_scales else NoMap(),
         y=pipeline.y_map(y.name),
     )
+    if later := [f"w{suffix}" for suffix in stack.SUFFIXES[1:] if f"w{suffix}" in given]:
+        require(not padding.copies("w"), "needs K to be a multiple of 16 for several matrices")
+        w_2, w_3 = (pipeline.weights_map(name) for name in (later[0], later[-1]))
+        maps = StackedMaps(**vars(maps), w_2=w_2, w_3=w_3)
     arguments = problem(case)
     if padding.copies("y"):
         arguments = replace(arguments, y=Pointer(y.name), y_pitch=y.row_pitch)

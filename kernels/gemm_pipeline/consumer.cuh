@@ -57,7 +57,8 @@ struct Consumer {
     const int64_t row = matrix_of(segment, y) * y.m + corner.m;
     return {y.values + row * y.pitch + corner.n / Y::kSums,
             y.pitch,
-            {min(config.tile_rows, y.m - corner.m), min(config.tile_n, y.n - corner.n)}};
+            {min(config.tile_rows, y.m - corner.m), min(config.tile_n, y.n - corner.n)},
+            Y::kIsShuffled};
   }
   __device__ bool is_whole(Segment segment) const {
     return segment.steps == config.schedule.steps.value;

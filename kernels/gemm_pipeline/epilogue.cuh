@@ -8,8 +8,9 @@
 //   place.
 //
 // It runs once for each element, after any split-K reduction, and in whole warps. It is usually a
-// few of the functions below. If it ends by adding something that it reads, such as a residual, it
-// can do so in a function add_last() with the same arguments: see LastAddend.
+// few of the functions below. If it starts with a factor that it reads, such as a row's scale, or
+// ends with an addend, such as a residual, it can have scale_first() and add_last() with the same
+// arguments: see EpilogueOfTile.
 #pragma once
 #include <common/activations.cuh>
 #include <gemm_pipeline/tile.cuh>
@@ -35,26 +36,41 @@ template <typename Epilogue, typename T>
 constexpr bool kAddsLast<Epilogue, T, std::void_t<decltype(&Epilogue::template add_last<T>)>> =
     true;
 
-// What an Epilogue adds last. A low tile has the registers to load it before its main loop, and the
-// next kernel then need not wait for that load.
-template <typename T, typename Epilogue>
-struct LastAddend {
-  static constexpr bool kIsEarly = kAddsLast<Epilogue, T> && T::kTransposed;
-  float values[T::kAccumulators];
+template <typename Epilogue, typename T, typename = void>
+constexpr bool kScalesFirst = false;
+template <typename Epilogue, typename T>
+constexpr bool
+    kScalesFirst<Epilogue, T, std::void_t<decltype(&Epilogue::template scale_first<T>)>> = true;
 
-  __device__ LastAddend(const Epilogue& epilogue, Positions<T> position) {
-    if constexpr (kIsEarly) {
+// A tile of few rows has the registers to load its factors and addends before its main loop, and
+// the next kernel then need not wait for those loads.
+template <typename T, typename Epilogue>
+struct EpilogueOfTile {
+  static constexpr bool kLoadsEarly = T::kTransposed && T::kM <= 64;
+  float factors[T::kAccumulators], addends[T::kAccumulators];
+
+  __device__ EpilogueOfTile(const Epilogue& epilogue, Positions<T> position) {
+    if constexpr (kLoadsEarly) {
 #pragma unroll
-      for (float& value : values) value = -0.0f;  // Adding this changes no bit.
-      epilogue.add_last(values, position);
+      for (int i = 0; i < T::kAccumulators; ++i)
+        factors[i] = 1, addends[i] = -0.0f;  // No bit changes.
+      if constexpr (kScalesFirst<Epilogue, T>) epilogue.scale_first(factors, position);
+      if constexpr (kAddsLast<Epilogue, T>) epilogue.add_last(addends, position);
     }
   }
 
-  __device__ void add_to(float (&acc)[T::kAccumulators], const Epilogue& epilogue,
-                         Positions<T> position) const {
-    if constexpr (kIsEarly) {
+  __device__ void run(float (&acc)[T::kAccumulators], const Epilogue& epilogue,
+                      Positions<T> position) const {
+    if constexpr (kScalesFirst<Epilogue, T> && kLoadsEarly) {
 #pragma unroll
-      for (int i = 0; i < T::kAccumulators; ++i) acc[i] += values[i];
+      for (int i = 0; i < T::kAccumulators; ++i) acc[i] *= factors[i];
+    } else if constexpr (kScalesFirst<Epilogue, T>) {
+      epilogue.scale_first(acc, position);
+    }
+    epilogue(acc, position);
+    if constexpr (kAddsLast<Epilogue, T> && kLoadsEarly) {
+#pragma unroll
+      for (int i = 0; i < T::kAccumulators; ++i) acc[i] += addends[i];
     } else if constexpr (kAddsLast<Epilogue, T>) {
       epilogue.add_last(acc, position);
     }

@@ -64,7 +64,7 @@ __device__ inline void consume(Consumer<T> me, const Arguments& arguments, const
     const auto positions = [&] {
       return Positions<T>{corner, me.warp, me.matrix_of(segment, store.y)};
     };
-    const LastAddend<T, typename Gemm::Epilogue> last(epilogue, positions());
+    const EpilogueOfTile<T, typename Gemm::Epilogue> of_tile(epilogue, positions());
     if constexpr (timeline::kIsOn) {
       track.mark("first stage");
       me.ring.wait_until_full(kActivations), me.ring.wait_until_full(kWeights);
@@ -76,7 +76,7 @@ __device__ inline void consume(Consumer<T> me, const Arguments& arguments, const
     const bool is_finished = me.reduce(acc, segment, store.tile.size);
     if constexpr (!Gemm::MainLoop::kOverlapsStores) swap_neighbours(acc);
     track.mark("epilogue");
-    if (is_finished) epilogue(acc, positions()), last.add_to(acc, epilogue, positions());
+    if (is_finished) of_tile.run(acc, epilogue, positions());
     track.mark("store");
     store.finish(me, segment, acc, is_finished);
     if (segment.is_last) break;
@@ -102,7 +102,7 @@ __device__ inline void run(const HeadStart& head, const KernelConfig& config,
   constexpr bool kStoresByTma = TmaBytes && kSuitsTma<decltype(output_of(arguments))>;
   if (kStoresByTma && warp == blockDim.x / 32 - 1 && ptx::elect_one()) ptx::prefetch_map(maps.y);
   if (warp == 0 && ptx::elect_one()) {
-    head.run<Operands>(operands.weights_at(0, config).map);
+    head.run(operands, operands.weights_at(0, config));
   }
   const int warps = config.consumer_warps, producer = warp - warps;
   auto* const barriers = config.shared<uint64_t>(config.layout.barriers_offset);

@@ -34,6 +34,8 @@ struct StageReader {
         rows(first_rows + ring.stage * stride),
         columns(first_columns + ring.stage * stride) {}
 
+  __device__ explicit StageReader(Consumer<T>& me) : StageReader(me.ring, me.stages(), me.warp) {}
+
   __device__ void wait() const {
     ring.wait_until_full(kActivations);
     ring.wait_until_full(kWeights);
@@ -170,7 +172,7 @@ struct AccumulatingLoopOver {
   template <typename Store>
   __device__ void run(Consumer<T>& me, Segment segment, float (&acc)[T::kAccumulators],
                       Store& store) const {
-    Reader reader(me.ring, me.stages(), me.warp);
+    Reader reader(me);
     reader.begin(acc);
     int before = 0;
     const auto multiply = [&](int step) {

@@ -17,6 +17,30 @@ struct TmaSource {
   int column;  // Along K.
 };
 
+// Where the weights of one tile start. `map` is null unless it replaces that of weights_at().
+struct TileWeights {
+  const uint8_t* packed;
+  int packed_rows, first_row;
+  const ptx::TensorMap* map = nullptr;
+  const uint8_t* second_half = nullptr;  // With kHasHalves, the array that has the tile's rest.
+
+  template <typename Operands>
+  __device__ int64_t packed_offset(int step) const {
+    return static_cast<int64_t>(step * packed_rows + first_row) * Operands::kRowBytes;
+  }
+  __device__ TmaSource or_else(TmaSource usual) const {
+    return {map ? *map : usual.map, usual.column};
+  }
+
+  // Calls copy(offset in the stage, source, bytes) for each run of a step's packed `bytes`.
+  template <typename Operands, typename Copy>
+  __device__ void for_each_run(int step, int bytes, Copy copy) const {
+    const int64_t offset = packed_offset<Operands>(step);
+    copy(0, packed + offset, bytes >> Operands::kHasHalves);
+    if (Operands::kHasHalves) copy(bytes / 2, second_half + offset, bytes / 2);
+  }
+};
+
 // Loads `count` rows of a step, of `MostRows`. With `Shares`, it multicasts them to the blocks in
 // `ranks`. A K-major operand is one box of a map with two dimensions; an MN-major one needs a map
 // with three.
@@ -44,6 +68,7 @@ struct PlainOperands {
   static constexpr Major kWeightsOrder = kKMajor, kXOrder = kKMajor;
   // A step's bytes in each row of packed weights, and its boxes of x with the bytes between them.
   static constexpr int kRowBytes = kSwizzleBytes, kXBoxes = 1, kXBoxBytes = 0;
+  static constexpr bool kHasHalves = false;
   const Maps& maps;
 
   template <typename Arguments>
@@ -54,6 +79,9 @@ struct PlainOperands {
   __device__ Rows x_top(int tile_m, const KernelConfig& config) const {
     return {0, tile_m * config.tile_rows};
   }
+
+  // Weights that lie in several arrays hide this, and look the tile up.
+  __device__ TileWeights locate(TileWeights in_one_array) const { return in_one_array; }
 
   __device__ TmaSource weights_at(int step, const KernelConfig&) const {
     return {maps.w, step * kStepElements<Element>};

@@ -15,6 +15,7 @@ from ridgepoint.spec.rows import derived
 from ridgepoint.spec.site import Site
 
 from ..common.prefetch import Prefetch
+from ..common.stack import SUFFIXES
 from . import after_quantiser
 from .heuristic import ExtraUs, ranked_tilings
 from .instances import SLAB_ROWS, Family, block_threads, kernel_name
@@ -32,6 +33,7 @@ HALF_AN_SM_BYTES = 114 << 10
 RESERVED_BYTES = 1024  # Of shared memory, which CUDA keeps for each block.
 HEAD_START, RELEASE_STEPS = 2, 4  # Where those parameters are auto, and no quantiser comes before.
 PREFETCHED_STEPS = 3  # While a kernel waits. More would slow the one that it waits for.
+FEWEST_APART = 4  # Memory would idle while a GEMM read a run of prefetched stages.
 ATOMIC_PIECES = 4  # With fewer pieces of a tile, adding them with atomics gains nothing.
 STRIP_ROWS = 16  # Packed weights are padded to whole strips.
 
@@ -114,7 +116,7 @@ class Pipeline:
 
     @property
     def _reads_early(self) -> bool:
-        return not self.site.may_change("w")
+        return not self.site.may_change(*(f"w{suffix}" for suffix in SUFFIXES))
 
     @cached_property
     def _tile_rows(self) -> int:
@@ -122,27 +124,33 @@ class Pipeline:
 
     @property
     def _packed_rows(self) -> int:
-        return round_up(self.tiling.gemm.n, STRIP_ROWS)
+        return round_up(self._matrices[0].n, STRIP_ROWS)
+
+    @cached_property
+    def _matrices(self) -> list[Gemm]:
+        gemm = self.tiling.gemm
+        return [replace(gemm, n=rows) for rows in gemm.stack] or [gemm]
 
     @cached_property
     def packed(self) -> tuple[Buffer, ...]:
-        """The buffer for packed weights, if they are used."""
-        buffer = Buffer(self.packed_name, packed_shape(self.tiling.gemm), "u8", Role.CONSTANT)
-        return (buffer,) if self.tuning.weights == "packed" else ()
+        """The buffer for each matrix of packed weights, if they are used."""
+        return tuple(
+            Buffer(self.packed_name + suffix, packed_shape(matrix), "u8", Role.CONSTANT)
+            for matrix, suffix in zip(self._matrices, SUFFIXES, strict=False)
+            if self.tuning.weights == "packed"
+        )
 
-    @property
-    def packing_grid(self) -> tuple[int]:
+    def packing_grid(self, rows: int) -> tuple[int]:
         """A block for each strip."""
-        return (self.tiling.gemm.steps * self._packed_rows // STRIP_ROWS,)
+        return (self.tiling.gemm.steps * ceil_div(rows, STRIP_ROWS),)
 
     def packing(self, w: Buffer) -> tuple[Launch, ...]:
         """The launch of a pack_weights kernel that takes row-major weights."""
         gemm = self.tiling.gemm
         sizes = (gemm.n, gemm.k * gemm.item_bytes, STRIP_ROWS, Int64(w.row_pitch * gemm.item_bytes))
+        grid = self.packing_grid(gemm.n)
         return tuple(
-            Launch(
-                "pack_weights", self.packing_grid, (128,), (Pointer("w"), Pointer(b.name), *sizes)
-            )
+            Launch("pack_weights", grid, (128,), (Pointer("w"), Pointer(b.name), *sizes))
             for b in self.packed
         )
 
@@ -278,21 +286,23 @@ class Pipeline:
         is_one_wave = tiling.tiles * tiling.sharing_blocks <= tiling.blocks and not tiling.pieces
         return bool(is_one_wave) and not self._reads_early
 
-    def _prefetch(self, w: Buffer) -> Prefetch | None:
-        """Stages from all over the first wave's weights, and at most one in four."""
+    def prefetch(self, w: Buffer) -> Prefetch | None:
+        """Stages from all over the first wave's weights, and at most one in four. Of several
+        matrices, it takes the first."""
         tiling, megabytes, read = self.tiling, self.tuning.prefetch_mb, (*self.packed, w)[0]
         if megabytes == "auto":
             megabytes = after_quantiser.prefetch_mb(tiling)
         if not megabytes or tiling.grid[0] > 1:
             return None
-        size, tiles = tiling.tile_n * STEP_BYTES, min(tiling.tiles, tiling.wave) * tiling.share_n
-        stages = min(tiles * tiling.steps, w.nbytes // size)
-        apart = max(4, stages * size // (megabytes * 10**6))
+        rows, row_bytes = tiling.tile_n >> tiling.gemm.halves, tiling.gemm.row_bytes
+        size, tiles = rows * row_bytes, min(tiling.tiles, tiling.wave) * tiling.share_n
+        stages = min(min(tiles, self._matrices[0].n // rows) * tiling.steps, read.nbytes // size)
+        apart = max(FEWEST_APART, stages * size // (megabytes * 10**6))
         return Prefetch(
             weights=Pointer(read.name),
             apart=apart,
             steps=tiling.steps,
-            step_bytes=self._packed_rows * STEP_BYTES if self.packed else size,
+            step_bytes=self._packed_rows * row_bytes if self.packed else size,
             tile_bytes=size if self.packed else tiling.steps * size,
             pieces=stages // apart,
             bytes=size,
@@ -321,7 +331,7 @@ class Pipeline:
             atomic=self._atomic,
             decision=self.decision,
             read_early=frozenset(["w"] if self._reads_early else []),
-            prefetch=self._prefetch(w) if w else None,
+            prefetch=self.prefetch(w) if w else None,
         )
 
 

@@ -32,7 +32,7 @@ struct HeadStart {
   Divisor piece_share, steps;
 
   template <typename Operands>
-  __device__ void run(const ptx::TensorMap& map) const {
+  __device__ void run(const Operands& operands, TmaSource unpacked) const {
     const int at = piece_share.divide(blockIdx.x * piece_steps),
               bytes = tile_n * Operands::kRowBytes;
     const uint64_t policy = ptx::l2_policy(evict_first);
@@ -45,12 +45,14 @@ struct HeadStart {
       ptx::fence_mbarrier_init();
       ptx::mbarrier_arrive_expecting(full, bytes);
       const int tile = steps.divide(at + ring.stage), step = at + ring.stage - tile * steps.value;
+      const TileWeights w = operands.locate({packed, packed_rows, tile * tile_n});
       if (packed) {
-        const int64_t row = step * packed_rows + tile * tile_n;
-        ptx::load_bulk(to, packed + row * Operands::kRowBytes, bytes, full, policy);
+        w.for_each_run<Operands>(step, bytes, [&](int at, const uint8_t* from, int size) {
+          ptx::load_bulk(to + at, from, size, full, policy);
+        });
       } else {
         const int column = step * kStepElements<typename Operands::Element>;
-        ptx::load_box(to, map, column, tile * tile_n, full, policy);
+        ptx::load_box(to, w.or_else(unpacked).map, column, w.first_row, full, policy);
       }
     }
   }
@@ -83,20 +85,22 @@ __device__ inline void produce(const KernelConfig& config, timeline::Track& trac
 }
 
 template <typename Operands>
-__device__ inline int64_t packed_offset(const KernelConfig& config, int step, int column_of_tiles) {
-  const int64_t row = step * config.packed_rows + column_of_tiles * config.tile_n;
-  return row * Operands::kRowBytes;
+__device__ inline TileWeights weights_of(const Operands& operands, const KernelConfig& config,
+                                         Coord place) {
+  return operands.locate({config.packed, config.packed_rows, place.n * config.tile_n});
 }
 
 // Waits for the previous kernel, which may be writing the weights. Meanwhile each lane brings one
 // of the first stages into L2, where it sees any such write.
 template <typename Operands>
-__device__ inline void prefetch_and_wait(const KernelConfig& config, Segment segment, Coord place) {
+__device__ inline void prefetch_and_wait(const KernelConfig& config, Segment segment,
+                                         TileWeights w) {
   const int lane = threadIdx.x % 32;
   if (lane < min(config.prefetched_steps, segment.steps)) {
-    const int64_t offset = packed_offset<Operands>(config, segment.first_step + lane, place.n);
-    ptx::prefetch_l2(config.packed + offset, config.tile_n * Operands::kRowBytes,
-                     ptx::l2_policy(config.evict_first));
+    w.for_each_run<Operands>(segment.first_step + lane, config.tile_n * Operands::kRowBytes,
+                             [&](int, const uint8_t* from, int size) {
+                               ptx::prefetch_l2(from, size, ptx::l2_policy(config.evict_first));
+                             });
   }
   __syncwarp();
   ptx::wait_for_previous_kernel();
@@ -112,17 +116,18 @@ __device__ inline void produce_weights(const Operands& operands, const KernelCon
   const int bytes = config.tile_n * Operands::kRowBytes, slice_bytes = bytes >> config.log_share_m;
   const uint16_t ranks = (1 | 1 << (1 << config.log_share_n)) << me.n;
   uint8_t* const slice = ptx::dynamic_shared() + me.m * slice_bytes;
-  const uint8_t* const packed = config.packed + me.m * slice_bytes;
 
   const int stage_bytes = ptx::held(config.layout.stage_bytes);
   Feed<kWeights, T::kTransposed> feed(ring.held(), config.weights_lead, done);
   const auto sync_and_wait = [&](Segment segment, Coord place) {
     sync();
-    if (!config.early_weights) prefetch_and_wait<Operands>(config, segment, place);
+    if (config.early_weights) return;
+    prefetch_and_wait<Operands>(config, segment, weights_of(operands, config, place));
   };
   produce(config, track, sync_and_wait, [&](Segment segment, Coord place) {
+    const TileWeights w = weights_of(operands, config, place);
     Rows rows = operands.weights_top(place.m);
-    rows.first += place.n * config.tile_n + me.m * (config.tile_n >> 1);
+    rows.first += w.first_row + me.m * (config.tile_n >> 1);
     const int skipped = min(done, segment.steps), first = segment.first_step + skipped;
     const int end = segment.first_step + segment.steps;
     const int packed_end = config.packed ? max(first, min(end, config.weight_steps)) : first;
@@ -130,15 +135,22 @@ __device__ inline void produce_weights(const Operands& operands, const KernelCon
     specialise(config.log_share_m > 0, [&](auto shares) {
       feed.fill(first, packed_end, bytes, [&](int step, int stage, uint64_t* full) {
         uint8_t* const to = slice + stage * stage_bytes;
-        const uint8_t* const from = packed + packed_offset<Operands>(config, step, place.n);
-        shares.value ? ptx::multicast_bulk(to, from, slice_bytes, full, policy, ranks)
-                     : ptx::load_bulk(to, from, bytes, full, policy);
+        if constexpr (shares.value) {
+          const uint8_t* const mine =
+              Operands::kHasHalves && me.m ? w.second_half : w.packed + me.m * slice_bytes;
+          ptx::multicast_bulk(to, mine + w.packed_offset<Operands>(step), slice_bytes, full, policy,
+                              ranks);
+        } else {
+          w.for_each_run<Operands>(step, bytes, [&](int at, const uint8_t* from, int size) {
+            ptx::load_bulk(to + at, from, size, full, policy);
+          });
+        }
       });
       feed.fill(packed_end, end, bytes, [&](int step, int stage, uint64_t* full) {
         uint8_t* const to = slice + stage * stage_bytes;
         load_rows<Operands::kWeightsOrder, decltype(shares)::value,
                   T::kTransposed ? 128 : T::kColumns>(
-            to, operands.weights_at(step, config), rows,
+            to, w.or_else(operands.weights_at(step, config)), rows,
             (T::kTransposed ? config.tile_n : T::kColumns) >> shares.value, full, policy, ranks);
       });
     });

@@ -17,6 +17,7 @@ struct Output {
   static constexpr int kSums = Sums;
   Element* values;
   int m, n, pitch;
+  static constexpr bool kIsShuffled = false;  // See OutputTile.
 
   // Where a row of tiles starts. A batch hides this with its own.
   __device__ Rows rows_of(int tile_m, int tile_rows) const { return {0, tile_m * tile_rows}; }
@@ -28,8 +29,10 @@ struct OutputTile {
   Element* corner;
   int pitch;
   Coord size;
+  bool is_shuffled;  // Of each 32 weight rows, the second eight have changed places with the third.
 
   __device__ void write_eight(Coord at, const uint8_t* staged) const {
+    if (is_shuffled && (at.n / 8 ^ at.n / 16) % 2) at.n ^= 24;
     const uint4 v = *reinterpret_cast<const uint4*>(staged);
     if (at.m >= size.m || at.n >= size.n) return;
     Element* const to = corner + static_cast<int64_t>(at.m) * pitch + at.n / Sums;

@@ -48,6 +48,8 @@ class Gemm:
     A low tile's stage holds `extra_rows` below its weight rows, and at most `most_rows` in all. A
     tall tile runs `tail_steps` further steps after K. `layout` is as in the operation gemm. Where
     the weights are narrower than x, a step has `row_bytes` of each of their rows, and `x_boxes`.
+    Where the weights lie in several arrays, `stack` has the rows of each. A tile takes rows of one
+    of them, or with `halves` half of its rows from each of two.
     """
 
     m: Size
@@ -64,6 +66,8 @@ class Gemm:
     row_bytes: int = STEP_BYTES
     x_boxes: int = 1
     low_heights: tuple[int, ...] = LOW_TILES_M
+    stack: tuple[int, ...] = ()
+    halves: bool = False
 
     @property
     def x_is_k_major(self) -> bool:
@@ -281,6 +285,10 @@ class Tiling:
             yield f"two blocks on a multiprocessor need a tile_m of at most {TWO_FIT_ROWS}"
         if self.tile_n * gemm.row_bytes % (16 * self.share_m):
             yield "needs tile_n to be a multiple of 32 for this cluster"
+        if gemm.halves and self.tile_n % 32:
+            yield "needs tile_n to be a multiple of 32 for two matrices under swiglu"
+        if not gemm.halves and any(rows % self.tile_n for rows in gemm.stack[:-1]):
+            yield "needs tile_n to divide the rows of each matrix but the last"
         if self.splits > self.steps:
             yield f"K has too few steps of {gemm.tile_k} for that many splits"
         if self.in_cluster and self.sharing_blocks > 1:

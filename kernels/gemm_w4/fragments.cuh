@@ -14,9 +14,8 @@ struct alignas(16) Fragments {
   uint16_t zeros[kStepGroups][8];
 #endif
 
-  // For row l / 4 if `half` is 0, and else for the other.
-  __device__ Decoder decoder(int group, int half) const {
-    const int quad = threadIdx.x % 32 / 4;
+  // For row `quad` if `half` is 0, and else for that plus 8.
+  __device__ Decoder decoder(int group, int quad, int half) const {
     const uint32_t scale = __byte_perm(scales[group][quad], 0, half ? 0x3232 : 0x1010);
 #if RIDGEPOINT_ZERO_POINTS
     return {scale, __byte_perm(zeros[group][quad], 0, half ? 0x4141 : 0x4040)};

@@ -8,6 +8,6 @@ extern "C" __global__ void naive(const Problem p) {
   const int row = element / p.w.n, column = element % p.w.n;
 
   float sum = 0;
-  for (int k = 0; k < p.w.k; ++k) sum += static_cast<float>(p.x_row(row)[k]) * p.w.value(column, k);
+  for (int k = 0; k < p.w.k; ++k) sum += static_cast<float>(p.x_row(row)[k]) * p.weight(column, k);
   p.store(row, column, sum);
 }

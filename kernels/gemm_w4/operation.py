@@ -16,16 +16,22 @@ from ridgepoint.spec.parameters import Parameter
 from ridgepoint.spec.reference import DeviceReference, Expected
 from ridgepoint.spec.variant import Variant
 
-from ..common import epilogue
+from ..common import epilogue, stack
 from ..gemm_fp8.ladder import BLOCK_SIZE, whole_warps
 from . import peers, tma_wgmma
 from .problem import GROUPS, MIDDLE, operands, problem, sizes
 
 
+def dequantised(matrix: Arrays, group: int) -> np.ndarray:
+    groups = np.arange(matrix["w"].shape[1]) // group
+    zeros = matrix["zeros"][:, groups] if "zeros" in matrix else MIDDLE
+    scales = matrix["scales"].astype(np.float64)[:, groups]
+    return np.asarray((matrix["w"].astype(np.float64) - zeros) * scales)
+
+
 def reference(case: Case, inputs: Arrays, rows: range) -> Expected:
-    groups = np.arange(case.shape["K"]) // int(case.options["group"])
-    zeros = inputs["zeros"][:, groups] if "zeros" in inputs else MIDDLE
-    w = (inputs["w"].astype(np.float64) - zeros) * inputs["scales"].astype(np.float64)[:, groups]
+    w = stack.as_one(case, inputs, lambda matrix: dequantised(matrix, int(case.options["group"])))
+    inputs = stack.with_one_bias(case, inputs)
     x = inputs["x"][rows.start : rows.stop].astype(np.float64)
     return {"y": epilogue.reference(case, inputs, rows, x @ w.T, np.abs(x) @ np.abs(w).T)}
 
@@ -49,6 +55,7 @@ def naive(case: Case, params: Params, card: Card) -> Program:
 
 
 def mma_sync(case: Case, params: Params, card: Card) -> Program:
+    stack.require_one_matrix(case.options)
     case.require_multiple(32, "K")
     case.require_pitches(8, "x")
     require(params["block_size"] <= 512, "has registers for at most 512 threads a block")
@@ -69,6 +76,7 @@ OPERATION = Operation(
         "zero_points": Parameter(False, (False, True), macro="RIDGEPOINT_ZERO_POINTS"),
         "fp16_scales": Parameter(False, (False, True), macro="RIDGEPOINT_FP16_SCALES"),
         **epilogue.OPTIONS,
+        **stack.OPTIONS,
     },
     operands=operands,
     flops=lambda case: 2 * math.prod(sizes(case)),
@@ -102,7 +110,8 @@ OPERATION = Operation(
             function="int4pack.py:multiply",
             prepare="repacked",
             requires="dtype == 'bf16' and K % 128 == 0 and N % 8 == 0"
-            " and activation == 'none' and not (has_bias or has_residual or fp16_scales)",
+            " and activation == 'none' and not (has_bias or has_residual or fp16_scales)"
+            " and matrices == 1",
         )
     },
     untuned=["tma_wgmma", "mma_sync", "naive"],

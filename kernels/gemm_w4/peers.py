@@ -1,7 +1,6 @@
 """Humming, on weights that it has repacked itself. PyTorch's kernel is in int4pack.py."""
 
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from ridgepoint.catalog.arrays import on_stream, torch_tensor
@@ -11,60 +10,85 @@ from ridgepoint.spec.case import Case, Params
 from ridgepoint.spec.launch import Binding, Foreign, Program
 from ridgepoint.spec.variant import Package, Variant
 
-from ..common import epilogue
-from .problem import sizes
+from ..common import epilogue, stack
+from .problem import operands
+
+Tensors = Mapping[str, Any]
 
 
-def _layer(case: Case, binding: Binding) -> Any:
+def _layer(given: Tensors, group: int, dtype: Any) -> Any:
     import torch
     from humming.layer import HummingLayer
 
-    tensor, options, (_, n, k) = partial(torch_tensor, binding), case.options, sizes(case)
-    tensors = {"weight": tensor("w").view(torch.int32), "weight_scale": tensor("scales")}
-    if options["zero_points"]:
-        zeros = tensor("zeros").T  # It takes them eight rows to a word.
+    tensors = {"weight": given["w"].view(torch.int32), "weight_scale": given["scales"]}
+    if "zeros" in given:
+        zeros = given["zeros"].T  # It takes them eight rows to a word.
         pairs = (zeros[:, ::2] | zeros[:, 1::2] << 4).contiguous()
         tensors["zero_point"] = pairs.view(torch.int32).T
-    if options["has_bias"]:
-        tensors["bias"] = tensor("bias")
-    config = {"dtype": "int4", "group_size": options["group"]}
+    if "bias" in given:
+        tensors["bias"] = given["bias"]
     layer = HummingLayer(
-        shape_n=n,
-        shape_k=k,
-        weight_config=config | {"has_zero_point": options["zero_points"]},
-        has_bias=bool(options["has_bias"]),
-        torch_dtype=tensor("x").dtype,
+        shape_n=len(given["w"]),
+        shape_k=2 * given["w"].shape[1],
+        weight_config={"dtype": "int4", "group_size": group, "has_zero_point": "zeros" in given},
+        has_bias="bias" in given,
+        torch_dtype=dtype,
     ).cuda()
     layer.load_from_tensors(tensors)
     layer.transform()
     return layer
 
 
-def _bind(case: Case, binding: Binding) -> Callable[[], None]:
-    from humming.tune import get_heuristics_config
+def humming_step(
+    group: int,
+    x: str,
+    y: str,
+    matrices: Mapping[str, Sequence[str]],
+    alternate: bool = False,
+    overlaps: bool = False,
+) -> Foreign:
+    """`matrices` has the buffers that make up w, the scales, and any zeros and bias. Their rows
+    follow one another, or `alternate`. A step that `overlaps` follows a launch of the same call."""
 
-    if (key := ("humming", binding.addresses["w"])) not in binding.kept:
-        with on_stream(binding, uses_torch=True):
-            binding.kept[key] = _layer(case, binding)
-    layer, x, y = binding.kept[key], torch_tensor(binding, "x"), torch_tensor(binding, "y")
-    tuning = get_heuristics_config(layer.humming_config, shape_m=len(x))
-    tuning = tuning | {"use_pdl": binding.chained}
+    def joined(binding: Binding, names: Sequence[str]) -> Any:
+        import torch
 
-    def call() -> None:
-        with on_stream(binding, uses_torch=True):
-            layer(x, outputs=y, tuning_config=tuning)
+        parts = [torch_tensor(binding, name) for name in names]
+        return torch.stack(parts, 1).flatten(0, 1) if alternate else torch.cat(parts)
 
-    return call
+    def bind(binding: Binding) -> Callable[[], None]:
+        from humming.tune import get_heuristics_config
+
+        source, result = torch_tensor(binding, x), torch_tensor(binding, y)
+        if (key := ("humming", binding.addresses[matrices["w"][0]])) not in binding.kept:
+            with on_stream(binding, uses_torch=True):
+                given = {kind: joined(binding, names) for kind, names in matrices.items()}
+                binding.kept[key] = _layer(given, group, source.dtype)
+        layer = binding.kept[key]
+        tuning = get_heuristics_config(layer.humming_config, shape_m=len(source))
+        tuning = tuning | {"use_pdl": binding.chained or overlaps}
+
+        def call() -> None:
+            with on_stream(binding, uses_torch=True):
+                layer(source, outputs=result, tuning_config=tuning)
+
+        return call
+
+    uses = (x, y, *(name for names in matrices.values() for name in names))
+    return Foreign(bind, prepares=True, name="Humming", uses=uses)
 
 
 def humming(case: Case, params: Params, card: Card) -> Program:
     """It may round the parts of a split sum to the output's type."""
     case.require_multiple(128, "N", "K")
-    return Program((Foreign(partial(_bind, case), prepares=True),), accuracy="rounded_parts")
+    matrices = {each.name: [each.name] for each in operands(case) if each.is_streamed}
+    step = humming_step(int(case.options["group"]), "x", "y", matrices)
+    return Program((step,), accuracy="rounded_parts")
 
 
 def takes(options: Params, params: Params) -> None:
     epilogue.require_at_most_a_bias(options)
+    stack.require_one_matrix(options)
     require(not options["fp16_scales"], "is set up for scales of x's type only")
 
 

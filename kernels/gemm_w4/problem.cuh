@@ -4,6 +4,7 @@
 #include <stdint.h>
 
 #include <common/activations.cuh>
+#include <common/stack.cuh>
 #include <formats.cuh>
 #include <type_traits>
 
@@ -37,15 +38,27 @@ struct Problem {
   static constexpr auto kActivation = activations::Kind::RIDGEPOINT_ACTIVATION;
 
   const Value* x;
-  Weights w;
+  Weights w;  // The first matrix, but with the rows of all.
   Value* y;
   int m, x_pitch, y_pitch;
   const Value *bias, *residual;  // Or null.
   int residual_pitch;
+  Stack stack;
+  Weights second, third;
+  const Value *second_bias, *third_bias;
+
+  __device__ const Weights& matrix(int index) const {
+    return index == 0 ? w : index == 1 ? second : third;
+  }
+  __device__ float weight(int64_t row, int at) const {
+    return matrix(stack.find(row).matrix).value(stack.find(row).within, at);
+  }
 
   __device__ const Value* x_row(int64_t row) const { return x + row * x_pitch; }
   __device__ float bias_of(int column) const {
-    return RIDGEPOINT_HAS_BIAS ? static_cast<float>(bias[column]) : 0;
+    const auto [matrix, row] = stack.find(column);
+    const Value* const vector = matrix == 0 ? bias : matrix == 1 ? second_bias : third_bias;
+    return RIDGEPOINT_HAS_BIAS ? static_cast<float>(vector[row]) : -0.0f;
   }
   __device__ float residual_of(int64_t row, int column) const {
     return RIDGEPOINT_HAS_RESIDUAL ? static_cast<float>(residual[row * residual_pitch + column])

@@ -13,7 +13,7 @@ extern "C" __global__ void reference(const Problem p, int first_row, int rows, d
     double sum = 0, size = 0;
     for (int k = threadIdx.x % 32; k < p.w.k; k += 32) {
       const double x = static_cast<float>(p.x_row(row)[k]);
-      const double term = x * p.w.value(kSums * column + i, k);
+      const double term = x * p.weight(kSums * column + i, k);
       sum += term, size += fabs(term);
     }
     for (int by = 16; by > 0; by /= 2) {

@@ -12,19 +12,38 @@ struct Maps {
   ptx::TensorMap w, x, y;
 };
 
+struct FourBitOutput : Output<Value, activations::kSums<Problem::kActivation>> {
+  static constexpr bool kIsShuffled = Stack::kAlternates;  // See DecodingReader.
+};
+
 __device__ inline auto output_of(const Problem& p) {
-  return Output<Value, activations::kSums<Problem::kActivation>>{p.y, p.m, p.w.n, p.y_pitch};
+  return FourBitOutput{{p.y, p.m, p.w.n, p.y_pitch}};
 }
 
+// The `nibbles` of the later matrices point to their packed weights.
 template <typename T>
 struct FourBitOperands : PlainOperands<Value, Maps> {
   static constexpr int kRowBytes = sizeof(Fragments) / 16, kXBoxes = 2;
   static constexpr int kXBoxBytes = T::kM * kSwizzleBytes;
-  using PlainOperands::PlainOperands;
+  static constexpr bool kHasHalves = Stack::kAlternates;
+  const Problem& p;
+
+  __device__ FourBitOperands(const Problem& p, const Maps& maps) : PlainOperands(p, maps), p(p) {}
+
+  __device__ TileWeights locate(TileWeights whole) const {
+    const auto [matrix, row] = p.stack.find(whole.first_row);
+    whole.first_row = row;
+    if (kHasHalves) whole.second_half = p.second.nibbles;
+    if (kHasHalves || matrix == 0) return whole;
+    return {p.matrix(matrix).nibbles, (p.stack.later_rows + 15) / 16 * 16, whole.first_row};
+  }
 
   __device__ void prefetch_maps() const { ptx::prefetch_map(maps.x); }
 };
 
+// Where gates and ups lie in two arrays, a stage has strips of the first and then of the second.
+// Two warps share a strip of each. Their quads take gates and ups in turn, as SwiGLU needs them,
+// and that leaves the rows in the order of a shuffled output.
 template <typename T>
 struct DecodingReader : StageReader<T, Value, Value> {
   using Base = StageReader<T, Value, Value>;
@@ -32,13 +51,21 @@ struct DecodingReader : StageReader<T, Value, Value> {
   // Where a stage is one group, its scale can go on the stage's FP32 sums, which rounds less. Up to
   // 64 rows, that takes no more instructions than a product for each pair of weights.
   static constexpr bool kScalesSums = kStepGroups == 1 && T::kM <= 64;
-  const uint8_t* first;  // This warp's Fragments in stage 0.
+  const uint8_t* first;  // This lane's Fragments in stage 0,
+  uint32_t lane;         // and whose share of them it takes.
   uint32_t decoded[2][Base::kSlices][4];
   Sums unscaled = {};    // The last stage's, with kScalesSums,
   float scales[2] = {};  // and the scales of this lane's two rows there.
 
-  __device__ DecodingReader(Ring& ring, Stages stages, int warp)
-      : Base(ring, stages, warp), first(ptx::held(stages.w + warp * sizeof(Fragments))) {}
+  __device__ DecodingReader(Consumer<T>& me) : Base(me), lane(threadIdx.x % 32) {
+    int strip = me.warp;
+    if (Stack::kAlternates) {
+      strip = me.warp / 2 + lane / 4 % 2 * (me.config.tile_n / 32);
+      lane = me.warp % 2 * 16 + lane / 8 * 4 + lane % 4;
+    }
+    first = me.stages().w + strip * sizeof(Fragments);
+    if (!Stack::kAlternates) first = ptx::held(first);
+  }
 
   __device__ void begin(Sums& acc) {
     if (kScalesSums) clear(acc);
@@ -54,10 +81,11 @@ struct DecodingReader : StageReader<T, Value, Value> {
   __device__ void start_all(bool accumulate, Sums& acc) {
     const auto& mine =
         *reinterpret_cast<const Fragments*>(first + this->ring.stage * this->stride * 16);
-    const uint4 loaded[] = {mine.words[0][threadIdx.x % 32], mine.words[1][threadIdx.x % 32]};
+    const uint4 loaded[] = {mine.words[0][lane], mine.words[1][lane]};
     Decoder decoders[kStepGroups][2];
 #pragma unroll
-    for (int i = 0; i < 2 * kStepGroups; ++i) decoders[i / 2][i % 2] = mine.decoder(i / 2, i % 2);
+    for (int i = 0; i < 2 * kStepGroups; ++i)
+      decoders[i / 2][i % 2] = mine.decoder(i / 2, lane / 4, i % 2);
 #pragma unroll
     for (int box = 0; box < 2; ++box) {
       if (box == 1 && !kScalesSums) ptx::wgmma_wait_for_all_but_newest();
@@ -97,8 +125,15 @@ struct OptionalEpilogue {
 
   template <typename T>
   __device__ void operator()(float (&acc)[T::kAccumulators], Positions<T> position) const {
-    add_bias(acc, position, p.bias, p.w.n);
+#pragma unroll
+    for (int i = 0; RIDGEPOINT_HAS_BIAS && i < T::kAccumulators; ++i) {
+      acc[i] += p.bias_of(min(position(i).n, p.w.n - 1));
+    }
     activate<Problem::kActivation, T>(acc);
+  }
+
+  template <typename T>
+  __device__ void add_last(float (&acc)[T::kAccumulators], Positions<T> position) const {
     add_residual(acc, position, p.residual, p.residual_pitch, output_of(p));
   }
 };

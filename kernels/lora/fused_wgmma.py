@@ -83,7 +83,8 @@ def _prepared(
     can read."""
     _, n, k, r = sizes(case)
     given, to = problem(case), Pointer(pipeline.packed_name)
-    launches = [Launch("pack_weights", pipeline.packing_grid, (128,), (given.w, to, STRIP_ROWS))]
+    grid = pipeline.packing_grid(pipeline.tiling.gemm.n)
+    launches = [Launch("pack_weights", grid, (128,), (given.w, to, STRIP_ROWS))]
     buffers = []
     for name, factor, shape in (("a", given.a, (r, k)), ("b", given.b, (n, b_pitch))):
         buffers.append(

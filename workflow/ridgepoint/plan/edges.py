@@ -8,7 +8,7 @@ from itertools import combinations_with_replacement
 from typing import Any
 
 from ridgepoint.catalog.dry_run import dry_run
-from ridgepoint.errors import OperationMistake
+from ridgepoint.errors import OperationMistake, Unsupported
 from ridgepoint.plan.sweep import Sweep
 from ridgepoint.spec.card import Card
 from ridgepoint.spec.case import Case
@@ -34,7 +34,7 @@ class Edges:
 
 
 def _is_valid(operation: Operation, case: Case) -> bool:
-    with suppress(OperationMistake, ValueError):
+    with suppress(OperationMistake, Unsupported, ValueError):
         operation.buffers(case)
         if operation.is_users:
             dry_run(operation.with_edges([case]), case)

@@ -7,7 +7,7 @@ from typing import Any
 
 from ridgepoint.catalog.dry_run import dry_run
 from ridgepoint.config.models import Config
-from ridgepoint.errors import OperationMistake
+from ridgepoint.errors import OperationMistake, Unsupported
 from ridgepoint.files import shown_path
 from ridgepoint.plan.builds import Builds
 from ridgepoint.plan.edges import edges_for
@@ -30,7 +30,8 @@ def as_given(declarations: Mapping[str, Model]) -> dict[str, Any]:
 
 
 def _kind(operation: Operation, variant: Variant, case: Case, params: Params) -> str:
-    return f"{variant.source} {variant.name} {case.options} {macros(variant.parameters, params)}"
+    defines = macros(operation.options, case.options) | macros(variant.parameters, params)
+    return f"{variant.source} {variant.name} {defines}"
 
 
 def _by_place(
@@ -81,6 +82,9 @@ def _require_sound(sweep: Sweep, checks: Iterable[Check], builds: Builds) -> Non
                 operation.buffers(case)
                 if not operation.work_depends_on_inputs(case):  # Making inputs would slow planning.
                     operation.work(case)
+            except Unsupported as reason:  # The check skips such an edge shape.
+                if not check.edge:
+                    raise ConfigMistake(("operation",), f"at {case}: {reason}") from None
             except ValueError as error:
                 if check.edge:
                     where = f"{shown_path(operation.file)}: at the edge shape {case}"

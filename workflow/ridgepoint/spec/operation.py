@@ -221,7 +221,9 @@ class Operation(Model):
         return case.with_pitches(found)
 
     def in_place(self, case: Case) -> bool:
-        return any(buffer.role is Role.IN_OUT for buffer in self.buffers(case))
+        with suppress(Unsupported):  # Some options rule out the smallest shapes.
+            return any(buffer.role is Role.IN_OUT for buffer in self.buffers(case))
+        return False
 
     @property
     def timed_trial(self) -> Trial:
