@@ -1,13 +1,14 @@
 """What the peers that run on PyTorch share."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cache
 from typing import Any
 
 from ridgepoint.catalog.arrays import TORCH, on_stream, torch_tensor
 from ridgepoint.spec.launch import Binding, Foreign, Program
 
-__all__ = ["TORCH", "compiled", "torch_program"]
+__all__ = ["TORCH", "compiled", "torch_program", "torch_step"]
 
 
 @cache
@@ -44,4 +45,16 @@ def torch_program(
 
         return call
 
-    return Program((Foreign(bind),))
+    return Program((Foreign(bind, uses=names),))
+
+
+def torch_step(name: str, function: Callable[..., object], *buffers: str | None) -> Foreign:
+    """As a step of a longer program. The function gets None for a buffer that is None."""
+    present = [each for each in buffers if each]
+
+    def call(*tensors: Any) -> None:
+        function(*map(dict[str | None, Any](zip(present, tensors, strict=True)).get, buffers))
+
+    (step,) = torch_program(call, *present).steps
+    assert isinstance(step, Foreign)
+    return replace(step, name=name)

@@ -2,12 +2,13 @@
 
 import numpy as np
 
-from ridgepoint.spec.arguments import Pointer
+from ridgepoint.spec.arguments import Pointer, Struct
 from ridgepoint.spec.case import Case
 from ridgepoint.spec.parameters import Parameter
 from ridgepoint.spec.rows import derived
 
 SCALE_BLOCK = 128
+WEIGHT_SCALINGS = ("tensor", "block", "row", "interleaved")  # As in scaled_weights.cuh.
 CALIBRATIONS = ("none", "fixed", "capped")  # See calibration.cuh.
 CALIBRATION = Parameter("none", CALIBRATIONS, macro="RIDGEPOINT_CALIBRATION")
 
@@ -34,6 +35,24 @@ def scale_shape(rows: int, columns: int, scaling: str, is_weight: bool) -> tuple
     if is_weight:
         return derived(rows, _blocks), _padded(_blocks(columns))
     return _blocks(columns), derived(rows, _padded)
+
+
+class ScaledWeights(Struct):
+    values: Pointer | None = None
+    scales: Pointer | None = None
+    k: int
+    scale_pitch: int = 0
+    scaling: int = 0
+
+
+def scaled_weights(values: str, scales: str, k: int, scaling: str) -> ScaledWeights:
+    return ScaledWeights(
+        values=Pointer(values),
+        scales=Pointer(scales),
+        k=k,
+        scale_pitch=scale_shape(1, k, scaling, is_weight=True)[-1],
+        scaling=WEIGHT_SCALINGS.index(scaling),
+    )
 
 
 def dequantised(w: np.ndarray, scales: np.ndarray) -> np.ndarray:

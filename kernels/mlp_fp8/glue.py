@@ -39,7 +39,7 @@ class Quantised:
 
 
 @triton.jit
-def _follow_previous_kernel(pdl: tl.constexpr) -> None:
+def follow_previous_kernel(pdl: tl.constexpr) -> None:
     if pdl:
         tl.extra.cuda.gdc_launch_dependents()
         tl.extra.cuda.gdc_wait()
@@ -98,7 +98,7 @@ def _norm(
     places, inside = tl.program_id(0) * width + columns, columns < width
     gains = tl.load(gain + columns, inside, 0.0).to(tl.float32)
     factor = 1.0 if weight_scale is None else tl.load(weight_scale)
-    _follow_previous_kernel(pdl)
+    follow_previous_kernel(pdl)
     wide = tl.load(x + places, inside, 0.0).to(tl.float32)
     if addend is not None:
         wide += tl.load(addend + places, inside, 0.0).to(tl.float32)
@@ -126,7 +126,7 @@ def _activate(
     parts: tl.constexpr = 2 if gated else 1
     row, columns = tl.program_id(0), _piece(groups, parts * GROUP)
     factor = 1.0 if weight_scale is None else tl.load(weight_scale)
-    _follow_previous_kernel(pdl)
+    follow_previous_kernel(pdl)
     wide = tl.load(source + row * source_pitch + columns, columns < parts * width, 0.0)
     wide = wide.to(tl.float32)
     if row_scales is not None:
@@ -149,7 +149,7 @@ def _finish(
 ) -> None:
     row, columns = tl.program_id(0), _piece(groups, GROUP)
     places, inside = row * width + columns, columns < width
-    _follow_previous_kernel(pdl)
+    follow_previous_kernel(pdl)
     wide = tl.load(down + places, inside, 0.0).to(tl.float32)
     if row_scales is not None:
         wide *= tl.load(row_scales + row)
@@ -158,10 +158,14 @@ def _finish(
     tl.store(y + places, wide, inside)
 
 
+def uses_pdl(tensor: Any) -> bool:
+    return bool(tensor.is_cuda and torch.cuda.get_device_capability(tensor.device) >= (9, 0))
+
+
 def _launch(kernel: Any, result: Any, by_whole_rows: bool, *arguments: Any) -> None:
     rows, all_groups = len(result), triton.cdiv(result.shape[1], GROUP.value)
     groups = triton.next_power_of_2(all_groups) if by_whole_rows else GROUPS_OF_A_PIECE
-    pdl = result.is_cuda and torch.cuda.get_device_capability(result.device) >= (9, 0)
+    pdl = uses_pdl(result)
     settings = {"num_warps": min(32, max(4, groups // 2)), "launch_pdl": pdl}
     kernel[rows, triton.cdiv(all_groups, groups)](*arguments, groups, pdl, **settings)
 

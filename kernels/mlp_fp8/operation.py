@@ -13,10 +13,10 @@ from ridgepoint.spec.parameters import Parameter
 from ridgepoint.spec.reference import DeviceReference
 from ridgepoint.spec.variant import Variant
 
-from ..common.scales import CALIBRATION
+from ..common.scales import CALIBRATION, WEIGHT_SCALINGS
 from ..quantise_fp8.in_a_chain import EPSILON
 from . import peers, reference, sequences
-from .problem import SCALINGS, UNROUNDED, operands, problem, sizes
+from .problem import UNROUNDED, operands, problem, sizes
 
 THREADS = 256
 
@@ -51,7 +51,7 @@ def untuned(case: Case) -> list[Any]:
 OPERATION = Operation(
     dimensions=["M", "H", "I"],
     options={
-        "scaling": Parameter("tensor", SCALINGS, compile_time=True),
+        "scaling": Parameter("tensor", WEIGHT_SCALINGS),
         "has_residual": Parameter(True, (True, False), macro="RIDGEPOINT_HAS_RESIDUAL"),
         "epsilon": EPSILON,
         "calibration": CALIBRATION,

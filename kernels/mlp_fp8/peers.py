@@ -18,7 +18,7 @@ from ridgepoint.spec.parameters import Parameter
 from ridgepoint.spec.variant import Variant
 
 from ..common.libraries import WORKSPACE
-from ..common.pytorch import TORCH, torch_program
+from ..common.pytorch import TORCH, torch_step
 from ..common.scales import SCALE_BLOCK
 from ..gemm_fp8.peers import ACCUMULATION, DEEPGEMM, deepgemm_multiply
 from .problem import quantised, sizes
@@ -33,46 +33,41 @@ def _glue() -> ModuleType:
     return glue
 
 
-def _step(function: Callable[..., None], *names: str | None) -> Step:
-    """Calls the function with these buffers as tensors, and with None for a name that is None."""
-    present = [name for name in names if name]
-
-    def call(*tensors: Any) -> None:
-        function(*map(dict[str | None, Any](zip(present, tensors, strict=True)).get, names))
-
-    return torch_program(call, *present).steps[0]
-
-
 def _norm(case: Case, weight_scale: str | None = None) -> Step:
     def call(x: Any, gain: Any, values: Any, scales: Any, factor: Any) -> None:
         to = _glue().Quantised(values, scales, weight_scale=factor)
         _glue().norm(x, gain, float(case.options["epsilon"]), to)
 
-    return _step(call, "x", "gain", *NORMAL, weight_scale)
+    return torch_step("norm", call, "x", "gain", *NORMAL, weight_scale)
 
 
 def _swiglu(
     row_scales: str | None = None, weight_scale: str | None = None, fixed_scale: float = 1
-) -> Step:
+) -> Foreign:
     def call(both: Any, of_rows: Any, values: Any, scales: Any, factor: Any) -> None:
         to = _glue().Quantised(values, scales, float(fixed_scale), factor)
         _glue().activate(both, to, row_scales=of_rows)
 
-    return _step(call, "both", row_scales, *INNER, weight_scale)
+    return torch_step("SwiGLU", call, "both", row_scales, *INNER, weight_scale)
 
 
-def _calibrated_swiglu(binding: Binding) -> Callable[[], None]:
-    if (key := ("fixed scale", binding.addresses["w_gate_up"])) not in binding.kept:
-        weights = map(partial(torch_tensor, binding), ("gain", "w_gate_up", "gate_up_scale"))
-        with on_stream(binding, uses_torch=True):
-            binding.kept[key] = _glue().calibrated_scale(*weights)
-    step = _swiglu(fixed_scale=binding.kept[key])
-    assert isinstance(step, Foreign)
-    return step.bind(binding)
+def calibrated_swiglu(*weights: str) -> Foreign:
+    """`weights` names the norm's gain, gate and up, and their scale."""
+
+    def bind(binding: Binding) -> Callable[[], None]:
+        if (key := ("fixed scale", binding.addresses[weights[1]])) not in binding.kept:
+            tensors = map(partial(torch_tensor, binding), weights)
+            with on_stream(binding, uses_torch=True):
+                binding.kept[key] = _glue().calibrated_scale(*tensors)
+        return _swiglu(fixed_scale=binding.kept[key]).bind(binding)
+
+    return replace(_swiglu(), bind=bind, prepares=True)
 
 
 def _finish(case: Case, down: str, row_scales: str | None = None) -> Step:
-    return _step(lambda *tensors: _glue().finish(*tensors), down, "y", row_scales, _residual(case))
+    return torch_step(
+        "finish", lambda *tensors: _glue().finish(*tensors), down, "y", row_scales, _residual(case)
+    )
 
 
 def _residual(case: Case) -> str | None:
@@ -87,7 +82,7 @@ def _scratch(case: Case, scale_shape: tuple[int, ...] = ()) -> list[Buffer]:
     return [*found, Buffer("both", (m, 2 * i), "bf16", Role.SCRATCH)]
 
 
-def _ones(name: str, *shape: int) -> tuple[Buffer, Launch]:
+def ones_of(name: str, *shape: int) -> tuple[Buffer, Launch]:
     ones = Buffer(name, shape, "fp32", Role.CONSTANT)
     return ones, Launch("fill_with_ones", (1,), (256,), (Pointer(name), ones.count))
 
@@ -108,7 +103,7 @@ def _scaled_by_rows(case: Case, last_scales: str) -> Program:
     """The glue applies the rows' scales, which leaves cuBLASLt its fastest kernels; or down does,
     which saves a launch."""
     m, h, _ = sizes(case)
-    (ones, fill), buffers = _ones("ones", h), _scratch(case, (m, 1))
+    (ones, fill), buffers = ones_of("ones", h), _scratch(case, (m, 1))
     steps = [
         _norm(case),
         Matmul("normal", "w_gate_up", "both", WORKSPACE.name, ones.name, "gate_up_scale"),
@@ -151,18 +146,18 @@ def cublaslt(case: Case, params: Params, card: Card) -> Program:
 def cublaslt_calibrated(case: Case, params: Params, card: Card) -> Program:
     """The activations' scales are fixed beforehand, which makes the cheapest glue."""
     case.require_multiple(16, "H", "I")
-    swiglu = Foreign(_calibrated_swiglu, prepares=True)
+    swiglu = calibrated_swiglu("gain", "w_gate_up", "gate_up_scale")
     return _scaled_in_the_gemms(case, swiglu, (1,), params["accumulation"] == "fast")
 
 
-def _deepgemm(x: str, w: str, w_scale: str, y: str) -> Step:
+def deepgemm_step(x: str, w: str, w_scale: str, y: str) -> Step:
     def multiply(*tensors: Any) -> None:
         import deep_gemm
 
         deep_gemm.set_pdl(True)  # It follows glue of the same call, so it may overlap in any mode.
         deepgemm_multiply(*tensors)
 
-    return _step(multiply, x, f"{x}_scale", w, w_scale, y)
+    return torch_step("DeepGEMM", multiply, x, f"{x}_scale", w, w_scale, y)
 
 
 def deepgemm(case: Case, params: Params, card: Card) -> Program:
@@ -177,12 +172,12 @@ def deepgemm(case: Case, params: Params, card: Card) -> Program:
         case.require_multiple(SCALE_BLOCK, "H", "I")
         norm, swiglu = _norm(case, up_scale), _swiglu(weight_scale=down_scale)
         up_scale, down_scale, h, i = "up_ones", "down_ones", h // SCALE_BLOCK, i // SCALE_BLOCK
-        ones = [_ones(up_scale, 2 * i, h), _ones(down_scale, h, i)]
+        ones = [ones_of(up_scale, 2 * i, h), ones_of(down_scale, h, i)]
     steps = [
         norm,
-        _deepgemm("normal", "w_gate_up", up_scale, "both"),
+        deepgemm_step("normal", "w_gate_up", up_scale, "both"),
         swiglu,
-        _deepgemm("inner", "w_down", down_scale, "y"),
+        deepgemm_step("inner", "w_down", down_scale, "y"),
     ]
     if case.options["has_residual"]:
         steps.append(_finish(case, "y"))

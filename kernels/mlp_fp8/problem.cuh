@@ -5,28 +5,12 @@
 
 #include <common/activations.cuh>
 #include <common/calibration.cuh>
-#include <formats.cuh>
+#include <common/scaled_weights.cuh>
 
-enum class Scaling { tensor, block, row, interleaved };
-constexpr Scaling kScaling = Scaling::SCALING;
-constexpr int kScaleBlock = 128;
+constexpr int kScaleBlock = ScaledWeights::kScaleBlock;
 
-struct Weights {
-  const e4m3* values;
-  const float *scales, *input_scale;
-  int k, scale_pitch;
-  int interleaves;  // Even and odd rows have their own blocks.
-
-  __device__ float scale(int64_t row, int at) const {
-    if (kScaling == Scaling::tensor) return *scales;
-    if (kScaling == Scaling::row) return scales[row];
-    const int64_t block = interleaves ? row / (2 * kScaleBlock) * 2 + row % 2 : row / kScaleBlock;
-    return scales[block * scale_pitch + at / kScaleBlock];
-  }
-  template <typename Real = float>
-  __device__ Real at(int64_t row, int column) const {
-    return static_cast<Real>(static_cast<float>(values[row * k + column])) * scale(row, column);
-  }
+struct Weights : ScaledWeights {
+  const float* input_scale;
 };
 
 struct Problem {

@@ -6,9 +6,8 @@ from ridgepoint.spec.arguments import Pointer, Struct
 from ridgepoint.spec.buffers import Buffer, Distribution, Law, Role, Trial
 from ridgepoint.spec.case import Case, Value
 
-from ..common.scales import input_scale_pointer, scale_shape
+from ..common.scales import ScaledWeights, input_scale_pointer, scale_shape, scaled_weights
 
-SCALINGS = ("tensor", "block", "row", "interleaved")
 UNROUNDED = Trial("powers of two")  # See reference.py.
 
 
@@ -69,12 +68,8 @@ def quantised(name: str, m: int, k: int) -> tuple[Buffer, Buffer]:
 
 
 class Weights(Struct):
-    values: Pointer
-    scales: Pointer
+    scaled: ScaledWeights
     input_scale: Pointer | None
-    k: int
-    scale_pitch: int
-    interleaves: int
 
 
 class Problem(Struct):
@@ -90,13 +85,10 @@ class Problem(Struct):
 
 
 def _weights(case: Case, name: str, k: int) -> Weights:
+    scaling = scaling_of(name, case.options["scaling"])
     return Weights(
-        values=Pointer(f"w_{name}"),
-        scales=Pointer(f"{name}_scale"),
+        scaled=scaled_weights(f"w_{name}", f"{name}_scale", k, scaling),
         input_scale=input_scale_pointer(case, f"{name}_input_scale"),
-        k=k,
-        scale_pitch=_scale_shape(case, name, 1, k)[-1],
-        interleaves=scaling_of(name, case.options["scaling"]) == "interleaved",
     )
 
 

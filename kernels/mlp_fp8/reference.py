@@ -49,10 +49,14 @@ def _stage(inputs: Arrays, name: str, x: np.ndarray) -> tuple[np.ndarray, np.nda
     return x.clip(-most, most), dequantised(inputs[f"w_{name}"], inputs[f"{name}_scale"])
 
 
+def is_kept(values: np.ndarray) -> np.ndarray:
+    """Whether each is zero or a power of two."""
+    return np.asarray(np.abs(np.abs(np.frexp(values)[0]) - 0.75) > 0.25 - 2.0**-17)
+
+
 def _rounding(values: np.ndarray) -> np.ndarray:
     """The variance that quantising adds."""
-    is_kept = np.abs(np.abs(np.frexp(values)[0]) - 0.75) > 0.25 - 2.0**-17
-    return np.asarray(np.where(is_kept, FP32, ROUNDING) * values**2)
+    return np.asarray(np.where(is_kept(values), FP32, ROUNDING) * values**2)
 
 
 def reference(case: Case, inputs: Arrays, rows: range) -> Expected:

@@ -32,13 +32,18 @@ def _quantiser_case(case: Case, k: str, **options: Value) -> Case:
     return QUANTISE.case(*sizes, scaling="block", calibration=calibration, **options)
 
 
-def _gemm_case(case: Case, weights: str, **options: Value) -> Case:
-    """A pitch of 0 makes a tensor's one scale serve for every block of the weights."""
-    (m, h, i), scaling = sizes(case), scaling_of(weights, case.options["scaling"])
+def block_scaled_case(m: int, n: int, k: int, scaling: Value, **options: Value) -> Case:
+    """Of a GEMM whose x has block scales, and whose weights have this scaling. A pitch of 0 makes a
+    tensor's one scale serve for every block of the weights."""
     w_scaling = "same" if scaling in ("tensor", "block") else scaling
-    n, k = (h, i) if weights == "down" else (i, h)
     found = GEMM.case(m, n, k, scaling="block", w_scaling=w_scaling, **options)
     return replace(found, pitches={"w_scale": 0} if scaling == "tensor" else {})
+
+
+def _gemm_case(case: Case, weights: str, **options: Value) -> Case:
+    m, h, i = sizes(case)
+    n, k = (h, i) if weights == "down" else (i, h)
+    return block_scaled_case(m, n, k, scaling_of(weights, case.options["scaling"]), **options)
 
 
 def _is_uncalibrated(options: Params, params: Params) -> None:

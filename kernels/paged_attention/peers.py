@@ -1,6 +1,6 @@
 """cuDNN's paged attention, PyTorch's on a dense copy of the cache, and FlashInfer's two kernels."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -14,30 +14,46 @@ from ridgepoint.spec.launch import Binding, Foreign, Program
 from ridgepoint.spec.parameters import Parameter
 from ridgepoint.spec.variant import Package, Variant
 
-from .problem import sizes, softmax_scale
+from .problem import operands, sizes, softmax_scale
 
 Call = Callable[[], Any]
 Tensors = dict[str, Any]
 Plan = Callable[[Case, Params, Binding, Tensors], Call]
 
+CUDNN = Package("nvidia-cudnn-frontend", "pip install nvidia-cudnn-frontend==1.18.0")
 FLASHINFER_BYTES = 256 << 20
+
+
+def _bind(
+    plan: Plan, case: Case, params: Params, names: Iterable[str], binding: Binding
+) -> Callable[[], None]:
+    tensors = {name: torch_tensor(binding, name) for name in names}
+    with on_stream(binding, uses_torch=True):
+        enqueue = plan(case, params, binding, tensors)
+
+    def call() -> None:
+        with on_stream(binding, uses_torch=True):
+            enqueue()
+
+    return call
 
 
 def _program(plan: Plan, prepares: bool, case: Case, params: Params, card: Card) -> Program:
     """With `prepares`, the peer reads its inputs when it is bound."""
+    names = [operand.name for operand in operands(case)]
+    return Program((Foreign(partial(_bind, plan, case, params, names), prepares),))
 
-    def bind(binding: Binding) -> Callable[[], None]:
-        tensors = {name: torch_tensor(binding, name) for name in binding.buffers}
-        with on_stream(binding, uses_torch=True):
-            enqueue = plan(case, params, binding, tensors)
 
-        def call() -> None:
-            with on_stream(binding, uses_torch=True):
-                enqueue()
+def cudnn_step(case: Case, y: str) -> Foreign:
+    """For a longer program, whose buffers have attention's names but for `y`."""
 
-        return call
+    def plan(case: Case, params: Params, binding: Binding, t: Tensors) -> Call:
+        s = sizes(case)
+        shape = (s.sequences, s.queries, s.heads, s.head_size)
+        return _cudnn(case, params, binding, t | {"q": t["q"].view(shape), "y": t[y].view(shape)})
 
-    return Program((Foreign(bind, prepares),))
+    uses = ("q", "k_cache", "v_cache", "page_table", "seq_lens", y)
+    return Foreign(partial(_bind, plan, case, {}, uses), name="cuDNN", uses=uses)
 
 
 def _kept(binding: Binding, key: Any, make: Callable[[], Any]) -> Any:
@@ -57,7 +73,7 @@ def _takes_one_query(options: Params, params: Params) -> None:
     )
 
 
-def _takes_16_bits(options: Params, params: Params) -> None:
+def takes_16_bits(options: Params, params: Params) -> None:
     require(options["cache_dtype"] != "e4m3", "takes no FP8 cache beside a q of 16 bits")
     _takes_one_query(options, params)
 
@@ -141,7 +157,7 @@ def _sdpa(case: Case, params: Params, card: Card) -> Program:
 
 def _takes_equal_lengths(options: Params, params: Params) -> None:
     require(options["lengths"] == "equal", "takes equal lengths only")
-    _takes_16_bits(options, params)
+    takes_16_bits(options, params)
 
 
 def _flashinfer(case: Case, params: Params, binding: Binding, t: Tensors) -> Call:
@@ -182,8 +198,8 @@ PEERS = (
         None,
         partial(_program, _cudnn, False),
         kind="peer",
-        takes=_takes_16_bits,
-        package=Package("nvidia-cudnn-frontend", "pip install nvidia-cudnn-frontend==1.18.0"),
+        takes=takes_16_bits,
+        package=CUDNN,
     ),
     Variant(
         "pytorch",

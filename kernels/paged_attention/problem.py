@@ -129,7 +129,7 @@ class Problem(Struct):
     lengths: Pointer
     k_scale: Pointer | None
     v_scale: Pointer | None
-    y: Pointer
+    y: Pointer | None
     page_stride: I64
     token_stride: int
     head_stride: int

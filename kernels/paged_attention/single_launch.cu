@@ -1,6 +1,7 @@
 // One launch, cut evenly on the card: see line.cuh. Each warp streams its own units through its own
 // stages by TMA, so warps meet only where a task ends. They then merge their sums in shared memory.
-// Blocks that share a task merge through the workspace, by tickets, as the GEMMs' Stream-K does.
+// Blocks that share a task each draw a ticket as they start their last step of it. The last one
+// merges all their sums through the workspace, and so waits only for blocks that are nearly done.
 // Limit: memory bandwidth; for a small cache, the waits for the lengths, the table and the merge.
 #include <ptx/bulk_copy.cuh>
 #include <ptx/cache.cuh>
@@ -26,7 +27,7 @@ struct Config {
   int evict_first;
   int prefetch_tokens;                     // For each block. It divides a page.
   int page_rows, head_rows, head_columns;  // From one page or head to the next, in the maps.
-  float4* records;
+  uint4* records;                          // Zero between launches.
   uint32_t* counters;  // One for each block, for the task that goes on past its piece.
 };
 
@@ -123,13 +124,23 @@ struct Block {
       visit(i / D, i % D);
   }
 
+  // The pieces that share a task.
+  struct Sharers {
+    int first, others;
+  };
+  __device__ static Sharers sharers_of(const Piece& piece, const Cursor& at) {
+    const int start = at.place - at.step, end = start + at.steps;
+    if (start >= piece.start && end <= piece.end) return {0, 0};
+    const int first = quotient(start, piece.size);
+    return {first, quotient(end - 1, piece.size) - first};
+  }
+
   // The block has done its last step of a task, `at`. Each warp has set its sums aside in `stage`.
+  // Thread 0 has the block's ticket.
   __device__ void merge(const Piece& piece, const Cursor& at, RowTile tile, int stage,
-                        float v_scale) const {
-    const int task_start = at.place - at.step, task_end = task_start + at.steps;
-    const bool starts_here = task_start >= piece.start,
-               is_whole = starts_here && task_end <= piece.end;
-    const bool is_last = task_end + piece.gap >= piece.end;
+                        float v_scale, Sharers sharers, int ticket) const {
+    const int first = sharers.first, others = sharers.others;
+    const bool is_last = at.place - at.step + at.steps + piece.gap >= piece.end;
     const Records<D> records{c.records};
     // A block has records for the task that it takes over, and then for the one that it starts.
     const int of_a_block = c.task_tiles.value * c.rows;
@@ -137,7 +148,10 @@ struct Block {
       return (2 * (of_piece * c.team.value + member) + starts) * of_a_block +
              tile_in_task * c.rows + row;
     };
+    auto* const shared_ticket = reinterpret_cast<int*>(barrier_of(warps, 0));
+    if (threadIdx.x == 0) *shared_ticket = ticket;
     __syncthreads();
+    const bool merges = others && *shared_ticket == others;
     for_each_quad(tile, [&](int row, int column) {
       Partial all;
 #pragma unroll 4
@@ -145,28 +159,23 @@ struct Block {
         const auto* room = reinterpret_cast<const float*>(stage_of(other, stage));
         all.add(Softmax<D, Eights>::partial(room, ends_of(other), row, column));
       }
-      if (is_whole) return all.store(p, tile, row, column, v_scale);
-      records.store(record_of(piece_index, starts_here, row), column, all);
+      if (!others) return all.store(p, tile, row, column, v_scale);
+      records.store(record_of(piece_index, piece_index == first, row), column, all);
     });
-    if (is_whole && is_last) return;
+    const auto parts_of = [&](int row) -> typename Records<D>::Parts {
+      return {others + 1, record_of(first, true, row), record_of(first + 1, false, row),
+              2 * c.team.value * of_a_block};
+    };
+    if (merges) {
+      for_each_quad(tile, [&](int row, int column) {
+        records.merged(parts_of(row), column).store(p, tile, row, column, v_scale);
+      });
+    }
+    if (is_last && !merges) return;
     if (!is_last) ptx::fence_before_stores();  // TMA will overwrite the sums.
     __syncthreads();
-    if (is_whole) return;
-
-    const int first = quotient(task_start, piece.size);
-    const int others = quotient(task_end - 1, piece.size) - first;
-    auto* const ticket = reinterpret_cast<int*>(barrier_of(warps, 0));
-    if (threadIdx.x == 0)
-      *ticket = ptx::draw_ticket(c.counters + first * c.team.value + member, others);
-    __syncthreads();
-    if (*ticket != others) return;
-    for_each_quad(tile, [&](int row, int column) {
-      const int stride = 2 * c.team.value * of_a_block;
-      records
-          .merged(record_of(first, true, row), record_of(first + 1, false, row), stride, others,
-                  column)
-          .store(p, tile, row, column, v_scale);
-    });
+    if (merges)
+      for_each_quad(tile, [&](int row, int column) { records.clear(parts_of(row), column); });
   }
 
   __device__ void run() const {
@@ -202,17 +211,24 @@ struct Block {
       const RowTile tile = tile_of(at);
       Softmax<D, Eights> softmax;
       softmax.start(p, tile, at.length);
+      const Sharers sharers = sharers_of(piece, at);
+      int ticket = 0;
 #pragma unroll 1
       for (;; next_step()) {
         if (ahead.place + c.release_steps >= piece.end) ptx::release_next_kernel();
+        const bool ends_here = at.step + 1 == at.steps || at.place + 1 == piece.end;
         ptx::mbarrier_wait(barrier_of(warp, stage), parity);
+        if (ends_here && sharers.others && threadIdx.x == 0) {
+          ticket = ptx::draw_ticket_relaxed(c.counters + sharers.first * c.team.value + member,
+                                            sharers.others);
+        }
         if (token_of(at) < at.length) softmax.add(p, stage_of(warp, stage), token_of(at));
         __syncwarp();
-        if (at.step + 1 == at.steps || at.place + 1 == piece.end) break;
+        if (ends_here) break;
         if (softmax.is_at_an_end(p, token_of(at))) ptx::fence_before_stores(), __syncwarp();
       }
       softmax.set_aside(reinterpret_cast<float*>(stage_of(warp, stage)), ends_of(warp));
-      merge(piece, at, tile, stage, v_scale);
+      merge(piece, at, tile, stage, v_scale, sharers, ticket);
     }
   }
 };

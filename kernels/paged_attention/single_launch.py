@@ -71,7 +71,8 @@ def _chosen(s: Sizes, params: Params, card: Card) -> dict[str, int]:
 
     tiles, blocks = s.key_heads * s.head_tiles, choose("blocks", card.multiprocessors)
     # A short launch ends with all its warps at work at once, and then fewer are faster.
-    most_bytes = s.sequences * tiles * s.table_width * s.page * s.unit_bytes // s.unit_tokens
+    most_tokens = min(s.pages, s.sequences * s.table_width) * s.page
+    most_bytes = tiles * most_tokens * s.unit_bytes // s.unit_tokens
     is_short = s.head_size == 128 and s.rows <= 4 and most_bytes <= SHORT_BYTES * blocks
     warps = choose("warps", 4 if is_short or s.unit_bytes > 8 << 10 else MOST_WARPS)
     # Fewer tasks have fewer ends, as long as most blocks get one.
@@ -109,14 +110,17 @@ def program(case: Case, params: Params, card: Card) -> Program:
     require(s.pages * page_rows < 2**31, "needs the cache's rows to count in 31 bits")
     box_bytes, is_early = min(128, s.head_size * item_bytes), not case.site.may_change(*LASTING)
     box = (PART_TOKENS, box_bytes // item_bytes)
-    k, v = (TensorMap(f"{name}_cache", box, box_bytes, columns=p.token_stride) for name in "kv")
+    k, v = (
+        TensorMap(f"{name}_cache", box, box_bytes, params["l2_promotion"], columns=p.token_stride)
+        for name in "kv"
+    )
     line = Line(
         step_tokens=divisor(step_tokens),
         pieces=divisor(pieces),
         tasks=tasks,
         unit_tokens=s.unit_tokens,
         task_cost=params["task_cost"],
-        merging_cost=MERGE_WEIGHT * task_tiles * rows / (TILE_ROWS * warps),
+        merging_cost=params["mw"] / 10 * task_tiles * rows / (TILE_ROWS * warps),
     )
     config = Config(
         line=line,
@@ -129,7 +133,8 @@ def program(case: Case, params: Params, card: Card) -> Program:
         stages=stages,
         release_steps=params["release_steps"],
         reads_early=is_early,
-        evict_first=s.head_tiles == 1,  # Otherwise several warps read each token.
+        evict_first=s.head_tiles == 1
+        and params["hint"],  # Otherwise several warps read each token.
         prefetch_tokens=_prefetch_tokens(s, params["prefetch_kib"]),
         page_rows=page_rows,
         head_rows=0 if is_nhd else s.page,
@@ -148,12 +153,18 @@ def program(case: Case, params: Params, card: Card) -> Program:
         chainable=True,
     )
     workspace = (
-        Buffer("records", (2 * blocks * task_tiles * rows, s.head_size + 4), "fp32", Role.SCRATCH),
+        Buffer("records", (2 * blocks * task_tiles * rows, s.head_size + 4), "u32", Role.STATE),
         Buffer("counters", (blocks,), "u32", Role.STATE),
     )
     label = f"{pieces} teams of {team}, {warps} warps on {task_tiles} tiles, {stages} stages"
     early = frozenset(LASTING if is_early else ())
-    return Program((launch,), workspace, decision=Decision(label, chosen), read_early=early)
+    return Program(
+        (launch,),
+        workspace,
+        decision=Decision(label, chosen),
+        read_early=early,
+        prefetch=case.site.prefetch,  # It is left to the kernel before this one.
+    )
 
 
 VARIANT = Variant(
@@ -166,6 +177,9 @@ VARIANT = Variant(
         "task_tiles": auto(minimum=1),
         "team": auto(minimum=1),
         "blocks": auto(minimum=1),
+        "l2_promotion": Parameter(128, (0, 128, 256)),
+        "hint": Parameter(1, (0, 1)),
+        "mw": Parameter(25, minimum=1),
         "task_cost": Parameter(2, minimum=0),
         "prefetch_kib": Parameter(32, minimum=0),
         "release_steps": Parameter(2, minimum=0),

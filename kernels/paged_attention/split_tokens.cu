@@ -51,16 +51,16 @@ __device__ inline void merge_splits(const Problem& p, Records<D> records, int sp
   const RowTile tile = tile_of_block(p);
   for (int i = 4 * threadIdx.x; i < tile.rows(p) * D; i += 4 * blockDim.x) {
     const int first = blockIdx.x * splits * kTileRows + i / D;
-    records.merged(first, first + kTileRows, kTileRows, splits - 1, i % D)
+    records.merged({splits, first, first + kTileRows, kTileRows}, i % D)
         .store(p, tile, i / D, i % D, p.value_scale());
   }
 }
 
-#define DEFINE_KERNELS(D, EIGHTS)                                                                 \
-  extern "C" __global__ void split_##D##_##EIGHTS(const Problem p, float4* records) {             \
-    add_a_split<D, EIGHTS>(p, {records});                                                         \
-  }                                                                                               \
-  extern "C" __global__ void merge_##D##_##EIGHTS(const Problem p, float4* records, int splits) { \
-    merge_splits<D>(p, {records}, splits);                                                        \
+#define DEFINE_KERNELS(D, EIGHTS)                                                                \
+  extern "C" __global__ void split_##D##_##EIGHTS(const Problem p, uint4* records) {             \
+    add_a_split<D, EIGHTS>(p, {records});                                                        \
+  }                                                                                              \
+  extern "C" __global__ void merge_##D##_##EIGHTS(const Problem p, uint4* records, int splits) { \
+    merge_splits<D>(p, {records}, splits);                                                       \
   }
 FOR_EACH_FORM(DEFINE_KERNELS)

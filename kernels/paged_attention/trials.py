@@ -48,12 +48,18 @@ def _seen(case: Case, length: int) -> np.ndarray:
 
 
 def ragged(case: Case, rng: Generator) -> Given:
-    """Every third sequence has no tokens or one. Every slot that no query sees holds NaN."""
-    s, given, caches = sizes(case), shuffled(case, rng), _caches(case, rng)
+    """Every third sequence has no tokens or one."""
+    given = shuffled(case, rng)
     lengths = given["seq_lens"] = rng.integers(1, given["seq_lens"] + 1)
     lengths[1::6], lengths[4::6] = 0, 1
+    return given
+
+
+def ragged_among_nan(case: Case, rng: Generator) -> Given:
+    """Every slot that no query sees holds NaN."""
+    s, given, caches = sizes(case), ragged(case, rng), _caches(case, rng)
     is_seen = np.zeros((s.pages, s.page), bool)
-    for pages, length in zip(given["page_table"], lengths, strict=True):
+    for pages, length in zip(given["page_table"], given["seq_lens"], strict=True):
         tokens = _seen(case, length)
         is_seen[pages[tokens // s.page], tokens % s.page] = True
     for cache in caches.values():
@@ -84,9 +90,10 @@ def out_of_range(case: Case, rng: Generator) -> Given:
     return given
 
 
+OUT_OF_RANGE = Trial("pages and lengths out of range", for_peers=False)
 INPUTS = {
     REAL: shuffled,
     Trial("one key that matters"): one_key,
-    Trial("ragged lengths and NaN in unused slots", for_peers=False): ragged,
-    Trial("pages and lengths out of range", for_peers=False): out_of_range,
+    Trial("ragged lengths and NaN in unused slots", for_peers=False): ragged_among_nan,
+    OUT_OF_RANGE: out_of_range,
 }

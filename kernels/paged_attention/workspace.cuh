@@ -1,5 +1,6 @@
 // Partial sums on their way between blocks. A record has a row's sums, and then its largest score
-// and its total.
+// and its total. Their bits are stored inverted, so no word of a record is zero. Where records are
+// zero beforehand, a reader therefore needs no fence: it reads until all words are there.
 #pragma once
 #include <ptx/global.cuh>
 
@@ -8,54 +9,77 @@
 template <int D>
 struct Records {
   static constexpr int kQuads = D / 4 + 1;
-  float4* start;
+  uint4* start;
 
+  __device__ static uint4 encoded(float4 v) {
+    const auto bits = [](float value) {
+      return max(~__float_as_uint(value), 1u);
+    };  // NaN stays so.
+    return {bits(v.x), bits(v.y), bits(v.z), bits(v.w)};
+  }
+  __device__ static float decoded(uint32_t bits) { return __uint_as_float(~bits); }
+
+  __device__ void put(int record, int column, uint4 sums, uint4 ends) const {
+    ptx::store_relaxed(start + record * kQuads + column / 4, sums);
+    if (column == 0) ptx::store_relaxed(start + record * kQuads + D / 4, ends);
+  }
   __device__ void store(int record, int column, const Partial& partial) const {
-    float4* const to = start + record * kQuads;
-    ptx::store_l2(to + column / 4, partial.sums);
-    if (column == 0) ptx::store_l2(to + D / 4, {partial.largest, partial.total, 0, 0});
+    put(record, column, encoded(partial.sums), encoded({partial.largest, partial.total, 0, 0}));
   }
 
-  struct Loaded {
-    float4 sums, ends;
-    __device__ Partial partial() const { return {ends.x, ends.y, sums}; }
+  // The record `first`, and then others that lie evenly apart from `second` on.
+  struct Parts {
+    int count, first, second, stride;
+    __device__ int operator[](int i) const { return i == 0 ? first : second + (i - 1) * stride; }
   };
-  __device__ Loaded load(int record, int column) const {
-    const float4* const from = start + record * kQuads;
-    return {ptx::load_l2(from + column / 4), ptx::load_l2(from + D / 4)};
-  }
 
-  // `Count` loads go out together, and as many records are added as there are, up to `left`.
+  // `Count` loads go out together. It adds as many parts as there are from `from` on, up to those.
   template <int Count>
-  __device__ void add(Partial& all, int first, int stride, int left, int column) const {
-    Loaded loaded[Count];
-    float raised = kNoScore;
+  __device__ void add(Partial& all, Parts parts, int from, int column) const {
+    uint4 sums[Count], ends[Count];
+    for (uint32_t least = 0; least == 0;) {
 #pragma unroll
-    for (int i = 0; i < Count; ++i) loaded[i] = load(first + min(i, left - 1) * stride, column);
+      for (int i = 0; i < Count; ++i) {
+        const uint4* const record = start + parts[min(from + i, parts.count - 1)] * kQuads;
+        sums[i] = ptx::load_relaxed(record + column / 4),
+        ends[i] = ptx::load_relaxed(record + D / 4);
+      }
+      least = 1;
 #pragma unroll
-    for (const Loaded& each : loaded) raised = fmaxf(raised, each.ends.x);
-    Partial together{raised};
+      for (int i = 0; i < Count; ++i) {
+        least = min(least, min(min(sums[i].x, sums[i].y), min(sums[i].z, sums[i].w)));
+        least = min(least, min(ends[i].x, ends[i].y));
+      }
+    }
+    Partial together;
+#pragma unroll
+    for (const uint4& each : ends) together.largest = fmaxf(together.largest, decoded(each.x));
 #pragma unroll
     for (int i = 0; i < Count; ++i) {
-      together.add_scaled(loaded[i].partial(), i < left ? ptx::exp2(loaded[i].ends.x - raised) : 0);
+      const Partial part{
+          decoded(ends[i].x),
+          decoded(ends[i].y),
+          {decoded(sums[i].x), decoded(sums[i].y), decoded(sums[i].z), decoded(sums[i].w)}};
+      together.add_scaled(part,
+                          from + i < parts.count ? ptx::exp2(part.largest - together.largest) : 0);
     }
     all.add(together);
   }
 
-  // Adds up the record `first` and so many `others`, which lie evenly apart from `second` on.
-  __device__ Partial merged(int first, int second, int stride, int others, int column) const {
-    const Loaded of_first = load(first, column);
+  __device__ Partial merged(Parts parts, int column) const {
     Partial all;
-    if (others <= 3) {
-      if (others) add<3>(all, second, stride, others, column);
-    } else if (others <= 7) {
-      add<7>(all, second, stride, others, column);
+    if (parts.count <= 3) {
+      add<3>(all, parts, 0, column);
+    } else if (parts.count <= 8) {
+      add<8>(all, parts, 0, column);
     } else {
 #pragma unroll 1
-      for (int i = 0; i < others; i += 16)
-        add<16>(all, second + i * stride, stride, others - i, column);
+      for (int from = 0; from < parts.count; from += 17) add<17>(all, parts, from, column);
     }
-    all.add(of_first.partial());
     return all;
+  }
+
+  __device__ void clear(Parts parts, int column) const {
+    for (int i = 0; i < parts.count; ++i) put(parts[i], column, {}, {});
   }
 };

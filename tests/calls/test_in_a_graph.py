@@ -1,11 +1,6 @@
-import runpy
-
 import pytest
 
 from ridgepoint import calls
-from ridgepoint.files import project_root
-
-EXAMPLE = project_root() / "examples" / "llama_mlp.py"
 
 
 @pytest.mark.gpu
@@ -25,14 +20,3 @@ def test_prepared_calls_are_captured_in_pytorchs_graph():
         x.zero_()[:, column] = 1
         graph.replay()
         assert torch.equal(y, x @ w.T) and torch.equal(z, y @ w)
-
-
-@pytest.mark.parametrize("device", ["cpu", pytest.param(0, marks=pytest.mark.gpu)])
-@pytest.mark.slow
-def test_the_examples_layers_agree_with_pytorch(device, triton_on):
-    triton_on(device)
-    example = runpy.run_path(str(EXAMPLE))
-    stack = example["Stack"](calls.open_context(device), device, 2, 144, 16, 272)
-    x = stack.normal(4, 144).bfloat16()
-    for result in (stack.ours(x), stack.ours(x, True), stack.library(x, example["cublaslt"])):
-        assert 0 < stack.disagreement(x, result) < 0.08

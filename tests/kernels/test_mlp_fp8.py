@@ -15,9 +15,10 @@ from ridgepoint.measure.programs import counts_as_prepared
 from ridgepoint.spec.arguments import Pointer
 from ridgepoint.spec.buffers import REAL
 from ridgepoint.spec.card import Card
-from ridgepoint.spec.launch import Matmul, Program
+from ridgepoint.spec.launch import Program
 from ridgepoint.store.jobs import Candidate
 from support.lab import Lab, experiment
+from support.peers import as_deepgemm, assert_right
 
 MLP = load_operation("mlp_fp8")
 _, UNROUNDED = MLP.trials(MLP.case(1, 1, 1))
@@ -200,24 +201,6 @@ def test_a_fault_is_caught(verdicts, fault):
     assert any(verdict.reason for verdict in verdicts(fault=fault))
 
 
-def in_pytorch(step):
-    """Stands in for cuBLASLt, as its manual defines the scales and the addend."""
-    from ridgepoint_kernels.common.pytorch import torch_program
-
-    def multiply(x, w, x_scale, w_scale, addend, y):
-        if step.scaling == "block":
-            x_scale = x_scale.T.repeat_interleave(128, 1)
-            w_scale = w_scale.repeat_interleave(128, 0).repeat_interleave(128, 1)[:, : w.shape[1]]
-        else:
-            count = None if step.scaling == "row" else 1
-            x_scale, w_scale = x_scale.view(-1, 1)[:count], w_scale[:count, None]
-        product = (x.float() * x_scale) @ (w.float() * w_scale).T
-        y.copy_(product + addend if step.addend else product)
-
-    names = (step.x, step.w, step.x_scale, step.w_scale, step.addend or step.y, step.y)
-    return torch_program(multiply, *names).steps[0]
-
-
 @pytest.mark.parametrize("has_residual", [True, False])
 @pytest.mark.parametrize(
     ("name", "scaling", "last_scales"),
@@ -233,22 +216,12 @@ def test_the_peers_glue_is_right(
     cpu, monkeypatch, triton_on, name, scaling, last_scales, has_residual
 ):
     triton_on("cpu")
-    monkeypatch.setattr(
-        "ridgepoint_kernels.mlp_fp8.peers._deepgemm",
-        lambda x, w, w_scale, y: Matmul(x, w, y, "", f"{x}_scale", w_scale, scaling="block"),
-    )
+    monkeypatch.setattr("ridgepoint_kernels.mlp_fp8.peers.deepgemm_step", as_deepgemm)
     width = 128 if scaling == "block" or name == "deepgemm" else 144
     case = MLP.case(4, width, 5 * width, scaling=scaling, has_residual=has_residual)
     peer = all_variants(MLP)[name]
     program = peer.program(case, {"last_scales": last_scales, "accumulation": "fp32"}, cpu.card)
-    steps = tuple(in_pytorch(s) if isinstance(s, Matmul) else s for s in program.steps)
-    program, build = replace(program, steps=steps), cpu.build("mlp_fp8/ones.cu")
-    for trial in MLP.trials(case):
-        with closing(cpu.bench(MLP.buffers(case))) as bench:
-            judge = Judge(bench, MLP, case, None, 0, trial)
-            bench.reset(program, build)
-            bench.call(program, build)()
-            assert judge.verdict(Candidate("", "peer", {}, "", build), program).reason == ""
+    assert_right(cpu, MLP, case, program, cpu.build("mlp_fp8/ones.cu"))
 
 
 def test_a_peer_with_both_a_kernel_and_python_counts_as_a_function(cpu):

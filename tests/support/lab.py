@@ -233,7 +233,7 @@ class Lab:
             rows = self.check(replace(check, candidates=only, reference_build=None))
             assert [r for r in rows if r["status"] not in ("ok", "skipped")] == []
             ran = {r["decision"] for r in rows if r["status"] == "ok"}
-            assert ran, rows
+            assert ran, {r["reason"] for r in rows}
             found |= ran
         return found
 

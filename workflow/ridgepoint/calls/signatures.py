@@ -5,14 +5,15 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+from ridgepoint.catalog.loading import load_operation
 from ridgepoint.runtime import checking
 from ridgepoint.runtime.arrays import Described
 from ridgepoint.runtime.checking import DescribedArrays, matrix, rows_and_width
 from ridgepoint.runtime.signature import Resolved, Resolver, Signature
 from ridgepoint.spec.buffers import ITEM_BYTES, Role
 from ridgepoint.spec.case import Case, Params
-from ridgepoint.spec.launch import ceil_div
 from ridgepoint.spec.rows import buffer_at
+from ridgepoint_kernels.common import stack
 from ridgepoint_kernels.common.epilogue import columns_of
 from ridgepoint_kernels.common.scales import scale_shape
 from ridgepoint_kernels.gemm_fp8.problem import finds_scales, scale_shapes
@@ -22,7 +23,8 @@ _EPILOGUE = {"has_bias": "bias", "has_residual": "residual"}
 
 
 def _product_sizes(arrays: DescribedArrays, options: Params) -> Sequence[int]:
-    (m, k), (n, _) = rows_and_width("x", arrays), rows_and_width("w", arrays)
+    (m, k), matrices = rows_and_width("x", arrays), stack.SUFFIXES[: options.get("matrices", 1)]
+    n = sum(rows_and_width(f"w{suffix}", arrays)[0] for suffix in matrices)
     return m, columns_of(n, options), k
 
 
@@ -143,11 +145,9 @@ def gemm_fp8(resolver: Resolver, arrays: DescribedArrays, keywords: Params) -> R
     return GEMM_FP8(resolver, arrays, keywords, after_quantiser=is_late)
 
 
-def gemm_w4(
-    resolver: Resolver, arrays: DescribedArrays, keywords: Params, only: str = "", **site: Any
-) -> Resolved:
+def gemm_w4(resolver: Resolver, arrays: DescribedArrays, keywords: Params, **site: Any) -> Resolved:
     is_mixed = (arrays["x"].dtype, arrays["scales"].dtype) == ("bf16", "fp16")
-    return GEMM_W4(resolver, arrays, {**keywords, "fp16_scales": is_mixed}, only, **site)
+    return GEMM_W4(resolver, arrays, {**keywords, "fp16_scales": is_mixed}, **site)
 
 
 def cross_entropy(resolver: Resolver, arrays: DescribedArrays, keywords: Params) -> Resolved:
@@ -171,6 +171,10 @@ def _unseen(like: Described, shape: tuple[int, ...], dtype: str) -> Described:
     return Described(1 << 20, shape, None, dtype, ITEM_BYTES[dtype], like.device)
 
 
+def _stack(keywords: Params) -> dict[str, Any]:
+    return {name: keywords[name] for name in stack.OPTIONS if name in keywords}
+
+
 def linear_fp8(resolver: Resolver, arrays: DescribedArrays, keywords: Params) -> Resolved:
     """Quantises `wide` and multiplies it. The quantiser releases the GEMM only once all earlier
     kernels have ended, so the GEMM reads its weights at once, and still sees any write to them."""
@@ -182,30 +186,44 @@ def linear_fp8(resolver: Resolver, arrays: DescribedArrays, keywords: Params) ->
     options = {"scaling": scaling, "chained": True}
     inputs = {name: array for name, array in arrays.items() if name in ("wide", "input_scale")}
     of_gemm = between | {name: array for name, array in arrays.items() if name not in inputs}
-    gemm = GEMM_FP8(resolver, of_gemm, options, changing=())
+    gemm = GEMM_FP8(resolver, of_gemm, options | _stack(keywords), changing=())
     options["calibration"] = keywords["calibration"]
     return gemm.after(_QUANTISE_FOR_A_GEMM(resolver, inputs | between, options, guards_next=True))
 
 
-def linear_w4(resolver: Resolver, arrays: DescribedArrays, keywords: Params) -> Resolved:
-    """gemm_w4 on weights that the caller holds packed, as `w_packed`. They may change at any time,
-    so only L2 is filled with them before the previous kernel has ended."""
-    x, n, group = arrays["x"], keywords["out_features"], keywords["group"]
-    groups = (n, ceil_div(x.columns, group))
-    scales = _unseen(x, groups, "fp16" if keywords["fp16_scales"] else x.dtype)
-    unpacked = {"w": _unseen(x, (n, x.columns // 2), "u8"), "scales": scales}
-    if keywords["zero_points"]:
-        unpacked["zeros"] = _unseen(x, groups, "u8")
-    others = {name: array for name, array in arrays.items() if name != "w_packed"}
-    options = {"group": group, "chained": True}
-    found = gemm_w4(resolver, others | unpacked, options, "tma_wgmma", packed=tuple(unpacked))
-    (packed,) = (each for each in found.program.buffers if each.name == "w_packed")
-    buffers = (each for each in found.program.buffers if each is not packed)
-    operands = (*(each for each in found.operands if each.name not in unpacked), packed)
-    checking.require_layout("w_packed", arrays["w_packed"])
-    checking.require_operands(arrays, [buffer_at(each, x.rows) for each in operands])
+def on_packed_weights(
+    signature: Signature,
+    variant: str,
+    resolver: Resolver,
+    arrays: DescribedArrays,
+    keywords: Params,
+    **site: Any,
+) -> Resolved:
+    """The caller holds what the variant would prepare, under the names of those buffers, and not
+    the operands that they are made from."""
+    case, first = signature.case(arrays, keywords), next(iter(arrays.values()))
+    operands = [each.as_stored for each in load_operation(signature.operation).buffers(case)]
+    unpacked = {o.name: _unseen(first, o.shape, o.dtype) for o in operands if o.name not in arrays}
+    given = {o.name: arrays[o.name] for o in operands if o.name in arrays} | unpacked
+    found = signature(resolver, given, keywords, variant, packed=tuple(unpacked), **site)
+    packed = [each for each in found.program.buffers if each.role is Role.CONSTANT]
+    buffers = (each for each in found.program.buffers if each not in packed)
+    operands = [*(each for each in found.operands if each.name not in unpacked), *packed]
+    checking.require_operands(arrays, [buffer_at(each, first.rows) for each in operands])
+    for each in packed:
+        checking.require_layout(each.name, arrays[each.name])
     program = replace(found.program, prepare=(), buffers=tuple(buffers))
-    return replace(found, operands=operands, program=program)
+    return replace(found, operands=tuple(operands), program=program)
+
+
+def linear_w4(resolver: Resolver, arrays: DescribedArrays, keywords: Params) -> Resolved:
+    """gemm_w4 on `w_packed`. The weights may change at any time, so only L2 is filled with them
+    before the previous kernel has ended."""
+    sizes = (arrays["x"].rows, keywords["out_features"], keywords["in_features"])
+    signature = replace(GEMM_W4, sizes=lambda *_: sizes, optional=_EPILOGUE)
+    changing = ("w", "bias", "bias_2", "bias_3")
+    keywords = {**keywords, "chained": True}
+    return on_packed_weights(signature, "tma_wgmma", resolver, arrays, keywords, changing=changing)
 
 
 def gemm_w4_packing_each_time(

@@ -2,7 +2,7 @@
 
 Scratch comes from the caller's library on each call, so a graph of PyTorch's owns its scratch as
 it owns any tensor. Counters must be zero between calls, so they stay: each stream has its own, and
-so has each stream of each captured graph, until that graph is destroyed. They take kilobytes, and
+so has each stream of each captured graph, until that graph is destroyed. They take little room, and
 come from the driver, since PyTorch's graph trees allow no lasting allocation within a call.
 """
 

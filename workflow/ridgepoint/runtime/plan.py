@@ -60,7 +60,8 @@ class Plan:
     def _as_checked(self, operand: Buffer, array: Any) -> Buffer:
         """The CPU executor lets only a constant be read before the previous kernel ends. Weights
         that may change are none to it, unless an earlier launch of the call has waited for them."""
-        if not self.resolved.chained or not operand.may_be_read_early or array.packed:
+        is_settled = self.resolved.is_settled or array.packed
+        if not self.resolved.chained or not operand.may_be_read_early or is_settled:
             return operand
         later = (s.arguments for s in self._program.steps if isinstance(s, Launch) and s.overlaps)
         is_guarded = operand.name in buffers_named(tuple(later))

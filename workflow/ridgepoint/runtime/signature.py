@@ -54,6 +54,7 @@ class Resolved:
     unaligned: tuple[str, ...] = ()
     rows: frozenset[int] = frozenset()
     is_declared: bool = False
+    is_settled: bool = False  # No kernel that is still running writes any of the constants.
 
     def after(self, first: "Resolved") -> "Resolved":
         """A sequence of another call and this one. The other's site must guard this one."""

@@ -137,10 +137,13 @@ class Foreign:
     `bind` returns a function that enqueues one call. If that function leaves its results in memory
     that it allocated, it also has a method `deliver`, which copies them to the outputs. If `bind`
     `prepares` something from the constants' values, its function serves only while those stay.
+    `name` and the buffers that it `uses` describe it in a plot of a call's launches.
     """
 
     bind: Callable[[Binding], Callable[[], None]]
     prepares: bool = False
+    name: str = "function"
+    uses: tuple[str, ...] = ()
 
 
 Step = Launch | HostCall | ToSymbol | Memset | Matmul | GemmEx | Foreign

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from ridgepoint.spec.buffers import RANGES, Buffer
 from ridgepoint.spec.by_name import argument_names, call_by_name, names_of
 from ridgepoint.spec.case import Arrays, Case
-from ridgepoint.spec.launch import Launch
+from ridgepoint.spec.launch import Launch, Program
 from ridgepoint.spec.operand import as_array, require_whole_numbers
 
 if TYPE_CHECKING:
@@ -25,11 +25,12 @@ Change = Callable[[str, "NDArray[Any]"], "NDArray[Any]"]
 
 @dataclass(frozen=True)
 class DeviceReference:
-    """The reference as a kernel. For the given rows it fills two FP64 buffers for each output,
-    `<output>_value` and `<output>_magnitude`. An in-out operand holds its initial values."""
+    """The reference as a kernel, or as a program of several with its scratch. For the given rows it
+    fills two FP64 buffers for each output, `<output>_value` and `<output>_magnitude`. An in-out
+    operand holds its initial values."""
 
     source: str
-    launch: Callable[[Case, range], Launch]
+    launch: Callable[[Case, range], Launch | Program]
 
 
 def shape_of_rows(output: Buffer, outputs: Sequence[Buffer], rows: range) -> tuple[int, ...]:

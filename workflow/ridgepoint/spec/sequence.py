@@ -23,7 +23,7 @@ class Part:
     operation: Operation
     variant: Variant
     case: Callable[[Case], Case]
-    """Gives the part's case from the sequence's. Its options may not depend on the shape."""
+    """Gives the part's case from the sequence's. No macro may depend on the shape."""
     buffers: Mapping[str, str]
     """The sequence's name for each of the part's operands: an operand of its own, or scratch that
     one part writes and a later part reads."""
@@ -50,7 +50,7 @@ def joined(programs: Iterable[Program], operands: Iterable[Iterable[Buffer]]) ->
     written: set[str] = set()
     between: dict[str, Buffer] = {}
     for buffer in (buffer for of_part in operands for buffer in of_part):
-        if buffer.is_result:
+        if buffer.role is Role.OUTPUT:
             written.add(buffer.name)
         elif buffer.name in written:
             between[buffer.name] = Buffer(buffer.name, buffer.shape, buffer.dtype, Role.SCRATCH)

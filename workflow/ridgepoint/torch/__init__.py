@@ -6,6 +6,7 @@ from ridgepoint.torch.checkpoints.loading import load as load
 from ridgepoint.torch.contexts import use_table as use_table
 from ridgepoint.torch.converting import convert as convert
 from ridgepoint.torch.converting import merge_adapters as merge_adapters
+from ridgepoint.torch.decoder.decoder import Decoder as Decoder
 from ridgepoint.torch.four_bits import W4Linear as W4Linear
 from ridgepoint.torch.layers import Fp8Linear as Fp8Linear
 from ridgepoint.torch.layers import LoraLinear as LoraLinear
@@ -16,6 +17,7 @@ from ridgepoint.torch.replacing import ConversionWarning as ConversionWarning
 
 __all__ = [
     "ConversionWarning",
+    "Decoder",
     "Fp8Linear",
     "Fp8Mlp",
     "LoraLinear",

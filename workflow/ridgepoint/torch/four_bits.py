@@ -15,6 +15,7 @@ from ridgepoint.torch.contexts import context_of
 from ridgepoint.torch.fragments import Fragments
 from ridgepoint.torch.operators import Operator
 from ridgepoint.torch.quantised import Layer
+from ridgepoint.torch.siblings import merge_when_compiled
 from ridgepoint.torch.tensors import (
     as_matrix,
     as_type,
@@ -43,6 +44,7 @@ def linear_w4(
         raise ValueError(
             f"x: has rows of {x.shape[-1]}, and the weights have rows of {in_features}"
         )
+    merge_when_compiled()
     return x.new_empty((*x.shape[:-1], out_features))
 
 

@@ -14,8 +14,8 @@ from ridgepoint.torch.products import quantise_fp8
 from ridgepoint.torch.quantised import QuantisedModule
 from ridgepoint.torch.replacing import is_hooked, replace
 from ridgepoint.torch.tensors import as_type, row_chunks
-from ridgepoint_kernels.common.scales import scale_shape
-from ridgepoint_kernels.mlp_fp8.problem import SCALINGS, scaling_of
+from ridgepoint_kernels.common.scales import WEIGHT_SCALINGS, scale_shape
+from ridgepoint_kernels.mlp_fp8.problem import scaling_of
 
 # In these layers of transformers, post_attention_layernorm is a plain RMSNorm that feeds the MLP
 # alone. Others have parts of the same names that do something else, as Gemma's and OLMo's do.
@@ -62,7 +62,7 @@ class Fp8Mlp(QuantisedModule):
     ) -> None:
         super().__init__()
         self.hidden_size, self.intermediate_size = hidden_size, intermediate_size
-        self.scaling = one_of("scaling", scaling, SCALINGS)
+        self.scaling = one_of("scaling", scaling, WEIGHT_SCALINGS)
         self.epsilon, self.has_residual, self.calibration = epsilon, has_residual, calibration
         self.register_buffer("gain", torch.ones(hidden_size, dtype=torch.bfloat16, device=device))
         shapes = {
@@ -202,7 +202,9 @@ def is_known(layer: nn.Module) -> bool:
     return kind.__name__ in _KNOWN_LAYERS and kind.__module__.startswith("transformers.")
 
 
-def _can_fuse(layer: nn.Module) -> bool:
+def is_swiglu(layer: nn.Module) -> bool:
+    """Whether a known layer still has its family's norm and MLP, in a form that our kernels
+    fuse."""
     norm, mlp = layer.post_attention_layernorm, layer.mlp
     if {type(norm).__module__, type(mlp).__module__} != {type(layer).__module__}:
         return False
@@ -224,7 +226,7 @@ def fusable(
         projections = [f"{name}.mlp.{each}".lstrip(".") for each in PROJECTIONS]
         if not (is_known(layer) and all(each in chosen for each in projections)):
             continue
-        if _can_fuse(layer) and (
+        if is_swiglu(layer) and (
             not only_fp8 or _fit_together(*map(model.get_submodule, projections))
         ):
             found |= dict.fromkeys(projections, layer)

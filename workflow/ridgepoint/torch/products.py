@@ -10,6 +10,7 @@ from ridgepoint import calls
 from ridgepoint.calls import signatures
 from ridgepoint.torch.contexts import context_of
 from ridgepoint.torch.operators import operator
+from ridgepoint.torch.siblings import merge_when_compiled
 from ridgepoint.torch.tensors import as_matrix, dense, product_like, require_one_device, rows
 from ridgepoint_kernels.common.scales import scale_shape
 
@@ -69,6 +70,7 @@ def linear_fp8(
     scaling: str,
     calibration: str,
 ) -> Tensor:
+    merge_when_compiled()
     return product_like(wide, w, torch.float16 if wide.dtype == torch.float16 else torch.bfloat16)
 
 

@@ -16,6 +16,7 @@ from ridgepoint.torch.weight_readers import weight_readers
 Item = TypeVar("Item")
 
 _HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
+_RECORDS_OUTPUTS = "transformers.utils.output_capturing"  # Its hooks change nothing.
 _PLAIN_LAYERS = (
     "torch.nn.modules.linear.Linear",
     "transformers.models.falcon.modeling_falcon.FalconLinear",
@@ -56,7 +57,8 @@ def is_hooked(module: nn.Module) -> bool:
     is_usual = getattr(own_forward, "__func__", None) is type(module).forward
     if own_forward and not is_usual and not _only_moves_inputs(getattr(module, "_hf_hook", None)):
         return True
-    return any(getattr(module, hooks) for hooks in _HOOKS)
+    hooks = (hook for name in _HOOKS for hook in getattr(module, name).values())
+    return any(getattr(hook, "__module__", "") != _RECORDS_OUTPUTS for hook in hooks)
 
 
 def _obstacle(layer: nn.Module, is_skeleton: bool) -> str:

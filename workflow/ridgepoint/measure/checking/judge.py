@@ -162,14 +162,16 @@ class Judge:
             for o in outputs
             for part in REFERENCE_PARTS
         }
+        launch = self._operation.device_reference.launch(self._case, rows)
+        program = launch if isinstance(launch, Program) else Program((launch,))
+        buffers |= {scratch.name: scratch for scratch in program.buffers}
         held = self._room.views(Program((), tuple(buffers.values())), build)
         views = self._as_drawn(draw) | {name: held[buffer.name] for name, buffer in buffers.items()}
-        launch = self._operation.device_reference.launch(self._case, rows)
         built = read_json(self.bench.device.store.build(build))
         if built["status"] != "ok":
             raise UserError(f"The device reference does not compile: {built['reason']}")
-        (step,) = linked(Program((launch,)), built, or_the_only=True)[0].steps
-        self.bench.device.bind(step, build, views, False)()
+        steps = linked(program, built, or_the_only=True)[0].steps
+        self.bench.device.bind_all(steps, build, views, False)()
         self.bench.device.synchronize()
         return {
             o.name: tuple(views[f"{o.name}_{part}"] for part in REFERENCE_PARTS) for o in outputs

@@ -1,0 +1,75 @@
+// RMSNorm of a row in each block, before a GEMM that takes 16 bits. Where it may, it releases that
+// GEMM before it waits for the previous kernel, so that weights load all through this launch.
+// Limit: one wait for L2.
+#include <common/prefetch.cuh>
+#include <formats.cuh>
+#include <ptx/dependent_launch.cuh>
+
+using Value = DTYPE;
+
+// small_kernels.py mirrors this. `columns` is a multiple of 8.
+struct Norm {
+  const Value *x, *gain;
+  Value* y;
+  int rows, columns;
+  float epsilon;
+  int early_gain, guards_next;  // As in quantise_fp8/in_a_chain.cu.
+  Prefetch prefetch;
+};
+
+struct alignas(16) Eight {
+  Value values[8];
+};
+
+constexpr int kThreads = 256;
+
+// A thread holds `Count` pieces of the row.
+template <int Count>
+__device__ inline void normalise(const Norm& p) {
+  __shared__ float of_warps[kThreads / 32];
+  if (!p.guards_next) ptx::release_next_kernel();
+  if (threadIdx.x == 0) p.prefetch.run();
+  if (blockIdx.x >= p.rows) return;  // It is only there to prefetch.
+  const int64_t start = static_cast<int64_t>(blockIdx.x) * p.columns;
+  const auto column_of = [](int i) { return 8 * (i * kThreads + static_cast<int>(threadIdx.x)); };
+  const auto within = [&](int i) { return min(column_of(i), p.columns - 8); };
+  Eight gains[Count], held[Count];
+  if (!p.early_gain) ptx::wait_for_previous_kernel();
+#pragma unroll
+  for (int i = 0; i < 8 * Count; ++i) {  // The gain need only be aligned as its elements are.
+    gains[i / 8].values[i % 8] = p.gain[within(i / 8) + i % 8];
+  }
+  ptx::wait_for_previous_kernel();
+  if (p.guards_next) ptx::release_next_kernel();
+#pragma unroll
+  for (int i = 0; i < Count; ++i)
+    held[i] = *reinterpret_cast<const Eight*>(p.x + start + within(i));
+
+  float squares = 0;
+#pragma unroll
+  for (int i = 0; i < Count; ++i) {
+    for (const float value : held[i].values)
+      squares += column_of(i) < p.columns ? value * value : 0;
+  }
+  for (int by = 16; by > 0; by /= 2) squares += __shfl_xor_sync(~0u, squares, by);
+  if (threadIdx.x % 32 == 0) of_warps[threadIdx.x / 32] = squares;
+  __syncthreads();
+  squares = 0;
+  for (const float part : of_warps) squares += part;
+  const float factor = rsqrtf(squares / p.columns + p.epsilon);
+#pragma unroll
+  for (int i = 0; i < Count; ++i) {
+    for (int j = 0; j < 8; ++j) {
+      held[i].values[j] =
+          static_cast<Value>(float{held[i].values[j]} * factor * float{gains[i].values[j]});
+    }
+    if (column_of(i) < p.columns) *reinterpret_cast<Eight*>(p.y + start + column_of(i)) = held[i];
+  }
+}
+
+#define DEFINE_KERNEL(COUNT)                             \
+  extern "C" __global__ void __launch_bounds__(kThreads) \
+      norm_##COUNT(const __grid_constant__ Norm p) {     \
+    normalise<COUNT>(p);                                 \
+  }
+DEFINE_KERNEL(1) DEFINE_KERNEL(2) DEFINE_KERNEL(4) DEFINE_KERNEL(8)

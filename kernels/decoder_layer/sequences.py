@@ -1,0 +1,152 @@
+"""The layer as a chain of other operations' kernels. Q, K and V are one launch, though each keeps
+its own array, and so are gate and up. SwiGLU and both residuals are in the GEMMs' epilogues.
+
+Limit: memory bandwidth, as long as some kernel is loading weights or old tokens at every moment.
+"""
+
+from collections.abc import Callable
+from functools import partial
+
+from ridgepoint.errors import require
+from ridgepoint.spec.case import Case, Params, Value
+from ridgepoint.spec.sequence import Part, Sequence
+
+from ..common.stack import SUFFIXES
+from ..gemm_fp8 import operation as gemm_fp8
+from ..gemm_pipeline.tuning import auto
+from ..gemm_w4 import operation as gemm_w4
+from ..mlp_fp8.sequences import IN_A_CHAIN, OF_EACH_GEMM, QUANTISE, block_scaled_case
+from ..paged_attention import single_launch
+from . import small_kernels
+from .problem import ATTENTION, QKV, attention_case, scaling_of, sizes
+
+MAY_PREFETCH = {"prefetch_mb": auto(minimum=0)}
+OF_THE_CACHE = ("k_cache", "v_cache", "page_table", "seq_lens", "k_scale", "v_scale")
+Product = tuple[int, int, dict[str, Value]]  # N, K and the options of a GEMM.
+
+
+def _qkv(case: Case) -> Product:
+    s = sizes(case)
+    options = {"matrices": 3, "later_rows": s.key_width, "has_bias": case.options["has_bias"]}
+    return s.qkv_width, s.hidden, options
+
+
+def _output(case: Case) -> Product:
+    return *sizes(case).projections["w_o"], {"has_residual": True}
+
+
+def _up(case: Case) -> Product:
+    return *sizes(case).projections["w_up"], {"activation": "swiglu"}
+
+
+def _down(case: Case) -> Product:
+    return *sizes(case).projections["w_down"], {"has_residual": True}
+
+
+def _names(weights: tuple[str, ...], scales: str) -> dict[str, str]:
+    """Ours, for a GEMM's constants."""
+    endings = {"w": "", scales: "_scale", "zeros": "_zeros", "bias": "_bias"}
+    return {
+        operand + suffix: matrix + ending
+        for matrix, suffix in zip(weights, SUFFIXES, strict=False)
+        for operand, ending in endings.items()
+    }
+
+
+def _fp8_gemm(
+    name: str, product: Callable[[Case], Product], weights: tuple[str, ...], x: str, **others: str
+) -> Part:
+    def its_case(case: Case) -> Case:
+        n, k, options = product(case)
+        options["out_dtype"] = "bf16" if product is _up else case.options["dtype"]
+        return block_scaled_case(
+            sizes(case).rows, n, k, scaling_of(weights[0], case.options), **options
+        )
+
+    buffers = {"x": x, "x_scale": f"{x}_scale", **_names(weights, "w_scale"), **others}
+    variant = gemm_fp8.tma_wgmma.VARIANT
+    return Part(name, gemm_fp8.OPERATION, variant, its_case, buffers, OF_EACH_GEMM | MAY_PREFETCH)
+
+
+def _w4_gemm(
+    name: str, product: Callable[[Case], Product], weights: tuple[str, ...], **others: str
+) -> Part:
+    def its_case(case: Case) -> Case:
+        n, k, options = product(case)
+        options |= {n: case.options[n] for n in ("dtype", "group", "zero_points", "fp16_scales")}
+        return gemm_w4.OPERATION.case(
+            sizes(case).rows, n, k, **options | {"matrices": len(weights)}
+        )
+
+    variant = gemm_w4.tma_wgmma.VARIANT
+    parameters = {
+        n: variant.parameters[n]
+        for n in (*OF_EACH_GEMM, "blocks_per_sm")
+        if n in variant.parameters
+    }
+    buffers = _names(weights, "scales") | others
+    return Part(name, gemm_w4.OPERATION, variant, its_case, buffers, parameters | MAY_PREFETCH)
+
+
+def _quantiser(name: str, product: Callable[[Case], Product], wide: str, gain: str = "") -> Part:
+    """It makes the x of that product, under its own name."""
+
+    def its_case(case: Case) -> Case:
+        options = {"scaling": "block", "has_norm": bool(gain), "epsilon": case.options["epsilon"]}
+        dtype = "bf16" if product is _down else case.options["dtype"]
+        return QUANTISE.case(sizes(case).rows, product(case)[1], dtype=dtype, **options)
+
+    buffers = {"wide": wide, "gain": gain, "values": name, "scales": f"{name}_scale"}
+    return Part(name, QUANTISE, IN_A_CHAIN, its_case, buffers, quantises=True)
+
+
+def _norm(name: str, x: str, gain: str) -> Part:
+    operation, buffers = small_kernels.NORM, {"x": x, "gain": gain, "y": name}
+    return Part(name, operation, operation.variants[0], lambda case: case, buffers, quantises=True)
+
+
+def _takes(wanted: str, options: Params, params: Params) -> None:
+    require(options["format"] == wanted, f"needs the format {wanted}")
+
+
+ROTATE = Part(
+    "rotate",
+    small_kernels.ROTATE,
+    small_kernels.ROTATE.variants[0],
+    lambda case: case,
+    {name: name for name in ("qkv", "rope", "q_gain", "k_gain", "q", *OF_THE_CACHE)},
+)
+ATTEND = Part(
+    "attention",
+    ATTENTION,
+    single_launch.VARIANT,
+    attention_case,
+    {name: name for name in ("q", *OF_THE_CACHE)} | {"y": "heads"},
+    single_launch.VARIANT.parameters,
+)
+FP8_CHAIN = Sequence.of(
+    "fp8_chain",
+    _quantiser("attention_norm", _qkv, "x", "attention_gain"),
+    _fp8_gemm("qkv", _qkv, QKV, "attention_norm", y="qkv"),
+    ROTATE,
+    ATTEND,
+    _quantiser("quantise_heads", _output, "heads"),
+    _fp8_gemm("output", _output, ("w_o",), "quantise_heads", residual="x", y="attended"),
+    _quantiser("mlp_norm", _up, "attended", "mlp_gain"),
+    _fp8_gemm("up", _up, ("w_gate_up",), "mlp_norm", y="inner"),
+    _quantiser("quantise_inner", _down, "inner"),
+    _fp8_gemm("down", _down, ("w_down",), "quantise_inner", residual="attended", y="y"),
+    takes=partial(_takes, "fp8"),
+)
+W4_CHAIN = Sequence.of(
+    "w4_chain",
+    _norm("attention_norm", "x", "attention_gain"),
+    _w4_gemm("qkv", _qkv, QKV, x="attention_norm", y="qkv"),
+    ROTATE,
+    ATTEND,
+    _w4_gemm("output", _output, ("w_o",), x="heads", residual="x", y="attended"),
+    _norm("mlp_norm", "attended", "mlp_gain"),
+    _w4_gemm("up", _up, ("w_gate", "w_up"), x="mlp_norm", y="inner"),
+    _w4_gemm("down", _down, ("w_down",), x="inner", residual="attended", y="y"),
+    takes=partial(_takes, "w4"),
+)
