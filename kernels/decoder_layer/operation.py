@@ -15,12 +15,14 @@ from ridgepoint.spec.variant import Variant
 
 from ..common.scales import WEIGHT_SCALINGS
 from ..gemm_w4.operation import OPERATION as GEMM_W4
+from ..mlp_fp8.problem import UNROUNDED
 from ..mlp_fp8.reference import TOLERANCE, unrounded_inputs
 from ..paged_attention import operation as attention
 from ..paged_attention import trials
+from ..paged_attention.operation import OPERATION as ATTENTION
 from ..quantise_fp8.in_a_chain import EPSILON
 from . import peers, reference, sequences, stages
-from .problem import ATTENTION, UNROUNDED, attention_case, is_fp8, mlp_case, operands, sizes
+from .problem import attention_case, is_fp8, mlp_case, operands, sizes
 
 Inputs = Callable[[Case, Generator], dict[str, Any]]
 

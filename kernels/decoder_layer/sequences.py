@@ -15,10 +15,13 @@ from ..common.stack import SUFFIXES
 from ..gemm_fp8 import operation as gemm_fp8
 from ..gemm_pipeline.tuning import auto
 from ..gemm_w4 import operation as gemm_w4
-from ..mlp_fp8.sequences import IN_A_CHAIN, OF_EACH_GEMM, QUANTISE, block_scaled_case
+from ..mlp_fp8.sequences import OF_EACH_GEMM, block_scaled_case
 from ..paged_attention import single_launch
+from ..paged_attention.operation import OPERATION as ATTENTION
+from ..quantise_fp8.in_a_chain import VARIANT as IN_A_CHAIN
+from ..quantise_fp8.operation import OPERATION as QUANTISE
 from . import small_kernels
-from .problem import ATTENTION, QKV, attention_case, scaling_of, sizes
+from .problem import QKV, attention_case, scaling_of, sizes
 
 MAY_PREFETCH = {"prefetch_mb": auto(minimum=0)}
 OF_THE_CACHE = ("k_cache", "v_cache", "page_table", "seq_lens", "k_scale", "v_scale")
@@ -64,7 +67,7 @@ def _fp8_gemm(
         )
 
     buffers = {"x": x, "x_scale": f"{x}_scale", **_names(weights, "w_scale"), **others}
-    variant = gemm_fp8.tma_wgmma.VARIANT
+    variant = gemm_fp8.OPERATION.dispatchable["tma_wgmma"]
     return Part(name, gemm_fp8.OPERATION, variant, its_case, buffers, OF_EACH_GEMM | MAY_PREFETCH)
 
 
@@ -78,7 +81,7 @@ def _w4_gemm(
             sizes(case).rows, n, k, **options | {"matrices": len(weights)}
         )
 
-    variant = gemm_w4.tma_wgmma.VARIANT
+    variant = gemm_w4.OPERATION.dispatchable["tma_wgmma"]
     parameters = {
         n: variant.parameters[n]
         for n in (*OF_EACH_GEMM, "blocks_per_sm")
@@ -92,7 +95,11 @@ def _quantiser(name: str, product: Callable[[Case], Product], wide: str, gain: s
     """It makes the x of that product, under its own name."""
 
     def its_case(case: Case) -> Case:
-        options = {"scaling": "block", "has_norm": bool(gain), "epsilon": case.options["epsilon"]}
+        options: dict[str, Value] = {
+            "scaling": "block",
+            "has_norm": bool(gain),
+            "epsilon": case.options["epsilon"],
+        }
         dtype = "bf16" if product is _down else case.options["dtype"]
         return QUANTISE.case(sizes(case).rows, product(case)[1], dtype=dtype, **options)
 

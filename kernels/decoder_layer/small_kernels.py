@@ -14,8 +14,9 @@ from ridgepoint.spec.variant import Variant
 
 from ..common.prefetch import Prefetch
 from ..paged_attention import problem as attention
+from ..paged_attention.operation import OPERATION as ATTENTION
 from ..quantise_fp8.in_a_chain import PREFETCHING_BLOCKS
-from .problem import ATTENTION, attention_case, rotation_operands, sizes
+from .problem import attention_case, rotation_operands, sizes
 
 NORM_THREADS, NORM_PIECES = 256, (1, 2, 4, 8)
 ROTATING_WARPS = 4

@@ -64,7 +64,7 @@ def operands(case: Case) -> tuple[Buffer, ...]:
         raise UserError(f"gemm_fp8: out_scaling block needs the out_dtype e4m3, not {out_dtype}.")
     if not scales_alike(case.options) and case.options["scaling"] != "block":
         raise UserError(f"gemm_fp8: w_scaling {case.options['w_scaling']} needs the scaling block.")
-    if epilogue.is_gated(case.options) and case.options["matrices"] > 1:
+    if epilogue.is_gated(case.options) and case.options["matrices"] != 1:
         raise UserError("gemm_fp8: swiglu needs one matrix, with alternating rows.")
     x_scales, columns = scale_shapes(case)[0], case.shape["N"]
     # About 256 terms of a sum are not zero, so it stays a small whole number at any K.

@@ -65,6 +65,8 @@ class Experiment(Model):
     """Parameters whose values are ranked and drawn as separate series."""
     search: Size | None = None
     """Try at most this many candidates of each variant, and drop clear losers early."""
+    breakdown: bool = False
+    """Also time each launch of the leaders that make several, and plot those times."""
     l2_multiple: Annotated[Whole, Field(ge=LEAST_L2_MULTIPLE)] = LEAST_L2_MULTIPLE
     """The untimed calls before each sample move this many times L2."""
     budget_s: Seconds | None = None

@@ -146,8 +146,9 @@ def experiment_jobs(
     budget_s = experiment.budget_s or config.budget_s
     method = (modes, experiment.l2_multiple, budget_s, experiment.search is not None)
     timed = () if setting.card.is_cpu else checks
-    races = tuple(
-        builds.revisions.current(Race(c, edge_check.key, *method, experiment.cache)) for c in timed
+    raced = (
+        Race(c, edge_check.key, *method, experiment.cache, experiment.breakdown) for c in timed
     )
+    races = tuple(map(builds.revisions.current, raced))
     case_names = {c.key: names for c in checks if (names := sweep.names_of(c.cases[0]))}
     return ExperimentJobs(experiment.name, edge_check, checks, races, case_names)

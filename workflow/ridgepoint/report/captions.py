@@ -7,6 +7,7 @@ CAPTIONS = {
     "that arithmetic limits.",
     "roofline": "Arithmetic rate against arithmetic for each byte. No kernel can lie above the "
     "roofs: left of the ridge memory is the limit, and right of it arithmetic.",
+    "breakdown": "The time of each launch of a call, beside the time that its useful bytes need.",
     "gain": "The speed-up from choosing each GEMM's algorithm, over the library's default.",
     "ladder": "Each variant's best time, with the best peer and the floor.",
     "cards": "Our best kernel on each card, serial and on plain weights. The times are from "

@@ -10,6 +10,7 @@ import matplotlib as mpl
 
 from ridgepoint.files import write_text
 from ridgepoint.report.bandwidth import plot_bandwidth
+from ridgepoint.report.breakdown import plot_breakdown
 from ridgepoint.report.cards import plot_cards
 from ridgepoint.report.cells import with_tuning
 from ridgepoint.report.gain import plot_gain
@@ -46,6 +47,7 @@ def _drawings(measurements: Measurements, wanted: Mapping[str, str]) -> Iterator
         yield plot_gain, (experiment, style)
         yield plot_bandwidth, (experiment, limits, style)
         yield plot_zoomed_roofline, (experiment, limits, style)
+        yield plot_breakdown, (experiment, limits, style)
         if name in wanted:
             yield plot_tunables, (experiment, style)
 

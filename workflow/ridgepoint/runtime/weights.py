@@ -37,7 +37,11 @@ class Packing:
         *self._offsets, self._nbytes = offsets(self.made)
         self._own = Packed(None)  # For launches that read no weights.
         # Our kernels pack alike in every build. A user's may not.
-        alike = steps if build else [replace(s, build="") for s in steps if isinstance(s, Launch)]
+        alike = (
+            steps
+            if build
+            else [replace(s, build="", name="") for s in steps if isinstance(s, Launch)]
+        )
         self._layout = repr((build, alike, self.made))
 
     def _place(self, given: Sequence[Any], addresses: Sequence[int]) -> tuple[Packed, Any]:

@@ -21,7 +21,8 @@ class Launch:
     """One kernel launch. `chainable` promises that the kernel runs griddepcontrol.wait before it
     touches anything but constants, so that it may use programmatic dependent launch. One that
     `overlaps` follows a launch of the same call, and uses it even where the call is not chained.
-    `build` is for a kernel that is not in the build of its candidate."""
+    `build` is for a kernel that is not in the build of its candidate. `name` is that of its part in
+    a sequence."""
 
     kernel: str
     grid: tuple[int, ...]
@@ -33,6 +34,7 @@ class Launch:
     cooperative: bool = False
     overlaps: bool = False
     build: str = ""
+    name: str = ""
 
 
 @dataclass(frozen=True)

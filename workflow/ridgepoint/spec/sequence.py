@@ -81,7 +81,9 @@ def _program(
         its_case = replace(part.case(case), site=site)
         program = part.variant.program(its_case, part.params(params), card)
         own = {buffer.name: f"{part.name}_{buffer.name}" for buffer in program.buffers}
-        program = with_launches(renamed(program, {**own, **part.buffers}), build=part.name)
+        program = with_launches(
+            renamed(program, {**own, **part.buffers}), build=part.name, name=part.name
+        )
         programs, prefetch = {part.name: program, **programs}, program.prefetch
         given = part.operation.buffers(its_case)
         operands.insert(0, [replace(each, name=part.buffers[each.name]) for each in given])

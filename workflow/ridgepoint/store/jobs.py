@@ -193,6 +193,7 @@ class Race(Revisable):
     budget_s: float
     drops_losers: bool = False
     cache: Cache = "cold"
+    breakdown: bool = False
 
     @property
     def setting(self) -> Setting:

@@ -12,6 +12,7 @@ from ridgepoint.plan.space import canonical
 
 _MOVED_FOLDERS = {"common": "harness"}
 _NO_EPILOGUE = {"has_bias": False, "activation": "none", "has_residual": False}
+_ONE_MATRIX = {"matrices": 1, "later_rows": 0}
 # The options that operations have gained, with the values that earlier runs had in effect.
 _ADDED_OPTIONS: dict[str, dict[str, Any]] = {
     "cross_entropy": {
@@ -22,8 +23,8 @@ _ADDED_OPTIONS: dict[str, dict[str, Any]] = {
     },
     "cross_entropy_backward": {"target_dtype": "i64"},
     "gemm": _NO_EPILOGUE,
-    "gemm_fp8": _NO_EPILOGUE | {"out_scaling": "given", "w_scaling": "same"},
-    "gemm_w4": {"fp16_scales": False},
+    "gemm_fp8": _NO_EPILOGUE | {"out_scaling": "given", "w_scaling": "same"} | _ONE_MATRIX,
+    "gemm_w4": {"fp16_scales": False} | _ONE_MATRIX,
     "lora": {"has_bias": False},
     "mlp_fp8": {"calibration": "none"},
     "quantise_fp8": {"calibration": "none"},

@@ -56,9 +56,8 @@ COLUMNS: dict[str, dict[str, Any]] = {
     | _columns(_BOOL, "prepared atomic splits_k overlaps finalist baseline teaches")
     | _columns(_WHOLE, "samples calls_per_sample copies dynamic_shared_bytes")
     | _SENSORS
-    | _columns(
-        _TEXT, "flags decided roof build kernel algorithms calls_per_layer race device row_id"
-    ),
+    | _columns(_TEXT, "flags decided roof build kernel algorithms calls_per_layer breakdown")
+    | _columns(_TEXT, "race device row_id"),
     "samples": _CASE
     | _columns(_TEXT, "options variant params mode cache stage")
     | {"round": _WHOLE, "time_us": _REAL}

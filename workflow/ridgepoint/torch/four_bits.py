@@ -44,7 +44,7 @@ def linear_w4(
         raise ValueError(
             f"x: has rows of {x.shape[-1]}, and the weights have rows of {in_features}"
         )
-    merge_when_compiled()
+    merge_when_compiled(x)
     return x.new_empty((*x.shape[:-1], out_features))
 
 

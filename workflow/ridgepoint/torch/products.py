@@ -70,7 +70,7 @@ def linear_fp8(
     scaling: str,
     calibration: str,
 ) -> Tensor:
-    merge_when_compiled()
+    merge_when_compiled(wide)
     return product_like(wide, w, torch.float16 if wide.dtype == torch.float16 else torch.bfloat16)
 
 

@@ -1,6 +1,7 @@
 """Under torch.compile, layers that take the same input run as one launch: a model's Q, K and V, or
 its gate and up. Each keeps its own weights, and x is quantised once."""
 
+import sys
 from collections.abc import Callable
 from functools import cache
 from typing import Any
@@ -165,7 +166,8 @@ def _register() -> None:
         )(_merge)
 
 
-def merge_when_compiled() -> None:
-    """Inductor takes seconds to import, so the layers' fakes call this, while it is tracing."""
-    if torch.compiler.is_compiling():
+def merge_when_compiled(x: Tensor) -> None:
+    """Inductor takes seconds to import, so this waits for a fake x, which shows that something is
+    tracing a layer."""
+    if type(x) is not Tensor and "torch._dynamo" in sys.modules:
         _register()

@@ -2,8 +2,9 @@
 
 import re
 import statistics
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import groupby
 from typing import TYPE_CHECKING, Any
 
@@ -23,14 +24,16 @@ from ridgepoint.measure.checking.notes import (
 from ridgepoint.measure.floor_memory import SLOWER_FLOOR, floor_memory
 from ridgepoint.measure.library import best_combination, saved_algorithms
 from ridgepoint.measure.programs import Runnable, runnable_candidates, skipped, unjudged
+from ridgepoint.measure.timing.breakdown import breakdown
 from ridgepoint.measure.timing.leaders import finalists, level, mark_very_slow
 from ridgepoint.measure.timing.rotation import Rotation, rotation_for
 from ridgepoint.measure.timing.sustained import sustain
 from ridgepoint.measure.timing.timer import ROTATING_MODES, Timer, Timing, bench_for
-from ridgepoint.measure.worker import Progress, Row
+from ridgepoint.measure.worker import ASIDE, Progress, Row
 from ridgepoint.plan.space import canonical
 from ridgepoint.spec.case import Case
 from ridgepoint.spec.launch import Foreign, HostCall, Launch, Program, matmuls
+from ridgepoint.spec.operation import Work
 from ridgepoint.store.jobs import Race
 from ridgepoint.store.layout import Store
 
@@ -192,6 +195,27 @@ def with_tuned_peers(
             yield replace(first, program=best, row=row)
 
 
+def _add_breakdowns(
+    rows: list[Row],
+    field: Field,
+    work: Work,
+    timing: Callable[..., Timing],
+    timer: Timer,
+    progress: Progress,
+) -> None:
+    """For the leader of each series. A call that is cut short may crash, which is no fault."""
+    runnables = {runnable.row["id"]: runnable for runnable, _ in field}
+    leaders: dict[tuple[str, str], Row] = {}
+    for row in sorted((r for r in rows if r.get("finalist")), key=lambda row: row["time_us"]):
+        leaders.setdefault((row["mode"], row["series"]), row)
+    for (mode, _), row in leaders.items():
+        program, aside = runnables[row["id"]].program, {"id": f"{row['id']} in parts", ASIDE: True}
+        if len(program.steps) > 1 and mode != "sustained" and aside["id"] not in progress.settled:
+            row["breakdown"] = breakdown(
+                program, work, timer, partial(timing, aside, mode, build=row["build"])
+            )
+
+
 def _race(job: Race, gpu: "Gpu", store: Store, progress: Progress) -> list[Row]:
     check, (case,) = job.check, job.check.cases
     operation, setting = operation_of(check), check.setting
@@ -300,6 +324,15 @@ def _race(job: Race, gpu: "Gpu", store: Store, progress: Progress) -> list[Row]:
                 verdict = replace(verdict, error_over_bound=before)
             its_notes = {LESS_PRECISE: verdict.lost_precision} | notes
             rows.append(with_notes(row | verdict.row(), its_notes))
+    if job.breakdown:
+        _add_breakdowns(
+            rows,
+            field,
+            work,
+            partial(timer.timing, bench=bench, rotation=rotation),
+            timer,
+            progress,
+        )
     if not slower_floors and not any(timing.shared_card for timing in timings):
         leading = {timing.row["id"] for timing in (*in_bursts, *without_pause)}
         others = (runnable.row for runnable, _ in field if runnable.row["id"] not in leading)

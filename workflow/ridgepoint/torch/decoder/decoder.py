@@ -190,11 +190,12 @@ class Decoder:
         self, logits: Tensor, count: int, sampling: Sampling, stops: Tensor
     ) -> list[list[int]]:
         tokens = self._tokens[: len(logits)].copy_(sampling(logits, self._generator))
-        history, have_stopped = tokens.new_zeros(count, len(tokens)), lambda: False
+        history = tokens.new_zeros(count, len(tokens))
+        have_stopped: Callable[[], bool] | None = None
         history[:1] = tokens
         for done in range(1, count):
             if len(stops) and done % LOOK_EVERY == 0:
-                if have_stopped():
+                if have_stopped and have_stopped():
                     break
                 have_stopped = _read_later((history[:done, :, None] == stops).any(2).any(0).all())
             self._advance(sampling)

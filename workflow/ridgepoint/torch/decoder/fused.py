@@ -19,8 +19,15 @@ from ridgepoint.torch.mlp import PROJECTIONS, Fp8Mlp, is_swiglu
 from ridgepoint_kernels.paged_attention.problem import HEAD_SIZES
 
 _OF_ATTENTION = ("q_proj", "k_proj", "v_proj", "o_proj")
-_PACKED = ("qkv_w_packed", "qkv_w_packed_2", "qkv_w_packed_3", "output_w_packed")
-_PACKED += ("up_w_packed", "up_w_packed_2", "down_w_packed")
+_PACKED = (
+    "qkv_w_packed",
+    "qkv_w_packed_2",
+    "qkv_w_packed_3",
+    "output_w_packed",
+    "up_w_packed",
+    "up_w_packed_2",
+    "down_w_packed",
+)
 
 
 def _signature(resolver: Resolver, arrays: DescribedArrays, keywords: Params) -> Resolved:
