@@ -45,7 +45,7 @@ PRINTED := results/recorded/printed
 printed: $(READY)
 	mkdir -p $(PRINTED)
 	$(BIN)/python examples/turnaround/measure.py --default-sweep > $(PRINTED)/turnaround.md
-	for name in checkpoints generate host_time llama_mlp loss_memory; do \
+	for name in checkpoints decoder_speed generate host_time loss_memory; do \
 		$(BIN)/python examples/$$name.py > $(PRINTED)/$$name.md || exit; done
 
 $(READY): requirements.txt pyproject.toml

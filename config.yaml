@@ -29,6 +29,14 @@ experiments:
     variants: [tma_wgmma]
     # peers: [cublas, cublaslt, cublaslt_search, cublas_old_ids] # The last two only on request.
 
+  # A decode step's attention, at Llama 3 8B's heads.
+  - name: attention
+    operation: paged_attention
+    shapes:
+      - {B: 16, S: 512, Hq: 32, Hkv: 8, D: 128}
+      - {B: 16, S: 512, Hq: 32, Hkv: 8, D: 128, cache_dtype: e4m3}
+    cache: resident
+
   # The gradient of a language model's loss, from its probabilities: 12 bytes an element.
   - name: cross_entropy_backward
     operation: cross_entropy_backward

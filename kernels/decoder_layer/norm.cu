@@ -1,7 +1,6 @@
 // RMSNorm of a row in each block, before a GEMM that takes 16 bits. Where it may, it releases that
 // GEMM before it waits for the previous kernel, so that weights load all through this launch.
 // Limit: one wait for L2.
-#include <common/prefetch.cuh>
 #include <formats.cuh>
 #include <ptx/dependent_launch.cuh>
 
@@ -11,10 +10,9 @@ using Value = DTYPE;
 struct Norm {
   const Value *x, *gain;
   Value* y;
-  int rows, columns;
+  int columns;
   float epsilon;
   int early_gain, guards_next;  // As in quantise_fp8/in_a_chain.cu.
-  Prefetch prefetch;
 };
 
 struct alignas(16) Eight {
@@ -28,8 +26,6 @@ template <int Count>
 __device__ inline void normalise(const Norm& p) {
   __shared__ float of_warps[kThreads / 32];
   if (!p.guards_next) ptx::release_next_kernel();
-  if (threadIdx.x == 0) p.prefetch.run();
-  if (blockIdx.x >= p.rows) return;  // It is only there to prefetch.
   const int64_t start = static_cast<int64_t>(blockIdx.x) * p.columns;
   const auto column_of = [](int i) { return 8 * (i * kThreads + static_cast<int>(threadIdx.x)); };
   const auto within = [&](int i) { return min(column_of(i), p.columns - 8); };

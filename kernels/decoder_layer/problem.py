@@ -98,7 +98,8 @@ def _fp8_weights(case: Case) -> Iterator[Buffer]:
 
 
 def _w4_weights(case: Case) -> Iterator[Buffer]:
-    nibbles = Distribution(Law.WHOLE_NUMBERS, 0, 15)
+    """The weights have no mean. One would add up over all inputs, and so would their noise."""
+    nibbles = Distribution(Law.WHOLE_NUMBERS, 1, 15)
     scale_dtype = "fp16" if case.options["fp16_scales"] else str(case.options["dtype"])
     for name, (n, k) in sizes(case).projections.items():
         if k % 2:

@@ -9,11 +9,11 @@ from functools import partial
 
 from ridgepoint.errors import require
 from ridgepoint.spec.case import Case, Params, Value
+from ridgepoint.spec.parameters import Parameter
 from ridgepoint.spec.sequence import Part, Sequence
 
 from ..common.stack import SUFFIXES
 from ..gemm_fp8 import operation as gemm_fp8
-from ..gemm_pipeline.tuning import auto
 from ..gemm_w4 import operation as gemm_w4
 from ..mlp_fp8.sequences import OF_EACH_GEMM, block_scaled_case
 from ..paged_attention import single_launch
@@ -23,7 +23,6 @@ from ..quantise_fp8.operation import OPERATION as QUANTISE
 from . import small_kernels
 from .problem import QKV, attention_case, scaling_of, sizes
 
-MAY_PREFETCH = {"prefetch_mb": auto(minimum=0)}
 OF_THE_CACHE = ("k_cache", "v_cache", "page_table", "seq_lens", "k_scale", "v_scale")
 Product = tuple[int, int, dict[str, Value]]  # N, K and the options of a GEMM.
 
@@ -68,7 +67,11 @@ def _fp8_gemm(
 
     buffers = {"x": x, "x_scale": f"{x}_scale", **_names(weights, "w_scale"), **others}
     variant = gemm_fp8.OPERATION.dispatchable["tma_wgmma"]
-    return Part(name, gemm_fp8.OPERATION, variant, its_case, buffers, OF_EACH_GEMM | MAY_PREFETCH)
+    # Memory idles at the end of attention, and is busy before the other GEMMs.
+    parameters = OF_EACH_GEMM | {
+        "prefetch_mb": Parameter(2 if product is _output else 0, minimum=0)
+    }
+    return Part(name, gemm_fp8.OPERATION, variant, its_case, buffers, parameters)
 
 
 def _w4_gemm(
@@ -88,7 +91,9 @@ def _w4_gemm(
         if n in variant.parameters
     }
     buffers = _names(weights, "scales") | others
-    return Part(name, gemm_w4.OPERATION, variant, its_case, buffers, parameters | MAY_PREFETCH)
+    return Part(
+        name, gemm_w4.OPERATION, variant, its_case, buffers, parameters, releases_early=True
+    )
 
 
 def _quantiser(name: str, product: Callable[[Case], Product], wide: str, gain: str = "") -> Part:
@@ -104,12 +109,14 @@ def _quantiser(name: str, product: Callable[[Case], Product], wide: str, gain: s
         return QUANTISE.case(sizes(case).rows, product(case)[1], dtype=dtype, **options)
 
     buffers = {"wide": wide, "gain": gain, "values": name, "scales": f"{name}_scale"}
-    return Part(name, QUANTISE, IN_A_CHAIN, its_case, buffers, quantises=True)
+    return Part(name, QUANTISE, IN_A_CHAIN, its_case, buffers, releases_early=True)
 
 
 def _norm(name: str, x: str, gain: str) -> Part:
     operation, buffers = small_kernels.NORM, {"x": x, "gain": gain, "y": name}
-    return Part(name, operation, operation.variants[0], lambda case: case, buffers, quantises=True)
+    return Part(
+        name, operation, operation.variants[0], lambda case: case, buffers, releases_early=True
+    )
 
 
 def _takes(wanted: str, options: Params, params: Params) -> None:
@@ -130,6 +137,7 @@ ATTEND = Part(
     attention_case,
     {name: name for name in ("q", *OF_THE_CACHE)} | {"y": "heads"},
     single_launch.VARIANT.parameters,
+    releases_early=True,
 )
 FP8_CHAIN = Sequence.of(
     "fp8_chain",

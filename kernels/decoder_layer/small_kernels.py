@@ -12,26 +12,22 @@ from ridgepoint.spec.case import Case, Params
 from ridgepoint.spec.launch import Launch, Program, ceil_div
 from ridgepoint.spec.variant import Variant
 
-from ..common.prefetch import Prefetch
 from ..paged_attention import problem as attention
 from ..paged_attention.operation import OPERATION as ATTENTION
-from ..quantise_fp8.in_a_chain import PREFETCHING_BLOCKS
 from .problem import attention_case, rotation_operands, sizes
 
 NORM_THREADS, NORM_PIECES = 256, (1, 2, 4, 8)
-ROTATING_WARPS = 4
+ROTATING_THREADS = 128  # Each takes 16 columns.
 
 
 class Norm(Struct):
     x: Pointer
     gain: Pointer
     y: Pointer
-    rows: int
     columns: int
     epsilon: float
     early_gain: int
     guards_next: int
-    prefetch: Prefetch
 
 
 class Rotation(Struct):
@@ -42,7 +38,6 @@ class Rotation(Struct):
     rope: Pointer
     key_heads: int
     epsilon: float
-    prefetch: Prefetch
 
 
 def _norm_operands(case: Case) -> tuple[Buffer, ...]:
@@ -63,16 +58,13 @@ def _norm(case: Case, params: Params, card: Card) -> Program:
         x=Pointer("x"),
         gain=Pointer("gain"),
         y=Pointer("y"),
-        rows=s.rows,
         columns=s.hidden,
         epsilon=float(case.options["epsilon"]),
         early_gain=not site.may_change("gain"),
         guards_next=site.guards_next,
-        prefetch=site.prefetch or Prefetch(),
     )
     pieces = next(count for count in NORM_PIECES if count * each_piece >= s.hidden)
-    blocks = max(s.rows, min(PREFETCHING_BLOCKS, argument.prefetch.pieces))
-    launch = Launch(f"norm_{pieces}", (blocks,), (NORM_THREADS,), (argument,), chainable=True)
+    launch = Launch(f"norm_{pieces}", (s.rows,), (NORM_THREADS,), (argument,), chainable=True)
     return Program((launch,), read_early=frozenset(["gain"] if argument.early_gain else []))
 
 
@@ -86,6 +78,7 @@ def _rotation_operands(case: Case) -> tuple[Buffer, ...]:
 
 
 def _rotate(case: Case, params: Params, card: Card) -> Program:
+    attention.require_head_size(case)
     s, has_norm = sizes(case), case.options["head_norm"]
     argument = Rotation(
         attention=replace(attention.problem(attention_case(case)), y=None),
@@ -95,11 +88,9 @@ def _rotate(case: Case, params: Params, card: Card) -> Program:
         rope=Pointer("rope"),
         key_heads=case.shape["Hkv"],
         epsilon=float(case.options["epsilon"]),
-        prefetch=case.site.prefetch or Prefetch(),
     )
-    prefetching = min(PREFETCHING_BLOCKS, argument.prefetch.pieces) // s.rows
-    grid = (s.rows, max(prefetching, ceil_div(s.qkv_width // case.shape["D"], ROTATING_WARPS)))
-    launch = Launch("rotate", grid, (32 * ROTATING_WARPS,), (argument,), chainable=True)
+    grid = (s.rows, ceil_div(s.qkv_width, 16 * ROTATING_THREADS))
+    launch = Launch("rotate", grid, (ROTATING_THREADS,), (argument,), chainable=True)
     early = (each.name for each in rotation_operands(case) if not each.is_result)
     return Program((launch,), read_early=frozenset(early))
 

@@ -16,7 +16,7 @@ from ridgepoint.spec.site import Site
 
 from ..common.prefetch import Prefetch
 from ..common.stack import SUFFIXES
-from . import after_quantiser
+from . import early_start
 from .heuristic import ExtraUs, ranked_tilings
 from .instances import SLAB_ROWS, Family, block_threads, kernel_name
 from .structs import HeadStart, KernelConfig, Reduction, SharedLayout, divisor
@@ -31,9 +31,11 @@ FEWEST_IN_FLIGHT = {"packed": 3, "row_major": 4}
 X_LEAD = 2  # x may be this many stages ahead of the weights in flight.
 HALF_AN_SM_BYTES = 114 << 10
 RESERVED_BYTES = 1024  # Of shared memory, which CUDA keeps for each block.
-HEAD_START, RELEASE_STEPS = 2, 4  # Where those parameters are auto, and no quantiser comes before.
+HEAD_START, RELEASE_STEPS = (
+    2,
+    4,
+)  # Where those parameters are auto, and the GEMM does not start early.
 PREFETCHED_STEPS = 3  # While a kernel waits. More would slow the one that it waits for.
-FEWEST_APART = 4  # Memory would idle while a GEMM read a run of prefetched stages.
 ATOMIC_PIECES = 4  # With fewer pieces of a tile, adding them with atomics gains nothing.
 STRIP_ROWS = 16  # Packed weights are padded to whole strips.
 
@@ -184,7 +186,7 @@ class Pipeline:
             return min(self.stages, int(self.tuning.in_flight))
         if not tiling.transposed or tiling.grid[0] > 1:
             return self.stages
-        if self.site.after_quantiser and (few := after_quantiser.in_flight(tiling)):
+        if self.site.starts_early and (few := early_start.in_flight(tiling)):
             return min(self.stages, few)
         blocks = min(BUSY_BLOCKS, tiling.workers * tiling.sharing_blocks)
         enough = ceil_div(BYTES_IN_FLIGHT * BUSY_BLOCKS, blocks * tiling.loaded_bytes)
@@ -195,7 +197,7 @@ class Pipeline:
     def _release_steps(self) -> int:
         if self.tuning.release_steps != "auto":
             return int(self.tuning.release_steps)
-        if self.site.after_quantiser and (early := after_quantiser.release_steps(self.tiling)):
+        if self.site.starts_early and (early := early_start.release_steps(self.tiling)):
             return early
         return RELEASE_STEPS
 
@@ -260,7 +262,7 @@ class Pipeline:
         length, share = tiling.piece_length
         a_piece_each = tiling.sharing_blocks == 1 and tiling.pieces >= tiling.workers
         one_row = tiling.grid[0] == tiling.share_m == 1 and tiling.steps == tiling.gemm.steps
-        usual = after_quantiser.HEAD_START if self.site.after_quantiser else HEAD_START
+        usual = early_start.HEAD_START if self.site.starts_early else HEAD_START
         asked = usual if self.tuning.head_start == "auto" else self.tuning.head_start
         may_start = self._reads_early and tiling.gemm.w_is_k_major
         copies = min(asked, self._in_flight, length // share) if may_start else 0
@@ -286,23 +288,21 @@ class Pipeline:
         is_one_wave = tiling.tiles * tiling.sharing_blocks <= tiling.blocks and not tiling.pieces
         return bool(is_one_wave) and not self._reads_early
 
-    def prefetch(self, w: Buffer) -> Prefetch | None:
-        """Stages from all over the first wave's weights, and at most one in four. Of several
-        matrices, it takes the first."""
+    def _prefetch(self, w: Buffer) -> Prefetch | None:
+        """Stages from all over the first wave's weights, and at most one in four."""
         tiling, megabytes, read = self.tiling, self.tuning.prefetch_mb, (*self.packed, w)[0]
         if megabytes == "auto":
-            megabytes = after_quantiser.prefetch_mb(tiling)
+            megabytes = early_start.prefetch_mb(tiling)
         if not megabytes or tiling.grid[0] > 1:
             return None
-        rows, row_bytes = tiling.tile_n >> tiling.gemm.halves, tiling.gemm.row_bytes
-        size, tiles = rows * row_bytes, min(tiling.tiles, tiling.wave) * tiling.share_n
-        stages = min(min(tiles, self._matrices[0].n // rows) * tiling.steps, read.nbytes // size)
-        apart = max(FEWEST_APART, stages * size // (megabytes * 10**6))
+        size, tiles = tiling.tile_n * STEP_BYTES, min(tiling.tiles, tiling.wave) * tiling.share_n
+        stages = min(tiles * tiling.steps, w.nbytes // size)
+        apart = max(4, stages * size // (megabytes * 10**6))
         return Prefetch(
             weights=Pointer(read.name),
             apart=apart,
             steps=tiling.steps,
-            step_bytes=self._packed_rows * row_bytes if self.packed else size,
+            step_bytes=self._packed_rows * STEP_BYTES if self.packed else size,
             tile_bytes=size if self.packed else tiling.steps * size,
             pieces=stages // apart,
             bytes=size,
@@ -331,7 +331,7 @@ class Pipeline:
             atomic=self._atomic,
             decision=self.decision,
             read_early=frozenset(["w"] if self._reads_early else []),
-            prefetch=self.prefetch(w) if w else None,
+            prefetch=self._prefetch(w) if w else None,
         )
 
 
@@ -350,8 +350,8 @@ def pipeline_for(
 ) -> Pipeline:
     """The most promising tiling that fits in shared memory. If `stages` is auto, it gets as many
     stages as fit. `extras` give what the operation adds to the time of a tiling."""
-    if site.after_quantiser:
-        extras = (*extras, after_quantiser.extra_us)
+    if site.starts_early:
+        extras = (*extras, early_start.extra_us)
     ranked = ranked_tilings(gemm, tuning, card, *extras)
 
     def ring(tiling: Tiling, stages: int) -> Pipeline:

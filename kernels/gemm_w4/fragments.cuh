@@ -23,6 +23,13 @@ struct alignas(16) Fragments {
     return {scale, kMiddle * 0x10001u};
 #endif
   }
+
+  // The same row's scale, where a stage is one group.
+  __device__ float wide_scale(int quad, int half) const {
+    const uint32_t both = scales[0][quad];
+    if (std::is_same_v<Scale, bf16>) return __uint_as_float(half ? both & 0xFFFF0000 : both << 16);
+    return bits_of<Scale>(static_cast<uint16_t>(both >> 16 * half));
+  }
 };
 
 // A block of one warp writes one Fragments. The layout is [step][strip of 16 rows]. Beyond the

@@ -65,15 +65,26 @@ struct DecodingReader : StageReader<T, Value, Value> {
     }
     first = me.stages().w + strip * sizeof(Fragments);
     if (!Stack::kAlternates) first = ptx::held(first);
+    // The compiler would work these out again in each step. Higher tiles keep them in uniform
+    // registers.
+    if (T::kM == 16) {
+      this->first_columns = ptx::held(this->first_columns), this->stride = ptx::held(this->stride);
+    }
   }
 
   __device__ void begin(Sums& acc) {
     if (kScalesSums) clear(acc);
   }
 
-  __device__ void finish(Sums& acc) {
+  __device__ void add_last_stage(Sums& acc) {
     ptx::wgmma_wait(kScalesSums ? unscaled : acc);
     if (kScalesSums) add_scaled(acc, 0, [&](int i) { return scales[i / 2 % 2]; }, unscaled);
+  }
+
+  __device__ void finish(Sums& acc) {
+    add_last_stage(acc);
+#pragma unroll
+    for (int i = 0; kScalesSums && i < T::kAccumulators; ++i) acc[i] *= Decoder::kUnits;
   }
 
   // Issues a commit group for each box. A box's registers are free again once its group of the
@@ -102,8 +113,8 @@ struct DecodingReader : StageReader<T, Value, Value> {
         ptx::pin(decoded[box][slice]);
       }
       if (box == 0 && kScalesSums) {
-        finish(acc);
-        for (int i : {0, 1}) scales[i] = decoders[0][i].wide_scale();
+        add_last_stage(acc);
+        for (int i : {0, 1}) scales[i] = mine.wide_scale(lane / 4, i);
       }
       ptx::wgmma_fence();
       const uint32_t x = this->columns + box * FourBitOperands<T>::kXBoxBytes / 16;

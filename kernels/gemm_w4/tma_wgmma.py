@@ -49,7 +49,7 @@ def gemm_of(case: Case, params: Params) -> Gemm:
 
 
 def program(case: Case, given: Params, card: Card) -> Program:
-    params, (x, w, *_, y) = {**given, **FIXED}, case.with_pitches(operands(case))
+    params, (x, *_, y) = {**given, **FIXED}, case.with_pitches(operands(case))
     if params["blocks_per_sm"] == "auto" and params["stages"] != "auto":
         params["blocks_per_sm"] = 1
     packed_too = (name + suffix for name in ("scales", "zeros") for suffix in stack.SUFFIXES)
@@ -72,7 +72,7 @@ def program(case: Case, given: Params, card: Card) -> Program:
         Launch("pack_weights", pipeline.packing_grid(matrix.n), (32,), (matrix, to))
         for matrix, to in zip(matrices(case), packed, strict=True)
     )
-    return padding.around(replace(found, prepare=packings, prefetch=pipeline.prefetch(w)))
+    return padding.around(replace(found, prepare=packings))
 
 
 VARIANT = Variant(

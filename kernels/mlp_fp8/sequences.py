@@ -57,7 +57,7 @@ NORM = Part(
     lambda case: _quantiser_case(case, "H", has_norm=True, epsilon=case.options["epsilon"]),
     {"wide": "x", "gain": "gain", "values": "normal", "scales": "normal_scale"}
     | {"input_scale": "gate_up_input_scale"},
-    quantises=True,
+    releases_early=True,
 )
 UP = Part(
     "up",
@@ -75,7 +75,7 @@ QUANTISER = Part(
     IN_A_CHAIN,
     lambda case: _quantiser_case(case, "I"),
     {"wide": "wide", "values": "inner", "scales": "inner_scale", "input_scale": "down_input_scale"},
-    quantises=True,
+    releases_early=True,
 )
 DOWN = Part(
     "down",
@@ -95,7 +95,7 @@ QUANTISING_UP = replace(
         case, "gate_up", activation="swiglu", out_dtype="e4m3", out_scaling="block"
     ),
     buffers={**UP.buffers, "y": "inner", "y_scale": "inner_scale"},
-    quantises=True,
+    releases_early=True,
 )
 
 SWEEP = (

@@ -233,10 +233,13 @@ struct Block {
   }
 };
 
-#define DEFINE_KERNEL(D, EIGHTS)                                                  \
-  extern "C" __global__ void __launch_bounds__(256) single_launch_##D##_##EIGHTS( \
-      const __grid_constant__ Problem p, const __grid_constant__ Config config,   \
-      const __grid_constant__ Maps maps) {                                        \
-    Block<D, EIGHTS>{p, config, maps}.run();                                      \
+// The compiler takes all the registers that these bounds allow. With a small form, room for 384
+// threads leaves a third of them to the kernels before and after.
+#define DEFINE_KERNEL(D, EIGHTS)                                             \
+  extern "C" __global__ void __launch_bounds__(D* EIGHTS <= 128 ? 384 : 256) \
+      single_launch_##D##_##EIGHTS(const __grid_constant__ Problem p,        \
+                                   const __grid_constant__ Config config,    \
+                                   const __grid_constant__ Maps maps) {      \
+    Block<D, EIGHTS>{p, config, maps}.run();                                 \
   }
 FOR_EACH_FORM(DEFINE_KERNEL)

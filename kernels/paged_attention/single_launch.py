@@ -18,9 +18,10 @@ from ..gemm_pipeline.tuning import auto
 from .problem import LASTING, TILE_ROWS, Sizes, problem, require_head_size, sizes
 
 BUSY = 0.9  # Of the multiprocessors, so many still keep memory busy.
-MERGE_WEIGHT = 2.5  # One block merges while all others idle, so a byte there costs this much more.
+BUSY_TASKS = 0.7  # For each block.
+MERGE_WEIGHT = 2  # One block merges while all others idle, so a byte there costs this much more.
 MOST_WARPS = 8  # With more, a thread would have too few registers.
-SHORT_BYTES = 384 << 10  # For each block.
+TINY_BYTES, SHORT_BYTES = 64 << 10, 384 << 10  # For each block.
 PART_TOKENS = 16  # Unit::kPartTokens
 
 
@@ -73,14 +74,20 @@ def _chosen(s: Sizes, params: Params, card: Card) -> dict[str, int]:
     # A short launch ends with all its warps at work at once, and then fewer are faster.
     most_tokens = min(s.pages, s.sequences * s.table_width) * s.page
     most_bytes = tiles * most_tokens * s.unit_bytes // s.unit_tokens
-    is_short = s.head_size == 128 and s.rows <= 4 and most_bytes <= SHORT_BYTES * blocks
-    warps = choose("warps", 4 if is_short or s.unit_bytes > 8 << 10 else MOST_WARPS)
+    is_tiny, is_short = (most_bytes <= limit * blocks for limit in (TINY_BYTES, SHORT_BYTES))
+    is_light, is_fp8 = s.head_size == 128 and s.rows <= 4, s.cache_dtype == "e4m3"
+    has_few_tasks = s.sequences * tiles / 2 < BUSY_TASKS * blocks
+    takes_four = is_light and (is_tiny or (is_fp8 and (is_short or has_few_tasks)))
+    warps = choose("warps", 4 if takes_four or s.unit_bytes > 8 << 10 else MOST_WARPS)
+    choose("stages", 3 if takes_four and not is_short else 2)
     # Fewer tasks have fewer ends, as long as most blocks get one.
     task_tiles = _largest_divisor(
-        math.gcd(tiles, warps), lambda n: n < warps and s.sequences * tiles / n >= 0.7 * blocks
+        math.gcd(tiles, warps),
+        lambda n: n < warps and s.sequences * tiles / n >= BUSY_TASKS * blocks,
     )
     tasks = tiles // choose("task_tiles", task_tiles)
-    choose("team", _largest_divisor(tasks, lambda team: blocks // team * team >= BUSY * blocks))
+    team = _largest_divisor(tasks, lambda team: blocks // team * team >= BUSY * blocks)
+    choose("team", 1 if is_tiny else team)
     return chosen
 
 
@@ -95,7 +102,7 @@ def program(case: Case, params: Params, card: Card) -> Program:
     require_head_size(case)
     s, p = sizes(case), problem(case)
     chosen, item_bytes = _chosen(s, params, card), ITEM_BYTES[s.cache_dtype]
-    (blocks, warps, task_tiles, team), stages = chosen.values(), params["stages"]
+    blocks, warps, stages, task_tiles, team = chosen.values()
     tasks, left_over = divmod(s.key_heads * s.head_tiles, task_tiles * team)
     require(not left_over, "needs task_tiles times team to divide the tiles of rows")
     require(warps % task_tiles == 0, "needs task_tiles to divide the warps")
@@ -111,7 +118,7 @@ def program(case: Case, params: Params, card: Card) -> Program:
     box_bytes, is_early = min(128, s.head_size * item_bytes), not case.site.may_change(*LASTING)
     box = (PART_TOKENS, box_bytes // item_bytes)
     k, v = (
-        TensorMap(f"{name}_cache", box, box_bytes, params["l2_promotion"], columns=p.token_stride)
+        TensorMap(f"{name}_cache", box, box_bytes, l2_promotion_bytes=0, columns=p.token_stride)
         for name in "kv"
     )
     line = Line(
@@ -120,7 +127,7 @@ def program(case: Case, params: Params, card: Card) -> Program:
         tasks=tasks,
         unit_tokens=s.unit_tokens,
         task_cost=params["task_cost"],
-        merging_cost=params["mw"] / 10 * task_tiles * rows / (TILE_ROWS * warps),
+        merging_cost=MERGE_WEIGHT * task_tiles * rows / (TILE_ROWS * warps),
     )
     config = Config(
         line=line,
@@ -133,8 +140,7 @@ def program(case: Case, params: Params, card: Card) -> Program:
         stages=stages,
         release_steps=params["release_steps"],
         reads_early=is_early,
-        evict_first=s.head_tiles == 1
-        and params["hint"],  # Otherwise several warps read each token.
+        evict_first=s.head_tiles == 1,  # Otherwise several warps read each token.
         prefetch_tokens=_prefetch_tokens(s, params["prefetch_kib"]),
         page_rows=page_rows,
         head_rows=0 if is_nhd else s.page,
@@ -158,13 +164,7 @@ def program(case: Case, params: Params, card: Card) -> Program:
     )
     label = f"{pieces} teams of {team}, {warps} warps on {task_tiles} tiles, {stages} stages"
     early = frozenset(LASTING if is_early else ())
-    return Program(
-        (launch,),
-        workspace,
-        decision=Decision(label, chosen),
-        read_early=early,
-        prefetch=case.site.prefetch,  # It is left to the kernel before this one.
-    )
+    return Program((launch,), workspace, decision=Decision(label, chosen), read_early=early)
 
 
 VARIANT = Variant(
@@ -173,13 +173,10 @@ VARIANT = Variant(
     program,
     {
         "warps": auto(*range(1, MOST_WARPS + 1)),
-        "stages": Parameter(2, minimum=1),
+        "stages": auto(minimum=1),
         "task_tiles": auto(minimum=1),
         "team": auto(minimum=1),
         "blocks": auto(minimum=1),
-        "l2_promotion": Parameter(128, (0, 128, 256)),
-        "hint": Parameter(1, (0, 1)),
-        "mw": Parameter(25, minimum=1),
         "task_cost": Parameter(2, minimum=0),
         "prefetch_kib": Parameter(32, minimum=0),
         "release_steps": Parameter(2, minimum=0),

@@ -3,6 +3,7 @@
 // zero beforehand, a reader therefore needs no fence: it reads until all words are there.
 #pragma once
 #include <ptx/global.cuh>
+#include <ptx/wgmma.cuh>
 
 #include "softmax.cuh"
 
@@ -36,13 +37,17 @@ struct Records {
   // `Count` loads go out together. It adds as many parts as there are from `from` on, up to those.
   template <int Count>
   __device__ void add(Partial& all, Parts parts, int from, int column) const {
-    uint4 sums[Count], ends[Count];
+    uint4 sums[Count];
+    uint2 ends[Count];
     for (uint32_t least = 0; least == 0;) {
+      uint32_t place[] = {static_cast<uint32_t>(from)};
+      ptx::pin(place);  // Or each address would keep two registers from round to round.
 #pragma unroll
       for (int i = 0; i < Count; ++i) {
-        const uint4* const record = start + parts[min(from + i, parts.count - 1)] * kQuads;
+        const uint4* const record =
+            start + parts[min(static_cast<int>(place[0]) + i, parts.count - 1)] * kQuads;
         sums[i] = ptx::load_relaxed(record + column / 4),
-        ends[i] = ptx::load_relaxed(record + D / 4);
+        ends[i] = ptx::load_relaxed(reinterpret_cast<const uint2*>(record + D / 4));
       }
       least = 1;
 #pragma unroll
@@ -53,7 +58,7 @@ struct Records {
     }
     Partial together;
 #pragma unroll
-    for (const uint4& each : ends) together.largest = fmaxf(together.largest, decoded(each.x));
+    for (const uint2& each : ends) together.largest = fmaxf(together.largest, decoded(each.x));
 #pragma unroll
     for (int i = 0; i < Count; ++i) {
       const Partial part{

@@ -108,7 +108,7 @@ def test_the_default_sweep_is_right_at_the_edge_shapes(lab):
     ("old", "new", "said"),
     [
         ("if (box == 1 && !kScalesSums) ptx", "if (false) ptx", "changes the registers"),
-        ("word >> 4 * i, 0x000F000F", "word >> 4 * i, 0x000F0007", "out of bound"),
+        ("0x00F000F0 : 0x000F000F", "0x00F000F0 : 0x000F0007", "out of bound"),
         ("decoders[(64 * box + 16 * slice) / kGroup]", "decoders[0]", "out of bound"),
     ],
     ids=["a dropped wait", "a lost bit", "one scale for a step"],

@@ -62,11 +62,11 @@ def test_neighbouring_values_of_m_share_a_ranking_and_each_keeps_its_own_rows():
 def test_an_operations_own_costs_count_after_a_quantiser_too():
     gemm = KERNEL.gemm_of(FP8.case(16, 4096, 4096), DEFAULTS)
 
-    def best(*extras, after_quantiser=True):
-        site = Site(after_quantiser=after_quantiser)
+    def best(*extras, starts_early=True):
+        site = Site(starts_early=starts_early)
         return pipeline.pipeline_for(gemm, Tuning.of(DEFAULTS), site, H100, *extras).tiling
 
-    assert best(lambda tiling: 0) == best() != best(after_quantiser=False)
+    assert best(lambda tiling: 0) == best() != best(starts_early=False)
     assert best(lambda tiling: 100 * (tiling.tile_n != 16)).tile_n == 16
 
 

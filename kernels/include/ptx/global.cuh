@@ -41,7 +41,7 @@ __device__ inline uint32_t draw_ticket(uint32_t* counter, uint32_t last) {
   return ticket;
 }
 
-// The next three order nothing, and so wait for no other access. Each word arrives whole, so data
+// The rest order nothing, and so wait for no other access. Each word arrives whole, so data
 // that can never be zero tells a reader by itself that it has arrived.
 __device__ inline uint32_t draw_ticket_relaxed(uint32_t* counter, uint32_t last) {
   uint32_t ticket;
@@ -55,6 +55,15 @@ __device__ inline uint4 load_relaxed(const uint4* source) {
   uint4 value;
   asm volatile("ld.relaxed.gpu.global.v4.u32 {%0, %1, %2, %3}, [%4];"
                : "=r"(value.x), "=r"(value.y), "=r"(value.z), "=r"(value.w)
+               : "l"(source)
+               : "memory");
+  return value;
+}
+
+__device__ inline uint2 load_relaxed(const uint2* source) {
+  uint2 value;
+  asm volatile("ld.relaxed.gpu.global.v2.u32 {%0, %1}, [%2];"
+               : "=r"(value.x), "=r"(value.y)
                : "l"(source)
                : "memory");
   return value;

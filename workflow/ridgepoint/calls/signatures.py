@@ -142,7 +142,7 @@ def gemm_fp8(resolver: Resolver, arrays: DescribedArrays, keywords: Params) -> R
         arrays = _block_scales(arrays, case)
     follows = keywords.get("chained") and keywords.get("follows_quantiser")
     is_late = bool(follows) and case.shape["M"] <= LOW_TILES_M[-1]
-    return GEMM_FP8(resolver, arrays, keywords, after_quantiser=is_late)
+    return GEMM_FP8(resolver, arrays, keywords, starts_early=is_late)
 
 
 def gemm_w4(resolver: Resolver, arrays: DescribedArrays, keywords: Params, **site: Any) -> Resolved:

@@ -27,7 +27,8 @@ def plot_breakdown(timings: pd.DataFrame, limits: Limits, style: Style, folder: 
     rows = rows.assign(order=rows["race"].factorize()[0]).sort_values(["order", "kind", "series"])
     notes = [
         "A launch's time is what it adds to those before it, so the parts add up to the call. "
-        "It can be less than its bytes need, where it loads them while the launch before it still runs."
+        "It can be less than its bytes need, where it loads them while the launch "
+        "before it still runs."
     ]
     if len(rows) > MOST_PANELS:
         notes.append(f"The first {MOST_PANELS} of {len(rows)} are drawn; timings.parquet has all.")

@@ -18,6 +18,7 @@ PUBLISHED = (
     "*.parquet",
     "config.yaml",
     "dispatch.json",
+    "plots/breakdown-*",
     "plots/gain-*",
     "plots/cards.*",
     "plots/roofline.*",

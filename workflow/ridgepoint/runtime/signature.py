@@ -103,7 +103,7 @@ class Resolver:
         """With `has_range`, the program serves the whole range of its M if it can. An M that the
         table lists has a program of its own. `only` may name the one variant that will do."""
         context, rows, widest = self.context, frozenset[int](), None
-        table = None if case.site.after_quantiser else self.table  # A race repeats one kernel.
+        table = None if case.site.starts_early else self.table  # A race repeats one kernel.
         if has_range:
             m, listed = case.shape["M"], table.rows(operation, case) if table else set()
             if m not in listed:

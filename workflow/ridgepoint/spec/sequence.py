@@ -31,8 +31,8 @@ class Part:
     """Those that the sequence takes as `<part>_<name>`."""
     shared: tuple[str, ...] = ()
     """The parameters that the sequence takes under their own names."""
-    quantises: bool = False
-    """Whether it quantises the next part's x, which then arrives long after that part starts."""
+    releases_early: bool = False
+    """Whether the next part starts long before this one has written its x."""
 
     def params(self, of_sequence: Params) -> Params:
         own = {name: of_sequence[f"{self.name}_{name}"] for name in self.parameters}
@@ -73,7 +73,7 @@ def _program(
     prefetch = None
     for before, part in reversed(list(zip((None, *parts), parts, strict=False))):
         if before:
-            site = Site(after_quantiser=before.quantises, prefetch=prefetch)
+            site = Site(starts_early=before.releases_early, prefetch=prefetch)
         else:
             changing = tuple(n for n, ours in part.buffers.items() if ours in case.site.changing)
             guards = any(case.site.may_change(*(p.read_early or ())) for p in programs.values())

@@ -16,8 +16,8 @@ class Site:
     dependent launch, only the others may be read before the wait for the previous kernel."""
     guards_next: bool = False
     """The next kernel reads such constants at once, so it may be released only after that wait."""
-    after_quantiser: bool = False
-    """x comes from a small kernel that lets this one start early, so x arrives late."""
+    starts_early: bool = False
+    """The kernel before, such as a quantiser, lets this one start long before x arrives."""
     prefetch: Any = None
     """The `prefetch` of the next kernel's program."""
     packed: tuple[str, ...] = ()

@@ -13,6 +13,13 @@ def require_count(name: str, value: object, least: int = 1) -> None:
         raise ValueError(f"{name}: found {value!r}, which should be a whole number from {least} up")
 
 
+def _argmax(rows: Tensor) -> Tensor:
+    """PyTorch gives a row to one block, which takes 37 µs for Llama 3's vocabulary."""
+    largest, places = rows.unflatten(-1, (math.gcd(rows.shape[-1], 256), -1)).max(-1)
+    piece = largest.argmax(-1, keepdim=True)
+    return places.gather(-1, piece).add_(piece, alpha=rows.shape[-1] // largest.shape[-1])[:, 0]
+
+
 @dataclass(frozen=True)
 class Sampling:
     """As in transformers, the temperature applies first, then top_k, and then top_p."""
@@ -31,7 +38,7 @@ class Sampling:
 
     def __call__(self, logits: Tensor, generator: torch.Generator) -> Tensor:
         if not self.temperature:
-            return logits.argmax(-1)
+            return _argmax(logits)
         ids, size = None, logits.shape[-1]
         if self.top_k or (self.top_p or 1) < 1:
             logits, ids = logits.topk(min(self.top_k or size, size))
@@ -40,5 +47,5 @@ class Sampling:
         if (self.top_p or 1) < 1:
             shares = shares * (shares.cumsum(-1) - shares < self.top_p)
         # The first of a race of exponential clocks. torch.multinomial would end the process on NaN.
-        chosen = (shares / torch.empty_like(shares).exponential_(generator=generator)).argmax(-1)
+        chosen = _argmax(shares / torch.empty_like(shares).exponential_(generator=generator))
         return chosen if ids is None else ids.gather(-1, chosen[:, None])[:, 0]

@@ -13,7 +13,7 @@ from ridgepoint.torch import attention
 from ridgepoint.torch.decoder import plain
 from ridgepoint.torch.decoder.cache import PAGE, Cache
 from ridgepoint.torch.decoder.families import rope_table, window_of
-from ridgepoint.torch.decoder.fused import FusedLayer
+from ridgepoint.torch.decoder.fused import FusedLayer, head
 
 PREFILL_TOKENS = 8192  # Prompts go through the model together up to this, which bounds the memory.
 
@@ -48,7 +48,7 @@ class Steps:
 
     def _logits(self, x: Tensor) -> Tensor:
         normal = plain.normalised(self._model.model.norm, x.to(self._model.dtype))
-        return self._model.lm_head(normal)
+        return head(self._model.lm_head, normal)
 
     def prefill(self, prompts: Sequence[Sequence[int]]) -> Tensor:
         last = [self._prefill(prompts, group) for group in _groups(self._cache.held)]

@@ -13,6 +13,8 @@ inline uint32_t draw_ticket_relaxed(uint32_t* counter, uint32_t last) {
 }
 inline void store_relaxed(uint4* destination, uint4 value) { *destination = value; }
 
+inline uint2 load_relaxed(const uint2* source) { return *source; }
+
 // An atomic lets other threads run, so a loop of these ends.
 inline uint4 load_relaxed(const uint4* source) {
   return {atomicOr(const_cast<uint32_t*>(&source->x), 0u), source->y, source->z, source->w};
