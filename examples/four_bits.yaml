@@ -1,6 +1,6 @@
 # snakemake --cores 8 --configfile examples/four_bits.yaml
 # The skinny GEMM on 4-bit weights, with x and y in L2 as in a model. The peers are optional.
-budget_s: 4
+budget_s: 2
 experiments:
   - name: skinny_w4
     operation: gemm_w4

@@ -51,6 +51,27 @@ struct Cursor {
   }
 };
 
+// The lengths of the first sequences, of which lane l has l, l + 32 and so on. They are loaded
+// together, since each load in turn would wait for L2.
+struct FirstLengths {
+  static constexpr int kCount = 4;
+  int values[kCount];
+
+  __device__ explicit FirstLengths(const Problem& p) {
+#pragma unroll
+    for (int i = 0; i < kCount; ++i)
+      values[i] = p.lengths[min(32 * i + static_cast<int>(threadIdx.x % 32), p.sequences - 1)];
+  }
+};
+
+// The pieces whose sums meet in one merge. Where a task has many, they meet in groups first, since
+// one block would take longer to read them all than the task took.
+struct Group {
+  static constexpr int kMostAlone = 17, kSize = 8;  // The last group takes the rest too.
+  int first, count;
+  int first_of_task, groups;
+};
+
 // One piece of the line. A whole warp makes it.
 struct Piece {
   int size, start, end;  // `size` is that of all pieces but the last.
@@ -73,14 +94,30 @@ struct Piece {
     return are_equal && whole <= least + least / 4 + 2 ? max(least, whole) : least;
   }
 
-  // `lanes_length` is that of the sequence with the lane's number, if there is one.
-  __device__ Piece(const Problem& p, const Line& line, int index, int lanes_length) {
+  // That of this piece, whose number is `index`, in the task of `at`.
+  __device__ Group group_of(int index, const Cursor& at) const {
+    const int task_start = at.place - at.step, task_end = task_start + at.steps;
+    if (task_start >= start && task_end <= end) return {index, 1, index, 1};
+    const int first = quotient(task_start, size), count = quotient(task_end - 1, size) - first + 1;
+    if (count <= Group::kMostAlone) return {first, count, first, 1};
+    const int groups = count / Group::kSize, mine = min(groups - 1, (index - first) / Group::kSize);
+    const int before = mine * Group::kSize;
+    return {first + before, mine == groups - 1 ? count - before : Group::kSize, first, groups};
+  }
+
+  __device__ Piece(const Problem& p, const Line& line, int index, const FirstLengths& lengths) {
     const int lane = threadIdx.x % 32;
-    cursor.measure(p, line, lanes_length);
+    cursor.measure(p, line, lengths.values[0]);
     const int of_first = cursor.steps;
     int sum = lane < p.sequences ? of_first : 0, longest = of_first;
+#pragma unroll
+    for (int i = 1; i < FirstLengths::kCount; ++i) {
+      if (32 * i >= p.sequences) break;
+      cursor.measure(p, line, lengths.values[i]);
+      sum += lane + 32 * i < p.sequences ? cursor.steps : 0, longest = max(longest, cursor.steps);
+    }
 #pragma unroll 1
-    for (int sequence = lane + 32; sequence < p.sequences; sequence += 32) {
+    for (int sequence = lane + 32 * FirstLengths::kCount; sequence < p.sequences; sequence += 32) {
       const int steps = steps_of(p, line, sequence);
       sum += steps, longest = max(longest, steps);
     }

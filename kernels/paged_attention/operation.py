@@ -94,7 +94,7 @@ OPERATION = Operation(
         (5, 37, 6, 2, 128),  # Nothing is aligned, and some sequences are empty.
         (2, 273, 16, 1, 64),  # More steps than a warp has stages.
         (1, 65, 2, 2, 256),
-        (35, 3, 1, 1, 64),  # More sequences than a warp has lanes.
+        (131, 3, 1, 1, 64),  # More sequences than a warp loads the lengths of at once.
         (1, 32768, 4, 1, 128),  # For the one key that matters. Only a card takes it.
     ],
     variants=(

@@ -28,7 +28,8 @@ struct Config {
   int prefetch_tokens;                     // For each block. It divides a page.
   int page_rows, head_rows, head_columns;  // From one page or head to the next, in the maps.
   uint4* records;                          // Zero between launches.
-  uint32_t* counters;  // One for each block, for the task that goes on past its piece.
+  uint32_t*
+      counters;  // Two for each block: of the group, and of the task, that it is the first of.
 };
 
 struct Maps {
@@ -46,7 +47,7 @@ struct Block {
   const int piece_index = c.team.divide(blockIdx.x),
             member = blockIdx.x - piece_index * c.team.value;
 
-  // Shared memory holds the stages, each warp's `ends`, the barriers and a ticket.
+  // Shared memory holds the stages, each warp's `ends`, the barriers and three flags.
   __device__ uint8_t* stage_of(int of_warp, int stage) const {
     return ptx::dynamic_shared() + (of_warp * c.stages + stage) * U::kBytes;
   }
@@ -124,34 +125,36 @@ struct Block {
       visit(i / D, i % D);
   }
 
-  // The pieces that share a task.
-  struct Sharers {
-    int first, others;
-  };
-  __device__ static Sharers sharers_of(const Piece& piece, const Cursor& at) {
-    const int start = at.place - at.step, end = start + at.steps;
-    if (start >= piece.start && end <= piece.end) return {0, 0};
-    const int first = quotient(start, piece.size);
-    return {first, quotient(end - 1, piece.size) - first};
+  // A block has a record for the task that it takes over, one for the task that it starts, and one
+  // for the group that it is the first of.
+  enum Record { kTakesOver, kStarts, kOfGroup, kRecords };
+  __device__ int record_of(int piece, Record which, int row) const {
+    const int tile = (kRecords * (piece * c.team.value + member) + which) * c.task_tiles.value;
+    return (tile + tile_in_task) * c.rows + row;
   }
 
-  // The block has done its last step of a task, `at`. Each warp has set its sums aside in `stage`.
-  // Thread 0 has the block's ticket.
-  __device__ void merge(const Piece& piece, const Cursor& at, RowTile tile, int stage,
-                        float v_scale, Sharers sharers, int ticket) const {
-    const int first = sharers.first, others = sharers.others;
-    const bool is_last = at.place - at.step + at.steps + piece.gap >= piece.end;
-    const Records<D> records{c.records};
-    // A block has records for the task that it takes over, and then for the one that it starts.
-    const int of_a_block = c.task_tiles.value * c.rows;
-    const auto record_of = [&](int of_piece, bool starts, int row) {
-      return (2 * (of_piece * c.team.value + member) + starts) * of_a_block +
-             tile_in_task * c.rows + row;
-    };
-    auto* const shared_ticket = reinterpret_cast<int*>(barrier_of(warps, 0));
-    if (threadIdx.x == 0) *shared_ticket = ticket;
+  // Thread 0 calls this. The last of `count` blocks gets `count - 1`.
+  __device__ int draw(int first_piece, bool among_groups, int count) const {
+    uint32_t* const counter = c.counters + 2 * (first_piece * c.team.value + member) + among_groups;
+    return ptx::draw_ticket_relaxed(counter, count - 1);
+  }
+
+  // Thread 0's `value`, after a barrier. Each `place` serves once in a merge.
+  __device__ bool shared_by_first(bool value, int place) const {
+    int* const flag = reinterpret_cast<int*>(barrier_of(warps, 0)) + place;
+    if (threadIdx.x == 0) *flag = value;
     __syncthreads();
-    const bool merges = others && *shared_ticket == others;
+    return *flag;
+  }
+
+  // The block has done its last step of a task. Each warp has set its sums aside in `stage`.
+  __device__ void merge(Group group, int ticket, bool goes_on, RowTile tile, int stage,
+                        float v_scale) const {
+    const Records<D> records{c.records};
+    const auto own_record = [&](int piece, int row) {
+      return record_of(piece, piece == group.first_of_task ? kStarts : kTakesOver, row);
+    };
+    bool merges = shared_by_first(ticket == group.count - 1, 0);
     for_each_quad(tile, [&](int row, int column) {
       Partial all;
 #pragma unroll 4
@@ -159,32 +162,41 @@ struct Block {
         const auto* room = reinterpret_cast<const float*>(stage_of(other, stage));
         all.add(Softmax<D, Eights>::partial(room, ends_of(other), row, column));
       }
-      if (!others) return all.store(p, tile, row, column, v_scale);
-      records.store(record_of(piece_index, piece_index == first, row), column, all);
+      if (group.count == 1) return all.store(p, tile, row, column, v_scale);
+      records.store(own_record(piece_index, row), column, all);
     });
-    const auto parts_of = [&](int row) -> typename Records<D>::Parts {
-      return {others + 1, record_of(first, true, row), record_of(first + 1, false, row),
-              2 * c.team.value * of_a_block};
-    };
-    if (merges) {
+    if (goes_on) ptx::fence_before_stores();  // TMA will overwrite the sums.
+    if (goes_on && !merges) __syncthreads();
+
+    const int apart = record_of(1, kStarts, 0) - record_of(0, kStarts, 0);
+#pragma unroll 1
+    for (bool among_groups = false; merges; among_groups = true) {
+      const bool is_final = among_groups || group.groups == 1;
+      const auto parts_of = [&](int row) -> typename Records<D>::Parts {
+        if (!among_groups)
+          return {group.count, own_record(group.first, row), own_record(group.first + 1, row),
+                  apart};
+        const int first = record_of(group.first_of_task, kOfGroup, row);
+        return {group.groups, first, first + Group::kSize * apart, Group::kSize * apart};
+      };
+      ticket = !is_final && threadIdx.x == 0 ? draw(group.first_of_task, true, group.groups) : -1;
       for_each_quad(tile, [&](int row, int column) {
-        records.merged(parts_of(row), column).store(p, tile, row, column, v_scale);
+        const Partial all = records.merged(parts_of(row), column);
+        if (is_final) return all.store(p, tile, row, column, v_scale);
+        records.store(record_of(group.first, kOfGroup, row), column, all);
       });
-    }
-    if (is_last && !merges) return;
-    if (!is_last) ptx::fence_before_stores();  // TMA will overwrite the sums.
-    __syncthreads();
-    if (merges)
+      merges = shared_by_first(ticket == group.groups - 1, 1 + among_groups);
       for_each_quad(tile, [&](int row, int column) { records.clear(parts_of(row), column); });
+    }
   }
 
   __device__ void run() const {
     if (!c.reads_early) ptx::wait_for_previous_kernel();
-    const int lanes_length = p.lengths[min(static_cast<int>(threadIdx.x % 32), p.sequences - 1)];
+    const FirstLengths lengths(p);
     if (warp == blockDim.x / 32 - 1) prefetch();
     if (warp == warps) return;
     set_up();
-    const Piece piece(p, c.line, piece_index, lanes_length);
+    const Piece piece(p, c.line, piece_index, lengths);
     Cursor ahead = piece.cursor, at = piece.cursor;
     if (at.place >= piece.end) return;
     const auto fill = [&](int stage) {
@@ -211,24 +223,23 @@ struct Block {
       const RowTile tile = tile_of(at);
       Softmax<D, Eights> softmax;
       softmax.start(p, tile, at.length);
-      const Sharers sharers = sharers_of(piece, at);
-      int ticket = 0;
+      const Group group = piece.group_of(piece_index, at);
+      int ticket = -1;
 #pragma unroll 1
       for (;; next_step()) {
         if (ahead.place + c.release_steps >= piece.end) ptx::release_next_kernel();
         const bool ends_here = at.step + 1 == at.steps || at.place + 1 == piece.end;
         ptx::mbarrier_wait(barrier_of(warp, stage), parity);
-        if (ends_here && sharers.others && threadIdx.x == 0) {
-          ticket = ptx::draw_ticket_relaxed(c.counters + sharers.first * c.team.value + member,
-                                            sharers.others);
-        }
+        if (ends_here && group.count > 1 && threadIdx.x == 0)
+          ticket = draw(group.first, false, group.count);
         if (token_of(at) < at.length) softmax.add(p, stage_of(warp, stage), token_of(at));
         __syncwarp();
         if (ends_here) break;
         if (softmax.is_at_an_end(p, token_of(at))) ptx::fence_before_stores(), __syncwarp();
       }
       softmax.set_aside(reinterpret_cast<float*>(stage_of(warp, stage)), ends_of(warp));
-      merge(piece, at, tile, stage, v_scale, sharers, ticket);
+      const bool goes_on = at.place - at.step + at.steps + piece.gap < piece.end;
+      merge(group, ticket, goes_on, tile, stage, v_scale);
     }
   }
 };

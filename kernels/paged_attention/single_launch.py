@@ -19,7 +19,6 @@ from .problem import LASTING, TILE_ROWS, Sizes, problem, require_head_size, size
 
 BUSY = 0.9  # Of the multiprocessors, so many still keep memory busy.
 BUSY_TASKS = 0.7  # For each block.
-MERGE_WEIGHT = 2  # One block merges while all others idle, so a byte there costs this much more.
 MOST_WARPS = 8  # With more, a thread would have too few registers.
 TINY_BYTES, SHORT_BYTES = 64 << 10, 384 << 10  # For each block.
 PART_TOKENS = 16  # Unit::kPartTokens
@@ -127,7 +126,7 @@ def program(case: Case, params: Params, card: Card) -> Program:
         tasks=tasks,
         unit_tokens=s.unit_tokens,
         task_cost=params["task_cost"],
-        merging_cost=MERGE_WEIGHT * task_tiles * rows / (TILE_ROWS * warps),
+        merging_cost=task_tiles * rows / (TILE_ROWS * warps),
     )
     config = Config(
         line=line,
@@ -148,7 +147,7 @@ def program(case: Case, params: Params, card: Card) -> Program:
         records=Pointer("records"),
         counters=Pointer("counters"),
     )
-    blocks, shared = pieces * team, warps * (stages * (s.unit_bytes + 8) + 8 * TILE_ROWS) + 8
+    blocks, shared = pieces * team, warps * (stages * (s.unit_bytes + 8) + 8 * TILE_ROWS) + 16
     launch = Launch(
         f"single_launch_{s.form}",
         (blocks,),
@@ -159,8 +158,8 @@ def program(case: Case, params: Params, card: Card) -> Program:
         chainable=True,
     )
     workspace = (
-        Buffer("records", (2 * blocks * task_tiles * rows, s.head_size + 4), "u32", Role.STATE),
-        Buffer("counters", (blocks,), "u32", Role.STATE),
+        Buffer("records", (3 * blocks * task_tiles * rows, s.head_size + 4), "u32", Role.STATE),
+        Buffer("counters", (2 * blocks,), "u32", Role.STATE),
     )
     label = f"{pieces} teams of {team}, {warps} warps on {task_tiles} tiles, {stages} stages"
     early = frozenset(LASTING if is_early else ())

@@ -84,7 +84,11 @@ def one_key(case: Case, rng: Generator) -> Given:
 def out_of_range(case: Case, rng: Generator) -> Given:
     s, given = sizes(case), shuffled(case, rng)
     table, lengths = given["page_table"], given["seq_lens"]
-    is_wrong = rng.random(table.shape) < 0.25
+    # A length that is too large reaches the unused entries. If they all named one page, the errors
+    # of its weights would repeat, and outgrow a bound for independent ones.
+    is_wrong = (rng.random(table.shape) < 0.25) | (
+        s.page * np.arange(s.table_width) >= lengths[:, None]
+    )
     table[is_wrong] = rng.choice([-1, s.pages, 2**31 - 1, -(2**31)], is_wrong.sum())
     lengths[::3], lengths[1::6], lengths[4::6] = 2**31 - 1, -(2**31), s.table_width * s.page + 1
     return given

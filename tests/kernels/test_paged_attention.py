@@ -67,6 +67,14 @@ def test_any_cut_of_the_line_is_right(lab, options):
 
 
 @pytest.mark.slow
+def test_a_task_of_many_pieces_merges_in_groups(lab):
+    sweep = {"warps": 1, "blocks": [50, 75], "team": 1}
+    assert lab.decisions(
+        ATTENTION, [(2, 1150, 1, 1, 64)], sweep, {"lengths": "ragged"}, "single_launch"
+    )
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("old", "new", "said"),
     [
