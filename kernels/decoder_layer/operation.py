@@ -38,6 +38,11 @@ def _unrounded(case: Case, rng: Generator) -> dict[str, Any]:
     return given | trials.shuffled(attention_case(case), rng)
 
 
+def tolerance(accuracy: str) -> float:
+    """A GEMM that rounds the parts of a split sum to 16 bits adds about as much noise again."""
+    return TOLERANCE * (2 if accuracy == "rounded_parts" else 1)
+
+
 def flops(case: Case) -> int:
     weights = sum(n * k for n, k in sizes(case).projections.values())
     return 2 * sizes(case).rows * weights + attention.flops(attention_case(case))
@@ -77,7 +82,7 @@ OPERATION = Operation(
     tokens="B * queries",
     reference=reference.reference,
     device_reference=DeviceReference("decoder_layer/reference.cu", stages.reference),
-    tolerance=TOLERANCE,
+    tolerance=tolerance,
     edge_shapes=[
         (1, 1, 16, 16, 1, 1, 64),
         (2, 3, 38, 54, 2, 1, 12),  # Nothing is aligned.

@@ -182,7 +182,7 @@ def humming(case: Case, params: Params, card: Card) -> Program:
         times("inner", "y", "w_down"),
         _add_the_residual(),
     )
-    return Program(steps, tuple(_scratch(case, "bf16", False)))
+    return Program(steps, tuple(_scratch(case, "bf16", False)), accuracy="rounded_parts")
 
 
 def _takes(wanted: str, options: Params, params: Params) -> None:
