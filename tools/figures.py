@@ -1,8 +1,8 @@
 """Writes the figures in README.md and docs/results.md from the recorded run (`make docs`).
 
 A block between `<!-- figures: NAME -->` and `<!-- end -->` is replaced. NAME is a key of BLOCKS,
-followed by the experiments that the block shows, with commas between them. `printed` and `layer`
-take the name of a file of `make printed`. `on DEVICE` at the end names another card's recording.
+followed by the experiments that the block shows, with commas between them. `printed`
+takes the name of a file of `make printed`. `on DEVICE` at the end names another card's recording.
 """
 
 import json
@@ -110,6 +110,25 @@ def _headline(run: Measurements, experiment: str) -> str:
     return _markdown(list(rows.values()))
 
 
+def _chained(run: Measurements, experiment: str) -> str:
+    """For a race with no other mode, whose peers may have packed weights too."""
+    best = leaders(_of(run, experiment)).query("kind != 'floor'")
+    rows = []
+    for _, race in best.groupby("race", sort=False):
+        own, *_ = race.query("kind == 'own'").sort_values("time_us").to_dict("records")
+        peer, *_ = race.query("kind != 'own'").sort_values("time_us").to_dict("records")
+        rows.append(
+            {
+                "shape": case_name(own),
+                "ours, µs": f"{own['time_us']:.1f} {own['variant']}",
+                "of the datasheet's bandwidth": f"{own['share_of_datasheet']:.0%}",
+                "best peer, µs": f"{peer['time_us']:.1f} {peer['variant']}",
+                "speed-up": f"**{speedup_of(own, peer).median:.2f}x**",
+            }
+        )
+    return _markdown(rows)
+
+
 def _standings(run: Measurements, experiment: str) -> str:
     """A row for each race, like for like, with our speed-up in each other contest at its end."""
     first, others = like_for_like(standings(_of(run, experiment)))
@@ -154,13 +173,6 @@ def _means(run: Measurements, experiment: str) -> str:
 
 def _printed(_: Measurements, name: str) -> str:
     return (project_root() / PRINTED / f"{name}.md").read_text(encoding="utf-8")
-
-
-def _layer(run: Measurements, name: str) -> str:
-    """A line with both speed-ups from each row of the whole layer's printed table."""
-    rows = re.findall(r"^\| (\d+) .*?(\*\*\S+\*\*).*(\*\*\S+\*\*)", _printed(run, name), re.M)
-    serial, chained = (" and ".join(f"{row[i]} at M={row[0]}" for row in rows) for i in (1, 2))
-    return f"Serial, row-major: {serial}. Chained, packed: {chained}.\n"
 
 
 def _ladder(run: Measurements, experiment: str) -> str:
@@ -259,11 +271,11 @@ BLOCKS: dict[str, Callable[[Measurements, str], str]] = {
     "headline": _headline,
     "overview": _overview,
     "ranges": _ranges,
+    "chained": _chained,
     "standings": _standings,
     "floors": _floors,
     "means": _means,
     "printed": _printed,
-    "layer": _layer,
     "ladder": _ladder,
     "candidates": _candidates,
     "series": _series,

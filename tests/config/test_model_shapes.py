@@ -67,6 +67,33 @@ def test_the_other_sizes_and_options_apply_to_each_layer(planned, plan, tmp_path
 
 
 @pytest.mark.parametrize(
+    ("more", "entry", "options"),
+    [
+        ({}, {}, [(False, False, 0)]),
+        ({"model_type": "qwen2", "sliding_window": 99}, {}, [(True, False, 0)]),
+        ({"model_type": "qwen2"}, {"has_bias": False}, [(False, False, 0)]),
+        ({"model_type": "mistral"}, {}, [(False, False, 4096)]),
+        ({"model_type": "mistral", "sliding_window": None}, {}, [(False, False, 0)]),
+        (
+            {"model_type": "qwen3", "use_sliding_window": True, "sliding_window": 99},
+            {},
+            [(False, True, 0), (False, True, 99)],
+        ),
+    ],
+)
+def test_a_model_stands_for_its_whole_layer(plan, write, more, entry, options):
+    write("config.json", json.dumps(LLAMA | more))
+    shapes = {"model": "config.json", "B": 2, "S": 512} | entry
+    experiment = {"name": "a", "operation": "decoder_layer", "shapes": shapes, "peers": []}
+    run = plan(json.dumps({"device": "cpu", "experiments": [experiment]}))
+    found = [check.cases[0] for each in run.experiments for check in each.checks]
+    assert set(map(str, found)) == {"2x512x4096x14336x32x8x128"}
+    assert [
+        tuple(c.options[n] for n in ("has_bias", "head_norm", "window")) for c in found
+    ] == options
+
+
+@pytest.mark.parametrize(
     ("model", "entry", "message"),
     [
         (LLAMA, {"model": "meta-llama/Llama-3"}, "Download the model's config.json"),
@@ -79,8 +106,10 @@ def test_the_other_sizes_and_options_apply_to_each_layer(planned, plan, tmp_path
         (LLAMA, {"n": 5}, "n: comes from the model"),
         (LLAMA, {"operation": "lora"}, "also needs R"),
         (LLAMA, {"operation": "cross_entropy"}, "neither pair"),
+        (LLAMA | {"model_type": "gemma"}, {"operation": "decoder_layer"}, "read only from llama"),
+        (LLAMA | {"mlp_bias": True}, {"operation": "decoder_layer"}, "sets mlp_bias"),
     ],
-    ids=range(10),
+    ids=range(12),
 )
 def test_a_mistake_is_named(planned, model, entry, message):
     with pytest.raises(UserError, match=f"config.yaml:1: .*{message}"):

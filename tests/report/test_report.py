@@ -92,19 +92,6 @@ def test_every_column_is_documented():
     assert [name for table in COLUMNS.values() for name in table if f"`{name}`" not in text] == []
 
 
-def test_the_layers_line_takes_each_speed_up_from_its_own_column(tmp_path, monkeypatch):
-    monkeypatch.setattr("tools.figures.PRINTED", tmp_path)
-    (tmp_path / "t.md").write_text(
-        "| M | peer | ours | chained |\n| --- | --- | --- | --- |\n"
-        "| 1 | 9 µs | 10 µs, **0.90x** | 6 µs, **1.50x** |\n"
-        "| 64 | 8 µs | 8 µs, **1.00x** | 4 µs, **2.00x** |\n"
-    )
-    assert BLOCKS["layer"](None, "t") == (
-        "Serial, row-major: **0.90x** at M=1 and **1.00x** at M=64. "
-        "Chained, packed: **1.50x** at M=1 and **2.00x** at M=64.\n"
-    )
-
-
 def test_recording_replaces_the_last_recording(tmp_path):
     shutil.copytree(project_root() / RECORDING, tmp_path / "card")
     (tmp_path / "card" / "plots" / "time-x.png").touch()
@@ -126,7 +113,7 @@ def test_a_narrowed_run_does_not_replace_the_recording(tmp_path):
 
 def test_the_recordings_are_small():
     files = (project_root() / "results/recorded").rglob("*.*")
-    assert sum(file.stat().st_size for file in files) < 8e6
+    assert sum(file.stat().st_size for file in files) < 12e6
 
 
 def test_the_docs_show_only_plots_that_are_recorded():

@@ -2,7 +2,7 @@ device: auto
 seed: 0
 label: first
 timeout_s: 60.0
-budget_s: 4.0
+budget_s: 10.0
 experiments:
 - name: skinny_fp8
   operation: gemm_fp8
@@ -675,6 +675,7 @@ experiments:
   cache: resident
   compare: []
   l2_multiple: 3
+  budget_s: 4.0
 - name: untuned
   operation: mlp_fp8
   shapes:
@@ -697,6 +698,7 @@ experiments:
   cache: resident
   compare: []
   l2_multiple: 3
+  budget_s: 4.0
 - name: skinny_w4
   operation: gemm_w4
   shapes:
@@ -715,6 +717,7 @@ experiments:
   modes: [serial, chained]
   cache: resident
   compare: []
+  breakdown: false
   l2_multiple: 3
   budget_s: 2.0
 - name: fp8_for_scale
@@ -943,6 +946,7 @@ experiments:
   cache: resident
   compare: []
   l2_multiple: 3
+  budget_s: 4.0
 - name: row_scales
   operation: gemm_fp8
   shapes:
@@ -967,3 +971,176 @@ experiments:
   compare: []
   l2_multiple: 3
   budget_s: 1.5
+- name: layer_fp8
+  operation: decoder_layer
+  shapes:
+  - B: [1, 16, 64]
+    S: [512]
+    H: [4096]
+    I: [14336]
+    Hq: [32]
+    Hkv: [8]
+    D: [128]
+  - B: [16]
+    S: [2048]
+    H: [4096]
+    I: [14336]
+    Hq: [32]
+    Hkv: [8]
+    D: [128]
+  options: {}
+  variants:
+    fp8_chain: [null]
+  kernels: {}
+  callables: {}
+  peers:
+    cublaslt: [null]
+    deepgemm: [null]
+  modes: [chained]
+  cache: resident
+  compare: []
+  breakdown: true
+  l2_multiple: 3
+  budget_s: 1.0
+- name: layer_w4
+  operation: decoder_layer
+  shapes:
+  - B: [1, 16]
+    S: [512]
+    H: [4096]
+    I: [14336]
+    Hq: [32]
+    Hkv: [8]
+    D: [128]
+  - B: [16]
+    S: [2048]
+    H: [4096]
+    I: [14336]
+    Hq: [32]
+    Hkv: [8]
+    D: [128]
+  options: {format: w4}
+  variants:
+    w4_chain: [null]
+  kernels: {}
+  callables: {}
+  peers:
+    humming: [null]
+  modes: [chained]
+  cache: resident
+  compare: []
+  breakdown: true
+  l2_multiple: 3
+  budget_s: 1.0
+- name: attention_bf16
+  operation: paged_attention
+  shapes:
+  - B: [1]
+    S: [512, 8192]
+    Hq: [32]
+    Hkv: [8]
+    D: [128]
+  - B: [16, 64]
+    S: [512, 2048]
+    Hq: [32]
+    Hkv: [8]
+    D: [128]
+  - B: [16]
+    S: [2048]
+    Hq: [32]
+    Hkv: [8]
+    D: [128]
+    lengths: ragged
+  options: {}
+  variants:
+    split_tokens: [null]
+    single_launch: [null]
+  kernels: {}
+  callables: {}
+  modes: [serial, chained]
+  cache: resident
+  compare: []
+  breakdown: false
+  l2_multiple: 3
+  budget_s: 2.0
+- name: attention_e4m3
+  operation: paged_attention
+  shapes:
+  - B: [1]
+    S: [512, 8192]
+    Hq: [32]
+    Hkv: [8]
+    D: [128]
+  - B: [16, 64]
+    S: [512, 2048]
+    Hq: [32]
+    Hkv: [8]
+    D: [128]
+  - B: [16]
+    S: [2048]
+    Hq: [32]
+    Hkv: [8]
+    D: [128]
+    lengths: ragged
+  options: {cache_dtype: e4m3}
+  variants:
+    split_tokens: [null]
+    single_launch: [null]
+  kernels: {}
+  callables: {}
+  modes: [serial, chained]
+  cache: resident
+  compare: []
+  breakdown: false
+  l2_multiple: 3
+  budget_s: 2.0
+- name: attention_untuned
+  operation: paged_attention
+  shapes:
+  - B: [7]
+    S: [1500]
+    Hq: [28]
+    Hkv: [4]
+    D: [128]
+  - B: [100]
+    S: [200]
+    Hq: [14]
+    Hkv: [2]
+    D: [64]
+  - B: [4]
+    S: [4000]
+    Hq: [64]
+    Hkv: [4]
+    D: [128]
+  - B: [24]
+    S: [1000]
+    Hq: [32]
+    Hkv: [8]
+    D: [64]
+  - B: [2]
+    S: [20000]
+    Hq: [8]
+    Hkv: [1]
+    D: [128]
+  - B: [32]
+    S: [700]
+    Hq: [32]
+    Hkv: [32]
+    D: [128]
+  - B: [8]
+    S: [3000]
+    Hq: [16]
+    Hkv: [8]
+    D: [256]
+  options: {}
+  variants:
+    single_launch:
+    - warps: [auto]
+  kernels: {}
+  callables: {}
+  modes: [serial]
+  cache: resident
+  compare: []
+  breakdown: false
+  l2_multiple: 3
+  budget_s: 2.0

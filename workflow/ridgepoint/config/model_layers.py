@@ -27,6 +27,8 @@ FAMILIES: dict[str, tuple[int, int | None, int | None]] = {
     "gemma3_text": (8, 4, 256),
     "gpt2": (12, None, None),
 }
+DECODERS = ("llama", "mistral", "qwen2", "qwen3")
+USUAL_WINDOW = 4096
 _OF_ATTENTION = {
     QKV: (
         "q_proj",
@@ -58,6 +60,51 @@ def _size(values: Values, name: str, default: int | None = None) -> int:
     return value
 
 
+def head_sizes(values: Values) -> dict[str, int]:
+    """Hq, Hkv and D, in a family of FAMILIES other than GPT-2."""
+    usual_heads, usual_key_heads, usual_head_size = FAMILIES[values["model_type"]]
+    heads = _size(values, "num_attention_heads", usual_heads)
+    usual_key_heads = None if "num_key_value_heads" in values else usual_key_heads
+    return {
+        "Hq": heads,
+        "Hkv": _size(values, "num_key_value_heads", usual_key_heads or heads),
+        "D": _size(values, "head_dim", usual_head_size or _size(values, "hidden_size") // heads),
+    }
+
+
+def _windows(values: Values) -> list[int]:
+    """Each that some layer has, with 0 for none."""
+    if values["model_type"] == "llama" or values.get("sliding_window", True) is None:
+        return [0]
+    window = _size(values, "sliding_window", USUAL_WINDOW)
+    if values["model_type"] == "mistral":
+        return [window]
+    if not values.get("use_sliding_window"):
+        return [0]
+    full = _size(values, "max_window_layers", 28) if values.get("max_window_layers") != 0 else 0
+    slides = [
+        index >= full for index in range(min(MOST_BLOCKS, _size(values, "num_hidden_layers", 32)))
+    ]
+    if kinds := values.get("layer_types"):
+        slides = [kind == "sliding_attention" for kind in kinds]
+    return sorted({window * each for each in slides})
+
+
+def decoder_layers(values: Values) -> list[dict[str, Any]]:
+    """The sizes and options of decoder_layer, for each kind of layer that the model has."""
+    if (family := values.get("model_type")) not in DECODERS:
+        raise ValueError(
+            f"is of the family {family}, and a whole layer is read only from "
+            f"{', '.join(DECODERS)}. Give its shapes as sizes"
+        )
+    biases = {"llama": ("attention_bias", "mlp_bias"), "qwen3": ("attention_bias",)}
+    if given := [name for name in biases.get(family, ()) if values.get(name)]:
+        raise ValueError(f"sets {given[0]}, and the operation has a bias only for Q, K and V")
+    found = {"H": _size(values, "hidden_size"), "I": _size(values, "intermediate_size")}
+    found |= head_sizes(values) | {"has_bias": family == "qwen2", "head_norm": family == "qwen3"}
+    return [found | {"window": window} for window in _windows(values)]
+
+
 def _of_a_known_family(values: Values) -> list[Layer]:
     if values["model_type"] == "gemma3" and isinstance(values.get("text_config"), dict):
         values = {"model_type": "gemma3_text"} | values["text_config"]
@@ -76,11 +123,7 @@ def _of_a_known_family(values: Values) -> list[Layer]:
             (DOWN, hidden, inner),
         ]
     hidden, inner = _size(values, "hidden_size"), _size(values, "intermediate_size")
-    usual_heads, usual_key_heads, usual_head_size = FAMILIES[family]
-    heads = _size(values, "num_attention_heads", usual_heads)
-    usual_key_heads = None if "num_key_value_heads" in values else usual_key_heads
-    key_heads = _size(values, "num_key_value_heads", usual_key_heads or heads)
-    head_size = _size(values, "head_dim", usual_head_size or hidden // heads)
+    heads, key_heads, head_size = head_sizes(values).values()
     return [
         (QKV, (heads + 2 * key_heads) * head_size, hidden),
         (OUTPUT, hidden, heads * head_size),

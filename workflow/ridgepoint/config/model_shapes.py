@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from ridgepoint.config.model_layers import DOWN, Layer, linear_layers
+from ridgepoint.config.model_layers import DOWN, Values, decoder_layers, linear_layers
 from ridgepoint.config.shape_form import ShapeForm, sizes_of
 from ridgepoint.spec.mistakes import at
 
@@ -18,7 +18,7 @@ def names_a_model(entry: Any, form: ShapeForm) -> bool:
     return isinstance(entry, dict) and KEY in entry and is_ours
 
 
-def _read(path: Path) -> list[Layer]:
+def _read(path: Path) -> Values:
     if not path.is_file():
         raise ValueError(f"is no file in {Path.cwd()}. Download the model's config.json first")
     if path.stat().st_size > LARGEST_FILE:
@@ -29,19 +29,31 @@ def _read(path: Path) -> list[Layer]:
         raise ValueError(f"is not JSON: {error}") from None
     if not isinstance(values, dict):
         raise ValueError("holds no JSON object")
-    return linear_layers(values)
+    return values
 
 
-def _sizes(layers: list[Layer], form: ShapeForm) -> list[tuple[str, dict[str, int]]]:
+def _sizes(values: Values, form: ShapeForm) -> list[tuple[str, dict[str, Any]]]:
+    """A whole layer has options among its sizes."""
+    if {"H", "I", "Hq", "Hkv", "D"} <= set(form.dimensions):
+        left = set(form.dimensions) | (form.options.keys() - form.chosen.keys())
+        layers = decoder_layers(values)
+        return [("layer", {k: v for k, v in each.items() if k in left}) for each in layers]
+    linears = linear_layers(values)
     if {"N", "K"} <= set(form.dimensions):
-        return [(name, {"N": n, "K": k}) for name, n, k in layers]
+        return [(name, {"N": n, "K": k}) for name, n, k in linears]
     if not {"H", "I"} <= set(form.dimensions):
         raise ValueError("gives N and K, or H and I, and the operation has neither pair")
-    if not (mlps := [("MLP", {"H": n, "I": k}) for name, n, k in layers if name == DOWN]):
+    if not (mlps := [("MLP", {"H": n, "I": k}) for name, n, k in linears if name == DOWN]):
         raise ValueError(
-            f"has no MLP among its layers, which are {', '.join(n for n, *_ in layers)}"
+            f"has no MLP among its layers, which are {', '.join(n for n, *_ in linears)}"
         )
     return mlps
+
+
+def _in_words(name: str, sizes: Mapping[str, Any], form: ShapeForm) -> str:
+    shape = "x".join(str(size) for key, size in sizes.items() if key in form.dimensions)
+    options = [f"{k} {str(v).lower()}" for k, v in sizes.items() if v and k in form.options]
+    return f"{name} {shape}" + (f" with {' and '.join(options)}" if options else "")
 
 
 def layer_entries(
@@ -53,7 +65,7 @@ def layer_entries(
         path = path / "config.json" if path.is_dir() else path
         try:
             layers = _sizes(_read(path), form)
-            sizes_of([size for _, sizes in layers for size in sizes.values()])
+            sizes_of([n for _, sizes in layers for k, n in sizes.items() if k in form.dimensions])
         except ValueError as error:
             raise ValueError(f"{path} {error}") from None
     rest = {key: value for key, value in entry.items() if key != KEY}
@@ -61,6 +73,6 @@ def layer_entries(
         if form.dimension(key) in layers[0][1]:
             with at(key):
                 raise ValueError("comes from the model, so leave it out")
-    said = (f"{name} {'x'.join(map(str, sizes.values()))}" for name, sizes in layers)
+    said = dict.fromkeys(_in_words(name, sizes, form) for name, sizes in layers)
     say(f"{path} stands for {', '.join(said)}.")
-    return [rest | sizes for _, sizes in layers]
+    return [sizes | rest for _, sizes in layers]

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from ridgepoint.measure.checking.compare import distance, half_ulp
 from ridgepoint.measure.checking.host_reference import HostReference
 from ridgepoint.measure.checking.judge import Judge
-from ridgepoint.spec.buffers import RANGES, Buffer
+from ridgepoint.spec.buffers import RANGES, Buffer, Role
 from ridgepoint.spec.launch import ceil_div
 
 SAMPLE_ELEMENTS = 1 << 18  # Of each output.
@@ -53,7 +53,9 @@ def _blind_spots(judge: Judge) -> Iterator[str]:
         if name in judge.bench.starts:  # Any other output starts as NaN, which never passes.
             start = judge.bench.read(judge.bench.starts[name].view(0).rows(range(rows.stop)))[rows]
             is_within = (distance(start, value, output.dtype) <= bound).all()
-            if is_within and _misses_a_lost_update(judge, name):
+            # A call writes only a few rows of a cache, and the sample may hold none of them.
+            could_tell = output.role is not Role.CACHE or not np.array_equal(start, value, True)
+            if is_within and could_tell and _misses_a_lost_update(judge, name):
                 yield f"{name} left untouched"
         if output.dtype in RANGES:
             continue
