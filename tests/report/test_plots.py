@@ -1,20 +1,25 @@
+import json
 import re
 import time
 from dataclasses import replace
 from xml.etree import ElementTree
 
+import numpy as np
 import pandas as pd
 import pytest
 
 from ridgepoint.files import project_root
 from ridgepoint.report import plot
 from ridgepoint.report.bandwidth import plot_bandwidth
+from ridgepoint.report.breakdown import plot_breakdown
 from ridgepoint.report.cards import plot_cards
 from ridgepoint.report.cells import dimensions_of, with_tuning
+from ridgepoint.report.heat_map import plot_heat_maps
 from ridgepoint.report.kept_plots import KeptPlots
 from ridgepoint.report.limits import Limits
 from ridgepoint.report.render import draw_plots
 from ridgepoint.report.source import read_measurements
+from ridgepoint.report.spread import plot_spread
 from ridgepoint.report.style import file_stem, make_style, readable, style_of
 from ridgepoint.report.summary import print_winners
 from ridgepoint.report.tunables import plot_tunables
@@ -37,7 +42,11 @@ def drawn(recorded, monkeypatch, tmp_path):
         monkeypatch.setattr(
             plot.Plot, "save", lambda self, stem, *_: found.update({stem.name: self})
         )
-        limits = () if function is plot_tunables else (Limits(recorded.roofs),)
+        limits = (
+            ()
+            if function in (plot_tunables, plot_heat_maps, plot_spread)
+            else (Limits(recorded.roofs),)
+        )
         function(rows, *limits, make_style(timed(rows), ""), tmp_path)
         return found
 
@@ -222,3 +231,32 @@ def test_dimensions_are_named_in_the_order_of_the_shape_and_not_of_the_columns(s
         for shape, (h, m, i) in shapes.items()
     )
     assert dimensions_of(rows) == list(wanted)
+
+
+def test_a_heat_map_shows_the_best_time_of_each_pair(recorded, drawn):
+    query = "experiment == 'skinny_fp8' and M == 16 and variant == 'tma_wgmma' and mode == 'serial'"
+    (axes,) = drawn(plot_heat_maps, query)["heat-skinny_fp8-tma_wgmma"].panels
+    best = {}
+    for row in timed(recorded.timings.query(query)).sort_values("time_us").itertuples():
+        params = json.loads(row.params)
+        best.setdefault((params[axes.get_xlabel()], params[axes.get_ylabel()]), row.time_us)
+    assert len(best) > 2
+    assert sorted(text.get_text() for text in axes.texts) == sorted(
+        f"{t:.1f}" for t in best.values()
+    )
+
+
+def test_the_spread_shows_the_samples_behind_the_winners_time(recorded, drawn):
+    query = "experiment == 'skinny_bf16' and mode == 'serial' and kind != 'floor'"
+    panels = drawn(plot_spread, query)["spread-skinny_bf16"].panels
+    winners = leaders(recorded.timings.query(query)).groupby("race", sort=False)["time_us"].min()
+    medians = [min(np.median(line.get_xdata()[1:]) for line in axes.lines) for axes in panels]
+    assert medians == pytest.approx(list(winners), rel=0.005)
+
+
+def test_the_launches_of_a_breakdown_add_up_to_the_call(recorded, drawn):
+    query = "experiment == 'layer_fp8' and B == 64 and variant == 'fp8_chain'"
+    (axes,) = drawn(plot_breakdown, query)["breakdown-layer_fp8"].panels
+    (whole,) = recorded.timings.query(query)["time_us"]
+    assert len(axes.containers[0]) == 10
+    assert sum(bar.get_width() for bar in axes.containers[0]) == pytest.approx(whole, rel=0.02)

@@ -12,5 +12,7 @@ CAPTIONS = {
     "ladder": "Each variant's best time, with the best peer and the floor.",
     "cards": "Our best kernel on each card, serial and on plain weights. The times are from "
     "separate runs.",
+    "spread": "The samples of the fastest kernels. Where curves overlap, neither is always ahead.",
+    "heat": "Time over the two tunables that matter most. Light is fast.",
     "time": "Time against one tunable. Each point is the best over all other tunables.",
 }

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import matplotlib as mpl
-import matplotlib.style
+import seaborn as sns
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -25,7 +25,7 @@ POINTS_AN_INCH, DOTS_AN_INCH = 72, 130
 _METADATA = ("Creator", "Date", "Format", "Type")
 
 # Names from a config are text, never mathtext. The salt keeps SVG files the same run to run.
-mpl.style.use("seaborn-v0_8-whitegrid")
+sns.set_style("whitegrid", {"legend.frameon": False})
 # Hinted text is laid out narrower than a browser draws it, which would clip long labels.
 mpl.rc("text", parse_math=False, hinting="no_hinting")
 mpl.rc("svg", hashsalt="0", fonttype="none")

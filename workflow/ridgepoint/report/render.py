@@ -14,12 +14,14 @@ from ridgepoint.report.breakdown import plot_breakdown
 from ridgepoint.report.cards import plot_cards
 from ridgepoint.report.cells import with_tuning
 from ridgepoint.report.gain import plot_gain
+from ridgepoint.report.heat_map import plot_heat_maps
 from ridgepoint.report.kept_plots import Drawing, KeptPlots
 from ridgepoint.report.ladder import plot_ladders
 from ridgepoint.report.limits import Limits
 from ridgepoint.report.page import page
 from ridgepoint.report.roofline import plot_roofline
 from ridgepoint.report.source import Measurements, measurements_for, other_cards
+from ridgepoint.report.spread import plot_spread
 from ridgepoint.report.style import make_style, style_of
 from ridgepoint.report.tunables import plot_tunables
 from ridgepoint.report.zoomed_roofline import plot_zoomed_roofline
@@ -49,7 +51,8 @@ def _drawings(measurements: Measurements, wanted: Mapping[str, str]) -> Iterator
         yield plot_zoomed_roofline, (experiment, limits, style)
         yield plot_breakdown, (experiment, limits, style)
         if name in wanted:
-            yield plot_tunables, (experiment, style)
+            for plot in (plot_tunables, plot_heat_maps, plot_spread):
+                yield plot, (experiment, style)
 
 
 def draw_plots(measurements: Measurements, folder: Path, wanted: Mapping[str, str]) -> None:

@@ -26,7 +26,7 @@ _OF_MODES: tuple[tuple[Any, int], ...] = (
 )
 
 
-def _order(value: Any) -> tuple[bool, Any]:
+def in_order(value: Any) -> tuple[bool, Any]:
     return isinstance(value, str), value
 
 
@@ -38,7 +38,7 @@ def _panel(plot: Plot, axes: Axes, rows: pd.DataFrame, ticks: list[Any], style: 
         for mode, (dashes, size) in zip(modes, _OF_MODES, strict=False):
             its = of_series[of_series["mode"] == mode].sort_values("tick")
             size = size if len(ticks) <= 2 * MOST_TICKS else size // 2
-            for is_word, part in its.groupby(its["tick"].map(lambda i: _order(ticks[i])[0])):
+            for is_word, part in its.groupby(its["tick"].map(lambda i: in_order(ticks[i])[0])):
                 line: dict[str, Any] = {**look.options, "markersize": size}
                 line["linestyle"] = "" if is_word else dashes
                 texts = list(map(point_text, part.to_dict("records")))
@@ -53,17 +53,23 @@ def _panel(plot: Plot, axes: Axes, rows: pd.DataFrame, ticks: list[Any], style: 
     axes.set(ylabel="µs a call", xlim=(-0.4, len(ticks) - 0.6))
 
 
-def _plot_one(rows: pd.DataFrame, name: str, style: Style, folder: Path) -> None:
-    experiment, variant = rows["experiment"].iloc[0], rows["variant"].iloc[0]
-    values = [json.loads(params)[name] for params in rows["params"]]
-    ticks = sorted(set(values), key=_order)
-    places = {tick: place for place, tick in enumerate(ticks)}
-    notes = ["Each point is the best over all other tunables."]
-    rows = readable(rows.assign(tick=[places[value] for value in values]), notes)
+def some_races(rows: pd.DataFrame, notes: list[str]) -> list[str]:
+    """As many as a plot has room for, from the first to the last."""
     races = list(rows["race"].unique())
     if len(races) > MOST_SHAPES:
         notes.append(f"{MOST_SHAPES} of {len(races)} shapes are drawn; timings.parquet has all.")
         races = [races[i * (len(races) - 1) // (MOST_SHAPES - 1)] for i in range(MOST_SHAPES)]
+    return races
+
+
+def _plot_one(rows: pd.DataFrame, name: str, style: Style, folder: Path) -> None:
+    experiment, variant = rows["experiment"].iloc[0], rows["variant"].iloc[0]
+    values = [json.loads(params)[name] for params in rows["params"]]
+    ticks = sorted(set(values), key=in_order)
+    places = {tick: place for place, tick in enumerate(ticks)}
+    notes = ["Each point is the best over all other tunables."]
+    rows = readable(rows.assign(tick=[places[value] for value in values]), notes)
+    races = some_races(rows, notes)
     best = rows.sort_values("time_us").drop_duplicates(["race", "mode", "series", "tick"])
 
     plot = Plot(len(races), 2 if len(races) == 4 else 3, 3.4 if len(races) > 1 else 5, 3.3)
