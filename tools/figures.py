@@ -19,7 +19,7 @@ import pandas as pd
 from ridgepoint.config.models import json_schema
 from ridgepoint.files import project_root, write_text
 from ridgepoint.report import answer
-from ridgepoint.report.cells import against_peer, against_reference, case_name, shown, span
+from ridgepoint.report.cells import against_peer, against_reference, case_name, shown
 from ridgepoint.report.limits import Limits
 from ridgepoint.report.source import Measurements, read_measurements
 from ridgepoint.tables.rank import MODES, Standing, leaders, like_for_like, standings, timed
@@ -30,6 +30,16 @@ PAGES = ("README.md", "docs/results.md")
 RECORDING = "results/recorded/nvidia-h100-80gb-hbm3"
 PRINTED = "results/recorded/printed"
 LAYOUTS = ("row-major", "packed")
+WORK = {
+    "skinny_fp8": "An FP8 GEMM with 16 to 64 rows",
+    "no_residual": "A whole FP8 MLP of Llama 3 8B, decoding",
+    "skinny_w4": "A GEMM with 4-bit weights and few rows",
+    "untuned_w4": "The same, on shapes that it was not tuned on",
+    "attention_untuned": "Decode attention, on heads that it was not tuned on",
+    "many_rows": "An FP8 GEMM with many rows",
+    "many_rows_block_scaled": "The same, with block scales",
+    "transformer": "A transformer's fp16 GEMMs",
+}
 M_RANGES = (0, 16, 64, 256, math.inf)
 _BLOCK = re.compile(r"(<!-- figures: (\w+) ?([\w,]*)(?: on (\S+))? -->\n).*?<!-- end -->", re.S)
 
@@ -87,16 +97,10 @@ def _overview(run: Measurements, experiment: str) -> str:
     )
 
 
-def _ranges(run: Measurements, experiment: str) -> str:
-    """A line with the results in the strictest contest and in the most lenient."""
-    contests, sentences = _contests(run, experiment), []
-    for contest in (next(iter(contests)), next(reversed(contests))):
-        ratios = span((each.speedup for each in contests[contest]), ".2f", "x")
-        shares = span((each.share_of_floor for each in contests[contest]), ".0%")
-        sentences.append(
-            f"{contest.capitalize()}: **{ratios}** the best peer, at {shares} of the floor."
-        )
-    return " ".join(sentences) + "\n"
+def _plainly(run: Measurements, experiment: str) -> str:
+    """The same for a reader who does not know the experiments."""
+    firsts = {name: like_for_like(standings(_of(run, name)))[0] for name in experiment.split(",")}
+    return _markdown([{"work": WORK[name]} | _speedups(its) for name, its in firsts.items()])
 
 
 def _headline(run: Measurements, experiment: str) -> str:
@@ -270,7 +274,7 @@ BLOCKS: dict[str, Callable[[Measurements, str], str]] = {
     "origin": _origin,
     "headline": _headline,
     "overview": _overview,
-    "ranges": _ranges,
+    "plainly": _plainly,
     "chained": _chained,
     "standings": _standings,
     "floors": _floors,
