@@ -157,8 +157,6 @@ def test_a_launcher_may_refuse_and_its_failures_are_named(lab, planned):
         rows(100)
     with pytest.raises(Exception, match="throws: threw: no plan"):
         lab.rows_of(planned(mine={"source": "k.cu", "launcher": "throws", "arguments": "stream"}))
-    with pytest.raises(ValueError, match="should include `stream`"):
-        lab.plan(planned(mine={"source": "k.cu", "launcher": "launch", "arguments": ALL}))
 
 
 def test_a_dimension_in_a_template_gets_a_build_for_each_size_and_edges_of_its_own(cpu, planned):
@@ -241,3 +239,33 @@ def test_no_variants_leaves_those_that_the_experiment_declares(cpu, write):
     run = cpu.plan({"name": "a", "kernels": kernels} | keys)
     (check,) = run.experiments[0].checks
     assert {c.variant for c in check.candidates if "floor" not in c.variant} == {"mine"}
+
+
+DEFAULT_STREAM = """
+__global__ void twice(const float* x, float* y, int n) {
+  const int i = blockIdx.x * 64 + threadIdx.x;
+  if (i < n) y[i] = 2 * x[i];
+}
+void without(const float* x, float* y, int n) { twice<<<(n + 63) / 64, 64>>>(x, y, n); }
+void ignores(const float* x, float* y, int n, cudaStream_t) { without(x, y, n); }
+void uses(const float* x, float* y, int n, cudaStream_t s) {
+  twice<<<(n + 63) / 64, 64, 0, s>>>(x, y, n);
+}
+"""
+
+
+def test_a_launcher_may_use_the_default_stream(lab, write):
+    write("twice.cu", DEFAULT_STREAM)
+    write(
+        "twice/operation.py",
+        "from ridgepoint.api import Array, Operation\n"
+        "OPERATION = Operation(dimensions=['N'], reference=lambda x: 2 * x,\n"
+        "    operands={'x': Array(shape='N'), 'y': Array(shape='N', role='output')})",
+    )
+    kernels = {name: {"source": "twice.cu", "launcher": name} for name in ("without", "ignores")}
+    kernels["uses"] = {"source": "twice.cu", "launcher": "uses", "arguments": "x, y, N"}
+    experiment = {"name": "a", "operation": "./twice", "shapes": {"N": 200}, "kernels": kernels}
+    assert outcomes(lab.rows_of(experiment)) == dict.fromkeys(kernels, "ok: ")
+    assert outcomes(race_rows(lab, experiment, kernels, ["serial"])) == dict.fromkeys(
+        kernels, "ok: "
+    )

@@ -270,3 +270,40 @@ def test_a_kernel_for_the_problems_own_sizes_need_not_work_at_the_twin(cpu, writ
     at_twin["params"] = at_own_sizes["params"] = "{}"
     for others, status in (([at_own_sizes], "skipped"), ([], "wrong")):
         assert next(_with_twins_excused([at_twin, *others]))["status"] == status
+
+
+IN_TUPLES = """
+import torch
+rows, axis, stride = 8, 1, (2, 2)
+row_shape = (64,)
+more = [3, 5]
+class Model(torch.nn.Module):
+    def forward(self, x): return x.cumsum(axis) * stride[0]
+def get_inputs(): return [torch.rand(rows, *row_shape, *more)]
+def get_init_inputs(): return []
+"""
+
+
+def test_sizes_in_a_tuple_are_dimensions_and_an_axis_is_none(write):
+    write("tuples.py", IN_TUPLES)
+    operation = load_operation("./tuples.py")
+    assert operation.default_sizes == {"Rows": 8, "Row_shape": 64, "More_0": 3, "More_1": 5}
+    assert operation.buffers(operation.case(2, 7, 3, 4))[0].shape == (2, 7, 3, 4)
+
+
+@pytest.mark.slow
+def test_the_compiled_baseline_is_compiled_and_takes_the_operands(write):
+    import torch
+
+    from ridgepoint.catalog.kernelbench import problem_in
+
+    text = IN_TUPLES.replace(
+        "x.cumsum(axis) * stride[0]", "self.layer(x) + torch.compiler.is_compiling()"
+    )
+    init = "def __init__(self): super().__init__(); self.layer = torch.nn.Linear(5, 2, bias=False)"
+    write("compiled.py", text.replace("def forward", f"{init}\n    def forward"))
+    operation = load_operation("./compiled.py")
+    compiled = problem_in(operation.file, "").at(operation.case(2, 1, 1, 5)).compiled()
+    for weight in (torch.ones(2, 5), torch.zeros(2, 5)):
+        (found,) = compiled(x=torch.ones(2, 1, 1, 5), layer_weight=weight)
+        assert (found == weight[0].sum() + 1).all()

@@ -8,6 +8,7 @@ import pytest
 
 from ridgepoint.catalog.loading import load_operation
 from ridgepoint.measure.checking.judge import Judge
+from ridgepoint.measure.timing.breakdown import described
 from ridgepoint.spec.buffers import Buffer, Role
 from ridgepoint.spec.launch import renamed, with_builds
 from ridgepoint_kernels.common.pytorch import torch_step
@@ -138,3 +139,13 @@ def test_the_peers_glue_is_right(cpu, monkeypatch, triton_on, name, head_norm):
     peer = next(variant for variant in LAYER.variants if variant.name == name)
     program = peer.program(case, peer.defaults, cpu.card)
     peers.assert_right(cpu, LAYER, case, program, cpu.build(peer.source))
+
+
+def test_a_breakdown_gives_each_launch_its_own_weights(cpu):
+    case = LAYER.case(*SMALL)
+    chain = next(each for each in LAYER.variants if each.name == "fp8_chain")
+    params = {name: each.default for name, each in chain.parameters.items()}
+    steps = dict(described(chain.program(case, params, cpu.card), LAYER.work(case)))
+    assert sum(steps.values()) == pytest.approx(LAYER.useful_bytes(case), rel=0.01)
+    assert steps["qkv"] == pytest.approx(8 * 64 * 144, rel=0.01)
+    assert steps["attention"] == pytest.approx(2 * 3 * 70 * 2 * 64 * 2, rel=0.01)

@@ -1,8 +1,12 @@
 """rp.Decoder against transformers' own forward of the same converted model."""
 
+import re
+import runpy
+
 import pytest
 
 from ridgepoint.calls import SlowCallWarning
+from ridgepoint.files import project_root
 from support.models import distance, tiny, torch, transformers
 
 import ridgepoint.torch as rp  # isort: skip
@@ -198,3 +202,16 @@ def test_256_steps_agree_whichever_others_share_the_batch(to):
     decoder = rp.Decoder(model, sequences=70, tokens=30_000)
     for lengths in ([100], [1, 700, 63, 64, 65], range(1, 71)):
         assert worst_distance(model, decoder, lengths, 256) < 2 * CLOSE[to]
+
+
+@pytest.mark.slow
+def test_the_example_prints_an_answer_and_its_speed(device, tmp_path, capsys):
+    from tokenizers import Tokenizer, models, pre_tokenizers
+
+    words = Tokenizer(models.WordLevel({f"w{n}": n for n in range(64)}, "w0"))
+    words.pre_tokenizer = pre_tokenizers.Whitespace()
+    transformers.PreTrainedTokenizerFast(tokenizer_object=words).save_pretrained(tmp_path)
+    tiny("llama", **SIZES, eos_token_id=None).save_pretrained(tmp_path)
+    main = runpy.run_path(project_root() / "examples/decode.py")["main"]
+    main(str(tmp_path), "w5 w6", "w4", 3, device)
+    assert re.fullmatch(r"w\d+ w\d+ w\d+\n\n3 tokens at .*\n", capsys.readouterr().out)

@@ -12,6 +12,7 @@ BLOCK = re.compile(r"(?:`(\S+)`:\n\n)?```(\w+)\n(.*?)```", re.DOTALL)
 
 
 def test_the_steps_lead_to_a_roofline(project, cpu):
+    pytest.importorskip("torch")
     project.borrow_builds(cpu)
     for file, language, text in BLOCK.findall((project_root() / "docs/tutorial.md").read_text()):
         if language == "sh":

@@ -1,5 +1,6 @@
 """Compile, check, time and plot GPU kernel variants."""
 
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from ridgepoint.files import project_root
@@ -7,7 +8,7 @@ from ridgepoint.files import project_root
 if TYPE_CHECKING:
     from ridgepoint.runner.from_python import Config, Result
 
-__all__ = ["run", "snakefile"]
+__all__ = ["bench", "run", "snakefile"]
 
 
 def run(config: "Config" = None, *, strict: bool = False) -> "Result":
@@ -15,6 +16,23 @@ def run(config: "Config" = None, *, strict: bool = False) -> "Result":
     from ridgepoint.runner import from_python  # Here, since every job imports this package.
 
     return from_python.run(config, strict)
+
+
+def bench(
+    *candidates: str,
+    against: str,
+    shape: "str | Mapping[str, object] | Sequence[str | Mapping[str, object]]" = (),
+    arguments: str = "",
+    grid: str = "",
+    block: str = "",
+    plots: bool = False,
+    strict: bool = False,
+) -> "Result":
+    """Does what `ridgepoint bench` does, in the current folder."""
+    from ridgepoint.runner import from_python
+
+    flags = {"against": against, "arguments": arguments, "grid": grid, "block": block}
+    return from_python.bench(candidates, shape, flags | {"plots": plots, "strict": strict})
 
 
 def snakefile() -> str:

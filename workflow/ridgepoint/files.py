@@ -46,11 +46,19 @@ def users_file(path: str, folder: str = ".") -> str:
 
 def operation_file(name: str) -> str:
     """The file of the operation that jobs know by this name, which is that file or its folder."""
+    if function_named(name):
+        return name.rpartition(":")[0]
     return name if name.endswith(".py") else f"{name}/operation.py"
 
 
+def function_named(name: str) -> str:
+    """NAME of FILE.py:NAME, or an empty string."""
+    path, _, function = name.rpartition(":")
+    return function if path.endswith(".py") and function.isidentifier() else ""
+
+
 def operation_name(name: str) -> str:
-    return locate(name).name.removesuffix(".py")
+    return function_named(name) or locate(name).name.removesuffix(".py")
 
 
 def shown_path(path: Path) -> str:

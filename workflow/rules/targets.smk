@@ -16,7 +16,8 @@ onsuccess:
 # A bad kernel is a row, so every table and plot gets made. `summarise` comes last, and fails then.
 TARGETS = {"compile": STUDY.outputs("builds")}
 TARGETS["check"] = [*TARGETS["compile"], *STUDY.outputs("checks")]
-TARGETS["all"] = [*TARGETS["check"], *STUDY.outputs("timings"), *STUDY.outputs("plots")]
+TARGETS["tables"] = [*TARGETS["check"], *STUDY.outputs("timings")]
+TARGETS["all"] = [*TARGETS["tables"], *STUDY.outputs("plots")]
 
 
 rule compile:
@@ -31,6 +32,14 @@ rule check:
     input:
         TARGETS["check"],
         STUDY.stamp("passed-check"),
+    message:
+        "Done"
+
+
+rule tables:
+    input:
+        TARGETS["tables"],
+        STUDY.stamp("passed-tables"),
     message:
         "Done"
 

@@ -39,6 +39,7 @@ def compile_library(build: Build, store: Store) -> dict[str, Any]:
         str(toolchain.nvcc()[0]),
         *("-shared", "-O3", "-Xcompiler=-fPIC", "-Xptxas=-v", "--keep", "-L."),
         "-Xcompiler=-fno-gnu-unique",  # Or two builds would share a template's static variables.
+        "--default-stream=per-thread",  # A graph cannot capture the legacy one.
         gencode(build),
         *source_options(build),
         "kernel.cu",

@@ -10,7 +10,7 @@ from typing import Any
 from ridgepoint.spec.buffers import Buffer
 from ridgepoint.spec.launch import HostCall, Launch, Program
 from ridgepoint.spec.mistakes import unknown
-from ridgepoint.spec.signature import doubtful_pointers, typed
+from ridgepoint.spec.signature import doubtful_pointers, typed, with_stream
 
 
 def _without_parameters(signature: str) -> str:
@@ -102,7 +102,8 @@ def linked(
             return step
         if (types := built["signatures"].get(key)) is None:
             return step
-        step = replace(step, arguments=typed(name, step.arguments, types))
+        given = with_stream(step.arguments, types) if isinstance(step, HostCall) else step.arguments
+        step = replace(step, arguments=typed(name, given, types))
         doubts.extend(doubtful_pointers(name, step.arguments, types, by_name))
         return step
 

@@ -15,7 +15,7 @@ from ridgepoint.catalog.arrays import TORCH
 from ridgepoint.catalog.bound_function import BoundFunction, their_code
 from ridgepoint.catalog.mounting import mount
 from ridgepoint.errors import UserError
-from ridgepoint.files import locate, shown_path, users_file
+from ridgepoint.files import function_named, locate, shown_path, users_file
 from ridgepoint.spec.card import Card
 from ridgepoint.spec.case import Case, Params
 from ridgepoint.spec.declarations import Function
@@ -78,7 +78,7 @@ def _program(
     def bind(binding: Binding) -> BoundFunction:
         if not binding.on_card:
             os.environ["TRITON_INTERPRET"] = "1"  # Triton then runs its kernels with NumPy.
-        problem = kernelbench.problem_in(operation.file)
+        problem = kernelbench.problem_in(operation.file, function_named(operation.location))
         resized = problem.resized(case) if problem else ()
         function = _load(file, name, resized)
         if not binding.on_card:
@@ -86,6 +86,8 @@ def _program(
         if isinstance(function, type) and problem:
             with their_code(file):
                 function = problem.at(case).candidate(function)
+        elif problem and problem.function and not (declared.prepare or params):
+            function = problem.at(case).called_like_the_problem(function)
         prepare = _load(file, declared.prepare, resized) if declared.prepare else None
         return BoundFunction(file, function, values, binding, declared.arrays == "torch", prepare)
 

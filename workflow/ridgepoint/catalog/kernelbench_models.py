@@ -8,6 +8,7 @@ from types import ModuleType
 from typing import Any
 
 from ridgepoint.catalog.bound_function import taking
+from ridgepoint.errors import Unsupported
 from ridgepoint.spec.buffers import TYPE_NAMES
 from ridgepoint.spec.operand import Array
 
@@ -47,6 +48,19 @@ def _with_fixed_draws(drawn: dict[tuple[Any, ...], Any]) -> AbstractContextManag
             return result.copy_(drawn[key])
 
     return FixedDraws()
+
+
+@cache
+def as_model(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Stands for the class of a module that only calls the function."""
+    import torch
+
+    def build(*_: Any) -> Any:
+        model = torch.nn.Module()
+        model.forward = function
+        return model
+
+    return build
 
 
 def _last(key: str) -> str:
@@ -232,6 +246,44 @@ class Instance:
 
         run.private_tensors = private_tensors  # type: ignore[attr-defined]
         return taking((*self._places, *self._keys), run)
+
+    def called_like_the_problem(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        """A function that takes as many arguments as the problem gets them in order, numbers too.
+        One that names an operand in another place is left to be called by name."""
+        signature, places = inspect.signature(function), self._places
+        is_moved = (
+            name in self.operands and places.get(name) != place
+            for place, name in enumerate(signature.parameters)
+        )
+        try:
+            signature.bind(*self._arguments)
+        except TypeError:
+            return function
+        return function if any(is_moved) else self.candidate(as_model(function))
+
+    @cache  # noqa: B019
+    def compiled(self) -> Callable[..., Any]:
+        """The model under torch.compile. Its failure is no fault of a candidate's."""
+        import torch
+
+        def build(*arguments: Any) -> Any:
+            model = self._module.Model(*arguments)
+            forward = torch.compile(model.forward, dynamic=False)
+
+            def run(*given: Any) -> Any:
+                try:
+                    # Beyond that limit PyTorch would run it eagerly, under this peer's name.
+                    with torch._dynamo.config.patch(
+                        fail_on_recompile_limit_hit=True, recompile_limit=256
+                    ):
+                        return forward(*given)
+                except Exception as error:
+                    raise Unsupported(f"torch.compile failed: {str(error)[:200]}") from None
+
+            model.forward = run
+            return model
+
+        return self.candidate(build)
 
 
 def _array(name: str, tensor: Any, role: Any) -> Array:

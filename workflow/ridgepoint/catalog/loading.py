@@ -15,7 +15,14 @@ from ridgepoint.catalog.mounting import mount
 from ridgepoint.catalog.torch_reference import with_torch_reference
 from ridgepoint.catalog.validation import require_known_variants, require_valid
 from ridgepoint.errors import OperationMistake, UserError
-from ridgepoint.files import kernels_root, locate, operation_file, shown_path, users_file
+from ridgepoint.files import (
+    function_named,
+    kernels_root,
+    locate,
+    operation_file,
+    shown_path,
+    users_file,
+)
 from ridgepoint.spec.case import Case
 from ridgepoint.spec.declarations import Function, Kernel
 from ridgepoint.spec.mistakes import at, in_one_line, unknown
@@ -47,7 +54,7 @@ def find_operation(given: str) -> str:
     )
     if (file := locate(operation_file(name))).is_file():
         return name
-    if "/" in given or name.endswith(".py") or locate(name).is_dir():
+    if "/" in given or ".py" in name or locate(name).is_dir():
         raise ValueError(f"there is no file {shown_path(file)}")
     raise ValueError(unknown("operation", given, [*ours, *_operations_in(Path())]))
 
@@ -84,7 +91,7 @@ def _import(file: Path) -> ModuleType:
 def _load(name: str, file: Path) -> Operation:
     folder = posixpath.dirname(operation_file(name))
     try:
-        problem = problem_in(file)
+        problem = problem_in(file, function_named(name))
         found = problem.operation() if problem else getattr(_import(file), "OPERATION", None)
         if not isinstance(found, Operation):
             raise ValueError("it should set OPERATION = ridgepoint.api.Operation(...)")

@@ -8,7 +8,19 @@ import typer
 
 from ridgepoint.errors import as_sentences
 
-VERBS = ("init", "run", "doctor", "new", "rerun", "timeline", "runs", "compare", "fit", "clear")
+VERBS = (
+    "bench",
+    "init",
+    "run",
+    "doctor",
+    "new",
+    "rerun",
+    "timeline",
+    "runs",
+    "compare",
+    "fit",
+    "clear",
+)
 _PASSES_ARGUMENTS_ON = {"allow_extra_args": True, "ignore_unknown_options": True}
 
 

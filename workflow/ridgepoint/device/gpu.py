@@ -30,10 +30,11 @@ from ridgepoint.device.base import (
 from ridgepoint.device.context import Context
 from ridgepoint.device.driver import checked, cuda
 from ridgepoint.device.gpu_launch import BoundLaunch, encode_map, launch_config
-from ridgepoint.device.graph import TimedGraph, destruction_of
+from ridgepoint.device.graph import THREADS_STREAM, TimedGraph, destruction_of, on_threads_stream
 from ridgepoint.device.launcher import Outcome, entry_name
 from ridgepoint.device.sensors import Sensors
 from ridgepoint.errors import require
+from ridgepoint.spec.arguments import Told
 from ridgepoint.spec.card import Card
 from ridgepoint.spec.launch import (
     Foreign,
@@ -259,7 +260,7 @@ class Gpu(Context):
 
     @cached_property
     def _events(self) -> list[Any]:
-        """The events of side_by_side. A wait refers to the latest record, so all calls can share
+        """Those that order two streams. A wait refers to the latest record, so all calls can share
         them."""
         untimed = int(cuda.CUevent_flags.CU_EVENT_DISABLE_TIMING)
         return [checked(cuda.cuEventCreate(untimed)) for _ in range(2)]
@@ -300,14 +301,17 @@ class Gpu(Context):
 
     def _bind_launcher(self, step: HostCall, build: str, views: Views, chained: bool) -> Call:
         entry = ctypes.CDLL(str(self.store.build(build, "so").resolve()))[entry_name(step)]
-        block = with_table(host_arguments(step, views, encode_map, self.queue, chained))
+        # One that asks for `chained` knows about streams, and needs that of the kernel before it.
+        is_moved = not any(each is Told.CHAINED for each in step.arguments)
+        stream = THREADS_STREAM if is_moved else self.queue
+        block = with_table(host_arguments(step, views, encode_map, stream, chained))
         outcome = Outcome()
 
         def call() -> None:
             entry(block, ctypes.byref(outcome))
             outcome.require_done(step)
 
-        return call
+        return partial(on_threads_stream, call, self.queue, self._events[0]) if is_moved else call
 
     def require_support(self, program: Program, views: Views) -> None:
         for step in matmuls(program):

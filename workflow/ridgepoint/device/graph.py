@@ -1,4 +1,5 @@
-"""A CUDA graph that times itself, and word of the end of a caller's graph."""
+"""A CUDA graph that times itself, the capture of a default stream, and word of the end of a
+caller's graph."""
 
 import ctypes
 from collections.abc import Callable, Sequence
@@ -7,8 +8,28 @@ from typing import Any
 from ridgepoint.device.base import Call
 from ridgepoint.device.driver import checked, cuda
 
+THREADS_STREAM = int(cuda.CU_STREAM_PER_THREAD)
 _LIBC = ctypes.CDLL(None)
 _SEMAPHORES: dict[int, Any] = {}  # The driver may post to one until the process ends.
+
+
+def on_threads_stream(call: Call, stream: int, event: Any) -> None:
+    """Puts the work that `call` gives the thread's default stream into `stream`'s order, and into
+    its capture."""
+
+    def hand_over(source: int, target: int) -> None:
+        checked(cuda.cuEventRecord(event, source))
+        checked(cuda.cuStreamWaitEvent(target, event, 0))
+
+    hand_over(stream, THREADS_STREAM)
+    call()
+    hand_over(THREADS_STREAM, stream)
+    status, _, _, last, *_ = checked(cuda.cuStreamGetCaptureInfo(THREADS_STREAM))
+    if status == cuda.CUstreamCaptureStatus.CU_STREAM_CAPTURE_STATUS_ACTIVE and last:
+        # Only these edges, so that the graph is the same line as on one stream.
+        only = cuda.CUstreamUpdateCaptureDependencies_flags.CU_STREAM_SET_CAPTURE_DEPENDENCIES
+        full = [cuda.CUgraphEdgeData() for _ in last]
+        checked(cuda.cuStreamUpdateCaptureDependencies(stream, last, full, len(last), int(only)))
 
 
 def destruction_of(graph: Any) -> Callable[[], bool]:

@@ -8,6 +8,7 @@ import pyarrow as pa
 from pydantic import BaseModel, ConfigDict, Field
 
 from ridgepoint.report import verdicts
+from ridgepoint.report.suite import Suite
 from ridgepoint.store.jobs import Run
 from ridgepoint.store.layout import Store
 from ridgepoint.tables.schema import COLUMNS, FAILURES, read_table
@@ -41,6 +42,8 @@ class Answer(BaseModel):
     """A line for each flag of a check."""
     unchecked: list[str] = []
     """A line for each of your candidates that was skipped at every shape."""
+    suite: Suite | None = None
+    """For a suite of problems, how many are right and how many faster."""
     rows: list[dict[str, Any]] = Field(
         [], json_schema_extra={"items": {"type": "object", "properties": _COLUMNS}}
     )

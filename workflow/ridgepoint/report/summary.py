@@ -27,6 +27,7 @@ from ridgepoint.tables.schema import read_table
 TARGET_TABLES = {
     "compile": ("builds",),
     "check": ("builds", "checks"),
+    "tables": ("builds", "checks", "timings"),
     "all": ("builds", "checks", "timings", "roofs"),
 }
 
@@ -73,7 +74,8 @@ def print_winners(measurements: Measurements, experiments: Collection[str]) -> l
 def print_summary(run: Run, store: Store, target: str) -> tuple[str, bool]:
     """Returns the remarks that are worth repeating, and whether nothing failed."""
     remarks, losses = "", list[str]()
-    if target == "all" and (measurements := measurements_for(run, store)):
+    has_times = target == "all" or (target == "tables" and not run.setting.card.is_cpu)
+    if has_times and (measurements := measurements_for(run, store)):
         losses = print_winners(measurements, {experiment.name for experiment in run.experiments})
     if target != "compile":
         checks, provenance = read_table(store.table("checks"))

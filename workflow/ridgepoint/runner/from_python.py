@@ -46,6 +46,16 @@ def _result_of(arguments: Sequence[str]) -> Result:
     return Result(answer.verdict, answer.failed, answer.flagged, answer.unchecked, checks, timings)
 
 
+def bench(candidates: Sequence[Any], shapes: Any, flags: Mapping[str, Any]) -> Result:
+    words = ["bench"]
+    for shape in shapes if isinstance(shapes, list | tuple) else [shapes]:
+        pairs = isinstance(shape, Mapping) and ",".join(f"{k}={v}" for k, v in shape.items())
+        words.append(f"--shape={pairs or shape}")
+    for name, value in flags.items():
+        words += [f"--{name}" if value is True else f"--{name}={value}"] * bool(value)
+    return _result_of([*words, *map(os.fspath, candidates)])
+
+
 def run(config: Config, strict: bool) -> Result:
     with tempfile.TemporaryDirectory() as folder:
         if isinstance(config, Mapping):

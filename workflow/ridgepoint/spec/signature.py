@@ -70,6 +70,15 @@ def _converted(argument: Argument, cxx_type: str) -> Argument:
     return argument
 
 
+def with_stream(arguments: Sequence[Argument], types: Sequence[str]) -> Sequence[Argument]:
+    """A launcher gets a last `stream` if, and only if, it takes one."""
+    if len(arguments) == len(types) + 1 and arguments[-1] is Told.STREAM:
+        return arguments[:-1]
+    if len(types) == len(arguments) + 1 and _bare(types[-1]) == _STREAM:
+        return (*arguments, Told.STREAM)
+    return arguments
+
+
 def typed(name: str, arguments: Sequence[Argument], types: Sequence[str]) -> tuple[Argument, ...]:
     if len(arguments) != len(types):
         taken = f"{len(types)} arguments ({', '.join(types)})"

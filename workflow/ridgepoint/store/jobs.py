@@ -6,6 +6,7 @@ from pathlib import PurePath
 from typing import Any
 
 from ridgepoint.config.models import Cache, Mode
+from ridgepoint.files import function_named
 from ridgepoint.spec.card import Card, slug
 from ridgepoint.spec.case import Case, Value
 from ridgepoint.spec.variant import Kind
@@ -160,7 +161,7 @@ class Check(Revisable):
 
     @property
     def operation_name(self) -> str:
-        return PurePath(self.operation).name.removesuffix(".py")
+        return function_named(self.operation) or PurePath(self.operation).name.removesuffix(".py")
 
     @cached_property
     def by_key(self) -> dict[str, Candidate]:

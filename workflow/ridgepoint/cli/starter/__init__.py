@@ -61,13 +61,19 @@ def write_starter(folder: Path, operation: str | None) -> list[Path]:
     return [folder / name for name in files]
 
 
-def write_workflow(folder: Path) -> list[Path]:
+def write_workflow(folder: Path, ours: bool) -> list[Path]:
     default = (project_root() / "config.yaml").read_text(encoding="utf-8")
     files = {
         "Snakefile": _filled("Snakefile"),
         "config.yaml": default.replace("$schema=docs/", "$schema="),
         "config.schema.json": json.dumps(json_schema(), indent=1),
     }
+    if not ours:
+        own = _new_operation(Path("mine"))
+        files["config.yaml"] = (
+            files["config.yaml"].partition("\n")[0] + "\n" + own.pop("config.yaml")
+        )
+        files |= {f"mine/{name}": text for name, text in own.items()}
     if taken := [name for name in files if (folder / name).exists()]:
         raise UserError(f"{folder / taken[0]} exists already, and nothing was written.")
     for name, text in files.items():

@@ -1,0 +1,143 @@
+"""`ridgepoint bench`, and the configs that it stands for."""
+
+import json
+import subprocess
+import sys
+
+import jsonschema
+import pandas as pd
+import pytest
+
+import ridgepoint
+from ridgepoint.errors import UserError
+from ridgepoint.files import project_root
+from ridgepoint.report.answer import json_schema
+from ridgepoint.report.source import read_measurements
+from ridgepoint.report.suite import suite_of
+from ridgepoint.runner.bench import Request, config_of
+from support.project import Project
+from tools.figures import RECORDING
+
+pytest.importorskip("torch")
+
+FILES = {
+    "problem.py": """
+import torch
+n = 96
+def axpy(x, y, alpha): return alpha * x + y
+def get_inputs(): return [torch.randn(n), torch.randn(n), 3.0]
+def renamed(a, b, c): return b + a * c
+def swapped(a, b, c): return a + b * c
+def in_place(output, x, y): output.copy_(3 * x + y)
+""",
+    "mine.cu": """
+__global__ void __launch_bounds__(64) axpy(const float* x, const float* y, float* z, int n) {
+  const int i = blockIdx.x * 64 + threadIdx.x;
+  if (i < n) z[i] = 3 * x[i] + y[i];
+}
+void run(const float* x, const float* y, float* z, int n) {
+  axpy<<<(n + 63) / 64, 64>>>(x, y, z, n);
+}
+""",
+}
+TASK = """
+import torch
+n = 32
+class Model(torch.nn.Module):
+    def forward(self, x): return x.relu()
+def get_inputs(): return [torch.randn(n)]
+def get_init_inputs(): return []
+"""
+SOLUTION = "import torch\nclass ModelNew(torch.nn.Module):\n    def forward(self, x): return x.{}\n"
+FILES |= {f"level/{name}.py": TASK for name in "abc"} | {"level/d.py": "def ("}
+FILES |= {"new/a.py": SOLUTION.format("clamp(min=0)"), "new/b.py": SOLUTION.format("abs()")}
+
+
+@pytest.fixture(scope="module")
+def root(tmp_path_factory, cpu):
+    project = Project(tmp_path_factory.mktemp("bench"))
+    project.borrow_builds(cpu)
+    for name, text in FILES.items():
+        project.append(name, text)
+    (project.root / "config.yaml").write_text("{device: cpu, only: other}")
+    return project.root
+
+
+@pytest.fixture(autouse=True)
+def within(root, monkeypatch):
+    monkeypatch.chdir(root)
+
+
+def answer(*arguments):
+    command = [sys.executable, "-m", "ridgepoint.cli", *arguments, "--json"]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=500)
+    jsonschema.validate(found := json.loads(done.stdout), json_schema())
+    assert done.returncode == ["right", "wrong", "could not tell"].index(found["verdict"])
+    return found
+
+
+@pytest.mark.slow
+def test_each_kind_of_file_gets_its_verdict_against_a_function(root):
+    names = ["problem.py:renamed", "problem.py:in_place", "mine.cu:run", "mine.cu:axpy"]
+    launch = {"grid": "ceil_div(N, 64)", "block": "64", "shape": [{"n": 70}, "200"]}
+    result = ridgepoint.bench(*names, "problem.py:swapped", against="problem.py:axpy", **launch)
+    own = result.checks.query("kind == 'own'")
+    assert own.groupby("variant")["status"].agg(set).to_dict() == {
+        "problem.py:swapped": {"wrong"}
+    } | {name: {"ok"} for name in names}
+    assert result.verdict == "wrong" and {"70", "200"} <= set(own["shape"])
+    assert not (root / "results/cpu/report.html").exists()
+
+
+@pytest.mark.slow
+def test_the_written_config_is_the_same_run_and_is_never_overwritten():
+    words = ["bench", "problem.py:renamed", "--against=problem.py:axpy", "--write-config=its.yaml"]
+    first = answer(*words)
+    assert first["verdict"] == "right" and first["rows"]
+    assert answer("run", "--configfile=its.yaml", "check")["rows"] == first["rows"]
+    assert "exists already" in answer(*words)["error"]
+    error = answer(*words[:3], "--shape=Q=1")["error"]
+    assert error.startswith("shapes") and "bench.yaml" not in error
+
+
+@pytest.mark.slow
+def test_a_suite_counts_every_problem():
+    found = answer("bench", "new", "--against=level/*.py")
+    assert found["suite"] == {"problems": 4, "right": 1, "faster_than": {}}
+    assert found["verdict"] == "wrong" and "level/c.py has no solution" in found["unchecked"]
+
+
+def test_only_a_right_candidate_that_clearly_wins_counts_as_faster():
+    recorded = read_measurements(project_root() / RECORDING)
+    rows = recorded.timings.query("experiment in ('skinny_bf16', 'many_rows') and mode == 'serial'")
+    rows = rows[(rows["kind"] == "own") | (rows["variant"] == "cublaslt")]
+    assert suite_of(rows, rows, ["one more"]).model_dump() == {
+        "problems": 3,
+        "right": 2,
+        "faster_than": {"cublaslt": 1},
+    }
+    failed = pd.concat([rows, rows.query("experiment == 'skinny_bf16'").assign(status="wrong")])
+    assert (
+        str(suite_of(failed, rows, []))
+        == "Of 2 problems: 1 right (50%), 0 faster than cublaslt (0%)."
+    )
+
+
+@pytest.mark.parametrize(
+    ("request_", "message"),
+    [
+        (Request(["mine.txt"], "gemm"), "should be like mine.py:softmax"),
+        (Request(["none.py:f"], "gemm"), "no file none.py"),
+        (Request(["mine.cu"], "gemm"), "name its launcher"),
+        (Request(["mine.cu:axpy"], "gemm"), "is a kernel. Give --grid"),
+        (Request(["mine.cu:run"], "problem.py:axpi"), "axpy"),
+        (Request(["mine.cu:run"], "new/a.py:ModelNew"), "should also define get_inputs"),
+        (Request([], "gemm", ["M=1,024"]), "--shape: found"),
+        (Request(["mine.cu:run"], "level/*.py"), "is no folder"),
+        (Request([], "level/*.py"), "level/a.py has no solution"),
+    ],
+    ids=range(9),
+)
+def test_a_mistake_is_named(request_, message):
+    with pytest.raises(UserError, match=message):
+        config_of(request_)
