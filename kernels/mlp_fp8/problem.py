@@ -67,8 +67,7 @@ def quantised(name: str, m: int, k: int) -> tuple[Buffer, Buffer]:
     )
 
 
-class Weights(Struct):
-    scaled: ScaledWeights
+class Weights(ScaledWeights):
     input_scale: Pointer | None
 
 
@@ -87,7 +86,7 @@ class Problem(Struct):
 def _weights(case: Case, name: str, k: int) -> Weights:
     scaling = scaling_of(name, case.options["scaling"])
     return Weights(
-        scaled=scaled_weights(f"w_{name}", f"{name}_scale", k, scaling),
+        **vars(scaled_weights(f"w_{name}", f"{name}_scale", k, scaling)),
         input_scale=input_scale_pointer(case, f"{name}_input_scale"),
     )
 

@@ -125,7 +125,8 @@ def test_every_recorded_entry_has_a_choice_that_is_safe_anywhere():
             or ranked.params.get("weights") == "packed"
             for ranked in entry.ranking
         )
-        assert chosen.source == ("heuristic" if all_repack else "recorded")
+        all_chain = all(ranked.mode == "chained" for ranked in entry.ranking)
+        assert chosen.source == ("heuristic" if all_repack or all_chain else "recorded")
 
 
 def test_a_saved_algorithm_needs_the_alignment_that_it_was_chosen_with(tmp_path):

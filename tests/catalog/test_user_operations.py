@@ -17,7 +17,8 @@ from ridgepoint.report.render import draw_plots
 from ridgepoint.report.source import read_measurements
 from ridgepoint.store.jobs import Race
 from ridgepoint.tables.aggregate import timing_rows
-from ridgepoint.tables.schema import read_table, write_table
+from ridgepoint.tables.ratios import read_timings
+from ridgepoint.tables.schema import write_table
 from support.faults import FAULTS
 from support.scale import OPERATION, outcomes
 from support.stand_in import race_rows
@@ -121,7 +122,7 @@ def test_the_starter_is_raced_and_drawn(cpu, write, tmp_path, monkeypatch, has_f
     timings = timing_rows(jobs, Race(jobs.checks[0], "", ("serial",), 3, 0), rows, {})
     write_table(tmp_path / "timings.parquet", timings, {}, ["M", "N"])
     (recorded,) = project_root().glob("results/recorded/*h100*")
-    table, _ = read_table(tmp_path / "timings.parquet")
+    table, _ = read_timings(tmp_path)
     assert list(table["operation"]) == ["it's $(a)"] * 2 and set(table["bytes"]) == {800}
     draw_plots(
         replace(read_measurements(recorded), timings=table),

@@ -15,13 +15,13 @@ from ridgepoint.report.suite import suite_of
 from ridgepoint.runner.bench import Request, config_of
 from ridgepoint.runner.starting import answer_of, snakemake_command
 from ridgepoint.store.layout import Store
+from ridgepoint.tables.ratios import read_timings
 from ridgepoint.tables.schema import read_table
 
 
 def _with_suite(answer: Answer, left_out: list[str]) -> Answer:
     store = Store(Path(str(answer.results)))
-    checks, timings = (read_table(store.table(name))[0] for name in ("checks", "timings"))
-    suite = suite_of(checks, timings, left_out)
+    suite = suite_of(read_table(store.table("checks"))[0], read_timings(store.root)[0], left_out)
     print(*left_out, suite, sep="\n")
     verdict = "could not tell" if left_out and answer.verdict == "right" else answer.verdict
     unchecked = [*answer.unchecked, *left_out]
