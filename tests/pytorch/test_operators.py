@@ -34,6 +34,7 @@ def test_importing_ridgepoint_does_not_import_pytorch():
 
 
 def samples(device):
+    tall = rp.Fp8Linear.from_linear(torch.nn.Linear(32, 128, device=device))
     x, w, bias = normal(device, 2, 3, 32), normal(device, 16, 32), normal(device, 16)
     (xq, x_scale), (wq, w_scale) = (ops.quantise_fp8(each.detach(), "row") for each in (x, w))
     logits, targets = normal(device, 6, 16, dtype=torch.float32), torch.arange(6, device=device)
@@ -72,6 +73,29 @@ def samples(device):
             None,
             32,
             16,
+            128,
+            False,
+            False,
+        ),
+        "stacked_fp8": (
+            x.detach(),
+            *[tall.weight.view(torch.uint8)] * 2,
+            None,
+            *[tall.weight_scale] * 2,
+            *[None] * 4,
+            2,
+            128,
+            "row",
+            "none",
+        ),
+        "stacked_w4": (
+            x.detach(),
+            *[rp.W4Linear(32, 128, False, device).weight] * 2,
+            *[None] * 4,
+            2,
+            128,
+            32,
+            256,
             128,
             False,
             False,

@@ -14,7 +14,8 @@ from ridgepoint.report.render import draw_plots
 from ridgepoint.report.source import read_measurements
 from ridgepoint.store.jobs import Race
 from ridgepoint.tables.aggregate import timing_rows
-from ridgepoint.tables.schema import read_table, write_table
+from ridgepoint.tables.ratios import read_timings
+from ridgepoint.tables.schema import write_table
 from support.scale import OPERATION
 from support.stand_in import race_rows
 from tools.figures import RECORDING
@@ -34,7 +35,7 @@ def raced(cpu, tmp_path, monkeypatch):
         (jobs,) = cpu.plan(planned).experiments
         timings = timing_rows(jobs, Race(jobs.checks[0], "", ("serial",), 3, 0), rows, {})
         write_table(tmp_path / "timings.parquet", timings, {}, list(shape))
-        return read_table(tmp_path / "timings.parquet")[0]
+        return read_timings(tmp_path)[0]
 
     return raced
 
