@@ -86,21 +86,24 @@ def _speedups(found: Iterable[Standing]) -> dict[str, str]:
     }
 
 
+def _like_for_like(run: Measurements, experiment: str) -> dict[str, list[Standing]]:
+    return {name: like_for_like(standings(_of(run, name)))[0] for name in experiment.split(",")}
+
+
 def _overview(run: Measurements, experiment: str) -> str:
     """A row for each experiment, like for like."""
-    firsts = {name: like_for_like(standings(_of(run, name)))[0] for name in experiment.split(",")}
     return _markdown(
         [
             {"operation": its[0].winner["operation"], "experiment": name} | _speedups(its)
-            for name, its in firsts.items()
+            for name, its in _like_for_like(run, experiment).items()
         ]
     )
 
 
 def _plainly(run: Measurements, experiment: str) -> str:
-    """The same for a reader who does not know the experiments."""
-    firsts = {name: like_for_like(standings(_of(run, name)))[0] for name in experiment.split(",")}
-    return _markdown([{"work": WORK[name]} | _speedups(its) for name, its in firsts.items()])
+    """The overview, with each experiment described in plain words."""
+    found = _like_for_like(run, experiment)
+    return _markdown([{"work": WORK[name]} | _speedups(its) for name, its in found.items()])
 
 
 def _headline(run: Measurements, experiment: str) -> str:

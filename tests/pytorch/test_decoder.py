@@ -7,7 +7,7 @@ import pytest
 
 from ridgepoint.calls import SlowCallWarning
 from ridgepoint.files import project_root
-from support.models import distance, tiny, torch, transformers
+from support.models import distance, real_model, tiny, torch, transformers
 
 import ridgepoint.torch as rp  # isort: skip
 
@@ -66,12 +66,7 @@ def test_each_family_gives_its_own_logits_across_a_page_border(device, to, famil
 @pytest.mark.slow
 @pytest.mark.parametrize("to", ["fp8", "w4"])
 def test_a_real_model_gives_its_own_logits_across_a_page_border(device, to):
-    name = "HuggingFaceTB/SmolLM2-135M-Instruct"
-    try:
-        model = transformers.AutoModelForCausalLM.from_pretrained(name, num_hidden_layers=1)
-    except OSError as error:
-        pytest.skip(f"needs {name} from the hub: {error}")
-    model = rp.convert(model.to(device), to, skip="lm_head")
+    model = rp.convert(real_model().to(device), to, skip="lm_head")
     assert worst_distance(model, rp.Decoder(model, sequences=2), (63, 2), 3) < CLOSE[to]
 
 

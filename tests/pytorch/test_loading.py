@@ -6,7 +6,7 @@ import json
 
 import pytest
 
-from support.models import distance, outputs, tiny, torch, transformers
+from support.models import REAL_MODEL, distance, outputs, real_model, tiny, torch, transformers
 
 rp = pytest.importorskip("ridgepoint.torch")
 safetensors = pytest.importorskip("safetensors.torch")
@@ -261,11 +261,7 @@ def test_a_damaged_or_missing_file_is_named(tmp_path):
 
 
 def test_a_real_model_is_converted_saved_loaded_and_generates(tmp_path, device):
-    name = "HuggingFaceTB/SmolLM2-135M-Instruct"
-    try:
-        original = transformers.AutoModelForCausalLM.from_pretrained(name, num_hidden_layers=1)
-    except OSError as error:
-        pytest.skip(f"needs {name} from the hub: {error}")
+    name, original = REAL_MODEL, real_model()
     with pytest.raises(ValueError, match="names no quantisation"):
         rp.load(name)
     prompt = transformers.AutoTokenizer.from_pretrained(name)("The sea", return_tensors="pt")

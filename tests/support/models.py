@@ -47,3 +47,14 @@ def outputs(model):
 
 def distance(found, wanted):
     return float(((found.cpu() - wanted.cpu()).norm() / wanted.norm().cpu()).detach())
+
+
+REAL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+
+
+def real_model():
+    """REAL_MODEL with only its first layer. The test is skipped if it cannot be downloaded."""
+    try:
+        return transformers.AutoModelForCausalLM.from_pretrained(REAL_MODEL, num_hidden_layers=1)
+    except OSError as error:
+        pytest.skip(f"needs {REAL_MODEL} from the hub: {error}")
