@@ -31,8 +31,9 @@ __device__ inline void normalise(const Norm& p) {
   const auto within = [&](int i) { return min(column_of(i), p.columns - 8); };
   Eight gains[Count], held[Count];
   if (!p.early_gain) ptx::wait_for_previous_kernel();
+  // Loaded one element at a time, since `gain` may not be aligned to 16 bytes.
 #pragma unroll
-  for (int i = 0; i < 8 * Count; ++i) {  // The gain need only be aligned as its elements are.
+  for (int i = 0; i < 8 * Count; ++i) {
     gains[i / 8].values[i % 8] = p.gain[within(i / 8) + i % 8];
   }
   ptx::wait_for_previous_kernel();

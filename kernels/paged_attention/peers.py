@@ -45,7 +45,8 @@ def _program(plan: Plan, prepares: bool, case: Case, params: Params, card: Card)
 
 
 def cudnn_step(case: Case, y: str) -> Foreign:
-    """For a longer program, whose buffers have attention's names but for `y`."""
+    """cuDNN's paged attention as one step of a program. It reads buffers named like
+    paged_attention's operands, and writes the buffer named `y`."""
 
     def plan(case: Case, params: Params, binding: Binding, t: Tensors) -> Call:
         s = sizes(case)

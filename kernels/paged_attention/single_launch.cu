@@ -28,8 +28,9 @@ struct Config {
   int prefetch_tokens;                     // For each block. It divides a page.
   int page_rows, head_rows, head_columns;  // From one page or head to the next, in the maps.
   uint4* records;                          // Zero between launches.
-  uint32_t*
-      counters;  // Two for each block: of the group, and of the task, that it is the first of.
+  // Arrival counters for merging partial sums, two for each block. A group of blocks counts in one
+  // of its first block's, and a whole task in the other of its first block's.
+  uint32_t* counters;
 };
 
 struct Maps {

@@ -33,7 +33,8 @@ def _read(path: Path) -> Values:
 
 
 def _sizes(values: Values, form: ShapeForm) -> list[tuple[str, dict[str, Any]]]:
-    """A whole layer has options among its sizes."""
+    """A name and the sizes for each shape. For decoder_layer they include options, such as
+    has_bias."""
     if {"H", "I", "Hq", "Hkv", "D"} <= set(form.dimensions):
         left = set(form.dimensions) | (form.options.keys() - form.chosen.keys())
         layers = decoder_layers(values)

@@ -260,8 +260,8 @@ class Gpu(Context):
 
     @cached_property
     def _events(self) -> list[Any]:
-        """Those that order two streams. A wait refers to the latest record, so all calls can share
-        them."""
+        """Events that make one stream wait for another. A wait refers to the latest record, so all
+        calls can share them."""
         untimed = int(cuda.CUevent_flags.CU_EVENT_DISABLE_TIMING)
         return [checked(cuda.cuEventCreate(untimed)) for _ in range(2)]
 

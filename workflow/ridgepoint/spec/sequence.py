@@ -32,7 +32,8 @@ class Part:
     shared: tuple[str, ...] = ()
     """The parameters that the sequence takes under their own names."""
     releases_early: bool = False
-    """Whether the next part starts long before this one has written its x."""
+    """Whether this kernel triggers the next one's dependent launch long before it writes its
+    output."""
 
     def params(self, of_sequence: Params) -> Params:
         own = {name: of_sequence[f"{self.name}_{name}"] for name in self.parameters}

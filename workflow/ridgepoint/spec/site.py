@@ -17,7 +17,8 @@ class Site:
     guards_next: bool = False
     """The next kernel reads such constants at once, so it may be released only after that wait."""
     starts_early: bool = False
-    """The kernel before, such as a quantiser, lets this one start long before x arrives."""
+    """The kernel before triggers this one's dependent launch long before it writes this one's
+    input."""
     prefetch: Any = None
     """The `prefetch` of the next kernel's program."""
     packed: tuple[str, ...] = ()

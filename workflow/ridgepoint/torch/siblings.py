@@ -61,8 +61,8 @@ def _columns(node: Any) -> Any:
 
 
 def _kind(node: Any) -> tuple[Any, ...] | None:
-    """What calls must have in common to be stacked, or None for one that cannot be. Weights that
-    are inputs of the graph exist before the first of the calls."""
+    """A key that is equal for linear calls that can run as one launch, or None if this call cannot.
+    Its weights must be inputs of the graph, so that they exist when the first call runs."""
     x, *others = node.args
     constants = [each for each in others if isinstance(each, torch.fx.Node)]
     rows, columns = x.meta["val"].shape[:-1].numel(), _columns(node)

@@ -53,7 +53,8 @@ def _blind_spots(judge: Judge) -> Iterator[str]:
         if name in judge.bench.starts:  # Any other output starts as NaN, which never passes.
             start = judge.bench.read(judge.bench.starts[name].view(0).rows(range(rows.stop)))[rows]
             is_within = (distance(start, value, output.dtype) <= bound).all()
-            # A call writes only a few rows of a cache, and the sample may hold none of them.
+            # A call writes only a few rows of a KV cache. If none of them was sampled, an
+            # unchanged sample is right, and no sign of a weak check.
             could_tell = output.role is not Role.CACHE or not np.array_equal(start, value, True)
             if is_within and could_tell and _misses_a_lost_update(judge, name):
                 yield f"{name} left untouched"

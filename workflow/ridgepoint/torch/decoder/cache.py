@@ -86,7 +86,7 @@ class Cache:
             cache.flatten(0, 1).view(torch.uint8).index_copy_(0, slots, as_bytes)
 
     def operands(self, layer: int) -> dict[str, Tensor]:
-        """As paged_attention names them."""
+        """One layer's cache, page table and lengths, by the names of paged_attention's operands."""
         count, (k, v) = len(self.held), self.values[layer]
         found = {"k_cache": k, "v_cache": v}
         found |= {"page_table": self.table[:count], "seq_lens": self.lengths[:count]}

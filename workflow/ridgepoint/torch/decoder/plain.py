@@ -19,8 +19,8 @@ def normalised(norm: nn.Module | None, x: Tensor) -> Tensor:
 
 
 def turns_of(rope: Tensor, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
-    """For these rows of the table, the factors of a head and of that head with its halves
-    swapped."""
+    """RoPE's factors (a, b) for these positions: a head x becomes a * x + b * (x with its halves
+    swapped)."""
     cos, sin = rope.to(dtype)[:, None].chunk(2, -1)
     return torch.cat([cos, cos], -1), torch.cat([-sin, sin], -1)
 

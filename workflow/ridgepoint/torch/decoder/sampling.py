@@ -14,7 +14,8 @@ def require_count(name: str, value: object, least: int = 1) -> None:
 
 
 def _argmax(rows: Tensor) -> Tensor:
-    """PyTorch gives a row to one block, which takes 37 µs for Llama 3's vocabulary."""
+    """An argmax in two stages. torch.argmax gives a whole row to one thread block, which is slow
+    for a large vocabulary."""
     largest, places = rows.unflatten(-1, (math.gcd(rows.shape[-1], 256), -1)).max(-1)
     piece = largest.argmax(-1, keepdim=True)
     return places.gather(-1, piece).add_(piece, alpha=rows.shape[-1] // largest.shape[-1])[:, 0]
