@@ -52,6 +52,8 @@ def gemm_of(case: Case, params: Params) -> Gemm:
     (m, n, k, batch), options = sizes(case), case.options
     tiles = FAMILY.tall_tiles(Tuning.of(params), suits_tma=not epilogue.is_gated(options))
     layout = str(options["layout"])
+    if layout[0] == "t":  # Such an x arrives in boxes of 64 rows.
+        tiles = tuple(tile for tile in tiles if not tile.fewest_rows)
     return Gemm(m, n, k, str(options["dtype"]), FAMILY.loop, tiles, batch=batch, layout=layout)
 
 

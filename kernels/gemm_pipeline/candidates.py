@@ -18,7 +18,7 @@ FACTORS = (2, 3, 4, 5, 6, 7, 8, 12, 16)  # Of split-K.
 # The fields of a Tiling that differ among the candidates, and the parameters that choose them.
 FIELDS = (
     *("tile_m", "tile_n", "share_m", "share_n", "splits", "in_cluster", "stream_waves"),
-    *("ping_pong", "tma_bytes", "blocks_per_sm"),
+    *("ping_pong", "tma_bytes", "blocks_per_sm", "wide"),
 )
 CHOSEN = ("tile_m", "tile_n", "cluster", "schedule", "splits", "exchange", "stream_waves")
 
@@ -56,45 +56,49 @@ def _cuts(tuning: Tuning, steps: int) -> Iterator[dict[str, Any]]:
 
 def _heights(gemm: Gemm, tuning: Tuning) -> list[int]:
     low = gemm.low_heights if gemm.x_is_k_major else (BOX_ROWS,)
-    tall = (tile.tile_m for tile in gemm.tall_tiles)
+    tall = (height for tile in gemm.tall_tiles for height in tile.heights)
     heights = sorted({*(() if tuning.consumers == "ping_pong" else low), *tall})
     return list(_allowed(tuning.tile_m, heights))
 
 
 def _of_height(gemm: Gemm, tile_m: int, tuning: Tuning) -> Iterator[Tiling]:
     for ping_pong in consumers_of(tuning):
-        its = (i for i in gemm.tall_tiles if (i.tile_m, i.ping_pong) == (tile_m, ping_pong))
         is_low = tile_m in gemm.low_heights and not ping_pong
-        tall = {i.tile_n: i.tma_bytes for i in its}
+        widths = dict.fromkeys(each.tile_n or 0 for each in gemm.tall_tiles)
+        large = {n: tile for n in widths if (tile := gemm.tile_of(tile_m, n, ping_pong))}
         for tile_n, cluster, cut, per_sm in itertools.product(
-            _allowed(tuning.tile_n, LOW_TILES_N[::-1] if is_low else list(tall) or [128]),
+            _allowed(tuning.tile_n, [*(LOW_TILES_N[::-1] if is_low else ()), *large] or [128]),
             _allowed(tuning.cluster, CLUSTERS[:3]),
             _cuts(tuning, gemm.steps),
             _allowed(tuning.blocks_per_sm, (1, 2)),
         ):
-            if not (ping_pong and cut):
-                rest = cut | {"ping_pong": ping_pong, "tma_bytes": tall.get(tile_n, 0)}
-                share_m, share_n = map(int, cluster.split("x"))
-                yield Tiling(
-                    gemm, 0, tile_m, tile_n, share_m, share_n, blocks_per_sm=per_sm, **rest
-                )
+            share_m, share_n = map(int, cluster.split("x"))
+            tiling = Tiling(gemm, 0, tile_m, tile_n, share_m, share_n, ping_pong=ping_pong)
+            tiling = replace(tiling, blocks_per_sm=per_sm, **cut).on(large.get(tile_n))
+            if not (ping_pong and cut) and not (tiling.wide and cut):
+                yield tiling
 
 
 @lru_cache(4096)
 def _by_height(gemm: Gemm, tuning: Tuning) -> dict[int, dict[str, Any] | str]:
     """For each height of tile, what to try where it is the lowest that covers M: the valid tilings
-    from a quarter of that height up to it, as an array for each of FIELDS. Where there is none, it
-    has the objection to the first."""
+    from a quarter of that height up to it, and the wide ones, as an array for each of FIELDS. Where
+    there is none, it has the objection to the first."""
     judged = [
         (tiling, next(tiling.objections(), ""))
         for tile_m in _heights(gemm, tuning)
         for tiling in _of_height(gemm, tile_m, tuning)
     ]
     found: dict[int, dict[str, Any] | str] = {}
-    for height in _heights(gemm, tuning):
-        its = [pair for pair in judged if height // 4 <= pair[0].tile_m <= height]
-        if height <= SLAB_ROWS and tuning.consumers != "ping_pong":  # Memory is the limit.
-            its = [pair for pair in its if not pair[0].ping_pong]
+    others = {tiling.tile_m for tiling, _ in judged if not tiling.wide and tiling.instance}
+    for height in sorted(others or _heights(gemm, tuning)[-1:]):
+        is_roomy = height > SLAB_ROWS or not others  # Else memory is the limit.
+        its = [
+            (tiling, objection)
+            for tiling, objection in judged
+            if (is_roomy if tiling.wide else height // 4 <= tiling.tile_m <= height)
+            and (is_roomy or not tiling.ping_pong or tuning.consumers == "ping_pong")
+        ]
         valid = [tiling for tiling, objection in its if not objection]
         arrays = {name: np.array([getattr(tiling, name) for tiling in valid]) for name in FIELDS}
         found[height] = arrays if valid else its[0][1]

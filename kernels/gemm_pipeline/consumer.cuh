@@ -67,7 +67,14 @@ struct Consumer {
   // Adds up a split tile. Returns whether `acc` now holds the finished sums, for this warp to
   // store.
   __device__ bool reduce(float (&acc)[T::kAccumulators], Segment segment, Coord size) const {
-    if (T::kPingPong || is_whole(segment)) return true;
+    if constexpr (T::kPingPong || T::kIsWide) {
+      return true;  // Their tiles are never split.
+    } else {
+      return is_whole(segment) || add_parts(acc, segment, size);
+    }
+  }
+
+  __device__ bool add_parts(float (&acc)[T::kAccumulators], Segment segment, Coord size) const {
     if (corner().m >= size.m || corner().n >= size.n) return false;
     if (config.reduction == kInCluster) {
       // The blocks of the cluster take turns to own the accumulators of a warp.
@@ -80,7 +87,7 @@ struct Consumer {
     const Partials parts = publish_partials(acc, config, segment, warp);
     if (parts.count == 0) return false;
     if constexpr (T::kAccumulators <= kMostAccumulatorsKept) {
-      add_in_order<T::kTransposed>(acc, parts);
+      add_in_order<T::kIsLow>(acc, parts);
     } else {
       reload_in_order(acc, parts);
     }

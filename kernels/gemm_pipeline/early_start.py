@@ -37,7 +37,7 @@ DECODING_FEW_ROWS, DECODING = Costs(2, 0, 0.1, 0.2, 0, 6.4), Costs(2, 1, 0.3, 0.
 
 
 def _is_skinny(tiling: Tiling) -> Size:
-    return tiling.transposed & (tiling.grid[0] == 1)
+    return tiling.is_low & (tiling.grid[0] == 1)
 
 
 def _items(tiling: Tiling) -> Size:

@@ -46,7 +46,7 @@ constexpr bool
 // the next kernel then need not wait for those loads.
 template <typename T, typename Epilogue>
 struct EpilogueOfTile {
-  static constexpr bool kLoadsEarly = T::kTransposed && T::kM <= 64;
+  static constexpr bool kLoadsEarly = T::kIsLow && T::kM <= 64;
   float factors[T::kAccumulators], addends[T::kAccumulators];
 
   __device__ EpilogueOfTile(const Epilogue& epilogue, Positions<T> position) {

@@ -48,7 +48,7 @@ def tiling_of(gemm: Gemm, decided: Mapping[str, Any], multiprocessors: int) -> T
         ping_pong=decided.get("consumers") == "ping_pong",
         blocks_per_sm=decided.get("blocks_per_sm", 1),
     )
-    return replace(found, tma_bytes=found.instance.tma_bytes if found.instance else 0)
+    return found.on(gemm.tile_of(found.tile_m, found.tile_n, found.ping_pong))
 
 
 class _Table:

@@ -16,6 +16,7 @@ SLAB_ROWS = 64  # kSlabRows in tile.cuh.
 LOW_TILES_M = (16, 32, 64)
 TWO_FIT_ROWS = 32  # Up to this tile_m, a multiprocessor has the registers for two blocks.
 LOW_TILES_N = tuple(range(16, 129, 16))
+ROW_STEP = 8  # Of the width of a wgmma.
 STRIP_BYTES = 2048  # 16 rows of 64 values: what a warp stages at a time.
 
 # The main loops of main_loop.cuh: sums stay in wgmma's accumulators, or move to FP32 each step.
@@ -25,20 +26,31 @@ Loop = Literal["accumulating", "promoting"]
 @dataclass(frozen=True)
 class Instance:
     """A tile that is compiled as a kernel. A low tile's width is chosen at launch, so it has no
-    `tile_n`. With `tma_bytes`, TMA stores it through so much shared memory for each warp."""
+    `tile_n`. With `tma_bytes`, TMA stores it through so much shared memory for each warp. A wide
+    tile serves every height from `fewest_rows` up to its own, in steps of ROW_STEP."""
 
     tile_m: int
     tile_n: int | None = None
     only: Loop | None = None
     ping_pong: bool = False
     tma_bytes: int = 0
+    fewest_rows: int = 0
+
+    def __str__(self) -> str:
+        return f"{self.fewest_rows} to " * (self.fewest_rows > 0) + f"{self.tile_m}x{self.tile_n}"
+
+    @cached_property
+    def heights(self) -> tuple[int, ...]:
+        """A size names one tile, so the wide ones leave a height of 128 to the tall."""
+        wide = range(self.fewest_rows, self.tile_m + 1, ROW_STEP)
+        return tuple(rows for rows in wide if rows != 128) if self.fewest_rows else (self.tile_m,)
 
     def is_allowed(self, tuning: Tuning) -> bool:
         widths = LOW_TILES_N if self.tile_n is None else (self.tile_n,)
-        return tuning.tile_m in ("auto", self.tile_m) and tuning.tile_n in ("auto", *widths)
+        return tuning.tile_m in ("auto", *self.heights) and tuning.tile_n in ("auto", *widths)
 
     def stored_by(self, store: str) -> "Instance":
-        if store == "auto" or not self.tile_n:
+        if store == "auto" or not self.tile_n or self.fewest_rows:
             return self
         return replace(self, tma_bytes=(self.tma_bytes or 2 * STRIP_BYTES) if store == "tma" else 0)
 
@@ -59,6 +71,15 @@ TALL_TILES = (
         for height in (128, 64)
     ),
 )
+# The registers limit their heights.
+WIDE_TILES = (
+    Instance(120, 256, "accumulating", fewest_rows=56),
+    Instance(192, 192, "accumulating", fewest_rows=72),
+    Instance(248, 128, "accumulating", fewest_rows=72),
+    Instance(120, 256, "promoting", fewest_rows=56),
+    Instance(112, 192, "promoting", fewest_rows=72),
+    Instance(168, 128, "promoting", fewest_rows=72),
+)
 
 
 def consumers_of(tuning: Tuning) -> tuple[bool, ...]:
@@ -67,7 +88,7 @@ def consumers_of(tuning: Tuning) -> tuple[bool, ...]:
 
 
 def block_threads(consumer_warps: int, is_low: bool) -> int:
-    """Beside a tall tile the two producer warps are part of a whole warpgroup, because only
+    """Beside any but a low tile, the two producer warps are part of a whole warpgroup, because only
     warpgroups can give up registers."""
     return 32 * (consumer_warps + (2 if is_low else 4))
 
@@ -75,6 +96,8 @@ def block_threads(consumer_warps: int, is_low: bool) -> int:
 def kernel_name(family: str, tile: Instance, store: str) -> str:
     if not tile.tile_n:
         return f"{family}_m{tile.tile_m}"
+    if tile.fewest_rows:
+        return f"{family}_n{tile.tile_n}"
     consumers, named_store = "_ping_pong" if tile.ping_pong else "", store in ("direct", "tma")
     return f"{family}_{tile.tile_m}x{tile.tile_n}{consumers}" + (f"_{store}" if named_store else "")
 
@@ -82,8 +105,9 @@ def kernel_name(family: str, tile: Instance, store: str) -> str:
 @dataclass(frozen=True)
 class Family:
     """The kernels of one source file and main loop. A stage of its low tiles holds up to
-    `most_rows` rows on the weights' side. `tall_widths` narrows its tall tiles. To save
-    compiling, the heuristic passes over the widths `on_request`, unless `tile_n` names one."""
+    `most_rows` rows on the weights' side. `tall_widths` narrows its tall tiles, and leaves out the
+    wide ones. To save compiling,
+    the heuristic passes over the widths `on_request`, unless `tile_n` names one."""
 
     name: str
     loop: Loop
@@ -94,14 +118,17 @@ class Family:
 
     @cached_property
     def instances(self) -> list[Instance]:
-        usable = (instance for instance in TALL_TILES if instance.only in (None, self.loop))
-        tall = (i for i in usable if self.tall_widths is None or i.tile_n in self.tall_widths)
-        return [*map(Instance, self.low_heights), *tall]
+        large = TALL_TILES + WIDE_TILES
+        if self.tall_widths is not None:
+            large = tuple(each for each in TALL_TILES if each.tile_n in self.tall_widths)
+        usable = (instance for instance in large if instance.only in (None, self.loop))
+        return [*map(Instance, self.low_heights), *usable]
 
     def offered(self, tuning: Tuning) -> Iterator[Instance]:
         for each in self.instances:
             is_named = each.tile_n not in self.on_request or each.tile_n == tuning.tile_n
-            if is_named and each.ping_pong in consumers_of(tuning):
+            can_run = not each.fewest_rows or (tuning.store != "tma" and tuning.may_leave_whole)
+            if is_named and can_run and each.ping_pong in consumers_of(tuning):
                 yield each.stored_by(tuning.store)
 
     def tall_tiles(self, tuning: Tuning, suits_tma: bool = True) -> Tiles:
@@ -111,12 +138,14 @@ class Family:
     def _definition(self, instance: Instance, store: str) -> str:
         tile_m, tile_n = instance.tile_m, instance.tile_n
         consumer_warps = 8 if tile_n else 4 * ceil_div(self.most_rows, SLAB_ROWS)
+        if instance.fewest_rows and tile_n == 3 * SLAB_ROWS:
+            consumer_warps = 12
         threads = block_threads(consumer_warps, tile_n is None)
         # Where the accumulators are few, two blocks fit on a multiprocessor, so that a chained
         # launch can start beside the one before it.
         blocks = 2 if tile_m * threads <= TWO_FIT_ROWS * 320 else 1
         name = kernel_name(self.name, instance, store)
-        tile = f"{tile_m}, {tile_n or 0}, {str(instance.ping_pong).lower()}"
+        tile = f"{tile_m}, {tile_n or 0}, {str(instance.ping_pong).lower()}, {instance.fewest_rows}"
         return f"GEMM_PIPELINE_KERNEL({name}, {threads}, {blocks}, {instance.tma_bytes}, {tile})"
 
     def definitions(self, params: Params) -> list[str]:
@@ -136,4 +165,5 @@ def _tall_tiles(family: Family, tuning: Tuning, suits_tma: bool) -> Tiles:
 def parameters(*families: Family, fewest_stages: int) -> dict[str, Parameter]:
     tiles = [instance for family in families for instance in family.instances]
     widths = {*LOW_TILES_N, *(tile.tile_n for tile in tiles if tile.tile_n)}
-    return tunables.parameters({tile.tile_m for tile in tiles}, widths, fewest_stages)
+    heights = {height for tile in tiles for height in tile.heights}
+    return tunables.parameters(heights, widths, fewest_stages)

@@ -35,10 +35,32 @@ __device__ inline void swap_neighbours(float (&acc)[Count]) {
   }
 }
 
+// Runs a wide tile's main loop with the narrowest wgmma that covers its rows of x. That width is
+// part of the instruction, so the loop is compiled once for each, and the rest of the kernel once.
+template <int Rows, typename T, typename MainLoop, typename Store>
+__device__ __forceinline__ void run_narrowest(MainLoop& main_loop, Consumer<T>& me, Segment segment,
+                                              float (&acc)[T::kAccumulators], Store& store) {
+  if constexpr (Rows < T::kM) {
+    if (me.config.tile_rows > Rows) {
+      return run_narrowest<Rows + 8>(main_loop, me, segment, acc, store);
+    }
+  }
+  using Narrow = typename T::template WithRows<Rows>;
+  Consumer<Narrow> narrow{me.config, me.ring, me.warp, me.inbox_barriers};
+  float sums[Narrow::kAccumulators];
+  main_loop.run(narrow, segment, sums, store);
+  me.ring = narrow.ring;
+#pragma unroll
+  for (int i = 0; i < T::kAccumulators; ++i) {
+    const int slab = i / T::kSlabAccumulators, at = i % T::kSlabAccumulators;
+    acc[i] = at < Narrow::kSlabAccumulators ? sums[slab * Narrow::kSlabAccumulators + at] : 0;
+  }
+}
+
 // With `TmaBytes` above zero, TMA stores any output that suits it, through so many bytes a warp.
 template <typename Gemm, int TmaBytes, typename T, typename Arguments, typename Maps>
-__device__ inline void consume(Consumer<T> me, const Arguments& arguments, const Maps& maps,
-                               timeline::Track& track) {
+__device__ __forceinline__ void consume(Consumer<T> me, const Arguments& arguments,
+                                        const Maps& maps, timeline::Track& track) {
   using Y = decltype(output_of(arguments));
   constexpr bool kDefers = Gemm::MainLoop::kOverlapsStores && !T::kTransposed && !T::kPingPong;
   using Direct = std::conditional_t<kDefers, DeferredStore<T, Y>, ImmediateStore<T, Y>>;
@@ -70,7 +92,11 @@ __device__ inline void consume(Consumer<T> me, const Arguments& arguments, const
       me.ring.wait_until_full(kActivations), me.ring.wait_until_full(kWeights);
     }
     track.mark("main loop");
-    main_loop.run(me, segment, acc, store);
+    if constexpr (T::kIsWide) {
+      run_narrowest<T::kFewestRows>(main_loop, me, segment, acc, store);
+    } else {
+      main_loop.run(me, segment, acc, store);
+    }
     track.mark("reduce");
     if constexpr (!Gemm::MainLoop::kOverlapsStores) swap_neighbours(acc);
     const bool is_finished = me.reduce(acc, segment, store.tile.size);
@@ -91,8 +117,8 @@ constexpr int kReadyForConsumers = 0, kReadyForWeights = 6, kReadyForX = 7;
 // The consumer warps come first in the block, and the producers after them. The consumers set up
 // the mbarriers while the producers work out their first loads.
 template <typename Gemm, int TmaBytes, typename Arguments, typename Maps>
-__device__ inline void run(const HeadStart& head, const KernelConfig& config,
-                           const Arguments& arguments, const Maps& maps) {
+__device__ __forceinline__ void run(const HeadStart& head, const KernelConfig& config,
+                                    const Arguments& arguments, const Maps& maps) {
   using T = typename Gemm::Tile;
   using Operands = typename Gemm::Operands;
   const Operands operands(arguments, maps);
@@ -114,8 +140,9 @@ __device__ inline void run(const HeadStart& head, const KernelConfig& config,
 
   if (producer >= 0) {
     if (is_in_cluster) ptx::cluster_arrive();
-    // A tall tile needs more than an even share of the registers, so the producers give theirs up.
-    if constexpr (!T::kTransposed) ptx::shrink_registers<40>();
+    // Only a low tile gets by with an even share of the registers. Else the producers give up
+    // theirs.
+    if constexpr (!T::kIsLow) ptx::shrink_registers<T::kWarpgroups == 3 ? 32 : 40>();
     if (producer == kWeights) {
       produce_weights<T>(operands, config, ring, head.copies, [&] {
         ptx::named_barrier<kReadyForWeights>(32 * warps + 32);
@@ -144,10 +171,13 @@ __device__ inline void run(const HeadStart& head, const KernelConfig& config,
     ptx::pass_barrier<kReadyForWeights>(32 * warps + 32);
     ptx::pass_barrier<kReadyForX>(32 * warps + 32);
     ptx::named_barrier<kReadyForConsumers>(32 * warps);
-    if constexpr (!T::kTransposed) ptx::grow_registers<232>();
+    if constexpr (!T::kIsLow) ptx::grow_registers<T::kWarpgroups == 3 ? 160 : 232>();
     if (is_in_cluster) ptx::cluster_wait();
-    consume<Gemm, TmaBytes>(Consumer<T>{config, ring.for_a_consumer(), warp, inbox_barriers},
-                            arguments, maps, track);
+    // The host chooses no wide tile for an output whose scales are still to be found.
+    if constexpr (!T::kIsWide || !kIsQuantised<decltype(output_of(arguments))>) {
+      consume<Gemm, TmaBytes>(Consumer<T>{config, ring.for_a_consumer(), warp, inbox_barriers},
+                              arguments, maps, track);
+    }
   }
 }
 

@@ -5,7 +5,8 @@
 //   a constructor from the kernel's arguments, the Consumer and its first Segment, which runs after
 //     the wait for the previous kernel;
 //   kOverlapsStores, which says whether run() calls store.overlap(): see store.cuh;
-//   run(me, segment, acc, store), which sets `acc` to the segment's partial sums.
+//   run(me, segment, acc, store), which sets `acc` to the segment's partial sums. For a wide tile
+//     it is a template, since `me` and `acc` are then those of a tile with fewer rows.
 #pragma once
 #include <gemm_pipeline/consumer.cuh>
 #include <gemm_pipeline/ping_pong.cuh>
@@ -19,6 +20,8 @@ namespace gemm_pipeline {
 // wgmmas, so the next stage is found, and its barriers are tested, while one is running.
 template <typename T, typename W, typename X, Major WOrder = kKMajor, Major XOrder = kKMajor>
 struct StageReader {
+  template <typename Other>
+  using For = StageReader<Other, W, X, WOrder, XOrder>;
   static constexpr int kSlices = kSwizzleBytes / 32;
   Ring& ring;
   uint32_t first_rows, first_columns, stride;  // Descriptor addresses of stage 0, and their step.
@@ -138,9 +141,7 @@ __device__ inline void promote_stages(Ring& ring, Stages stages, int warp, int s
   reader.for_each_step(0, steps, [&](int step) {
     float partial[T::kSlabAccumulators];
     reader.start(0, false, partial);
-    // The fence keeps the scales' loads behind the wgmma. With two slabs it measured faster
-    // without.
-    if (T::kSlabs == 1) ptx::scheduling_fence();
+    ptx::scheduling_fence();  // It keeps the loads of the scales behind the wgmma.
     const auto scale = scales_of(step);
 #pragma unroll
     for (int slab = 1; slab < T::kSlabs; ++slab) {
@@ -151,7 +152,8 @@ __device__ inline void promote_stages(Ring& ring, Stages stages, int warp, int s
     const int stage = reader.advance();
     // Scales must have been used before the release. It can overtake a load that is queued behind
     // other warps' stores, which would then read the scales of the stage's next lap.
-    if (!std::is_empty_v<decltype(scale)> || 128 % T::kColumns) ptx::scheduling_fence();
+    if (!std::is_empty_v<decltype(scale)> || (!T::kIsWide && 128 % T::kColumns))
+      ptx::scheduling_fence();
     ptx::wgmma_wait(partial);
     ring.release(stage);
     add_scaled(acc, T::kSlabs - 1, scale, partial);
@@ -169,10 +171,10 @@ struct AccumulatingLoopOver {
   template <typename Arguments>
   __device__ AccumulatingLoopOver(const Arguments&, const Consumer<T>&, Segment) {}
 
-  template <typename Store>
-  __device__ void run(Consumer<T>& me, Segment segment, float (&acc)[T::kAccumulators],
+  template <typename N, typename Store>
+  __device__ void run(Consumer<N>& me, Segment segment, float (&acc)[N::kAccumulators],
                       Store& store) const {
-    Reader reader(me);
+    std::conditional_t<N::kIsWide, typename Reader::template For<N>, Reader> reader(me);
     reader.begin(acc);
     int before = 0;
     const auto multiply = [&](int step) {
@@ -183,10 +185,12 @@ struct AccumulatingLoopOver {
       before = stage;
     };
     // These steps are unrolled, since any further instruction would slow the loop itself.
+    if constexpr (Store::kOverlappedSteps > 0) {
 #pragma unroll
-    for (int step = 0; step < Store::kOverlappedSteps; ++step) {
-      if (step == 0 || step < segment.steps) reader.wait(), multiply(step);
-      store.overlap(me, segment, step);
+      for (int step = 0; step < Store::kOverlappedSteps; ++step) {
+        if (step == 0 || step < segment.steps) reader.wait(), multiply(step);
+        store.overlap(me, segment, step);
+      }
     }
     reader.for_each_step(Store::kOverlappedSteps, segment.steps, multiply);
     end_turn(me, segment);
@@ -207,13 +211,13 @@ struct PromotingLoop {
   template <typename Arguments>
   __device__ PromotingLoop(const Arguments&, const Consumer<T>&, Segment) {}
 
-  template <typename Store>
-  __device__ void run(Consumer<T>& me, Segment segment, float (&acc)[T::kAccumulators],
+  template <typename N, typename Store>
+  __device__ void run(Consumer<N>& me, Segment segment, float (&acc)[N::kAccumulators],
                       Store&) const {
     const auto ones = [](int) { return [](int) { return 1.0f; }; };
     clear(acc);
-    if constexpr (T::kColumns <= 128) {
-      promote_stages<T, W, X>(me.ring, me.stages(), me.warp, segment.steps, ones, acc);
+    if constexpr (N::kIsWide || N::kColumns <= 128) {
+      promote_stages<N, W, X>(me.ring, me.stages(), me.warp, segment.steps, ones, acc);
     } else {  // One half is promoted while the other is multiplied. Narrower halves are slower.
       StageReader<T, W, X> reader(me.ring, me.stages(), me.warp);
       reader.for_each_step(0, segment.steps, [&](int step) {

@@ -128,7 +128,7 @@ def _places(tiling: Tiling, heuristic: Heuristic) -> Size:
 
 
 def _multiplying_us(tiling: Tiling, c: Constants) -> Size:
-    low, loop = tiling.transposed, tiling.gemm.loop
+    low, loop = tiling.is_low, tiling.gemm.loop
     fixed, each = (
         pick(low, getattr(c, f"{loop}_low_{part}"), getattr(c, f"{loop}_tall_{part}"))
         for part in ("step", "element")

@@ -43,8 +43,13 @@ STRIP_ROWS = 16  # Packed weights are padded to whole strips.
 ExtraBytes = Callable[[Tiling, int], int]
 
 
+def scale_rows(tiling: Tiling) -> int:
+    """How many of x's block scales arrive with a stage."""
+    return tiling.instance.tile_m if tiling.instance else int(tiling.tile_m)
+
+
 def block_scale_bytes(tiling: Tiling, stages: int) -> int:
-    return stages * 4 * max(32, int(tiling.tile_m))  # kStageScales
+    return stages * 4 * round_up(scale_rows(tiling), 32)  # kStageScales
 
 
 def packed_shape(gemm: Gemm) -> tuple[int, int, int]:
@@ -70,7 +75,7 @@ class Pipeline:
     def decision(self) -> Decision:
         tiling = self.tiling
         asked = self.tuning.store
-        store = "" if asked in ("", "auto") or tiling.transposed else f", store {asked}"
+        store = "" if asked in ("", "auto") or tiling.is_low else f", store {asked}"
         return Decision(
             label=f"{tiling}, {self.stages} stages{store}",
             params=tiling.params | {"stages": self.stages},
@@ -81,19 +86,19 @@ class Pipeline:
     @property
     def _staging_bytes(self) -> int:
         tiling, warps = self.tiling, int(self.tiling.consumer_warps)
-        rows = int(tiling.tile_m) if tiling.transposed else SLAB_ROWS
+        rows = int(tiling.tile_m) if tiling.is_low else SLAB_ROWS
         return warps * int(tiling.tma_bytes) or warps // 4 * rows * STAGING_PITCH
 
     @cached_property
     def layout(self) -> SharedLayout:
         tiling, warps = self.tiling, self.tiling.consumer_warps
-        rows = 16 * warps if tiling.transposed else tiling.tile_n
+        rows = 16 * warps if tiling.is_low else tiling.tile_n
         x_offset = round_up(rows * tiling.gemm.row_bytes, 1024)
         stage_bytes = x_offset + tiling.gemm.x_boxes * tiling.tile_m * STEP_BYTES
         extra_offset = self.stages * stage_bytes
         staging_offset = round_up(extra_offset + self.extra_bytes, 1024 if tiling.tma_bytes else 1)
         inbox_offset = staging_offset + self._staging_bytes
-        storing_warps = tiling.tile_n // 16 if tiling.transposed else warps
+        storing_warps = tiling.tile_n // 16 if tiling.is_low else warps
         inboxes = ceil_div(storing_warps, tiling.splits) * (tiling.splits - 1)
         inbox_bytes = inboxes * tiling.warp_accumulator_bytes if tiling.in_cluster else 0
         return SharedLayout(
@@ -184,7 +189,7 @@ class Pipeline:
         tiling = self.tiling
         if self.tuning.in_flight != "auto":
             return min(self.stages, int(self.tuning.in_flight))
-        if not tiling.transposed or tiling.grid[0] > 1:
+        if not tiling.is_low or tiling.grid[0] > 1:
             return self.stages
         if self.site.starts_early and (few := early_start.in_flight(tiling)):
             return min(self.stages, few)
@@ -218,7 +223,7 @@ class Pipeline:
 
     def x_map(self, name: str) -> TensorMap:
         tiling = self.tiling
-        promotion = 128 if tiling.transposed else self.tuning.l2_promotion
+        promotion = 128 if tiling.is_low else self.tuning.l2_promotion
         rows = derived(self._tile_rows, lambda rows: rows // tiling.share_n)
         return self._map(name, rows, tiling.gemm.x_is_k_major, promotion)
 
@@ -252,7 +257,7 @@ class Pipeline:
             resets_counters=not self._memset,
             layout=self.layout,
             early_weights=self._reads_early,
-            prefetched_steps=PREFETCHED_STEPS if self.packed and tiling.transposed else 0,
+            prefetched_steps=PREFETCHED_STEPS if self.packed and tiling.is_low else 0,
         )
 
     def _head_start(self) -> HeadStart:
@@ -318,7 +323,7 @@ class Pipeline:
         launch = Launch(
             kernel_name(family.name, tiling.instance, self.tuning.store),
             (tiling.workers * tiling.sharing_blocks,),
-            (block_threads(tiling.consumer_warps, tiling.transposed),),
+            (block_threads(tiling.consumer_warps, tiling.is_low),),
             (self._head_start(), self._config(), arguments, maps),
             max(self.shared_bytes, HALF_AN_SM_BYTES if self._must_be_alone else 0),
             chainable=not self._memset,

@@ -118,7 +118,7 @@ __device__ inline void produce_weights(const Operands& operands, const KernelCon
   uint8_t* const slice = ptx::dynamic_shared() + me.m * slice_bytes;
 
   const int stage_bytes = ptx::held(config.layout.stage_bytes);
-  Feed<kWeights, T::kTransposed> feed(ring.held(), config.weights_lead, done);
+  Feed<kWeights, T::kIsLow> feed(ring.held(), config.weights_lead, done);
   const auto sync_and_wait = [&](Segment segment, Coord place) {
     sync();
     if (config.early_weights) return;
@@ -148,10 +148,9 @@ __device__ inline void produce_weights(const Operands& operands, const KernelCon
       });
       feed.fill(packed_end, end, bytes, [&](int step, int stage, uint64_t* full) {
         uint8_t* const to = slice + stage * stage_bytes;
-        load_rows<Operands::kWeightsOrder, decltype(shares)::value,
-                  T::kTransposed ? 128 : T::kColumns>(
+        load_rows<Operands::kWeightsOrder, decltype(shares)::value, T::kIsLow ? 128 : T::kN>(
             to, w.or_else(operands.weights_at(step, config)), rows,
-            (T::kTransposed ? config.tile_n : T::kColumns) >> shares.value, full, policy, ranks);
+            (T::kIsLow ? config.tile_n : T::kN) >> shares.value, full, policy, ranks);
       });
     });
     if (segment.is_last && ring.sharing_blocks > 1) track.mark("drain"), feed.drain();
@@ -172,7 +171,7 @@ __device__ inline void produce_x(const Operands& operands, const KernelConfig& c
   uint8_t* const slice = ptx::dynamic_shared() + config.layout.x_offset + slice_row * kSwizzleBytes;
 
   const int stage_bytes = ptx::held(config.layout.stage_bytes);
-  Feed<kActivations, T::kTransposed> feed(ring.held(), config.x_lead, 0);
+  Feed<kActivations, T::kIsLow> feed(ring.held(), config.x_lead, 0);
   const auto sync_and_wait = [&](Segment, Coord) {
     sync();
     track.mark("previous kernel");

@@ -166,9 +166,9 @@ __device__ inline Partials publish_partials(const float (&acc)[Count], const Ker
                        warps * kWarpQuads, schedule.last_piece_of(segment.tile) - first + 1,
                        segment.piece - first};
   uint32_t* const counter = config.counters + segment.tile * warps + rank;
-  // A piece that continues into a second tile gets there late, since the other pieces start with
-  // it.
-  const bool is_late = schedule.start_of(segment.piece) < segment.tile * schedule.steps.value;
+  // A piece of several segments gets to its last one late: the other pieces start with that tile.
+  const int length = schedule.start_of(segment.piece + 1) - schedule.start_of(segment.piece);
+  const bool is_late = segment.left == 0 && segment.steps < length;
   if (Count <= kMostAccumulatorsKept && is_late && !atomic &&
       finds_itself_last(counter, slots.count, config.resets_counters)) {
     return slots;

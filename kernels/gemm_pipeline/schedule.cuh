@@ -26,7 +26,7 @@ struct Divisor {
 // Consecutive steps of one tile. `piece` means something only where they are not the whole tile.
 struct Segment {
   int tile, first_step, steps, piece;
-  int left;      // Steps of the piece that lie in further tiles.
+  int left;      // Steps of the piece that are still to come.
   bool is_last;  // Whether the worker ends after it.
 };
 
@@ -41,6 +41,10 @@ struct Schedule {
   // in different runs then read the same weights at the same time.
   int runs;
   Divisor run_tiles;
+  // Whether a piece that starts within a tile leaves that tile to the end. Workers then start at
+  // the first step of K and end at the last, so they read the same operands at the same time. In
+  // the plain order each is at another step, and L2 has to hold the whole of both operands.
+  int ends_with_first;
 
   __device__ int start_of(int piece) const { return piece_share.divide(piece * piece_steps.value); }
   __device__ int piece_at(int step) const {
@@ -66,18 +70,32 @@ struct Schedule {
     const bool is_piece = item < pieces;
     const int at = is_piece ? start_of(item) : (item - pieces + split_tiles) * steps.value;
     const int length = is_piece ? start_of(item + 1) - at : steps.value, tile = steps.divide(at);
-    return segment(item, tile, at - tile * steps.value, length);
+    const int first = at - tile * steps.value;
+    if (ends_with_first && first > 0 && first + length > steps.value) {
+      return from_start(item, tile + 1, length);
+    }
+    return segment(item, tile, first, length, length);
   }
 
   // The segment that the same worker does next.
   __device__ Segment after(Segment last) const {
     if (last.left == 0) return first_segment(last.piece + workers);
-    return segment(last.piece, last.tile + 1, 0, last.left);
+    if (start_of(last.piece + 1) > (last.tile + 1) * steps.value) {
+      return from_start(last.piece, last.tile + 1, last.left);
+    }
+    const int tile = steps.divide(start_of(last.piece));
+    return segment(last.piece, tile, steps.value - last.left, last.left, last.left);
   }
 
-  __device__ Segment segment(int item, int tile, int first, int length) const {
-    const int count = min(length, steps.value - first), items = pieces + tiles - split_tiles;
-    return {tile, first, count, item, length - count, count == length && item + workers >= items};
+  // A piece's segment in a tile that began after the piece did.
+  __device__ Segment from_start(int piece, int tile, int left) const {
+    return segment(piece, tile, 0, start_of(piece + 1) - tile * steps.value, left);
+  }
+
+  // Up to `most` steps from `first` on, of an item that has `left` steps to go.
+  __device__ Segment segment(int item, int tile, int first, int most, int left) const {
+    const int count = min(most, steps.value - first), items = pieces + tiles - split_tiles;
+    return {tile, first, count, item, left - count, count == left && item + workers >= items};
   }
 };
 

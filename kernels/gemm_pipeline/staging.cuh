@@ -123,13 +123,45 @@ __device__ inline void store_strip(Pairs pair, int strip, int warp, uint8_t* sta
   __syncwarp();
 }
 
+// A warpgroup writes each slab of a wide tile in parts of 64 rows of x, through its staging rows.
+template <typename T, typename Element, int Sums>
+__device__ inline void store_wide_tile(const float (&acc)[T::kAccumulators], int warp,
+                                       uint8_t* staging, OutputTile<Element, Sums> tile) {
+  const int lane = threadIdx.x % 32, m = warp % 4 * 4 + lane / 8, n = lane % 8 * 8;
+  staging += warp / 4 * kSlabRows * kStagingPitch;
+#pragma unroll
+  for (int top = 0; top < T::kM; top += kSlabRows) {
+    if (top >= tile.size.m) break;
+#pragma unroll
+    for (int slab = 0; slab < T::kSlabs; ++slab) {
+      const auto pair = [&](int i) {  // The last square may have only eight rows.
+        constexpr int kPairs = T::kSlabAccumulators / 2;
+        return i < kPairs ? pairs_of<Element>(acc)(slab * kPairs + i) : 0;
+      };
+#pragma unroll
+      for (int row = 0; row < kSlabRows && top + row < T::kM; row += 16) {
+        stage_square<T>(pair, (top + row) / 16, staging + row * kStagingPitch + warp % 4 * 32);
+      }
+      sync_writers(warp, true);
+#pragma unroll
+      for (int row = 0; row < kSlabRows && top + row < T::kM; row += 16) {
+        tile.write_eight({top + row + m, T::first_row(warp / 4 * 4, slab) + n},
+                         staging + (row + m) * kStagingPitch + 2 * n);
+      }
+      sync_writers(warp, true);
+    }
+  }
+}
+
 // `staging` has 64 rows for each warpgroup, or a low tile's T::kM. Its warps have only 16 elements
 // of each output row, so if the `whole_warpgroup` calls this, they write the rows together.
 template <typename T, typename Element, int Sums>
 __device__ inline void store_tile(const float (&acc)[T::kAccumulators], int warp,
                                   bool whole_warpgroup, uint8_t* staging,
                                   OutputTile<Element, Sums> tile) {
-  if constexpr (T::kTransposed) {
+  if constexpr (T::kIsWide) {
+    store_wide_tile<T>(acc, warp, staging, tile);
+  } else if constexpr (T::kIsLow) {
     const int lane = threadIdx.x % 32;
     stage_columns<T, Element>(acc, warp, staging);
     staging = staging_columns<T>(staging, warp / 4 * 4);

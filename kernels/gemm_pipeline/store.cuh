@@ -17,7 +17,6 @@ struct ImmediateStore {
   TileOf<Y> tile;
 
   __device__ void start(const Consumer<T>& me, Segment segment) { tile = me.tile_of(segment, y); }
-  __device__ void overlap(const Consumer<T>&, Segment, int) {}
   __device__ void drain() {}
 
   __device__ void finish(const Consumer<T>& me, Segment segment,

@@ -33,6 +33,7 @@ class Schedule(Struct):
     last_group: int
     runs: int
     run_tiles: Divisor
+    ends_with_first: int
 
 
 class Reduction(IntEnum):

@@ -4,7 +4,8 @@
 // whose `Width` is 0, the weights are the slabs and x is the second operand, so that a small M
 // wastes no tensor core work, and the accumulators hold the tile transposed. In a tall tile x gives
 // the slabs, and the second operand is `Width` weight rows. Two warpgroups share a tall tile; or,
-// in the ping-pong schedule, each has tiles of its own.
+// in the ping-pong schedule, each has tiles of its own. A wide tile is transposed like a low one,
+// but has `Width` weight rows, and multiplies only as many rows of x as a launch gives it.
 #pragma once
 
 namespace gemm_pipeline {
@@ -21,17 +22,23 @@ struct Rows {
   int matrix, first;
 };
 
-template <int TileM, int Width, bool PingPong = false>
+// `FewestRows` above zero makes a wide tile, for that many rows of x up to `TileM`.
+template <int TileM, int Width, bool PingPong = false, int FewestRows = 0>
 struct Tile {
   static constexpr bool kPingPong = PingPong;
-  static constexpr int kM = TileM;
-  static constexpr bool kTransposed = Width == 0;
+  static constexpr int kM = TileM, kN = Width, kFewestRows = FewestRows;
+  static constexpr bool kIsLow = Width == 0, kIsWide = FewestRows > 0;
+  static constexpr bool kTransposed = kIsLow || kIsWide;
+  static constexpr int kWarpgroups = kIsWide && Width == 3 * kSlabRows ? 3 : 2;  // Unless low.
   // For each warpgroup.
-  static constexpr int kSlabs = kTransposed ? 1 : TileM / kSlabRows / (PingPong ? 1 : 2);
+  static constexpr int kSlabs =
+      kIsLow ? 1 : (kIsWide ? Width : TileM) / kSlabRows / (PingPong ? 1 : kWarpgroups);
   static constexpr int kColumns = kTransposed ? TileM : Width;
   static constexpr int kSlabAccumulators = kColumns / 2;  // For each thread.
   static constexpr int kAccumulators = kSlabs * kSlabAccumulators;
-  static_assert(kColumns % 16 == 0, "one matrix store covers 16 columns");
+
+  template <int Rows>
+  using WithRows = Tile<Rows, Width, PingPong, FewestRows>;
 
   // The first of the 16 rows that a warp has in one of its slabs.
   __device__ static int first_row(int warp, int slab) {

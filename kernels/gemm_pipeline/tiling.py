@@ -6,7 +6,7 @@ heuristic weighs hundreds of them in the time that Python takes for a few.
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -16,7 +16,7 @@ from ridgepoint.spec.buffers import ITEM_BYTES
 from ridgepoint.spec.case import Value
 from ridgepoint.spec.launch import ceil_div, round_up
 
-from .instances import LOW_TILES_M, SLAB_ROWS, TWO_FIT_ROWS, Instance, Loop, Tiles
+from .instances import LOW_TILES_M, LOW_TILES_N, SLAB_ROWS, TWO_FIT_ROWS, Instance, Loop, Tiles
 from .structs import Schedule, divisor
 
 Size = Any  # A number, or an array of them.
@@ -43,7 +43,7 @@ def most(a: Size, b: Size) -> Size:
 
 @dataclass(frozen=True)
 class Gemm:
-    """What a kernel on the pipeline multiplies, for each of a batch, and its tall tiles.
+    """What a kernel on the pipeline multiplies, for each of a batch, and its tall and wide tiles.
 
     A low tile's stage holds `extra_rows` below its weight rows, and at most `most_rows` in all. A
     tall tile runs `tail_steps` further steps after K. `layout` is as in the operation gemm. Where
@@ -68,6 +68,13 @@ class Gemm:
     low_heights: tuple[int, ...] = LOW_TILES_M
     stack: tuple[int, ...] = ()
     halves: bool = False
+
+    def tile_of(self, tile_m: int, tile_n: int, ping_pong: bool) -> Instance | None:
+        """The tall or wide tile of this size, if there is one and it is not low."""
+        if tile_m in self.low_heights and tile_n <= LOW_TILES_N[-1] and not ping_pong:
+            return None
+        its = (i for i in self.tall_tiles if (i.tile_n, i.ping_pong) == (tile_n, ping_pong))
+        return next((each for each in its if tile_m in each.heights), None)
 
     @property
     def x_is_k_major(self) -> bool:
@@ -115,6 +122,7 @@ class Tiling:
     ping_pong: Size = False
     tma_bytes: Size = 0  # As in Instance.
     blocks_per_sm: Size = 1
+    wide: Size = False
 
     def __str__(self) -> str:
         parts = [f"tile {self.tile_m}x{self.tile_n}"]
@@ -129,6 +137,10 @@ class Tiling:
         elif self.pieces:
             parts.append(f"stream_k of {self.split_tiles} tiles")
         return ", ".join(parts)
+
+    def on(self, tile: Instance | None) -> "Tiling":
+        """With what follows from its compiled tile, unless that is low."""
+        return replace(self, tma_bytes=tile.tma_bytes, wide=tile.fewest_rows > 0) if tile else self
 
     @property
     def params(self) -> dict[str, Value]:
@@ -147,12 +159,9 @@ class Tiling:
     @property
     def instance(self) -> Instance | None:
         """Of one tiling: its compiled tile, if there is one."""
-        if self.transposed:
+        if self.is_low:
             return Instance(self.tile_m)
-        mine = (self.tile_m, self.tile_n, self.ping_pong)
-        return next(
-            (i for i in self.gemm.tall_tiles if (i.tile_m, i.tile_n, i.ping_pong) == mine), None
-        )
+        return self.gemm.tile_of(self.tile_m, self.tile_n, self.ping_pong)
 
     @property
     def cluster(self) -> str:
@@ -167,14 +176,14 @@ class Tiling:
         return self.stream_waves != NO_STREAM
 
     @cached_property
-    def transposed(self) -> Size:
-        return pick(self.ping_pong, False, self.tile_m <= self.gemm.low_heights[-1])
+    def is_low(self) -> Size:
+        return pick(self.ping_pong | self.wide, False, self.tile_m <= self.gemm.low_heights[-1])
 
     @cached_property
     def weight_rows(self) -> Size:
         """The rows on the weights' side of a stage."""
         extra = self.gemm.extra_rows
-        return self.tile_n + pick(self.transposed, extra, 0) if extra else self.tile_n
+        return self.tile_n + pick(self.is_low, extra, 0) if extra else self.tile_n
 
     @property
     def loaded_bytes(self) -> Size:
@@ -184,7 +193,8 @@ class Tiling:
 
     @cached_property
     def consumer_warps(self) -> Size:
-        return pick(self.transposed, 4 * ceil_div(self.weight_rows, SLAB_ROWS), 8)
+        others = pick(self.wide & (self.tile_n == 3 * SLAB_ROWS), 12, 8)
+        return pick(self.is_low, 4 * ceil_div(self.weight_rows, SLAB_ROWS), others)
 
     @cached_property
     def sharing_blocks(self) -> Size:
@@ -229,7 +239,7 @@ class Tiling:
     @cached_property
     def steps(self) -> Size:
         tail = self.gemm.tail_steps
-        return self.gemm.steps + (pick(self.transposed, 0, tail) if tail else 0)
+        return self.gemm.steps + (pick(self.is_low, 0, tail) if tail else 0)
 
     @cached_property
     def wave(self) -> Size:
@@ -255,7 +265,7 @@ class Tiling:
 
     @property
     def warp_accumulator_bytes(self) -> Size:
-        return 4 * pick(self.transposed, 16 * self.tile_m, self.tile_m // 8 * self.tile_n)
+        return 4 * pick(self.is_low, 16 * self.tile_m, self.tile_m // 8 * self.tile_n)
 
     @cached_property
     def piece_length(self) -> tuple[Size, Size]:
@@ -275,12 +285,11 @@ class Tiling:
         """Why one tiling cannot run at any M. Without these, it needs only to be countable."""
         gemm = self.gemm
         widest = min(128, gemm.most_rows - gemm.extra_rows)
-        if self.transposed and self.tile_n > widest:
+        if self.is_low and self.tile_n > widest:
             yield f"a tile_m of up to {gemm.low_heights[-1]} needs a tile_n of at most {widest}"
         if not self.instance:
-            sizes = dict.fromkeys(f"{i.tile_m}x{i.tile_n}" for i in gemm.tall_tiles)
-            tiles = ", ".join(sizes) or "none for this case"
-            yield f"the tall tiles are {tiles}"
+            tiles = ", ".join(dict.fromkeys(map(str, gemm.tall_tiles))) or "none for this case"
+            yield f"the larger tiles are {tiles}"
         if self.blocks_per_sm > 1 and self.tile_m > TWO_FIT_ROWS:
             yield f"two blocks on a multiprocessor need a tile_m of at most {TWO_FIT_ROWS}"
         if self.tile_n * gemm.row_bytes % (16 * self.share_m):
@@ -320,4 +329,5 @@ class Tiling:
             last_group=last_group,
             runs=runs,
             run_tiles=divisor(max(1, self.split_tiles // runs)),
+            ends_with_first=self.streams and rows > 1,
         )

@@ -38,6 +38,12 @@ class Tuning:
     blocks_per_sm: Number = 1
     prefetch_mb: Number = 0
 
+    @property
+    def may_leave_whole(self) -> bool:
+        """Whether a schedule that splits no tile is allowed."""
+        is_free = self.splits in ("auto", 1) and self.exchange != "cluster"
+        return is_free and self.schedule in ("auto", "data_parallel")
+
     @classmethod
     def of(cls, params: Params) -> "Tuning":
         return cls(**{each.name: params[each.name] for each in fields(cls) if each.name in params})

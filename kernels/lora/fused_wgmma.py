@@ -119,10 +119,10 @@ def program(case: Case, params: Params, card: Card) -> Program:
     first = _x_times_a(gemm, round_up(r, 8), case.site, card)
     first_us = LAUNCH_US + estimated_us(first.tiling, heuristic_for(card))
     main = pipeline_for(
-        gemm, tuning, case.site, card, lambda tiling: pick(tiling.transposed, 0, first_us)
+        gemm, tuning, case.site, card, lambda tiling: pick(tiling.is_low, 0, first_us)
     )
     main = replace(main, packed_name=f"w_packed_from_{case.options['layout']}")
-    if not main.tiling.transposed and case.site.may_change("b"):  # Its weights go on into B.
+    if not main.tiling.is_low and case.site.may_change("b"):  # Its weights go on into B.
         main = replace(main, site=waiting(main.site))
 
     x = main.x_map("x")
@@ -136,7 +136,7 @@ def program(case: Case, params: Params, card: Card) -> Program:
         alpha=alpha,
         bias=bias.pointer(case),
     )
-    if main.tiling.transposed:
+    if main.tiling.is_low:
         a_map = TensorMap(a, (gemm.extra_rows, gemm.tile_k))
         found = main.program(FAMILY, arguments, Maps(w=w, x=x, a=a_map))
     else:

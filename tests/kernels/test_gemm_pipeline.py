@@ -162,3 +162,29 @@ def test_scales_are_read_in_time_while_other_warps_store_partial_sums(gpu):
     case = FP8.case(1500, 14336, 4096, scaling="block")
     params = {"tile_m": 128, "tile_n": 64, "splits": 4, "exchange": "workspace"}
     assert different_results(gpu, case, 2000, **params) == 1
+
+
+WIDE = [
+    {"tile_m": [56, 72, 120], "tile_n": 256, "cluster": "1x1", "blocks": 2},
+    {"tile_m": [72, 112], "tile_n": 192, "cluster": "1x2"},
+    {"tile_m": [104, 168], "tile_n": 128, "cluster": "2x1"},
+]
+
+
+@pytest.mark.parametrize(
+    ("operation", "options", "params"),
+    [
+        (FP8, {"scaling": "block"}, {}),
+        (FP8, {"scaling": "row", "activation": "swiglu"}, {"weights": "packed"}),
+        (FP8, {"scaling": "tensor", "out_dtype": "e4m3"}, {"accumulation": "fast"}),
+        (GEMM, {"layout": "nn"}, {}),
+    ],
+)
+@pytest.mark.slow
+def test_wide_tiles_take_any_number_of_rows(lab, operation, options, params):
+    sweep = [each | params for each in WIDE]
+    shapes = [
+        shape[: len(operation.dimensions)] for shape in [(190, 272, 144, 2), (70, 400, 272, 1)]
+    ]
+    found = lab.decisions(operation, shapes, sweep, options)
+    assert all_say(found, "56x256", "120x256", "112x192, cluster 1x2", "168x128, cluster 2x1")
