@@ -1,7 +1,7 @@
 # snakemake --cores 8 --configfile examples/fit_heuristic.yaml && ridgepoint fit
 # The sweep that the GEMMs' heuristic is fitted to. It has no shape of model_layers.yaml, which
 # therefore puts the result to the test.
-budget_s: 1
+budget_s: 0.5
 x-floors: &floors
   floor_bulk: {stages: 3}
   floor_vector: {block_size: 1024}
@@ -12,6 +12,18 @@ x-sweeps:
   - &heights {schedule: data_parallel, cluster: 1x1, tile_m: [32, 64, 128, 256]}
   - &streams {schedule: stream_k, stream_waves: [0, 1], tile_n: [auto, 128]}
   - &splits {splits: [2, 3, 4, 6], exchange: [cluster, workspace], tile_n: [64, 112, 128]}
+  # The wide and tall tiles that waste few rows, and fill their waves to two thirds or more.
+  - &large
+    schedule: data_parallel
+    consumers: cooperative
+    tile_m: [56, 64, 72, 80, 88, 96, 104, 112, 120, 128, 136, 144, 152, 160, 168, 176, 192, 200, 216, 232, 248]
+    tile_n: [128, 192, 256]
+    cluster: [1x1, 1x2, 2x1]
+    where:
+      - M > 64 and (tile_m == 128 or M > (tile_m - 8) * ceil_div(M, tile_m))
+      - 3 * M * N > 2 * 132 * tile_m * tile_n * ceil_div(ceil_div(M, tile_m) * ceil_div(N, tile_n), 132)
+  - &tall {schedule: data_parallel, consumers: cooperative, tile_m: 128, tile_n: [64, 96, 128, 144, 160, 192, 256], cluster: [1x1, 1x2, 2x1]}
+  - &tall_cuts {schedule: [split_k, stream_k], tile_m: 128, tile_n: [128, 192], cluster: [1x1, 1x2], stream_waves: [0, 1]}
 experiments:
   - name: fit_fp8
     operation: gemm_fp8
@@ -29,7 +41,7 @@ experiments:
     cache: resident
     variants:
       <<: *floors
-      tma_wgmma: [*auto, *shares, *widths, *heights, *streams, *splits]
+      tma_wgmma: [*auto, *shares, *widths, *heights, *streams, *splits, *large]
 
   # The races against cuBLAS also tell `calls.gemm` where to take our kernel.
   - name: fit_bf16
@@ -54,33 +66,31 @@ experiments:
         - {consumers: ping_pong, tile_m: [64, 128], cluster: [1x1, 1x2, 2x1]}
         - *streams
         - *splits
+        - *large
 
   - name: fit_many_rows
     operation: gemm_fp8
-    options: {scaling: block}
-    shapes: &many [1200x11008x2560, 2048x6144x4096, 4096x3072x3072, 777x4096x14336, 6000x6656x4992, 2500x14336x4096]
-    peers: []
+    shapes:
+      - {M: 1200, N: 11008, K: 2560, scaling: block}
+      - {M: 4000, N: 6656, K: 4992, scaling: block}
+      - &odd {M: [180, 830, 2300], N: 4608, K: 7680}
+      - &short {M: [430, 1111], N: 13824, K: 2048}
+      - &deep {M: [610, 1700], N: 2560, K: 10240}
+      - &huge {M: [140, 2700], N: 16384, K: 5120}
+      - {<<: *odd, scaling: block}
+      - {<<: *short, scaling: block}
+      - {<<: *deep, scaling: block}
+    peers: {cublaslt: {accumulation: [fp32, fast]}}
     modes: serial
     variants:
       <<: *floors
       tma_wgmma:
-        - *auto
-        - &tall {schedule: data_parallel, tile_m: 128, tile_n: [128, 144, 160, 192], cluster: [1x1, 1x2, 2x1]}
-        - {<<: *tall, tile_m: 256, tile_n: 128}
-        - *streams
-
-  - name: fit_fast
-    operation: gemm_fp8
-    shapes: *many
-    peers: []
-    modes: serial
-    variants:
-      <<: *floors
-      tma_wgmma:
-        - {accumulation: fast}
-        - {<<: *tall, accumulation: fast, consumers: cooperative, tile_n: [128, 144, 160, 192, 256]}
-        - {accumulation: fast, consumers: ping_pong, tile_m: 128, cluster: [1x1, 1x2, 2x1]}
-        - {<<: *streams, accumulation: fast}
+        - {accumulation: &both [fp32, fast]}
+        - {<<: *large, accumulation: *both}
+        - {<<: *tall, accumulation: *both}
+        - {<<: *tall_cuts, accumulation: *both}
+        - {schedule: data_parallel, tile_m: 256, cluster: [1x1, 1x2, 2x1]}
+        - {accumulation: fast, consumers: ping_pong, tile_m: [64, 128], cluster: [1x1, 1x2, 2x1]}
 
   - name: fit_w4_few_rows
     operation: gemm_w4

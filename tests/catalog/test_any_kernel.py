@@ -3,6 +3,8 @@
 import pytest
 
 from ridgepoint.measure.timing import rotation
+from ridgepoint.spec.arguments import Pointer
+from ridgepoint.spec.expression import evaluate
 from support.lab import experiment
 from support.scale import outcomes, scale
 from support.stand_in import race_rows
@@ -269,3 +271,46 @@ def test_a_launcher_may_use_the_default_stream(lab, write):
     assert outcomes(race_rows(lab, experiment, kernels, ["serial"])) == dict.fromkeys(
         kernels, "ok: "
     )
+
+
+BOX = """
+#include <ptx/bulk_copy.cuh>
+#include <ptx/mbarrier.cuh>
+// x as 2x3x4x5x8. Each block doubles one 2x1x4x1x8 box of it.
+__global__ void twice(const __grid_constant__ ptx::TensorMap map, float* y) {
+  __shared__ alignas(128) float box[64];
+  __shared__ uint64_t full;
+  if (threadIdx.x == 0) {
+    ptx::mbarrier_init(&full, 1), ptx::fence_mbarrier_init();
+    ptx::mbarrier_arrive_expecting(&full, sizeof box);
+    asm volatile(
+        "cp.async.bulk.tensor.5d.shared::cluster.global.mbarrier::complete_tx::bytes"
+        " [%0], [%1, {0, %2, 0, %3, 0}], [%4];" ::"r"(unsigned(__cvta_generic_to_shared(box))),
+        "l"(&map), "r"(blockIdx.x), "r"(blockIdx.y), "r"(unsigned(__cvta_generic_to_shared(&full)))
+        : "memory");
+  }
+  __syncthreads();
+  ptx::mbarrier_wait(&full, 0);
+  const int i = threadIdx.x;
+  y[(((i / 32 * 3 + blockIdx.y) * 4 + i / 8 % 4) * 5 + blockIdx.x) * 8 + i % 8] = 2 * box[i];
+}
+"""
+
+
+@pytest.mark.gpu
+def test_a_tensor_map_may_have_five_dimensions(gpu, write):
+    write("mine.cu", BOX)
+    arguments = "tensor_map(x, (2, 3, 4, 5, 8), (2, 1, 4, 1, 8), 0), y"
+    mine = {"source": "mine.cu", "grid": "5, 3", "block": 64, "arguments": arguments}
+    assert (
+        outcomes(gpu.rows_of(scale(write, shapes="24x40", kernels={"mine": mine})))["mine"]
+        == "ok: "
+    )
+
+
+@pytest.mark.parametrize(
+    "given", ["(2, 20), 8", "(2, 20), (1, 2, 4)", "(1, 1, 1, 1, 2, 20), (1, 1, 1, 1, 1, 4)"]
+)
+def test_a_tensor_map_needs_a_box_of_its_own_rank(given):
+    with pytest.raises(ValueError, match="2 to 5 sizes"):
+        evaluate(f"tensor_map(x, {given})", {"x": Pointer("x")})

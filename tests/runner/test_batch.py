@@ -1,12 +1,11 @@
 """The runner that a recording uses in place of Snakemake."""
 
-from types import SimpleNamespace
 
 from ridgepoint.device.probe import FoundDevice
 from ridgepoint.files import read_json
+from ridgepoint.runner.batch import _measure_stage
 from ridgepoint.spec.card import CPU
 from support.scale import scale
-from tools.batch import _measure_all
 
 
 def test_stations_share_the_jobs_and_go_on_past_one_that_fails(cpu, write, capfd):
@@ -14,9 +13,9 @@ def test_stations_share_the_jobs_and_go_on_past_one_that_fails(cpu, write, capfd
     for build in run.builds:
         cpu.compiled(build.name)
     cpu.cpu(0)
-    keys, study = ["missing", *run.checks], SimpleNamespace(store=cpu.store, timeout_s=60)
+    keys = ["missing", *run.checks]
     for at_once in (1, 2):
-        _measure_all(study, FoundDevice(CPU), "checks", keys, at_once)
+        _measure_stage(cpu.store, 60, FoundDevice(CPU), "checks", keys, at_once)
         for key in run.checks:
             result = cpu.store.measured("checks", key)
             assert "ok" in {row["status"] for row in read_json(result)["rows"]}

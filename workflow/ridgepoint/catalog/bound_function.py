@@ -9,6 +9,7 @@ from typing import Any
 
 from ridgepoint.catalog.arrays import address_of, on_stream, plain_array, torch_tensor
 from ridgepoint.catalog.mounting import Neighbours
+from ridgepoint.catalog.tampering import untampered
 from ridgepoint.errors import Unsupported, UserError
 from ridgepoint.spec.buffers import Buffer, Role
 from ridgepoint.spec.case import Params
@@ -21,14 +22,15 @@ _NEIGHBOURS = Neighbours()
 @contextmanager
 def their_code(file: Path) -> Iterator[None]:
     _NEIGHBOURS.switch_to(file.parent)
-    try:
-        yield
-    except ModuleNotFoundError as error:
-        raise Unsupported(f"needs the module {error.name}, which is not installed") from None
-    except Unsupported:
-        raise
-    except (Exception, SystemExit) as error:
-        raise UserError(in_one_line(error, file)) from error
+    with untampered():
+        try:
+            yield
+        except ModuleNotFoundError as error:
+            raise Unsupported(f"needs the module {error.name}, which is not installed") from None
+        except Unsupported:
+            raise
+        except (Exception, SystemExit) as error:
+            raise UserError(in_one_line(error, file)) from error
 
 
 def _wanted(function: Callable[..., Any], offered: Mapping[str, Any]) -> dict[str, Any]:
@@ -105,13 +107,16 @@ class BoundFunction:
         if key not in binding.kept:
             arguments = self._arguments_of(prepare, offered)
             with their_code(self._file), on_stream(binding, self._uses_torch):
-                binding.kept[key] = prepare(**arguments)
+                binding.in_order(lambda: binding.kept.update({key: prepare(**arguments)}))
         if not isinstance(prepared := binding.kept[key], Mapping):
             raise UserError("`prepare` must return a dict of the function's further arguments")
         return prepared
 
     def __call__(self) -> None:
         self._latest.results = None
+        self._binding.in_order(self._run)
+
+    def _run(self) -> None:
         with their_code(self._file), on_stream(self._binding, self._uses_torch):
             self._latest.results = self._function(**self._arguments)
 

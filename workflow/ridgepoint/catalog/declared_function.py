@@ -10,11 +10,11 @@ from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
-from ridgepoint.catalog import kernelbench
+from ridgepoint.catalog import extensions, kernelbench
 from ridgepoint.catalog.arrays import TORCH
 from ridgepoint.catalog.bound_function import BoundFunction, their_code
 from ridgepoint.catalog.mounting import mount
-from ridgepoint.errors import UserError
+from ridgepoint.errors import Unsupported, UserError
 from ridgepoint.files import function_named, locate, shown_path, users_file
 from ridgepoint.spec.card import Card
 from ridgepoint.spec.case import Case, Params
@@ -63,6 +63,23 @@ def _skip_tritons_tuning() -> None:
         triton.runtime.Autotuner.do_bench = staticmethod(lambda *_, **__: [0.0] * 3)
 
 
+def _has_a_cuda_extension(file: Path) -> bool:
+    return b"load_inline" in (text := file.read_bytes()) and b"__global__" in text
+
+
+@cache
+def _without_a_gpu(file: Path, name: str, nvcc: str, arch: str) -> Exception:
+    """What becomes of a function whose extension can only be compiled. Any error but the compiler's
+    may come from the lack of a GPU."""
+    with extensions.only_compiled(nvcc, arch) as compiled:
+        try:
+            _load(file, name)
+        except UserError as error:
+            if isinstance(error.__cause__, extensions.DoesNotCompile):
+                return UserError(f"its extension does not compile: {error.__cause__}")
+    return Unsupported("a function needs a GPU" + "; its extension compiles" * bool(compiled))
+
+
 def _program(
     file: Path,
     name: str,
@@ -74,8 +91,13 @@ def _program(
 ) -> Program:
     values = {**case.shape, **case.options, **params}
     require_met(declared.requires, values)
+    has_extension = _has_a_cuda_extension(file)
 
     def bind(binding: Binding) -> BoundFunction:
+        if has_extension and not binding.on_card:
+            raise _without_a_gpu(file, name, binding.nvcc, card.arch)
+        if has_extension:
+            extensions.build_for_the_threads_stream()
         if not binding.on_card:
             os.environ["TRITON_INTERPRET"] = "1"  # Triton then runs its kernels with NumPy.
         problem = kernelbench.problem_in(operation.file, function_named(operation.location))
@@ -91,7 +113,7 @@ def _program(
         prepare = _load(file, declared.prepare, resized) if declared.prepare else None
         return BoundFunction(file, function, values, binding, declared.arrays == "torch", prepare)
 
-    step = Foreign(bind, prepares=bool(declared.prepare))
+    step = Foreign(bind, prepares=bool(declared.prepare), default_stream=has_extension)
     return Program((step,), accuracy=declared.accuracy, tolerance=declared.tolerance)
 
 
@@ -135,7 +157,9 @@ def function_variant(
         package=TORCH if declared.arrays == "torch" else None,
         requires=declared.requires or "",
         condition=declared.where or "",
-        on_cpu=declared.on_cpu or (is_model and not _NEEDS_A_CARD.search(file.read_bytes())),
+        on_cpu=declared.on_cpu
+        or _has_a_cuda_extension(file)
+        or (is_model and not _NEEDS_A_CARD.search(file.read_bytes())),
         version=source_key(users_file(path, folder), *further),
         declared=True,
         dispatchable=False,

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from difflib import get_close_matches
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field, SkipValidation, field_validator
+from pydantic import BeforeValidator, Field, SkipValidation, TypeAdapter, field_validator
 
 from ridgepoint.config.layers import Layer, holds_an_anchor, plain_value
 from ridgepoint.spec.card import CPU, slug
@@ -40,6 +40,19 @@ Product = dict[str, Values] | None
 Sweeps = dict[str, Annotated[list[Product], NOT_EMPTY, one_or_many(Product)]]
 
 
+class Guided(Model):
+    strategy: Literal["guided"]
+    trials: Size
+    """For each variant at each shape."""
+
+
+def _number_or_map(value: Any) -> Any:
+    """Validates one form only, so that a mistake gets one message."""
+    if isinstance(value, dict):
+        return Guided.model_validate(value)
+    return value if value is None else TypeAdapter(Size).validate_python(value)
+
+
 class Experiment(Model):
     name: Text
     """Any text, different for each experiment."""
@@ -63,8 +76,9 @@ class Experiment(Model):
     """cold: no operand is in L2. resident: only constants are cold, as in a model."""
     compare: Names = []
     """Parameters whose values are ranked and drawn as separate series."""
-    search: Size | None = None
-    """Try at most this many candidates of each variant, and drop clear losers early."""
+    search: Annotated[Size | Guided | None, BeforeValidator(_number_or_map)] = None
+    """Try at most this many candidates of each variant, and drop clear losers early. A number
+    draws them at random. A guided search chooses each from the times so far."""
     breakdown: bool = False
     """Also time each launch of the leaders that make several, and plot those times."""
     l2_multiple: Annotated[Whole, Field(ge=LEAST_L2_MULTIPLE)] = LEAST_L2_MULTIPLE

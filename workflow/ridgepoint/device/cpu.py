@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from ridgepoint.build.toolchain import nvcc
 from ridgepoint.device.arguments import host_arguments, packed_arguments, with_table
 from ridgepoint.device.base import (
     Call,
@@ -91,6 +92,8 @@ class _TensorMap(ctypes.Structure):
 
 def _encode_map(tensor_map: TensorMap, view: View) -> bytes:
     """Encodes a tensor map for the executor, and refuses what the driver would refuse."""
+    if len(tensor_map.box) > 2:
+        raise Unsupported("the CPU executor lacks boxes of more than two dimensions")
     item = ITEM_BYTES[view.buffer.dtype]
     (rows, columns), box = view.buffer.shape, tensor_map.box
     pitch = view.buffer.row_pitch * item
@@ -195,7 +198,7 @@ class Cpu(Context):
             view = views[step.buffer]
             return partial(self.fill, view.address, view.buffer.nbytes, 0)
         if isinstance(step, Foreign):
-            told = {"stream": 0, "chained": chained, "kept": self.kept}
+            told = {"stream": 0, "chained": chained, "kept": self.kept, "nvcc": str(nvcc()[0])}
             return step.bind(binding(views, **told, on_card=False, copy=_copy))
         if not isinstance(step, Launch | HostCall | ToSymbol) or build is None:
             raise Unsupported("a library needs a GPU")

@@ -288,6 +288,8 @@ class Gpu(Context):
             return self.cublas.bind(step, views, self.queue)
         if isinstance(step, Foreign):
             told = {"stream": self.queue, "chained": chained, "kept": self.kept}
+            if step.default_stream:
+                told |= {"stream": THREADS_STREAM, "in_order": self._on_threads_stream}
             return step.bind(binding(views, **told, on_card=True, copy=self._copy))
         assert build is not None
         if isinstance(step, HostCall):
@@ -311,7 +313,10 @@ class Gpu(Context):
             entry(block, ctypes.byref(outcome))
             outcome.require_done(step)
 
-        return partial(on_threads_stream, call, self.queue, self._events[0]) if is_moved else call
+        return partial(self._on_threads_stream, call) if is_moved else call
+
+    def _on_threads_stream(self, call: Call) -> None:
+        on_threads_stream(call, self.queue, self._events[0])
 
     def require_support(self, program: Program, views: Views) -> None:
         for step in matmuls(program):

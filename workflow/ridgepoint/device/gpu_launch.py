@@ -4,6 +4,8 @@ import ctypes
 import struct
 from collections.abc import Callable, Sequence
 from functools import cache, partial
+from itertools import accumulate
+from operator import mul
 from typing import Any
 
 from ridgepoint.device.arguments import c_value, lay_out, places_in
@@ -24,7 +26,7 @@ def _map_encoder(tensor_map: TensorMap, buffer: Buffer) -> Callable[[int, tuple[
     promotion = f"L2_{tensor_map.l2_promotion_bytes}B" if tensor_map.l2_promotion_bytes else "NONE"
     dtype = getattr(cuda.CUtensorMapDataType, f"CU_TENSOR_MAP_DATA_TYPE_UINT{8 * item}")
     settings = (
-        [_U32(1)] * (3 if batch else 2),
+        [_U32(1)] * (len(tensor_map.sizes) or (3 if batch else 2)),
         cuda.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE,
         getattr(cuda.CUtensorMapSwizzle, f"CU_TENSOR_MAP_SWIZZLE_{swizzle}"),
         getattr(cuda.CUtensorMapL2promotion, f"CU_TENSOR_MAP_L2_PROMOTION_{promotion}"),
@@ -32,17 +34,12 @@ def _map_encoder(tensor_map: TensorMap, buffer: Buffer) -> Callable[[int, tuple[
     )
 
     def encode(address: int, sizes: tuple[int, ...]) -> Any:
-        rows, columns, box_rows, box_columns = sizes
-        rows, pitch = rows // (batch or 1), (buffer.pitch or columns) * item
-        shape, strides = [_U64(columns), _U64(rows)], [_U64(pitch)]
-        box = [_U32(box_columns), _U32(box_rows)]
-        if batch:
-            shape, strides, box = (
-                [*shape, _U64(batch)],
-                [*strides, _U64(rows * pitch)],
-                [*box, _U32(1)],
-            )
-        given = (dtype, _U32(len(shape)), address, shape, strides, box)
+        rows, columns, *box = sizes
+        shape = tensor_map.sizes or ((batch, rows // batch, columns) if batch else (rows, columns))
+        box, pitch = [1, *box] if batch else box, (buffer.pitch or columns) * item
+        strides = accumulate(shape[-2:0:-1], mul, initial=pitch)
+        sizes_and_strides = (list(map(_U64, shape[::-1])), list(map(_U64, strides)))
+        given = (dtype, _U32(len(shape)), address, *sizes_and_strides, list(map(_U32, box[::-1])))
         return checked(cuda.cuTensorMapEncodeTiled(*given, *settings))
 
     return encode

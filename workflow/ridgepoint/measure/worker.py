@@ -10,12 +10,15 @@ import os
 import signal
 import sys
 import threading
+import time
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from multiprocessing.connection import Connection
 from multiprocessing.reduction import recv_handle, send_handle
 from typing import Any, Literal
+
+import psutil
 
 from ridgepoint.errors import OperationMistake, Unsupported, UserError
 from ridgepoint.measure.processes import (
@@ -31,6 +34,7 @@ Row = dict[str, Any]
 Start = Literal["spawn", "fork"]
 ASIDE = "aside"  # A row with this key takes the blame for a crash, but is no result.
 DOUBT = "doubt"  # A likely cause, which is said only if the row's candidate fails.
+COMPILERS = ("ninja", "nvcc", "ptxas")
 SETUP_TIMEOUT_S = 900  # For what runs between candidates: drawing operands, the reference.
 
 
@@ -111,6 +115,20 @@ class _Worker:
         theirs.close()
         self.reads: Reads = {}
 
+    def _is_compiling(self) -> bool:
+        with suppress(psutil.Error):
+            children = psutil.Process(self._process.pid).children(recursive=True)
+            return any(child.name() in COMPILERS for child in children)
+        return False
+
+    def _has_news(self, limit_s: float) -> bool:
+        """Building an extension can take longer than a call may, so the wait starts over then."""
+        end = time.monotonic() + SETUP_TIMEOUT_S
+        while not self._pipe.poll(limit_s):
+            if time.monotonic() > end or not self._is_compiling():
+                return False
+        return True
+
     def run(
         self, task: Task, settled: dict[str, Row], timeout_s: float
     ) -> tuple[str, Any, Row | None]:
@@ -121,7 +139,7 @@ class _Worker:
             for output in OUTPUTS:
                 send_handle(self._pipe, output, self._process.pid)
             self._pipe.send((task, settled))
-            while self._pipe.poll(limit := timeout_s if blamed else SETUP_TIMEOUT_S):
+            while self._has_news(limit := timeout_s if blamed else SETUP_TIMEOUT_S):
                 event, content = self._pipe.recv()
                 if event == "settle":
                     settled[content["id"]] = content

@@ -144,7 +144,8 @@ def experiment_jobs(
     _require_sound(sweep, (edge_check, *checks), builds)
     modes = tuple(sorted(set(experiment.modes)))
     budget_s = experiment.budget_s or config.budget_s
-    method = (modes, experiment.l2_multiple, budget_s, experiment.search is not None)
+    drops_losers = isinstance(experiment.search, int) or sweep.only_case is not None
+    method = (modes, experiment.l2_multiple, budget_s, drops_losers)
     timed = () if setting.card.is_cpu else checks
     raced = (
         Race(c, edge_check.key, *method, experiment.cache, experiment.breakdown) for c in timed

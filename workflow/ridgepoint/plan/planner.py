@@ -11,6 +11,7 @@ from ridgepoint.config.presets import names_a_preset
 from ridgepoint.errors import OperationMistake
 from ridgepoint.plan.builds import Builds
 from ridgepoint.plan.experiment import as_given, experiment_jobs
+from ridgepoint.plan.guided import Searcher
 from ridgepoint.plan.sweep import (
     Sweep,
     read_sweeps,
@@ -19,6 +20,8 @@ from ridgepoint.plan.sweep import (
 from ridgepoint.spec.card import Card
 from ridgepoint.spec.mistakes import ConfigMistake, at, unknown
 from ridgepoint.store.jobs import (
+    Build,
+    ExperimentJobs,
     Roofs,
     Run,
     Setting,
@@ -110,15 +113,26 @@ def _recorded_key(card: Card) -> str:
     return key_of([hashlib.sha256(table.read_bytes()).hexdigest() for table in tables])
 
 
+def _needed(
+    builds: Builds, experiments: list[ExperimentJobs], roofs: Roofs | None
+) -> tuple[Build, ...]:
+    checks = (check for jobs in experiments for check in (jobs.edge_check, *jobs.checks))
+    needed = {name for check in checks for name in check.builds}
+    needed |= set(roofs.builds.values() if roofs else ())
+    by_name = {build.name: build for build in builds.found.values()}
+    return tuple(by_name[name] for name in sorted(needed & by_name.keys()))
+
+
 def plan_run(
     config: Config,
     card: Card,
     versions: dict[str, str],
     store: Store | None = None,
     say: Callable[[str], None] = lambda note: None,
+    try_out: Callable[[Run], None] | None = None,
 ) -> Run:
     """`store` has the results so far, which tell what each job depends on. `say` gets the notes
-    for the user."""
+    for the user. `try_out` does the jobs of a round of a guided search."""
     builds = Builds(card, versions, Revisions(store, say))
     tools = {"operands": builds.of_source("harness/operands.cu").name}
     if not card.is_cpu:
@@ -127,30 +141,31 @@ def plan_run(
     measuring = code_key(*MEASURING_CODE)
     setting = Setting(card, config.seed, config.label, versions, measuring, tools, builds.executor)
 
+    def run_a_round(jobs: ExperimentJobs) -> None:
+        assert try_out
+        try_out(Run({}, setting, _needed(builds, [jobs], None), (jobs,), None, "", ""))
+
     mistakes: dict[str, str] = {}
+    searcher, searches = Searcher(config, setting, builds, run_a_round if try_out else None), []
     sweeps, experiments = _sweeps(config, say, mistakes), []
     for index, its_sweeps in sweeps.items():
         with at("experiments", index), _left_out_if_wrong(config.experiments[index].name, mistakes):
-            experiments += [experiment_jobs(s, config, setting, builds) for s in its_sweeps]
+            narrowed = [searcher.narrowed(sweep) for sweep in its_sweeps]
+            experiments += [experiment_jobs(s, config, setting, builds) for s, _ in narrowed]
+            searches += [search for _, its in narrowed for search in its]
     if not experiments:
         raise OperationMistake("\n".join(dict.fromkeys(mistakes.values())))
     for name, mistake in mistakes.items():
         say(f"{name} is left out: {mistake}")
     roofs = None if card.is_cpu else _roofs(setting, builds)
-    checks = (check for jobs in experiments for check in (jobs.edge_check, *jobs.checks))
-    needed = {name for check in checks for name in check.builds}
-    needed |= set(roofs.builds.values() if roofs else ())
     return Run(
         _resolved(config, sweeps),
         setting,
-        tuple(
-            sorted(
-                (b for b in builds.found.values() if b.name in needed), key=lambda build: build.name
-            )
-        ),
+        _needed(builds, experiments, roofs),
         tuple(experiments),
         roofs,
         code_key(*OUTPUT_CODE),
         _recorded_key(card),
         mistakes,
+        tuple(searches),
     )

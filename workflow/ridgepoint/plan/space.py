@@ -109,7 +109,7 @@ def parameter_sets(
     return [point for point, _ in chosen]
 
 
-def _drawn(products: Sequence[Product], seed: str, most: int) -> Iterator[tuple[Product, Point]]:
+def drawn(products: Sequence[Product], seed: str, most: int) -> Iterator[tuple[Product, Point]]:
     """Random points, in an order that depends on the seed and on the space, but not on how the
     space was written."""
     ordered = (
@@ -137,11 +137,20 @@ def choose_points(
         pairs = ((product, point) for product in products for point in product.points())
         points: Iterable[tuple[Product, Point]] = pairs
     else:
-        points = _drawn(products, seed, MOST_DRAWS // len(cases))
+        points = drawn(products, seed, MOST_DRAWS // len(cases))
     chosen: dict[str, tuple[Point, set[int]]] = {}
     for product, point in points:
         if places := product.admitting(point, cases):
             chosen.setdefault(canonical(point), (point, set()))[1].update(places)
         if len(chosen) == search:
             break
+    return list(chosen.values())
+
+
+def with_places(of_each_case: Sequence[Sequence[Point]]) -> list[tuple[Point, set[int]]]:
+    """Each point once, with the indices of the cases that list it."""
+    chosen: dict[str, tuple[Point, set[int]]] = {}
+    for place, points in enumerate(of_each_case):
+        for point in points:
+            chosen.setdefault(canonical(point), (point, set()))[1].add(place)
     return list(chosen.values())

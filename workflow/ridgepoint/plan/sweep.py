@@ -8,11 +8,11 @@ from typing import Any, cast
 from ridgepoint.catalog.floors import variants_at
 from ridgepoint.catalog.loading import find_operation, load_operation, with_declared
 from ridgepoint.config.limits import MOST_CANDIDATES, MOST_SHAPES
-from ridgepoint.config.models import Experiment
+from ridgepoint.config.models import Experiment, Guided
 from ridgepoint.config.presets import expand, names_a_preset
 from ridgepoint.config.shape_form import ShapeForm, Shapes
 from ridgepoint.config.shapes import read_shapes
-from ridgepoint.plan.space import Point, Product, canonical, choose_points, products_of
+from ridgepoint.plan.space import Point, Product, canonical, choose_points, products_of, with_places
 from ridgepoint.spec.case import Case, Params, Value
 from ridgepoint.spec.mistakes import ConfigMistake, at, unknown
 from ridgepoint.spec.operation import Operation
@@ -44,11 +44,15 @@ class Sweep:
     spaces: list[tuple[Variant, list[Product]]]
     named_cases: list[NamedCase] = field(default_factory=list)
     varying: str = ""  # Its values of the options in which the experiment's shapes differ.
+    # What a guided search has made of it: some variants' points at each case, or a single case.
+    chosen: Mapping[str, list[list[Point]]] = field(default_factory=dict)
+    only_case: Case | None = None
 
     def _search(self, variant: Variant) -> int | None:
         """The limit on a variant's candidates. Floors and peers have none, which would weaken
         them."""
-        return self.experiment.search if variant.kind == "own" else None
+        search = self.experiment.search if variant.kind == "own" else None
+        return search.trials if isinstance(search, Guided) else search
 
     @cached_property
     def _shape_products(self) -> list[Product]:
@@ -76,6 +80,8 @@ class Sweep:
 
     @cached_property
     def cases(self) -> list[Case]:
+        if self.only_case:
+            return [self.only_case]
         shapes: list[Any] = [shape for p in self._shape_products for shape in p.points()]
         return [Case(shape, self.options) for shape in {canonical(s): s for s in shapes}.values()]
 
@@ -84,9 +90,11 @@ class Sweep:
         key."""
         found = []
         for variant, space in self.spaces:
-            chosen = choose_points(
-                space, self.cases, self._search(variant), f"{seed}/{variant.name}"
-            )
+            if variant.name in self.chosen:
+                chosen = with_places(self.chosen[variant.name])
+            else:
+                limit = self._search(variant)
+                chosen = choose_points(space, self.cases, limit, f"{seed}/{variant.name}")
             if not chosen:
                 text, place = next(c for product in space for c in product.conditions)
                 raise ConfigMistake(place, f"no candidate of {variant.name} meets {text}")

@@ -13,6 +13,8 @@ CAPTIONS = {
     "cards": "Our best kernel on each card, serial and on plain weights. The times are from "
     "separate runs.",
     "spread": "The samples of the fastest kernels. Where curves overlap, neither is always ahead.",
+    "search": "The time of each trial of a guided search, and the best so far. A line that still "
+    "falls at its end asks for more trials.",
     "heat": "Time over the two tunables that matter most. Light is fast.",
     "time": "Time against one tunable. Each point is the best over all other tunables.",
 }

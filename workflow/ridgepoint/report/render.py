@@ -2,7 +2,7 @@
 
 import os
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -20,17 +20,20 @@ from ridgepoint.report.ladder import plot_ladders
 from ridgepoint.report.limits import Limits
 from ridgepoint.report.page import page
 from ridgepoint.report.roofline import plot_roofline
+from ridgepoint.report.search import plot_search, trials_of
 from ridgepoint.report.source import Measurements, measurements_for, other_cards
 from ridgepoint.report.spread import plot_spread
 from ridgepoint.report.style import make_style, style_of
 from ridgepoint.report.tunables import plot_tunables
 from ridgepoint.report.zoomed_roofline import plot_zoomed_roofline
-from ridgepoint.store.jobs import Run
+from ridgepoint.store.jobs import Run, Search
 from ridgepoint.store.layout import Store
 from ridgepoint.tables.rank import timed
 
 
-def _drawings(measurements: Measurements, wanted: Mapping[str, str]) -> Iterator[Drawing]:
+def _drawings(
+    measurements: Measurements, wanted: Mapping[str, str], searches: Sequence[Search] = ()
+) -> Iterator[Drawing]:
     """`wanted` maps each experiment of the run to its operation. A recording also holds other
     experiments: the first for each wanted operation gets its main plots, and the rest appear only
     in the roofline and the ladders."""
@@ -50,6 +53,8 @@ def _drawings(measurements: Measurements, wanted: Mapping[str, str]) -> Iterator
         yield plot_bandwidth, (experiment, limits, style)
         yield plot_zoomed_roofline, (experiment, limits, style)
         yield plot_breakdown, (experiment, limits, style)
+        if not (trials := trials_of([each for each in searches if each.experiment == name])).empty:
+            yield plot_search, (trials, style)
         if name in wanted:
             for plot in (plot_tunables, plot_heat_maps, plot_spread):
                 yield plot, (experiment, style)
@@ -69,7 +74,7 @@ def render(run: Run, store: Store) -> list[Path]:
         kept = KeptPlots(store.cache("plots"), f"{run.output_code_key} {mpl.__version__}", folder)
         wanted = {e.name: e.edge_check.operation_name for e in run.experiments}
         cards = (plot_cards, ([measurements, *other_cards(measurements)],))
-        kept.draw([cards, *_drawings(measurements, wanted)])
+        kept.draw([cards, *_drawings(measurements, wanted, run.searches)])
     text = page(run, store, measurements, folder)
     for file in store.own_plots():
         file.unlink()

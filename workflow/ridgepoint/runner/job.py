@@ -40,6 +40,18 @@ app.command()(building.compile_executor)
 
 
 @app.command()
+def try_out(root: Path, key: str, timeout_s: Seconds, cards: Cards) -> None:
+    """One round of a guided search."""
+    from ridgepoint.runner.batch import build_all, measure_all
+
+    store = Store(root)
+    build_all(run := store.load(Run, key), store)
+    measure_all(run, store, timeout_s, cards, ("checks", "races"))
+    if missing := [job for job in run.jobs if not store.result(job).exists()]:
+        raise UserError(f"{len(missing)} of its jobs left no result. See {store.log('*')}.")
+
+
+@app.command()
 def sanitize(root: Path, key: str, timeout_s: Seconds, cards: Cards) -> None:
     from ridgepoint.measure import profilers
 

@@ -48,11 +48,13 @@ def tidy_console(workflow: Any, study: Study) -> None:
 
 
 def _planned(workflow: Any, config: Mapping[str, Any]) -> Study:
+    runs, given = not workflow.output_settings.dryrun, workflow.config_settings
     if workflow.modifier.is_main_snakefile():
-        return open_study(workflow.config_settings.configfiles, workflow.config_settings.config)
+        return open_study(given.configfiles, given.config, searches=runs)
     keys = dict(config)
-    study = open_study(map(Path, as_list(keys.pop("configfile", []))), keys, is_module=True)
-    if not workflow.output_settings.dryrun:  # A module's `onstart` is never called.
+    files = map(Path, as_list(keys.pop("configfile", [])))
+    study = open_study(files, keys, is_module=True, searches=runs)
+    if runs:  # A module's `onstart` is never called.
         start(study)
     return study
 

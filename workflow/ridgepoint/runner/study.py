@@ -1,6 +1,8 @@
 """What the Snakefile needs: the planned run, the paths of its results, and how to start a job."""
 
+import os
 import shlex
+import subprocess
 import sys
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
@@ -9,9 +11,9 @@ from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import Any
 
-from ridgepoint.build import toolchain
+from ridgepoint.build import pycuda_setup, toolchain
 from ridgepoint.config.layers import Layer, explain, read_layers
-from ridgepoint.config.models import validate
+from ridgepoint.config.models import Config, validate
 from ridgepoint.device.probe import FoundDevice
 from ridgepoint.errors import UserError, from_the_system
 from ridgepoint.files import module_command, project_root, python_path
@@ -142,11 +144,29 @@ def _layers(files: Iterable[Path], overrides: Mapping[str, Any], is_module: bool
     return [*layers, Layer("the module's config" if is_module else "--config", overrides)]
 
 
+def _try_out(config: Config, cards: Sequence[FoundDevice], store: Store, run: Run) -> None:
+    """In another process, since a worker must import the operation itself to note what it reads."""
+    if not run.setting.card.multiprocessors:
+        raise UserError("A guided search needs the GPU on this machine. Run it on a node with one.")
+    (check,) = run.experiments[0].checks
+    tried = f"{len(check.candidates)} points of {check.candidates[0].variant}"
+    print(f"Searching at {check.cases[0]}: trying {tried}", file=sys.stderr)
+    pycuda_setup.set_up()
+    store.describe(run)
+    options = (f"--timeout-s={config.timeout_s}", f"--cards={as_argument(cards, config.device)}")
+    command = module_command("runner.job", "try-out", *options, str(store.root), run.key)
+    if subprocess.run(command, env=os.environ | {"PYTHONPATH": python_path()}).returncode:
+        raise UserError("A round of the search did not end. The next run goes on from there.")
+
+
 def open_study(
-    config_files: Iterable[Path], overrides: Mapping[str, Any], is_module: bool = False
+    config_files: Iterable[Path],
+    overrides: Mapping[str, Any],
+    is_module: bool = False,
+    searches: bool = False,
 ) -> Study:
     """Plans a run. It reads the config files itself, since Snakemake's reader is YAML 1.1 and
-    keeps no line numbers."""
+    keeps no line numbers. With `searches`, it first brings each guided search to its end."""
     layers = _layers(config_files, overrides, is_module)
     try:
         config = validate(layers)
@@ -156,7 +176,8 @@ def open_study(
             versions["cublas"] = found.cublas
         store = Store(Path("results", found.card.slug))
         say = cache(partial(print, file=sys.stderr))  # Each note is said once.
-        run = plan_run(config, found.card, versions, store, say)
+        try_out = partial(_try_out, config, cards, store) if searches else None
+        run = plan_run(config, found.card, versions, store, say, try_out)
         clear_after_dead_runs(store)
         store.describe(run)
         forget_damaged_outputs(store, run, say)

@@ -5,6 +5,7 @@ struct or an array. Pointers and tensor maps name buffers, whose addresses are f
 """
 
 import ctypes
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from enum import Enum
@@ -56,16 +57,23 @@ class TensorMap:
 
     With a `batch`, it has a third dimension: so many matrices, which lie below one another. With
     `columns`, the matrix is all of the buffer's bytes in rows of that length, whatever its shape.
+    With `sizes`, it is a dense array of up to five dimensions instead, and `box` has as many.
     """
 
     buffer: str
-    box: tuple[int, int]
+    box: tuple[int, ...]
     swizzle_bytes: int = 128
     l2_promotion_bytes: int = 128
     batch: int = 0
     columns: int = 0
+    sizes: tuple[int, ...] = ()
 
     def matrix(self, buffer: Buffer) -> Buffer:
+        if self.sizes:
+            stored = buffer.as_stored
+            if math.prod(self.sizes) != stored.count or stored.pitch:
+                raise ValueError(f"{self.buffer} is no dense array of the sizes {self.sizes}")
+            return replace(stored, shape=(math.prod(self.sizes[:-1]), self.sizes[-1]))
         if not self.columns:
             return buffer.as_stored
         rows = buffer.nbytes // ITEM_BYTES[buffer.dtype] // self.columns

@@ -28,8 +28,14 @@ def _on_numbers(function: Callable[..., Any], *operands: Any) -> Any:
     return result
 
 
-def _tensor_map(array: Pointer, rows: int, columns: int, swizzle_bytes: int = 128) -> TensorMap:
-    return TensorMap(array.buffer, (whole(rows), whole(columns)), swizzle_bytes)
+def _tensor_map(array: Pointer, first: Any, second: Any, swizzle_bytes: int = 128) -> TensorMap:
+    """With the rows and columns of a box; or with the array's sizes and the box's, as tuples."""
+    if not (isinstance(first, tuple) or isinstance(second, tuple)):
+        return TensorMap(array.buffer, (whole(first), whole(second)), swizzle_bytes)
+    sizes, box = (tuple(map(whole, e)) if isinstance(e, tuple) else () for e in (first, second))
+    if not 2 <= len(sizes) == len(box) <= 5:
+        raise ValueError("tensor_map needs 2 to 5 sizes of the array, and as many of the box")
+    return TensorMap(array.buffer, box, swizzle_bytes, sizes=sizes)
 
 
 _ARITHMETIC: dict[type, Callable[..., Any]] = {

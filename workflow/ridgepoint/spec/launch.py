@@ -121,6 +121,8 @@ class Binding:
 
     `copy(to, source, nbytes)` is
     ordered on `stream`. `kept` is for what steps prepare and may share, until the operands change.
+    `in_order(call)` runs a function that enqueues work on `stream`, after the steps before it.
+    `nvcc` is the compiler's path, where there is no card.
     """
 
     buffers: Mapping[str, Buffer]
@@ -130,6 +132,8 @@ class Binding:
     on_card: bool
     copy: Callable[[int, int, int], None]
     kept: dict[Hashable, Any] = field(default_factory=dict)
+    in_order: Callable[[Callable[[], None]], None] = operator.call
+    nvcc: str = ""
 
 
 @dataclass(frozen=True)
@@ -139,13 +143,15 @@ class Foreign:
     `bind` returns a function that enqueues one call. If that function leaves its results in memory
     that it allocated, it also has a method `deliver`, which copies them to the outputs. If `bind`
     `prepares` something from the constants' values, its function serves only while those stay.
-    `name` and the buffers that it `uses` describe it in a plot of a call's launches.
+    `name` and the buffers that it `uses` describe it in a plot of a call's launches. With
+    `default_stream`, its stream is the thread's default one.
     """
 
     bind: Callable[[Binding], Callable[[], None]]
     prepares: bool = False
     name: str = "function"
     uses: tuple[str, ...] = ()
+    default_stream: bool = False
 
 
 Step = Launch | HostCall | ToSymbol | Memset | Matmul | GemmEx | Foreign

@@ -223,6 +223,22 @@ class ExperimentJobs:
 
 
 @dataclass(frozen=True)
+class Trial:
+    params: dict[str, Value]
+    time_us: float | None  # None where it was skipped, or failed.
+
+
+@dataclass(frozen=True)
+class Search:
+    """The trials of a guided search, in their order."""
+
+    experiment: str
+    variant: str
+    case: Case
+    trials: tuple[Trial, ...]
+
+
+@dataclass(frozen=True)
 class Run(Keyed):
     """All jobs of a run."""
 
@@ -234,6 +250,7 @@ class Run(Keyed):
     output_code_key: str
     recorded_key: str
     mistakes: dict[str, str] = field(default_factory=dict)  # Why each experiment is left out.
+    searches: tuple[Search, ...] = ()
 
     @property
     def checks(self) -> dict[str, Check]:

@@ -1,0 +1,92 @@
+"""Chooses the next points of a guided search from the times of those tried so far."""
+
+import math
+import random
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from ridgepoint.plan.space import MOST_DRAWS, Point, Product, canonical, drawn
+from ridgepoint.spec.case import Case, Value
+from ridgepoint.store.jobs import Trial
+
+FEWEST_IN_A_ROUND, MOST_ROUNDS = 4, 16  # A round is a race, and its points compile side by side.
+RANDOM_SHARE = 0.2  # Of the trials, which come before any is guided.
+ASKS = 20  # For each point. Optuna does not mind proposing a point twice; we do.
+
+
+@dataclass(frozen=True)
+class Proposals:
+    """The points of `products` that meet their conditions at `case`. The same trials always lead
+    to the same proposals, so a search that was stopped goes on as it would have."""
+
+    products: Sequence[Product]
+    case: Case
+    seed: str
+    trials: int
+
+    @cached_property
+    def _axes(self) -> dict[str, list[Value]]:
+        """The values of each parameter, with numbers in rising order."""
+        axes = {}
+        for name in sorted(self.products[0].axes):
+            values = {value for product in self.products for value in product.axes[name]}
+            axes[name] = sorted(values, key=lambda value: (isinstance(value, str), value))
+        return axes
+
+    def admits(self, point: Point) -> bool:
+        return any(
+            point.keys() == product.axes.keys()
+            and all(value in product.axes[name] for name, value in point.items())
+            and product.admitting(point, [self.case])
+            for product in self.products
+        )
+
+    def _at_random(self) -> Iterator[Point]:
+        pairs = drawn(self.products, self.seed, MOST_DRAWS)
+        return (point for product, point in pairs if product.admitting(point, [self.case]))
+
+    def _from_optuna(self, tried: Sequence[Trial], count: int) -> Iterator[Point]:
+        """Optuna sees the place of a value on its axis, so that 32 is as near to 64 as to 16. A
+        point that failed counts as slower than any other."""
+        import optuna
+
+        optuna.logging.set_verbosity(optuna.logging.ERROR)
+        kinds: dict[str, Any] = {
+            name: optuna.distributions.CategoricalDistribution(range(len(values)))
+            if any(isinstance(value, str) for value in values)
+            else optuna.distributions.IntDistribution(0, len(values) - 1)
+            for name, values in self._axes.items()
+        }
+        seed = random.Random(f"{self.seed}/{len(tried)}").getrandbits(32)
+        sampler = optuna.samplers.TPESampler(n_startup_trials=0, multivariate=True, seed=seed)
+        study = optuna.create_study(sampler=sampler)
+        for trial in tried:
+            places = {name: self._axes[name].index(value) for name, value in trial.params.items()}
+            time = trial.time_us or math.inf
+            study.add_trial(optuna.create_trial(params=places, distributions=kinds, value=time))
+        for _ in range(ASKS * count):
+            asked = study.ask(kinds)
+            study.tell(asked, state=optuna.trial.TrialState.FAIL)  # So it teaches nothing.
+            point = {name: self._axes[name][place] for name, place in asked.params.items()}
+            if self.admits(point):
+                yield point
+
+    def after(self, tried: Sequence[Trial], first: Point | None = None) -> list[Point]:
+        """The next round, which is empty once the trials or the points are used up."""
+        count = max(FEWEST_IN_A_ROUND, self.trials // MOST_ROUNDS)
+        if not tried:
+            count = max(count, round(RANDOM_SHARE * self.trials))
+        count = min(count, self.trials - len(tried))
+        sources = [[first] if first and self.admits(first) else [], self._at_random()]
+        if any(trial.time_us for trial in tried):
+            sources.insert(1, self._from_optuna(tried, count))
+        seen, new = {canonical(trial.params) for trial in tried}, list[Point]()
+        for point in (point for source in sources for point in source) if count > 0 else ():
+            if canonical(point) not in seen:
+                seen.add(canonical(point))
+                new.append(point)
+            if len(new) == count:
+                break
+        return new
