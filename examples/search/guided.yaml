@@ -6,7 +6,7 @@ experiments:
     options: {dtype: fp32, layout: nn}
     shapes: 1536x1536x1024
     modes: serial
-    search: {strategy: guided, trials: 56}
+    search: {strategy: guided, trials: 57}
     variants: []
     peers: [cublas]
     kernels:
@@ -29,7 +29,7 @@ experiments:
     operation: gemm
     shapes: 1536x2816x2048
     modes: serial
-    search: {strategy: guided, trials: 56}
+    search: {strategy: guided, trials: 86}
     variants: []
     peers: [cublas]
     callables:

@@ -1,0 +1,93 @@
+"""How near does a search come to the best of its space? python examples/search/replay.py
+
+It replays searches on recorded times of every point of guided.yaml's spaces, and needs no GPU.
+With --measure, it first takes those times on this machine's card.
+"""
+
+import json
+import math
+from collections.abc import Callable
+from pathlib import Path
+from statistics import median
+
+import pandas as pd
+import typer
+from ruamel.yaml import YAML
+
+import ridgepoint
+from ridgepoint.config.layers import read_layer
+from ridgepoint.config.models import validate
+from ridgepoint.plan.proposals import Proposals
+from ridgepoint.plan.space import Point, Product, canonical, choose_points
+from ridgepoint.plan.sweep import read_sweeps
+from ridgepoint.spec.case import Case
+from ridgepoint.store.jobs import Trial
+
+CONFIG, TIMES = Path(__file__).with_name("guided.yaml"), Path("results/recorded/search.parquet")
+VARIANT, NEAR = "tiled", 1.02
+
+TimeOf = Callable[[Point], float | None]
+
+
+def measure_every_point() -> None:
+    config = YAML(typ="safe").load(CONFIG)
+    for experiment in config["experiments"]:
+        del experiment["search"]
+    rows = ridgepoint.run(config).timings.query("variant == @VARIANT")
+    rows[["experiment", "params", "time_us"]].to_parquet(TIMES, index=False)
+
+
+def spaces() -> dict[str, tuple[list[Product], Case, TimeOf]]:
+    recorded, found = pd.read_parquet(TIMES).dropna(), {}
+    for experiment in validate([read_layer(CONFIG)]).experiments:
+        (sweep,), rows = (
+            read_sweeps(experiment, print),
+            recorded.query("experiment == @experiment.name"),
+        )
+        times = {canonical(json.loads(row.params)): row.time_us for row in rows.itertuples()}  # type: ignore[arg-type]
+        space = next(space for variant, space in sweep.spaces if variant.name == VARIANT)
+        found[experiment.name] = space, sweep.cases[0], lambda p, its=times: its.get(canonical(p))
+    return found  # type: ignore[return-value]
+
+
+def guided(
+    space: list[Product], case: Case, time_of: TimeOf, trials: int, seed: str
+) -> list[Point]:
+    proposals, tried = Proposals(space, case, seed, trials), list[Trial]()
+    while points := proposals.after(tried):
+        tried += [Trial(point, time_of(point)) for point in points]
+    return [trial.params for trial in tried]
+
+
+def gaps(name: str, seeds: int) -> tuple[int, dict[str, list[float]]]:
+    """The size of a space; and for each strategy and seed, the best time of a tenth of its points,
+    over the best of all."""
+    space, case, time_of = spaces()[name]
+    every = [point for point, _ in choose_points(space, [case])]
+
+    def best(points: list[Point]) -> float:
+        return min(time_of(point) or math.inf for point in points)
+
+    trials, found = len(every) // 10, dict[str, list[float]](guided=[], random=[])
+    for seed in (f"{number}/{VARIANT}" for number in range(seeds)):
+        drawn = [point for point, _ in choose_points(space, [case], trials, seed)]
+        found["guided"].append(best(guided(space, case, time_of, trials, seed)) / best(every))
+        found["random"].append(best(drawn) / best(every))
+    return len(every), found
+
+
+def main(measure: bool = False, seeds: int = 50) -> None:
+    if measure:
+        measure_every_point()
+    print("| space | points | trials | strategy | seeds within 2% of the best | median | worst |")
+    print("| --- | --- | --- | --- | --- | --- | --- |")
+    for name in spaces():
+        size, found = gaps(name, seeds)
+        for strategy, its in found.items():
+            near = f"{sum(gap <= NEAR for gap in its)} of {seeds}"
+            behind = f"+{median(its) - 1:.1%} | +{max(its) - 1:.1%}"
+            print(f"| {name} | {size} | {size // 10} | {strategy} | {near} | {behind} |")
+
+
+if __name__ == "__main__":
+    typer.run(main)
