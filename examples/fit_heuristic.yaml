@@ -1,6 +1,6 @@
 # snakemake --cores 8 --configfile examples/fit_heuristic.yaml && ridgepoint fit
 # The sweep that the GEMMs' heuristic is fitted to. It has no shape of model_layers.yaml, which
-# therefore puts the result to the test.
+# therefore puts the result to the test. The races against cuBLAS tell `calls` where to take ours.
 budget_s: 0.5
 x-floors: &floors
   floor_bulk: {stages: 3}
@@ -36,14 +36,13 @@ experiments:
       - {M: [32, 144, 600, 4096], N: 3072, K: 3072}
       - {M: [4, 80, 700], N: 6656, K: 19968}
       - {M: [12, 250, 1200], N: 11008, K: 2560}
-    peers: []
+    peers: {cublaslt: {accumulation: fp32}}
     modes: serial
     cache: resident
     variants:
       <<: *floors
       tma_wgmma: [*auto, *shares, *widths, *heights, *streams, *splits, *large]
 
-  # The races against cuBLAS also tell `calls.gemm` where to take our kernel.
   - name: fit_bf16
     operation: gemm
     options: {dtype: bf16}

@@ -7,6 +7,7 @@ import numpy as np
 
 from ridgepoint.api import Operation
 from ridgepoint.spec.arguments import Argument, Pointer
+from ridgepoint.spec.card import Card
 from ridgepoint.spec.case import Arrays, Case
 from ridgepoint.spec.launch import Launch, ceil_div, round_up
 from ridgepoint.spec.parameters import Parameter
@@ -14,6 +15,7 @@ from ridgepoint.spec.reference import DeviceReference, Expected
 
 from ..common import epilogue, stack
 from ..common.scales import SCALE_BLOCK, dequantised
+from ..gemm_pipeline.heuristic import loses_in_fp8
 from . import ladder, peers, tma_wgmma
 from .problem import finds_scales, operands, problem, sizes
 
@@ -72,11 +74,14 @@ def tolerance(case: Case, accuracy: str) -> float:
     return 2.0**-10 if accuracy == "fast" else 2.0**-11 * min(1, math.sqrt(64 / case.shape["K"]))
 
 
-def untuned(case: Case) -> list[Any]:
+def untuned(case: Case, card: Card) -> list[Any]:
     is_fast = case.site.fast_accumulation and case.options["scaling"] != "block"
     accumulation = {"accumulation": "fast" if is_fast else "fp32"}
     weights = {"weights": "packed" if "w" in case.site.packed else "row_major"}
     tuned = [("tma_wgmma", accumulation | weights), ("cublaslt", accumulation)]
+    kind = f"{case.options['scaling']} {accumulation['accumulation']}"
+    if "w" not in case.site.packed and loses_in_fp8(kind, sizes(case), card):
+        tuned.reverse()
     return [*tuned, "mma_sync", "warp_per_row", "naive"]
 
 

@@ -47,13 +47,22 @@ def ranked_tilings(gemm: Gemm, tuning: Tuning, card: Card, *extras: ExtraUs) -> 
     yield from (one_of(many, index, gemm) for index in order)
 
 
-def beats_cublas(layout: str, shape: tuple[int, ...], card: Card) -> bool:
-    """Whether gemm's heuristic clearly won at each of the nearest shapes that were raced. None of
-    their sizes may be off by more than a factor of NEAR."""
-    contests = [each for each in heuristic_for(card).contests if each.layout == layout]
+def _nearest_speedups(layout: str, fp8: str, shape: tuple[int, ...], card: Card) -> list[float]:
+    """Over cuBLAS, at the nearest shapes that were raced. It is empty where one of their sizes is
+    off by more than a factor of NEAR."""
+    contests = [c for c in heuristic_for(card).contests if (c.layout, c.fp8) == (layout, fp8)]
     if len(contests) < NEIGHBOURS:
-        return False
+        return []
     apart = np.abs(np.log(np.array([each.shape for each in contests]) / shape))
     nearest = np.argsort((apart**2).sum(1))[:NEIGHBOURS]
-    is_near = apart[nearest].max() <= math.log(NEAR)
-    return bool(is_near) and all(contests[i].speedup >= CLEAR_WIN for i in nearest)
+    return [contests[i].speedup for i in nearest] if apart[nearest].max() <= math.log(NEAR) else []
+
+
+def beats_cublas(layout: str, shape: tuple[int, ...], card: Card) -> bool:
+    """Whether gemm's heuristic clearly won at each of the nearest shapes."""
+    return min(_nearest_speedups(layout, "", shape, card), default=0) >= CLEAR_WIN
+
+
+def loses_in_fp8(fp8: str, shape: tuple[int, ...], card: Card) -> bool:
+    """Whether gemm_fp8's heuristic lost at the nearest shapes, taken together."""
+    return math.prod(_nearest_speedups("nt", fp8, (*shape, 1), card)) < 1

@@ -70,9 +70,11 @@ class Decoding(Costs, frozen=True):
 
 
 class Contest(BaseModel, frozen=True):
-    """The speed-up of gemm's heuristic over cuBLAS's default, at M, N, K and batch."""
+    """The speed-up of the heuristic over cuBLAS's default, at M, N, K and batch. `fp8` has the
+    scaling and the accumulation, and is empty for 16 bits."""
 
     layout: str
+    fp8: str = ""
     shape: tuple[PositiveInt, PositiveInt, PositiveInt, PositiveInt]
     speedup: PositiveFloat
 

@@ -114,7 +114,7 @@ def test_the_device_reference_agrees_with_numpy(lab, options):
     ("variant", "shape", "params", "reason"),
     [
         ("mma_sync", (1, 16, 24), {}, "K to be a multiple of 16"),
-        ("tma_wgmma", (128, 256, 16), {"tile_m": 128, "tile_n": 256}, "the tall tiles are"),
+        ("tma_wgmma", (128, 256, 16), {"tile_m": 128, "tile_n": 256}, "the larger tiles are"),
         ("tma_wgmma", (64, 512, 16), {"stages": 15, "tile_n": 128}, "bytes of shared memory"),
         ("tma_wgmma", (1, 16, 256), {"splits": 3}, "too few steps"),
         ("tma_wgmma", (1, 16, 4096), {"splits": 9, "exchange": "cluster"}, "at most 8"),

@@ -14,6 +14,7 @@ from support.scale import outcomes
 GEMM, FP8, LORA = map(load_operation, ("gemm", "gemm_fp8", "lora"))
 ONE_BY_ONE = {"schedule": "data_parallel", "cluster": "1x1"}
 COOPERATIVE = {"m16", "m32", "m64", "128x64", "128x96", "128x128", "128x192", "128x256"}
+COOPERATIVE |= {"n128", "n192", "n256"}
 PING_PONG = {"64x128_ping_pong", "128x128_ping_pong"}
 TWICE = """struct Twice {
   __device__ explicit Twice(const Arguments&) {}

@@ -149,3 +149,23 @@ def test_gemm_takes_our_kernel_only_near_shapes_where_it_has_won(write):
         ("nt", (16, 256, 4096, 1)),
     ):
         assert not heuristic.beats_cublas(layout, shape, H100)
+
+
+def test_gemm_fp8_takes_cublaslt_only_where_it_lost_at_the_accuracy_asked_for(write):
+    speedups = {16: 1.1, 32: 1.1, 64: 1.1, 1024: 1.01, 2048: 0.96, 4096: 0.97}
+    contests = [
+        {"layout": "nt", "fp8": "tensor fp32", "shape": [m, 4096, 4096, 1], "speedup": s}
+        for m, s in speedups.items()
+    ]
+    write(str(model.file_for(H100.slug)), json.dumps(SHIPPED.model_dump() | {"contests": contests}))
+    model.heuristic_for.cache_clear()
+
+    def first(m, n=4096, scaling="tensor", **site):
+        operation = load_operation("gemm_fp8")
+        case = replace(operation.case(m, n, 4096, scaling=scaling), site=Site(**site))
+        return operation.untuned_choices(case, H100)[0]
+
+    assert first(3000) == ("cublaslt", {"accumulation": "fp32"})
+    ours = [first(40), first(3000, 256), first(3000, scaling="row")]
+    ours += [first(3000, fast_accumulation=True), first(3000, packed=("w",))]
+    assert {name for name, _ in ours} == {"tma_wgmma"}

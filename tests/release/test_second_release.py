@@ -19,7 +19,7 @@ def test_its_fitted_heuristic_is_read_whole(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (file,) = shutil.copytree(DATA / "heuristics", tmp_path / "heuristics").iterdir()
     found = heuristic_for.__wrapped__(H100)
-    assert found.model_dump(mode="json") == json.loads(file.read_text())
+    assert found.model_dump(mode="json", exclude_unset=True) == json.loads(file.read_text())
     assert found.constants != read_heuristic(SHIPPED).constants
 
 

@@ -35,6 +35,7 @@ from ridgepoint_kernels.gemm_pipeline.pipeline import HEAD_START, RELEASE_STEPS
 from ridgepoint_kernels.gemm_w4 import tma_wgmma as gemm_w4
 
 KERNELS: dict[str, Any] = {"gemm": gemm, "gemm_fp8": gemm_fp8, "gemm_w4": gemm_w4}
+LIBRARIES = {"gemm": "cublas", "gemm_fp8": "cublaslt"}
 FEWEST_TILINGS = 3  # In a race.
 
 
@@ -66,13 +67,27 @@ def _timings(ours: pd.DataFrame, card: Card) -> list[fitting.Timing]:
 
 
 def _contests(rows: pd.DataFrame) -> Iterator[Contest]:
-    for _, race in rows[rows["operation"] == "gemm"].groupby("race"):
-        ours = race[race["variant"] == "tma_wgmma"].to_dict("records")
-        auto = next((row for row in ours if not _changed(row)), None)
-        if auto and len(peer := race.loc[race["variant"] == "cublas", "time_us"]):
-            shape = tuple(int(auto[name]) for name in ("M", "N", "K", "batch"))
-            layout, speedup = json.loads(auto["options"])["layout"], peer.min() / auto["time_us"]
-            yield Contest(layout=layout, shape=shape, speedup=round(speedup, 3))
+    """The heuristic against what a call would take in its place: the library's first choice, with
+    the same accumulation."""
+    for _, race in rows[rows["operation"].isin(LIBRARIES)].groupby("race"):
+        each = [row | {"given": json.loads(row["params"])} for row in race.to_dict("records")]
+        ours = (row for row in each if row["variant"] == "tma_wgmma")
+        for auto in (row for row in ours if _changed(row) <= {"accumulation"}):
+            options, accumulation = json.loads(auto["options"]), auto["given"].get("accumulation")
+            for peer in each:
+                its = (
+                    peer["variant"],
+                    peer["given"].get("accumulation"),
+                    peer["given"].get("choice", 0),
+                )
+                if its == (LIBRARIES[auto["operation"]], accumulation, 0):
+                    m, n, k = (int(auto[name]) for name in "MNK")
+                    yield Contest(
+                        layout=options.get("layout", "nt"),
+                        fp8=f"{options['scaling']} {accumulation}" if accumulation else "",
+                        shape=(m, n, k, 1 if accumulation else int(auto["batch"])),
+                        speedup=round(peer["time_us"] / auto["time_us"], 3),
+                    )
 
 
 def _from_the_driver(card: Card) -> dict[str, Any]:
