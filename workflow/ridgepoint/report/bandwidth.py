@@ -5,16 +5,18 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import pandas as pd
+import seaborn as sns
 from matplotlib.axes import Axes
 
 from ridgepoint.errors import first_few
 from ridgepoint.report.cells import case_name, dimensions_of, point_text, shared_options
 from ridgepoint.report.limits import Limits
-from ridgepoint.report.plot import Plot, log_axis, wrapped
+from ridgepoint.report.plot import Plot, horizontal_bars, log_axis, wrapped
 from ridgepoint.report.style import GREY, MOST_COLOURS, Style, file_stem, readable
 from ridgepoint.tables.rank import MODES, leaders
 
 MOST_PANEL_ROWS, MOST_TICKS, MOST_BARS, MOST_NAMED = 6, 12, 20, 8
+DASHES = {"own": "", "peer": (6, 2, 1, 2)}  # Other kinds are plainly dashed.
 NEAR_PEAK = 0.1  # The limits are drawn only if some result reaches this share of them.
 SHOWN_SHARE = 0.6  # Series below this share of the best are left out: they would flatten the plot.
 
@@ -103,11 +105,24 @@ class _Page:
     def lines(self, axes: Axes, rows: pd.DataFrame, x: str) -> None:
         self._limits(axes, rows, is_upright=False)
         rows = rows.assign(place=_along(rows, x, axes)).sort_values("place")
-        for series, look, its in self.style.in_order(rows):
-            texts = list(map(point_text, its.to_dict("records")))
-            dashes = {"own": "-", "peer": "-."}.get(its["kind"].iloc[0], "--")
-            line = look.options | {"linestyle": dashes, "markersize": 7}
-            self.plot.draw(axes, its["place"], its[self.rate.column], series, texts, **line)
+        ordered, before = self.style.in_order(rows), len(axes.lines)
+        names = [series for series, _, _ in ordered]
+        dashes = {series: DASHES.get(its["kind"].iloc[0], (4, 2)) for series, _, its in ordered}
+        order = {"hue": "series", "style": "series", "hue_order": names, "style_order": names}
+        sns.lineplot(
+            rows,
+            x="place",
+            y=self.rate.column,
+            **order,
+            dashes=dashes,
+            estimator=None,
+            legend=False,
+            ax=axes,
+        )
+        for (series, look, its), line in zip(ordered, axes.lines[before:], strict=True):
+            line.set(**look.options, markeredgecolor=look.colour, markersize=7)
+            self.plot.name_points(line, list(map(point_text, its.to_dict("records"))))
+            self.plot.legend.setdefault(series, line)
             low, high = _interval(its, self.rate)
             axes.vlines(its["place"], low, high, colors=look.colour)
         axes.set_ylabel(f"useful {self.rate.unit}")
@@ -115,17 +130,20 @@ class _Page:
     def bars(self, axes: Axes, rows: pd.DataFrame) -> None:
         """Draws a single shape as bars, with their names and times beside the axes."""
         self._limits(axes, rows, is_upright=True)
-        rows = rows.sort_values(self.rate.column)
-        places, values, found = range(len(rows)), rows[self.rate.column], rows.to_dict("records")
-        colours = [self.style.looks[row["series"]].colour for row in found]
-        bars = axes.barh(places, values, color=colours)
+        rows = rows.sort_values(self.rate.column, ascending=False)
+        places, found = range(len(rows)), rows.to_dict("records")
+        palette = {series: look.colour for series, look in self.style.looks.items()}
+        drawn = horizontal_bars(
+            axes, rows, x=self.rate.column, y="series", hue="series", palette=palette
+        )
+        bars = [bar for (bar,) in drawn]
         self.plot.bars += zip(bars, map(point_text, found), strict=True)
         low, high = _interval(rows, self.rate)
         axes.hlines(places, low, high, colors="black")
         names = [f"{wrapped(row['series'])}, {row['time_us']:,.1f} µs" for row in found]
         axes.set_yticks(places, names, fontsize=8)
         spare = 0.6 + max(0, 3 - len(rows)) / 2
-        axes.set(ylim=(-spare, len(rows) - 1 + spare), xlabel=f"useful {self.rate.unit}")
+        axes.set(ylim=(len(rows) - 1 + spare, -spare), xlabel=f"useful {self.rate.unit}")
         axes.yaxis.grid(False)
 
 

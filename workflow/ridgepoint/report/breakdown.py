@@ -3,14 +3,12 @@
 import json
 import math
 from pathlib import Path
-from typing import Any
 
 import pandas as pd
-import seaborn as sns
 
 from ridgepoint.report.cells import case_name
 from ridgepoint.report.limits import Limits
-from ridgepoint.report.plot import Plot, wrapped
+from ridgepoint.report.plot import Plot, horizontal_bars, wrapped
 from ridgepoint.report.style import Style, file_stem
 from ridgepoint.tables.rank import in_strictest_mode, timed
 
@@ -43,27 +41,16 @@ def plot_breakdown(timings: pd.DataFrame, limits: Limits, style: Style, folder: 
         }
         long = pd.DataFrame(times).melt(ignore_index=False).reset_index()
         palette = {MEASURED: style.looks[row["series"]].colour, NEEDED: "#BBBBBB"}
-        sns.barplot(
-            long,
-            x="value",
-            y="index",
-            hue="variable",
-            orient="y",
-            palette=palette,
-            saturation=1,
-            legend=False,
-            errorbar=None,
-            ax=axes,
+        measured, needed = horizontal_bars(
+            axes, long, x="value", y="index", hue="variable", palette=palette
         )
-        bars: Any = axes.containers
-        measured, needed = bars
         axes.bar_label(measured, fmt="{:,.1f}", padding=2, fontsize=8)
         sizes = [f"{each / 1e6:,.1f} MB" if each >= 5e4 else "" for each in steps["bytes"]]
         axes.bar_label(needed, sizes, padding=2, fontsize=8)
         plot.legend |= {f"{MEASURED}: {row['series']}": measured[0]}
         axes.set_yticks(range(len(steps)), [wrapped(name, 28) for name in steps["name"]])
         title = f"{row['series']}, {row['mode']}: {row['time_us']:,.1f} µs\n{case_name(row)}"
-        axes.set(xlabel="µs", ylabel="", title=wrapped(title, 48))
+        axes.set(xlabel="µs", title=wrapped(title, 48))
         axes.margins(x=0.2)
     plot.legend[NEEDED] = needed[0]
     name = timings["experiment"].iloc[0]

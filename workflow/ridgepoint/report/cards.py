@@ -2,11 +2,13 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
+from matplotlib.artist import setp
 
 from ridgepoint.report.cells import against_peer, case_name
-from ridgepoint.report.plot import Plot
+from ridgepoint.report.plot import Plot, horizontal_bars
 from ridgepoint.report.source import Measurements
 from ridgepoint.tables.migration import with_all_options
 from ridgepoint.tables.rank import Standing, like_for_like, standings
@@ -35,25 +37,32 @@ def plot_cards(runs: Sequence[Measurements], folder: Path) -> None:
     ]
     if len(cases) > MOST_CASES:
         notes.append(f"The first {MOST_CASES} of {len(cases)} cases are drawn.")
-    cases, width = cases[:MOST_CASES], 0.84 / (1 + len(others))
+    cases = cases[:MOST_CASES]
     notes += [run.origin for run in runs]
-    plot = Plot(width=10, height=1.2 + 0.2 * len(cases) / width)
+    plot = Plot(width=10, height=1.2 + 0.24 * len(cases) * (1 + len(others)))
     (axes,) = plot.panels
-    rows = [first[case].own or {} for case in cases]
-    for i, (run, best, (colour, hatch)) in enumerate(
-        zip(runs, (first, *others), LOOKS, strict=False)
-    ):
-        for place, (case, row) in enumerate(zip(cases, rows, strict=True)):
-            if (standing := best.get(case)) and (own := standing.own):
-                speed = row["time_us"] / own["time_us"]
-                bar = axes.barh(place + i * width, speed, width, color=colour, hatch=hatch)
-                plot.legend[run.provenance["card"]["name"]] = bar[0]
-                text = f"{own['time_us']:,.1f} µs  {against_peer(standing)}"
-                axes.bar_label(bar, [text], padding=3, fontsize=8)
-    ticks = [place + width * len(others) / 2 for place in range(len(cases))]
-    axes.set_yticks(ticks, [f"{row['experiment']}, {case_name(row)}" for row in rows], fontsize=8)
+    on_first = [first[case].own or {} for case in cases]
+    rows = pd.DataFrame(
+        {
+            "run": number,
+            "place": place,
+            "speed": on_first[place]["time_us"] / own["time_us"],
+            "text": f"{own['time_us']:,.1f} µs  {against_peer(standing)}",
+        }
+        for number, best in enumerate((first, *others))
+        for place, case in enumerate(cases)
+        if (standing := best.get(case)) and (own := standing.own)
+    )
+    of_runs: dict[Any, pd.DataFrame] = dict(list(rows.groupby("run")))
+    palette = {number: LOOKS[number][0] for number in of_runs}
+    drawn = horizontal_bars(axes, rows, x="speed", y="place", hue="run", palette=palette)
+    for (number, of_run), bars in zip(of_runs.items(), drawn, strict=True):
+        setp(bars, hatch=LOOKS[number][1])
+        axes.bar_label(bars, list(of_run["text"]), padding=3, fontsize=8)
+        plot.legend[runs[number].provenance["card"]["name"]] = bars[0]
+    names = [f"{row['experiment']}, {case_name(row)}" for row in on_first]
+    axes.set_yticks(range(len(cases)), names, fontsize=8)
     axes.set_xlabel(f"speed, where {runs[0].provenance['card']['name']} is 1")
-    axes.margins(x=0.25, y=0.01)
-    axes.invert_yaxis()
+    axes.margins(x=0.25)
     axes.grid(False)
     plot.save(folder / "cards", "How fast is our best kernel on each card?", notes)

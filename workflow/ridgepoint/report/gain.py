@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import pandas as pd
+from matplotlib.artist import setp
 
-from ridgepoint.report.plot import Plot
+from ridgepoint.report.plot import Plot, horizontal_bars
 from ridgepoint.report.style import GREY, Style, file_stem
 from ridgepoint.tables.rank import MODES, in_order_of_choice, timed
 
@@ -54,16 +55,24 @@ def plot_gain(timings: pd.DataFrame, style: Style, folder: Path) -> None:
     height = 0.4 * max(map(len, of_mode.values()))
     plot = Plot(len(of_mode), len(of_mode), width=8, height=1 + height)
     for axes, (mode, found) in zip(plot.panels, of_mode.items(), strict=True):
-        for i, (label, (colour, hatch)) in enumerate(BARS.items()):
-            ratios = [gain.default_us / gain.chosen_us[i] for gain in found]
-            places = [place + 0.38 * i - 0.19 for place in range(len(found))]
-            bars = axes.barh(places, [r - 1 for r in ratios], 0.36, 1, color=colour, hatch=hatch)
-            plot.legend[label] = bars[0]
-            notes = [f"  {gain.note}" if i else "" for gain in found]
-            texts = [f"{ratio:.2f}x{note}" for ratio, note in zip(ratios, notes, strict=True)]
-            for place, ratio, text in zip(places, ratios, texts, strict=True):
-                right = {"xytext": (3, 0), "textcoords": "offset points", "va": "center"}
-                axes.annotate(text, (max(1, ratio), place), **right, fontsize=8)  # type: ignore[arg-type]
+        rows = pd.DataFrame(
+            {"place": place, "choice": choice, "gain": gain.default_us / time - 1, "note": note}
+            for place, gain in enumerate(found)
+            for choice, time, note in zip(BARS, gain.chosen_us, ("", gain.note), strict=True)
+        )
+        palette = {choice: colour for choice, (colour, _) in BARS.items()}
+        drawn = horizontal_bars(
+            axes, rows, x="gain", y="place", hue="choice", palette=palette, left=1
+        )
+        for (choice, of_choice), bars in zip(
+            rows.groupby("choice", sort=False), drawn, strict=True
+        ):
+            setp(bars, hatch=BARS[str(choice)][1])
+            texts = [
+                f"{1 + row['gain']:.2f}x  {row['note']}" for row in of_choice.to_dict("records")
+            ]
+            axes.bar_label(bars, texts, padding=3, fontsize=8)
+            plot.legend[str(choice)] = bars[0]
         names = (
             (f"{g.calls} x " if g.calls > 1 else "") + f"{g.name}, {g.default_us:,.1f} µs"
             for g in found

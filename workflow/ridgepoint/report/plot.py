@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import matplotlib as mpl
+import pandas as pd
 import seaborn as sns
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
@@ -47,6 +48,14 @@ def log_axis(axes: Axes, which: str, low: float, high: float) -> None:
     axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,g}"))
     axis.set_minor_locator(NullLocator())
     axis.set_minor_formatter(NullFormatter())
+
+
+def horizontal_bars(axes: Axes, rows: pd.DataFrame, **columns_and_look: Any) -> list[Any]:
+    """One bar for each row, from the top down. Returns the bars of each hue."""
+    plain = {"orient": "y", "saturation": 1, "legend": False, "errorbar": None}
+    sns.barplot(rows, ax=axes, **plain, **columns_and_look)
+    axes.set_ylabel("")
+    return list(axes.containers)
 
 
 def _compact(svg: str) -> str:
@@ -90,6 +99,10 @@ class Plot:
         (line,) = axes.plot(x, y, **look)
         if label:
             self.legend.setdefault(label, line)
+        self._points.append((line, list(texts)))
+
+    def name_points(self, line: Line2D, texts: Sequence[str]) -> None:
+        """For a line that seaborn drew."""
         self._points.append((line, list(texts)))
 
     def _targets(self) -> Iterator[str]:
