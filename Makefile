@@ -14,7 +14,7 @@ setup: $(READY)
 test: $(READY)
 	$(PYTEST) -m "not slow and not system"
 
-# What would take `make test` past ten minutes on two cores. docs/architecture.md lists it.
+# What would take `make test` past ten minutes on two cores. CONTRIBUTING.md lists it.
 test-slow: $(READY)
 	$(PYTEST) -m slow
 

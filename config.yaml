@@ -1,5 +1,5 @@
 # yaml-language-server: $schema=docs/config.schema.json
-# What `snakemake --cores 1` runs. docs/config.md lists every key, variant and tunable.
+# What `snakemake --cores 1` runs. docs/config.md lists every key.
 
 device: auto # auto, cpu, or a CUDA device index
 seed: 0

@@ -1,6 +1,6 @@
 # snakemake --cores 16 --configfile examples/full.yaml
 # The default experiments, and every scaling and schedule of the FP8 GEMM against all peers.
-# Install the optional peers first: see docs/gemm_fp8.md and docs/cross_entropy.md.
+# Install the optional peers first: see kernels/gemm_fp8/README.md and kernels/cross_entropy/README.md.
 experiments:
   - name: skinny_fp8
     operation: gemm_fp8

@@ -1,1 +1,1 @@
-"""The maintainers' tools, which the wheel leaves out. docs/architecture.md lists them."""
+"""The maintainers' tools, which the wheel leaves out. CONTRIBUTING.md lists them."""

@@ -2,7 +2,7 @@
 
 A block between `<!-- figures: NAME -->` and `<!-- end -->` is replaced. NAME is a key of BLOCKS,
 followed by the experiments that the block shows, with commas between them. `printed`
-takes the name of a file of `make printed`. `on DEVICE` at the end names another card's recording.
+takes the name of a file of `make printed`.
 """
 
 import json
@@ -10,7 +10,6 @@ import math
 import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
-from functools import cache
 from itertools import chain
 from statistics import geometric_mean
 
@@ -32,16 +31,33 @@ PRINTED = "results/recorded/printed"
 LAYOUTS = ("row-major", "packed")
 WORK = {
     "skinny_fp8": "An FP8 GEMM with 16 to 64 rows",
+    "skinny_fp8_cold": "The same shapes, with x and y cold too",
+    "fp8_output": "Weights in e5m2, and a result in e4m3",
+    "tensor_scaled": "Tensor scales, few rows",
+    "tensor_scaled_tall": "Tensor scales, hundreds of rows or more",
+    "block_scaled": "Block scales, few rows",
+    "block_scaled_tall": "Block scales, hundreds of rows or more",
+    "fast_accumulation": "Fast accumulation",
+    "many_rows": "An FP8 GEMM with thousands of rows, by the heuristic",
+    "many_rows_block_scaled": "The same, with block scales",
+    "llama_3_8b": "Llama 3 8B's FP8 MLP with its residual",
     "no_residual": "A whole FP8 MLP of Llama 3 8B, decoding",
+    "untuned": "The MLPs of Qwen2.5 7B and 14B and Llama 3 70B, with the default tuning",
+    "attention_bf16": "Decode attention, with Llama 3 8B's heads",
+    "attention_untuned": "Decode attention, on heads that it was not tuned on",
     "skinny_w4": "A GEMM with 4-bit weights and few rows",
     "untuned_w4": "The same, on shapes that it was not tuned on",
-    "attention_untuned": "Decode attention, on heads that it was not tuned on",
-    "many_rows": "An FP8 GEMM with many rows",
-    "many_rows_block_scaled": "The same, with block scales",
     "transformer": "A transformer's fp16 GEMMs",
+    "skinny_bf16": "A bf16 GEMM with few rows",
+    "cross_entropy_backward": "Cross-entropy's backward pass, in FP32",
+    "cross_entropy": "Cross-entropy's loss and gradient, in bf16",
+    "lora_decode": "LoRA with few rows",
+    "lora_rank_64": "LoRA of rank 64",
+    "lora_large": "LoRA with thousands of rows",
+    "lora_fp32": "A small LoRA in FP32",
 }
 M_RANGES = (0, 16, 64, 256, math.inf)
-_BLOCK = re.compile(r"(<!-- figures: (\w+) ?([\w,]*)(?: on (\S+))? -->\n).*?<!-- end -->", re.S)
+_BLOCK = re.compile(r"(<!-- figures: (\w+) ?([\w,]*) -->\n).*?<!-- end -->", re.S)
 
 
 def _markdown(rows: Sequence[dict[str, str]]) -> str:
@@ -71,8 +87,12 @@ def _contests(run: Measurements, experiment: str) -> dict[str, list[Standing]]:
     return {name: its for name, its in contests.items() if its}
 
 
-def _origin(run: Measurements, experiment: str) -> str:
-    return " ".join(dict.fromkeys(run.origins[name] for name in experiment.split(","))) + "\n"
+def _origins(run: Measurements, _: str) -> str:
+    """Each commit and set of versions, with the experiments that are from it."""
+    experiments: dict[str, list[str]] = {}
+    for name, origin in run.origins.items():
+        experiments.setdefault(origin, []).append(f"`{name}`")
+    return "".join(f"- {', '.join(names)}: {origin}\n" for origin, names in experiments.items())
 
 
 def _speedups(found: Iterable[Standing]) -> dict[str, str]:
@@ -90,31 +110,18 @@ def _like_for_like(run: Measurements, experiment: str) -> dict[str, list[Standin
     return {name: like_for_like(standings(_of(run, name)))[0] for name in experiment.split(",")}
 
 
-def _overview(run: Measurements, experiment: str) -> str:
-    """A row for each experiment, like for like."""
+def _summary(run: Measurements, experiment: str) -> str:
+    """A row for each experiment, like for like, with the name that it has in the report."""
+    found = _like_for_like(run, experiment).items()
     return _markdown(
-        [
-            {"operation": its[0].winner["operation"], "experiment": name} | _speedups(its)
-            for name, its in _like_for_like(run, experiment).items()
-        ]
+        [{"work": WORK[n], "experiment": f"`{n}`"} | _speedups(its) for n, its in found]
     )
 
 
 def _plainly(run: Measurements, experiment: str) -> str:
-    """The overview, with each experiment described in plain words."""
+    """The summary without the experiments' names."""
     found = _like_for_like(run, experiment)
     return _markdown([{"work": WORK[name]} | _speedups(its) for name, its in found.items()])
-
-
-def _headline(run: Measurements, experiment: str) -> str:
-    rows: dict[str, dict[str, str]] = {}
-    for standing in chain(*_contests(run, experiment).values()):
-        if (own := standing.own) and (peer := standing.peer) and own["mode"] != "activated":
-            case = {"shape": case_name(own), "cache": shown(own["cache"], "")}
-            row = rows.setdefault(own["race"], case)
-            row.setdefault("best peer, serial", f"{peer['time_us']:.1f} µs")
-            row[_contest(standing)] = f"{own['time_us']:.1f} µs, **{against_peer(standing)}**"
-    return _markdown(list(rows.values()))
 
 
 def _chained(run: Measurements, experiment: str) -> str:
@@ -173,28 +180,8 @@ def _floors(run: Measurements, experiment: str) -> str:
     return _markdown(list(rows.values()))
 
 
-def _means(run: Measurements, experiment: str) -> str:
-    contests = _contests(run, experiment)
-    return _markdown([{"mode": name} | _speedups(its) for name, its in contests.items()])
-
-
 def _printed(_: Measurements, name: str) -> str:
     return (project_root() / PRINTED / f"{name}.md").read_text(encoding="utf-8")
-
-
-def _ladder(run: Measurements, experiment: str) -> str:
-    best = leaders(_of(run, experiment))
-    best = best[best["mode"] == "serial"]
-    rows = []
-    for series, of_series in sorted(best.groupby("series"), key=lambda g: -g[1]["time_us"].sum()):
-        times = zip(of_series["shape"], of_series["time_us"], strict=True)
-        rows.append(
-            {"series": str(series)}
-            | {f"{shape}, µs": f"{time:,.1f}" for shape, time in times}
-            | {"largest error": shown(of_series["max_abs_error"].max(), ".2f")}
-            | {"error / bound": shown(of_series["error_over_bound"].max(), ".2f")}
-        )
-    return _markdown(rows)
 
 
 def _candidates(run: Measurements, experiment: str) -> str:
@@ -209,25 +196,6 @@ def _candidates(run: Measurements, experiment: str) -> str:
                 cell += f", **{against_peer(replace(standing, own=row))}**"
             rows.setdefault(name, {"candidate": name})[case_name(row)] = cell
     return _markdown(list(rows.values()))
-
-
-def _series(run: Measurements, experiment: str) -> str:
-    best = leaders(_of(run, experiment)).query("kind != 'floor'")
-    return _markdown(
-        [
-            {
-                "mode": row["mode"],
-                "cache": shown(row["cache"], ""),
-                "series": row["series"],
-                "µs": f"{row['time_us']:.2f}",
-                "95% interval": f"{row['time_low_us']:.2f} to {row['time_high_us']:.2f}",
-                "mJ a call": shown(1000 * row["joules_per_call"], ".1f"),
-                "SM clock, MHz": shown(row["sm_clock_mhz"], ".0f"),
-                "flags": row["flags"].replace(",", ", "),
-            }
-            for row in best.sort_values(["mode", "time_us"]).to_dict("records")
-        ]
-    )
 
 
 def _heuristic(run: Measurements, experiment: str) -> str:
@@ -274,29 +242,24 @@ def _roofs(run: Measurements, _: str) -> str:
 
 
 BLOCKS: dict[str, Callable[[Measurements, str], str]] = {
-    "origin": _origin,
-    "headline": _headline,
-    "overview": _overview,
+    "origins": _origins,
+    "summary": _summary,
     "plainly": _plainly,
     "chained": _chained,
     "standings": _standings,
     "floors": _floors,
-    "means": _means,
     "printed": _printed,
-    "ladder": _ladder,
     "candidates": _candidates,
-    "series": _series,
     "heuristic": _heuristic,
     "roofs": _roofs,
 }
 
 
 def with_figures(text: str) -> str:
-    usual, read = project_root() / RECORDING, cache(read_measurements)
+    run = read_measurements(project_root() / RECORDING)
 
     def filled(found: re.Match[str]) -> str:
-        opening, name, experiments, device = found.groups()
-        run = read(usual.with_name(device or usual.name))
+        opening, name, experiments = found.groups()
         return f"{opening}\n{BLOCKS[name](run, experiments)}\n<!-- end -->"
 
     return _BLOCK.sub(filled, text)

@@ -1,4 +1,4 @@
-"""The layouts of FP8 scales, which docs/gemm_fp8.md describes."""
+"""The layouts of FP8 scales, which gemm_fp8/README.md describes."""
 
 import numpy as np
 

@@ -1,5 +1,5 @@
 // Each row's loss, and the gradient times dloss, by default in place of the logits.
-// docs/cross_entropy.md has the corner cases. No target is used as an index unless it is in range.
+// README.md has the corner cases. No target is used as an index unless it is in range.
 #pragma once
 #include <stdint.h>
 

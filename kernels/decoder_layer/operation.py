@@ -1,5 +1,5 @@
 """One layer of a Llama-like model in a decode step, with weights in FP8 or 4 bits. It writes the
-new tokens' keys and values to a paged cache. docs/decoder.md has the definition."""
+new tokens' keys and values to a paged cache. README.md has the definition."""
 
 from collections.abc import Callable
 from typing import Any

@@ -1,5 +1,5 @@
 // y[m,n] = x[m,k] w[n,k]^T with its scales, as every variant receives it. All are row-major.
-// The operation's options arrive as macros. docs/gemm_fp8.md gives the layout of the scales.
+// The operation's options arrive as macros. README.md gives the layout of the scales.
 #pragma once
 #include <stdint.h>
 

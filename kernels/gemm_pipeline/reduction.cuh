@@ -1,4 +1,4 @@
-// Adds up the partial sums of a tile that several blocks have worked on: see docs/stream_k.md.
+// Adds up the partial sums of a tile that several blocks have worked on: see stream_k.md.
 // Each warp reduces its own part of the tile. Accumulators travel in register order, four at a time
 // (a quad), so every access is 16 bytes a lane and contiguous across the warp.
 #pragma once

@@ -1,4 +1,4 @@
-"""The tunables of a kernel on the GEMM pipeline. docs/gemm_pipeline.md describes them."""
+"""The tunables of a kernel on the GEMM pipeline. README.md describes them."""
 
 from dataclasses import dataclass, fields
 from typing import Any

@@ -1,5 +1,5 @@
 // y = x + down(SwiGLU(gate and up(RMSNorm(x)))). All matrices are row-major, and the rows of gate
-// and up alternate. docs/mlp_fp8.md gives the layout of the scales.
+// and up alternate. README.md gives the layout of the scales.
 #pragma once
 #include <stdint.h>
 

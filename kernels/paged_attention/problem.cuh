@@ -1,5 +1,5 @@
 // y = softmax(scale q k^T) v, for a few new tokens of each sequence against its paged cache.
-// docs/paged_attention.md has the layouts and the corner cases.
+// README.md has the layouts and the corner cases.
 #pragma once
 #include <stdint.h>
 

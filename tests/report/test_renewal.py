@@ -52,7 +52,8 @@ def test_a_run_replaces_its_experiments_and_the_others_keep_their_origin(tmp_pat
     assert sorted(run.builds["build"]) == ["firsta", "secondb", "the thirdc"]
     assert len(read_table(twice.table("samples"))[0]) == 3
     for name, commit in {"a": "first", "b": "second", "c": "the third"}.items():
-        assert f"commit {commit}, 2026" in BLOCKS["origin"](run, name)
+        (line,) = (line for line in BLOCKS["origins"](run, "").splitlines() if f"`{name}`" in line)
+        assert f"commit {commit}, 2026" in line
     assert read_json(twice.dispatch_table)["commits"] == ["first", "second", "the third"]
     experiments = read_layer(twice.root / "config.yaml").content["experiments"]
     assert [(e["name"], e.get("budget_s")) for e in experiments] == [

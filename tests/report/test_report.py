@@ -13,7 +13,7 @@ from ridgepoint.report.summary import print_winners
 from ridgepoint.store.layout import Store
 from ridgepoint.tables.rank import standings
 from ridgepoint.tables.schema import COLUMNS, FAILURES
-from tools.figures import BLOCKS, PAGES, RECORDING, with_figures
+from tools.figures import BLOCKS, PAGES, RECORDING, WORK, with_figures
 
 
 @pytest.fixture(scope="module")
@@ -27,7 +27,7 @@ def test_published_figures_are_those_of_the_recording(page):
     assert "<!-- figures:" in text and with_figures(text) == text, "run `make docs`"
 
 
-def test_means_and_shares_of_the_floor_are_taken_within_each_race(recorded):
+def test_means_and_shares_of_the_floor_are_taken_within_each_race(monkeypatch, recorded):
     def row(race, kind, time_us):
         names = {"race": race, "shape": race, "kind": kind, "series": kind, "time_us": time_us}
         same = {"experiment": "e", "mode": "serial", "status": "ok", "params": "{}"}
@@ -38,7 +38,8 @@ def test_means_and_shares_of_the_floor_are_taken_within_each_race(recorded):
     kinds = ("own", "peer", "floor")
     rows = [row(race, *pair) for race in times for pair in zip(kinds, times[race], strict=True)]
     run = replace(recorded, timings=pd.DataFrame(rows))
-    assert "| serial, row-major | 2 | **2.00x** | 1 | 0.50x at b |" in BLOCKS["means"](run, "e")
+    monkeypatch.setitem(WORK, "e", "Some work")
+    assert "| Some work | `e` | 2 | **2.00x** | 1 | 0.50x at b |" in BLOCKS["summary"](run, "e")
     assert "| a | 10.0 µs, 90% |\n| b | 200.0 µs, 25% |" in BLOCKS["floors"](run, "e")
 
 
