@@ -41,17 +41,21 @@ def free_bytes() -> int:
     return int(torch.cuda.mem_get_info()[0])
 
 
-def ms_a_token(model: Any, **keywords: Any) -> float:
-    """The median time from one step to the next, by the wall clock."""
-    stamps = []
+class Stamps(list[float]):
+    """Notes the time of each step. `generate` inspects a logits processor's `__call__` in every
+    step, which for a plain function is slow enough to show in the times."""
 
-    def stamp(tokens: Any, scores: Any) -> Any:
-        stamps.append(time.perf_counter())
+    def __call__(self, tokens: Any, scores: Any) -> Any:
+        self.append(time.perf_counter())
         return scores
 
+
+def ms_a_token(model: Any, **keywords: Any) -> float:
+    """The median time from one step to the next, by the wall clock."""
+    stamps = Stamps()
     prompt = torch.arange(PROMPT, device=model.device)[None] % model.config.vocab_size
     lengths = {"max_new_tokens": NEW_TOKENS, "eos_token_id": None, "pad_token_id": 0}
-    model.generate(prompt, do_sample=False, logits_processor=[stamp], **lengths, **keywords)
+    model.generate(prompt, do_sample=False, logits_processor=[stamps], **lengths, **keywords)
     return 1000 * median(after - before for before, after in pairwise(stamps))
 
 

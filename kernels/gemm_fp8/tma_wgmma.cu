@@ -92,7 +92,9 @@ struct Gemm {
       std::conditional_t<kBlockScaled, BlockScaledOperands<T, W, Maps>, PlainOperands<W, Maps>>>;
   using PlainLoop = std::conditional_t<Accumulation::ACCUMULATION == Accumulation::fast,
                                        AccumulatingLoop<T, W, X>, PromotingLoop<T, W, X>>;
-  using MainLoop = std::conditional_t<kBlockScaled, BlockScaledLoop<T, W, X, Problem>, PlainLoop>;
+  using Loop = std::conditional_t<kBlockScaled, BlockScaledLoop<T, W, X, Problem>, PlainLoop>;
+  using MainLoop =
+      std::conditional_t<T::kIsWide && (kBlockScaled || Problem::kFindsScales), void, Loop>;
   using Epilogue = ScaleEpilogue;
 };
 

@@ -15,7 +15,7 @@ from ..common import epilogue, stack
 from ..common.scales import SCALE_BLOCK
 from ..gemm_pipeline.instances import Family, parameters
 from ..gemm_pipeline.padding import Padding
-from ..gemm_pipeline.pipeline import block_scale_bytes, pipeline_for, scale_rows, waiting
+from ..gemm_pipeline.pipeline import block_scale_bytes, pipeline_for, waiting
 from ..gemm_pipeline.quantising_store import quantising
 from ..gemm_pipeline.tiling import Gemm
 from ..gemm_pipeline.tuning import FOR_LARGE_SHAPES, LAYOUTS, Tuning
@@ -56,7 +56,9 @@ def gemm_of(case: Case, params: Params) -> Gemm:
     tiles = family.tall_tiles(Tuning.of(params), suits_tma)
     if case.options["w_scaling"] == "interleaved":  # See block_scales.cuh.
         tiles = tuple(tile for tile in tiles if tile.tile_n in (64, 128))
-    if finds_scales(case.options):
+    # In a wide tile a thread needs a block scale for every fourth row of x. Reading those from
+    # shared memory in each step makes it a fifth slower than a tall tile.
+    if finds_scales(case.options) or case.options["scaling"] == "block":
         tiles = tuple(tile for tile in tiles if not tile.fewest_rows)
     rows = stack.rows(case)
     if case.options["scaling"] == "block" and any(each % SCALE_BLOCK for each in rows[:-1]):
@@ -81,7 +83,7 @@ def program(case: Case, params: Params, card: Card) -> Program:
     x_map, y, box = (
         pipeline.x_map(padding["x"].name),
         padding["y"],
-        (1, scale_rows(pipeline.tiling)),
+        (1, pipeline.tiling.tile_m),
     )
     maps = Maps(
         w=x_map if is_packed else pipeline.weights_map(padding["w"].name),  # It is prefetched.

@@ -11,7 +11,7 @@ constexpr int kScaleRows = 128, kScaleDepth = 128;  // Of a block of weights.
 
 // The room for x's scales in one stage, in floats. TMA needs each such row aligned to 128 bytes.
 template <typename T>
-constexpr int kStageScales = (T::kM + 31) / 32 * 32;
+constexpr int kStageScales = T::kM < 32 ? 32 : T::kM;
 
 // Loads x's scales with each stage of x.
 template <typename T, typename W, typename Maps>
@@ -65,7 +65,7 @@ struct StageScales {
   }
 
   __device__ float operator()(int i) const {
-    if (T::kTransposed) return values[i % T::kSlabAccumulators / 4 * 2 + i % 2];
+    if (T::kTransposed) return values[i / 4 * 2 + i % 2];
     if (Interleaves) return values[i % 2 * kRows + i / T::kSlabAccumulators * 2 + i / 2 % 2];
     return values[i / (kBand / 2) * 2 + i / 2 % 2];
   }
@@ -80,8 +80,7 @@ struct WeightScales {
   int row, first, end;  // The warp's first weight row, and the steps.
   float2 next;
 
-  template <typename N>
-  __device__ WeightScales(const Problem& p, const Consumer<N>& me, Segment segment)
+  __device__ WeightScales(const Problem& p, const Consumer<T>& me, Segment segment)
       : row(me.left_of(segment) + me.corner().n),
         first(segment.first_step),
         end(first + segment.steps) {
@@ -104,8 +103,8 @@ struct BlockScaledLoop {
   __device__ BlockScaledLoop(const Problem& p, const Consumer<T>& me, Segment first)
       : p(p), upcoming(p, me, first) {}
 
-  template <typename N, typename Store>
-  __device__ void run(Consumer<N>& me, Segment segment, float (&acc)[N::kAccumulators], Store&) {
+  template <typename Store>
+  __device__ void run(Consumer<T>& me, Segment segment, float (&acc)[T::kAccumulators], Store&) {
     WeightScales<T, Problem> w = upcoming;
     const float* const x_scales =
         ptx::held(me.config.template shared<float>(me.config.layout.extra_offset));
@@ -121,11 +120,11 @@ struct BlockScaledLoop {
                         w.kHasTwo ? __shfl_sync(~0u, held.y, step) : 0};
         // In a transposed tile, all of a lane's weight rows are even, or all are odd.
         if (Problem::kInterleaves && T::kTransposed && threadIdx.x / 4 % 2) w_scales.x = w_scales.y;
-        return StageScales<N, Problem::kInterleaves>(x_scales + me.ring.stage * kStageScales<T>,
+        return StageScales<T, Problem::kInterleaves>(x_scales + me.ring.stage * kStageScales<T>,
                                                      w_scales, border, me.warp);
       };
       const int steps = ptx::held(min(32, w.end - first));
-      promote_stages<N, W, X>(me.ring, me.stages(), me.warp, steps, scales_of, acc);
+      promote_stages<T, W, X>(me.ring, me.stages(), me.warp, steps, scales_of, acc);
     }
     // Issued after this tile's stores, the load would queue behind them.
     if (!segment.is_last) upcoming = {p, me, me.config.schedule.after(segment)};

@@ -173,21 +173,25 @@ __device__ __forceinline__ void run(const HeadStart& head, const KernelConfig& c
     ptx::named_barrier<kReadyForConsumers>(32 * warps);
     if constexpr (!T::kIsLow) ptx::grow_registers<T::kWarpgroups == 3 ? 160 : 232>();
     if (is_in_cluster) ptx::cluster_wait();
-    // The host chooses no wide tile for an output whose scales are still to be found.
-    if constexpr (!T::kIsWide || !kIsQuantised<decltype(output_of(arguments))>) {
-      consume<Gemm, TmaBytes>(Consumer<T>{config, ring.for_a_consumer(), warp, inbox_barriers},
-                              arguments, maps, track);
-    }
+    consume<Gemm, TmaBytes>(Consumer<T>{config, ring.for_a_consumer(), warp, inbox_barriers},
+                            arguments, maps, track);
   }
+}
+
+// A build lists its tiles whatever the operation's options are. Where the options rule a tile out,
+// the operation's struct has the MainLoop `void`, and that kernel stays empty.
+template <typename Gemm, int TmaBytes, typename... Given>
+__device__ __forceinline__ void run_if_usable(const Given&... given) {
+  if constexpr (!std::is_void_v<typename Gemm::MainLoop>) run<Gemm, TmaBytes>(given...);
 }
 
 }  // namespace gemm_pipeline
 
-#define GEMM_PIPELINE_KERNEL(NAME, THREADS, BLOCKS, TMA_BYTES, ...)                                \
-  extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS)                                    \
-      NAME(const __grid_constant__ gemm_pipeline::HeadStart head,                                  \
-           const __grid_constant__ gemm_pipeline::KernelConfig config,                             \
-           const __grid_constant__ Arguments arguments, const __grid_constant__ Maps maps) {       \
-    gemm_pipeline::run<Gemm<gemm_pipeline::Tile<__VA_ARGS__>>, TMA_BYTES>(head, config, arguments, \
-                                                                          maps);                   \
+#define GEMM_PIPELINE_KERNEL(NAME, THREADS, BLOCKS, TMA_BYTES, ...)                          \
+  extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS)                              \
+      NAME(const __grid_constant__ gemm_pipeline::HeadStart head,                            \
+           const __grid_constant__ gemm_pipeline::KernelConfig config,                       \
+           const __grid_constant__ Arguments arguments, const __grid_constant__ Maps maps) { \
+    gemm_pipeline::run_if_usable<Gemm<gemm_pipeline::Tile<__VA_ARGS__>>, TMA_BYTES>(         \
+        head, config, arguments, maps);                                                      \
   }

@@ -54,6 +54,12 @@ class Constants(Costs, frozen=True):
     ping_pong_element: Cost
     ping_pong_turn: Cost  # For each further tile, whose epilogue is hidden.
     tensor_element: Cost  # No loop is faster than the tensor cores.
+    # For the wide tiles. A file that lacks them gets these, which are an H100's.
+    promoting_wide_step: Cost = 0.0343
+    promoting_wide_element: Cost = 1.38e-5
+    accumulating_wide_step: Cost = 0.03
+    accumulating_wide_element: Cost = 1.3e-5
+    wide_epilogue: Cost = 1.36  # So many times a tall tile's.
 
 
 class Decoding(Costs, frozen=True):
@@ -131,8 +137,12 @@ def _places(tiling: Tiling, heuristic: Heuristic) -> Size:
 
 def _multiplying_us(tiling: Tiling, c: Constants) -> Size:
     low, loop = tiling.is_low, tiling.gemm.loop
+
+    def of(kind: str, part: str) -> Size:
+        return getattr(c, f"{loop}_{kind}_{part}")
+
     fixed, each = (
-        pick(low, getattr(c, f"{loop}_low_{part}"), getattr(c, f"{loop}_tall_{part}"))
+        pick(low, of("low", part), pick(tiling.wide, of("wide", part), of("tall", part)))
         for part in ("step", "element")
     )
     fixed = pick(tiling.ping_pong, c.ping_pong_step, fixed)
@@ -202,5 +212,6 @@ def estimated_us(tiling: Tiling, heuristic: Heuristic) -> Size:
     if isinstance(c, Decoding):
         total += pick(tiling.blocks_per_sm > 1, 0, c.whole_ring)
     else:
+        epilogue = epilogue * pick(tiling.wide, c.wide_epilogue, 1)
         further = pick(tiling.ping_pong, c.ping_pong_turn, epilogue)
     return total + epilogue + (pieces + whole_tiles - 1) * further

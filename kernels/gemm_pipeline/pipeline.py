@@ -43,13 +43,8 @@ STRIP_ROWS = 16  # Packed weights are padded to whole strips.
 ExtraBytes = Callable[[Tiling, int], int]
 
 
-def scale_rows(tiling: Tiling) -> int:
-    """How many of x's block scales arrive with a stage."""
-    return tiling.instance.tile_m if tiling.instance else int(tiling.tile_m)
-
-
 def block_scale_bytes(tiling: Tiling, stages: int) -> int:
-    return stages * 4 * round_up(scale_rows(tiling), 32)  # kStageScales
+    return stages * 4 * max(32, int(tiling.tile_m))  # kStageScales
 
 
 def packed_shape(gemm: Gemm) -> tuple[int, int, int]:

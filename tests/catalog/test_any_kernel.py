@@ -2,6 +2,7 @@
 
 import pytest
 
+import ridgepoint
 from ridgepoint.measure.timing import rotation
 from ridgepoint.spec.arguments import Pointer
 from ridgepoint.spec.expression import evaluate
@@ -256,7 +257,8 @@ void uses(const float* x, float* y, int n, cudaStream_t s) {
 """
 
 
-def test_a_launcher_may_use_the_default_stream(lab, write):
+@pytest.fixture
+def launchers(write):
     write("twice.cu", DEFAULT_STREAM)
     write(
         "twice/operation.py",
@@ -266,11 +268,24 @@ def test_a_launcher_may_use_the_default_stream(lab, write):
     )
     kernels = {name: {"source": "twice.cu", "launcher": name} for name in ("without", "ignores")}
     kernels["uses"] = {"source": "twice.cu", "launcher": "uses", "arguments": "x, y, N"}
-    experiment = {"name": "a", "operation": "./twice", "shapes": {"N": 200}, "kernels": kernels}
-    assert outcomes(lab.rows_of(experiment)) == dict.fromkeys(kernels, "ok: ")
-    assert outcomes(race_rows(lab, experiment, kernels, ["serial"])) == dict.fromkeys(
-        kernels, "ok: "
+    return {"name": "a", "operation": "./twice", "shapes": {"N": 200}, "kernels": kernels}
+
+
+def test_a_launcher_may_use_the_default_stream(lab, launchers):
+    right = dict.fromkeys(launchers["kernels"], "ok: ")
+    assert outcomes(lab.rows_of(launchers)) == right
+    if lab.card.is_cpu:
+        assert outcomes(race_rows(lab, launchers, right, ["serial"])) == right
+
+
+@pytest.mark.gpu
+def test_work_on_the_default_stream_is_in_the_timed_graph(launchers):
+    planned = launchers | {"shapes": {"N": 1 << 24}, "modes": "serial"}
+    rows = ridgepoint.run({"experiments": [planned], "budget_s": 0.5}).timings.query(
+        "kind == 'own'"
     )
+    assert list(rows["status"]) == ["ok"] * 3
+    assert rows["time_us"].min() > 0.5 * rows["time_us"].max()
 
 
 BOX = """

@@ -175,7 +175,6 @@ WIDE = [
 @pytest.mark.parametrize(
     ("operation", "options", "params"),
     [
-        (FP8, {"scaling": "block"}, {}),
         (FP8, {"scaling": "row", "activation": "swiglu"}, {"weights": "packed"}),
         (FP8, {"scaling": "tensor", "out_dtype": "e4m3"}, {"accumulation": "fast"}),
         (GEMM, {"layout": "nn"}, {}),

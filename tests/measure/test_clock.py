@@ -122,9 +122,12 @@ def test_four_times_the_copies_move_no_ratio(gpu, timer, cache, m):
         for variant in ("tma_wgmma", "floor_bulk")
         for hint in ("none", "evict_first")
     ] + [gpu.program("cublaslt", case)]
+    usual = rotation_for(GEMM.work(case), GEMM.buffers(case), cache, gpu.card.l2_bytes, 3)
     with ExitStack() as stack:
-        benches = [rotating(gpu, stack, case, cache, factor) for factor in (1, 4)]
-        entries = [timer.timing({}, "serial", b, *p, r) for b, r in benches for p in programs]
+        # One bench serves both, so that the operands that have one copy lie at the same addresses.
+        bench, longer = rotating(gpu, stack, case, cache, 4)
+        rotations = (usual, longer)
+        entries = [timer.timing({}, "serial", bench, *p, r) for r in rotations for p in programs]
         few, many = np.reshape([found["time_us"] for found in times(timer, *entries)], (2, -1))
     assert (many / few).max() / (many / few).min() < 1.01, (few, many)
 

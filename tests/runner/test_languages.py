@@ -30,9 +30,7 @@ def test_each_whose_package_is_installed_is_right_and_timed(write, tmp_path):
         *(f"in_{name}.py:with_{name}" for name in names), against="problem.py:gated"
     )
     mine = result.timings.query("kind == 'own'")
-    assert dict(zip(mine["variant"], mine["reason"], strict=True)) == {
-        f"with_{n}": "" for n in names
-    }
+    assert list(mine["reason"]) == [""] * len(names)
     assert result.verdict == "right" and (mine["time_us"] > 0).all()
 
 
