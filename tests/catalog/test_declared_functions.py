@@ -8,6 +8,7 @@ from ridgepoint.errors import UserError
 from ridgepoint.measure import task
 from ridgepoint.measure.timing import rotation
 from ridgepoint.measure.timing import timer as timing
+from ridgepoint.tables.sources import peer_versions
 from support.scale import outcomes, scale
 from support.stand_in import race_rows
 
@@ -231,3 +232,14 @@ def test_a_triton_kernel_that_tunes_itself_is_checked_without_a_gpu(cpu, write):
     write("mine.py", AUTOTUNED)
     mine = {"function": "mine.py:tuned", "on_cpu": True}
     assert outcomes(cpu.rows_of(scale(write, callables={"mine": mine}))) == {"mine": "ok: "}
+
+
+def test_an_edit_shows_in_the_versions_where_two_functions_share_a_name(cpu, write):
+    def versions(first):
+        write("first.py", first), write("second.py", "def twice(x): return 2 * x")
+        planned = (
+            scale(write, name=n, callables={"peer": f"{n}.py:twice"}) for n in ("first", "second")
+        )
+        return peer_versions(cpu.plan(*planned), cpu.store)["peer"]
+
+    assert versions("def twice(x): return x + x") != versions("def twice(x): return x * 2")

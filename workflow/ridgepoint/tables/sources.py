@@ -42,10 +42,11 @@ def packages(run: Run) -> dict[str, str]:
 def peer_versions(run: Run, store: Store) -> dict[str, str]:
     """The version of each optional peer. For a user's function it ends with a key of the files and
     packages that its checks read, beyond those of the builds."""
-    versions: dict[str, str] = {}
+    versions = defaultdict[str, set[str]](set)  # Two experiments may give two functions one name.
     states = defaultdict[str, set[str | None]](set)
     for check in run.checks.values():
-        versions |= {c.variant: c.version for c in check.candidates if c.version}
+        for candidate in (each for each in check.candidates if each.version):
+            versions[candidate.variant].add(candidate.version)
         variants = operation_of(check).variants
         if functions := [v.name for v in variants if v.version and not check.edge]:
             results = (store.build(name) for name in check.builds)
@@ -53,9 +54,10 @@ def peer_versions(run: Run, store: Store) -> dict[str, str]:
             read = {state for name, state in _reads(check, store).items() if name not in built}
             for name in functions:
                 states[name] |= read
+    joined = {name: ", ".join(sorted(found)) for name, found in versions.items()}
     return {
         name: f"{version}, {key_of(sorted(filter(None, states[name])))}"
         if name in states
         else version
-        for name, version in versions.items()
+        for name, version in joined.items()
     }
