@@ -18,7 +18,8 @@ from ..gemm_pipeline.tuning import auto
 from .problem import LASTING, TILE_ROWS, Sizes, problem, require_head_size, sizes
 
 BUSY = 0.9  # Of the multiprocessors, so many still keep memory busy.
-BUSY_TASKS = 0.7  # For each block.
+# Tasks for each block. In a short launch, merging a split task costs more than idle blocks do.
+BUSY_TASKS, BUSY_SHORT_TASKS = 0.7, 0.5
 MOST_WARPS = 8  # With more, a thread would have too few registers.
 TINY_BYTES, SHORT_BYTES = 64 << 10, 384 << 10  # For each block.
 PART_TOKENS = 16  # Unit::kPartTokens
@@ -77,12 +78,16 @@ def _chosen(s: Sizes, params: Params, card: Card) -> dict[str, int]:
     is_light, is_fp8 = s.head_size == 128 and s.rows <= 4, s.cache_dtype == "e4m3"
     has_few_tasks = s.sequences * tiles / 2 < BUSY_TASKS * blocks
     takes_four = is_light and (is_tiny or (is_fp8 and (is_short or has_few_tasks)))
-    warps = choose("warps", 4 if takes_four or s.unit_bytes > 8 << 10 else MOST_WARPS)
+    has_small_tasks = s.head_size == 64 and is_short and not has_few_tasks
+    warps = choose(
+        "warps", 4 if takes_four or has_small_tasks or s.unit_bytes > 8 << 10 else MOST_WARPS
+    )
     choose("stages", 3 if takes_four and not is_short else 2)
     # Fewer tasks have fewer ends, as long as most blocks get one.
+    fewest_tasks = (BUSY_SHORT_TASKS if is_short else BUSY_TASKS) * blocks
     task_tiles = _largest_divisor(
         math.gcd(tiles, warps),
-        lambda n: n < warps and s.sequences * tiles / n >= BUSY_TASKS * blocks,
+        lambda n: n < warps and s.sequences * tiles / n >= fewest_tasks,
     )
     tasks = tiles // choose("task_tiles", task_tiles)
     team = _largest_divisor(tasks, lambda team: blocks // team * team >= BUSY * blocks)

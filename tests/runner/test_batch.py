@@ -1,6 +1,5 @@
 """The runner that a recording uses in place of Snakemake."""
 
-
 from ridgepoint.device.probe import FoundDevice
 from ridgepoint.files import read_json
 from ridgepoint.runner.batch import _measure_stage
