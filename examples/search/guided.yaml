@@ -37,7 +37,7 @@ experiments:
         function: examples/search/matmul.py:matmul
         kind: own
         on_cpu: true
-        requires: K % 16 == 0 and N % 16 == 0
+        requires: batch == 1
         parameters:
           tile_m: [64, 128, 256]
           tile_n: [32, 64, 128, 256]

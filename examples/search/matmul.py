@@ -27,9 +27,11 @@ def _one_tile(
     sums = tl.zeros((tile_m, tile_n), tl.float32)
     for start in range(0, k, tile_k):
         depths = start + tl.arange(0, tile_k)
-        of_x = tl.load(x + rows * k + depths[None, :], (rows < m) & (depths[None, :] < k), 0)
-        of_w = tl.load(w + columns * k + depths[:, None], (columns < n) & (depths[:, None] < k), 0)
-        sums = tl.dot(of_x, of_w, sums)
+        x_tile = tl.load(x + rows * k + depths[None, :], (rows < m) & (depths[None, :] < k), 0)
+        w_tile = tl.load(
+            w + columns * k + depths[:, None], (columns < n) & (depths[:, None] < k), 0
+        )
+        sums = tl.dot(x_tile, w_tile, sums)
     tl.store(y + rows * n + columns, sums, (rows < m) & (columns < n))
 
 

@@ -1,7 +1,7 @@
 """How near does a search come to the best of its space? python examples/search/replay.py
 
 It replays searches on recorded times of every point of guided.yaml's spaces, and needs no GPU.
-With --measure, it first takes those times on this machine's card.
+Take those times once with --measure, on a card.
 """
 
 import json
@@ -79,6 +79,8 @@ def gaps(name: str, seeds: int) -> tuple[int, dict[str, list[float]]]:
 def main(measure: bool = False, seeds: int = 50) -> None:
     if measure:
         measure_every_point()
+    if not TIMES.exists():
+        raise SystemExit(f"There is no {TIMES}. Run this once with --measure, on a card.")
     print("| space | points | trials | strategy | seeds within 2% of the best | median | worst |")
     print("| --- | --- | --- | --- | --- | --- | --- |")
     for name in spaces():

@@ -7,7 +7,8 @@ __global__ void __launch_bounds__(kTileM / kPatchM * kTileN / kPatchN)
     sgemm(const float* __restrict__ x, const float* __restrict__ w, float* y, int m, int n, int k) {
   constexpr int kAcross = kTileN / kPatchN, kThreads = kTileM / kPatchM * kAcross;
   constexpr int kRun = kPatchN < 4 ? kPatchN : 4;
-  __shared__ alignas(16) float of_x[kTileK][kTileM + kPad], of_w[kTileK][kTileN];
+  __shared__ __align__(16) float x_tile[kTileK][kTileM + kPad];
+  __shared__ __align__(16) float w_tile[kTileK][kTileN];
   const int top = blockIdx.y * kTileM, left = blockIdx.x * kTileN;
   const int row = threadIdx.x / kAcross * kPatchM;
   const auto column = [](int j) {
@@ -18,19 +19,20 @@ __global__ void __launch_bounds__(kTileM / kPatchM * kTileN / kPatchN)
 #pragma unroll 8
     for (int i = threadIdx.x; i < kTileM * kTileK; i += kThreads) {
       const int r = top + i / kTileK, d = first + i % kTileK;
-      of_x[i % kTileK][i / kTileK] = r < m && d < k ? x[size_t(r) * k + d] : 0;
+      x_tile[i % kTileK][i / kTileK] = r < m && d < k ? x[size_t(r) * k + d] : 0;
     }
 #pragma unroll 8
     for (int i = threadIdx.x; i < kTileK * kTileN; i += kThreads) {
       const int d = first + i / kTileN, c = left + i % kTileN;
-      of_w[i / kTileN][i % kTileN] = d < k && c < n ? w[size_t(d) * n + c] : 0;
+      w_tile[i / kTileN][i % kTileN] = d < k && c < n ? w[size_t(d) * n + c] : 0;
     }
     __syncthreads();
 #pragma unroll 8
     for (int d = 0; d < kTileK; ++d) {
 #pragma unroll
       for (int i = 0; i < kPatchM * kPatchN; ++i) {
-        sums[i / kPatchN][i % kPatchN] += of_x[d][row + i / kPatchN] * of_w[d][column(i % kPatchN)];
+        sums[i / kPatchN][i % kPatchN] +=
+            x_tile[d][row + i / kPatchN] * w_tile[d][column(i % kPatchN)];
       }
     }
     __syncthreads();

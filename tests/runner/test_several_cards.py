@@ -165,3 +165,17 @@ def test_a_login_node_without_a_gpu_sends_compiles_and_races_to_slurm(project, t
     }
     timings, provenance = read_table(project.root / "results/stand-in-gpu/timings.parquet")
     assert set(timings["status"]) == {"ok"} and provenance["card"]["driver"] == "580.1"
+
+
+def test_a_guided_search_ends_in_a_race_and_a_plot_and_is_not_repeated(project):
+    project.variables["CUDA_VISIBLE_DEVICES"] = "0"
+    variants = VARIANTS | {"naive": {"block_size": list(range(32, 513, 32))}}
+    search = {"strategy": "guided", "trials": 8}
+    planned = experiment((1, 16, 16), variants=variants, peers=[], modes="serial", search=search)
+    project.configure(planned, budget_s=60)
+    assert project.snakemake().count("Searching at") == 2
+    ours = project.table("timings").query("variant == 'naive'")
+    assert list(ours["status"]) == ["ok"] * 5
+    assert (project.results() / "plots/search-test.svg").read_text().count('class="point"') == 8
+    said = project.snakemake()
+    assert "Nothing to be done" in said and "Searching at" not in said

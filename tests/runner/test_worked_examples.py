@@ -1,5 +1,6 @@
 """The operations in examples/, through `snakemake`."""
 
+import re
 import shutil
 
 import numpy as np
@@ -48,3 +49,17 @@ def test_a_mistake_leaves_the_others_their_tables_and_a_changed_input_is_noticed
     assert project.pending("check") == []
     save_file({"x": np.zeros((2, 5))}, weights)
     assert project.pending("check")
+
+
+@pytest.mark.system
+def test_the_kernels_of_the_guided_search_are_right(project):
+    pytest.importorskip("torch"), pytest.importorskip("triton")
+    shutil.copytree(EXAMPLES / "search", project.root / "examples/search")
+    config = project.root / "examples/search/guided.yaml"
+    config.write_text(re.sub(r"trials: \d+", "trials: 3", config.read_text()))
+    project.snakemake("check", "--configfile", "examples/search/guided.yaml")
+    rows = project.table("checks").query("variant == 'tiled' and status == 'ok'")
+    assert rows.groupby("experiment")["params"].nunique().to_dict() == {
+        "sgemm": 3,
+        "triton_matmul": 3,
+    }
