@@ -66,17 +66,19 @@ def _of_height(gemm: Gemm, tile_m: int, tuning: Tuning) -> Iterator[Tiling]:
         is_low = tile_m in gemm.low_heights and not ping_pong
         widths = dict.fromkeys(each.tile_n or 0 for each in gemm.tall_tiles)
         large = {n: tile for n in widths if (tile := gemm.tile_of(tile_m, n, ping_pong))}
-        for tile_n, cluster, cut, per_sm in itertools.product(
-            _allowed(tuning.tile_n, [*(LOW_TILES_N[::-1] if is_low else ()), *large] or [128]),
-            _allowed(tuning.cluster, CLUSTERS[:3]),
-            _cuts(tuning, gemm.steps),
-            _allowed(tuning.blocks_per_sm, (1, 2)),
+        cuts = list(_cuts(tuning, gemm.steps))
+        for tile_n in _allowed(
+            tuning.tile_n, [*(LOW_TILES_N[::-1] if is_low else ()), *large] or [128]
         ):
-            share_m, share_n = map(int, cluster.split("x"))
-            tiling = Tiling(gemm, 0, tile_m, tile_n, share_m, share_n, ping_pong=ping_pong)
-            tiling = replace(tiling, blocks_per_sm=per_sm, **cut).on(large.get(tile_n))
-            if not (ping_pong and cut) and not (tiling.wide and cut):
-                yield tiling
+            tile = Tiling(gemm, 0, tile_m, tile_n, ping_pong=ping_pong).on(large.get(tile_n))
+            may_split = not (ping_pong or tile.wide)
+            for cluster, cut, per_sm in itertools.product(
+                _allowed(tuning.cluster, CLUSTERS[:3]),
+                [cut for cut in cuts if may_split or not cut],
+                _allowed(tuning.blocks_per_sm, (1, 2)),
+            ):
+                share_m, share_n = map(int, cluster.split("x"))
+                yield replace(tile, share_m=share_m, share_n=share_n, blocks_per_sm=per_sm, **cut)
 
 
 @lru_cache(4096)

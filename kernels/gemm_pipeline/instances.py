@@ -71,7 +71,7 @@ TALL_TILES = (
         for height in (128, 64)
     ),
 )
-# The registers limit their heights.
+# The registers for the accumulators limit the height of a wide tile.
 WIDE_TILES = (
     Instance(120, 256, "accumulating", fewest_rows=56),
     Instance(192, 192, "accumulating", fewest_rows=72),
@@ -106,8 +106,8 @@ def kernel_name(family: str, tile: Instance, store: str) -> str:
 class Family:
     """The kernels of one source file and main loop. A stage of its low tiles holds up to
     `most_rows` rows on the weights' side. `tall_widths` narrows its tall tiles, and leaves out the
-    wide ones. To save compiling,
-    the heuristic passes over the widths `on_request`, unless `tile_n` names one."""
+    wide ones. To save compiling, the heuristic passes over the widths `on_request`, unless
+    `tile_n` names one."""
 
     name: str
     loop: Loop

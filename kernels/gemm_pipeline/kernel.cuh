@@ -140,8 +140,7 @@ __device__ __forceinline__ void run(const HeadStart& head, const KernelConfig& c
 
   if (producer >= 0) {
     if (is_in_cluster) ptx::cluster_arrive();
-    // Only a low tile gets by with an even share of the registers. Else the producers give up
-    // theirs.
+    // The consumers of a tall or wide tile need more registers, so the producers give theirs up.
     if constexpr (!T::kIsLow) ptx::shrink_registers<T::kWarpgroups == 3 ? 32 : 40>();
     if (producer == kWeights) {
       produce_weights<T>(operands, config, ring, head.copies, [&] {

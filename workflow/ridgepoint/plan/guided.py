@@ -72,10 +72,8 @@ class Searcher:
             chosen={variant.name: [points]},
             only_case=case,
         )
-        jobs, store = (
-            experiment_jobs(alone, self.config, self.setting, self.builds),
-            self.builds.revisions.store,
-        )
+        jobs = experiment_jobs(alone, self.config, self.setting, self.builds)
+        store = self.builds.revisions.store
         if not (store and jobs.races):
             return None
         if not (result := store.result(jobs.races[0])).exists():
@@ -96,17 +94,9 @@ class Searcher:
         key = key_of(sweep.experiment.name, variant.name, case.shape, case.options)
         file = store.cache("searches") / f"{key}.json" if store else None
         old, proposals = _journal_in(file), Proposals(space, case, seed, most)
-        new, tried = (
-            Journal(
-                winner=old.winner,
-                plan=key_of(
-                    seed,
-                    most,
-                    [(each.axes, [text for text, _ in each.conditions]) for each in space],
-                ),
-            ),
-            list[Trial](),
-        )
+        written = [(each.axes, [text for text, _ in each.conditions]) for each in space]
+        new = Journal(plan=key_of(seed, most, written), winner=old.winner)
+        tried: list[Trial] = []
         for points in old.rounds if old.plan == new.plan else ():
             if (found := self._trials(sweep, variant, case, points, may_run=False)) is None:
                 break
