@@ -44,3 +44,15 @@ def test_these_compile_without_a_gpu(name, arguments):
     code = f"import in_{name}; assert in_{name}.compiled.__wrapped__({arguments})"
     environment = os.environ | {"CUTE_DSL_ARCH": "sm_90a"}
     subprocess.run([sys.executable, "-B", "-c", code], cwd=FOLDER, env=environment, check=True)
+
+
+@pytest.mark.slow
+def test_helions_is_right_in_its_interpreter():
+    if not find_spec("helion"):
+        pytest.skip("needs helion")
+    code = (
+        "import in_helion, problem, torch; x, y = torch.randn(2, 3000);"
+        "torch.testing.assert_close(in_helion.with_helion(x, y), problem.gated(x, y))"
+    )
+    environment = os.environ | {"HELION_INTERPRET": "1"}
+    subprocess.run([sys.executable, "-B", "-c", code], cwd=FOLDER, env=environment, check=True)
