@@ -70,15 +70,15 @@ def _of_height(gemm: Gemm, tile_m: int, tuning: Tuning) -> Iterator[Tiling]:
         for tile_n in _allowed(
             tuning.tile_n, [*(LOW_TILES_N[::-1] if is_low else ()), *large] or [128]
         ):
-            tile = Tiling(gemm, 0, tile_m, tile_n, ping_pong=ping_pong).on(large.get(tile_n))
-            may_split = not (ping_pong or tile.wide)
+            whole = Tiling(gemm, 0, tile_m, tile_n, ping_pong=ping_pong).on(large.get(tile_n))
+            may_split = not (ping_pong or whole.wide)
             for cluster, cut, per_sm in itertools.product(
                 _allowed(tuning.cluster, CLUSTERS[:3]),
                 [cut for cut in cuts if may_split or not cut],
                 _allowed(tuning.blocks_per_sm, (1, 2)),
             ):
                 share_m, share_n = map(int, cluster.split("x"))
-                yield replace(tile, share_m=share_m, share_n=share_n, blocks_per_sm=per_sm, **cut)
+                yield replace(whole, share_m=share_m, share_n=share_n, blocks_per_sm=per_sm, **cut)
 
 
 @lru_cache(4096)
