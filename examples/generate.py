@@ -42,8 +42,8 @@ def free_bytes() -> int:
 
 
 class Stamps(list[float]):
-    """Notes the time of each step. `generate` inspects a logits processor's `__call__` in every
-    step, which for a plain function is slow enough to show in the times."""
+    """A logits processor that records the time of each decode step. It is a class because
+    `generate` takes a processor's signature in every step, which is slow for a plain function."""
 
     def __call__(self, tokens: Any, scores: Any) -> Any:
         self.append(time.perf_counter())

@@ -111,7 +111,7 @@ def _like_for_like(run: Measurements, experiment: str) -> dict[str, list[Standin
 
 
 def _summary(run: Measurements, experiment: str) -> str:
-    """A row for each experiment, like for like, with the name that it has in the report."""
+    """A table of each experiment's mean and worst speed-up, serial and on the peers' layout."""
     found = _like_for_like(run, experiment).items()
     return _markdown(
         [{"work": WORK[n], "experiment": f"`{n}`"} | _speedups(its) for n, its in found]

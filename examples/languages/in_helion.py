@@ -1,4 +1,4 @@
-"""A Helion kernel, which needs CUDA. Without a `config` it would tune itself at every shape."""
+"""A Helion kernel for a CUDA card. Its fixed `config` keeps Helion from autotuning each shape."""
 
 import helion
 import helion.language as hl

@@ -1,4 +1,4 @@
-"""How near does a search come to the best of its space? python examples/search/replay.py
+"""Compares guided and random search with trying every point: python examples/search/replay.py
 
 It replays searches on recorded times of every point of guided.yaml's spaces, and needs no GPU.
 Take those times once with --measure, on a card.
@@ -21,7 +21,7 @@ from ridgepoint.plan.proposals import Proposals
 from ridgepoint.plan.space import Point, Product, canonical, choose_points
 from ridgepoint.plan.sweep import read_sweeps
 from ridgepoint.spec.case import Case
-from ridgepoint.store.jobs import Trial
+from ridgepoint.store.jobs import SearchTrial
 
 CONFIG, TIMES = Path(__file__).with_name("guided.yaml"), Path("results/recorded/search.parquet")
 VARIANT, NEAR = "tiled", 1.02
@@ -53,16 +53,17 @@ def spaces() -> dict[str, tuple[list[Product], Case, TimeOf]]:
 def guided(
     space: list[Product], case: Case, time_of: TimeOf, trials: int, seed: str
 ) -> list[Point]:
-    proposals, tried = Proposals(space, case, seed, trials), list[Trial]()
+    proposals, tried = Proposals(space, case, seed, trials), list[SearchTrial]()
     while points := proposals.after(tried):
-        tried += [Trial(point, time_of(point)) for point in points]
+        tried += [SearchTrial(point, time_of(point)) for point in points]
     return [trial.params for trial in tried]
 
 
-def gaps(name: str, seeds: int) -> tuple[int, dict[str, list[float]]]:
+def gaps(
+    space: list[Product], case: Case, time_of: TimeOf, seeds: int
+) -> tuple[int, dict[str, list[float]]]:
     """The size of a space; and for each strategy and seed, the best time of a tenth of its points,
     over the best of all."""
-    space, case, time_of = spaces()[name]
     every = [point for point, _ in choose_points(space, [case])]
 
     def best(points: list[Point]) -> float:
@@ -83,8 +84,8 @@ def main(measure: bool = False, seeds: int = 50) -> None:
         raise SystemExit(f"There is no {TIMES}. Run this once with --measure, on a card.")
     print("| space | points | trials | strategy | seeds within 2% of the best | median | worst |")
     print("| --- | --- | --- | --- | --- | --- | --- |")
-    for name in spaces():
-        size, found = gaps(name, seeds)
+    for name, (space, case, time_of) in spaces().items():
+        size, found = gaps(space, case, time_of, seeds)
         for strategy, its in found.items():
             near = f"{sum(gap <= NEAR for gap in its)} of {seeds}"
             behind = f"+{median(its) - 1:.1%} | +{max(its) - 1:.1%}"

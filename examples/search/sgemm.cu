@@ -1,7 +1,7 @@
 // y = x w in FP32. A block takes a tile through shared memory, and each thread a patch of that.
 
-// Neighbouring threads take neighbouring runs of `kRun` columns, so that they meet no bank
-// conflict.
+// A thread's columns are not contiguous, but interleaved with other threads' in groups of `kRun`.
+// A warp then reads consecutive words of the tile of w in shared memory, without bank conflicts.
 template <int kTileM, int kTileN, int kTileK, int kPatchM, int kPatchN, int kPad>
 __global__ void __launch_bounds__(kTileM / kPatchM * kTileN / kPatchN)
     sgemm(const float* __restrict__ x, const float* __restrict__ w, float* y, int m, int n, int k) {

@@ -50,10 +50,11 @@ def takes(options: Params, params: Params) -> None:
 
 def gemm_of(case: Case, params: Params) -> Gemm:
     (m, n, k, batch), options = sizes(case), case.options
-    tiles = FAMILY.tall_tiles(Tuning.of(params), suits_tma=not epilogue.is_gated(options))
     layout = str(options["layout"])
-    if layout[0] == "t":  # Such an x arrives in boxes of 64 rows.
-        tiles = tuple(tile for tile in tiles if not tile.fewest_rows)
+    # A transposed x is loaded in boxes of 64 rows, which a wide tile's height does not fit.
+    tiles = FAMILY.tall_tiles(
+        Tuning.of(params), not epilogue.is_gated(options), takes_wide=layout[0] == "n"
+    )
     return Gemm(m, n, k, str(options["dtype"]), FAMILY.loop, tiles, batch=batch, layout=layout)
 
 

@@ -16,6 +16,7 @@ from ridgepoint.spec.reference import DeviceReference, Expected
 from ..common import epilogue, stack
 from ..common.scales import SCALE_BLOCK, dequantised
 from ..gemm_pipeline.heuristic import loses_in_fp8
+from ..gemm_pipeline.model import fp8_kind
 from . import ladder, peers, tma_wgmma
 from .problem import finds_scales, operands, problem, sizes
 
@@ -79,7 +80,7 @@ def untuned(case: Case, card: Card) -> list[Any]:
     accumulation = {"accumulation": "fast" if is_fast else "fp32"}
     weights = {"weights": "packed" if "w" in case.site.packed else "row_major"}
     tuned = [("tma_wgmma", accumulation | weights), ("cublaslt", accumulation)]
-    kind = f"{case.options['scaling']} {accumulation['accumulation']}"
+    kind = fp8_kind(case.options["scaling"], accumulation["accumulation"])
     if "w" not in case.site.packed and loses_in_fp8(kind, sizes(case), card):
         tuned.reverse()
     return [*tuned, "mma_sync", "warp_per_row", "naive"]

@@ -53,13 +53,12 @@ def takes(options: Params, params: Params) -> None:
 def gemm_of(case: Case, params: Params) -> Gemm:
     family = FAMILIES[params["accumulation"]]
     suits_tma = case.options["out_dtype"] != "e4m3" and not epilogue.is_gated(case.options)
-    tiles = family.tall_tiles(Tuning.of(params), suits_tma)
+    # In a wide tile a thread would need a block scale for every fourth row of x. Reading those from
+    # shared memory in each step makes it slower than a tall tile.
+    takes_wide = case.options["scaling"] != "block" and not finds_scales(case.options)
+    tiles = family.tall_tiles(Tuning.of(params), suits_tma, takes_wide)
     if case.options["w_scaling"] == "interleaved":  # See block_scales.cuh.
         tiles = tuple(tile for tile in tiles if tile.tile_n in (64, 128))
-    # In a wide tile a thread needs a block scale for every fourth row of x. Reading those from
-    # shared memory in each step makes it a fifth slower than a tall tile.
-    if finds_scales(case.options) or case.options["scaling"] == "block":
-        tiles = tuple(tile for tile in tiles if not tile.fewest_rows)
     rows = stack.rows(case)
     if case.options["scaling"] == "block" and any(each % SCALE_BLOCK for each in rows[:-1]):
         tiles = tuple(tile for tile in tiles if tile.tile_n == 64)  # No other keeps to one block.
@@ -80,11 +79,7 @@ def program(case: Case, params: Params, card: Card) -> Program:
         card,
         extra_bytes=block_scale_bytes if has_scales else lambda *_: 0,
     )
-    x_map, y, box = (
-        pipeline.x_map(padding["x"].name),
-        padding["y"],
-        (1, pipeline.tiling.tile_m),
-    )
+    x_map, y, box = pipeline.x_map(padding["x"].name), padding["y"], (1, pipeline.tiling.tile_m)
     maps = Maps(
         w=x_map if is_packed else pipeline.weights_map(padding["w"].name),  # It is prefetched.
         x=x_map,

@@ -16,7 +16,7 @@ SLAB_ROWS = 64  # kSlabRows in tile.cuh.
 LOW_TILES_M = (16, 32, 64)
 TWO_FIT_ROWS = 32  # Up to this tile_m, a multiprocessor has the registers for two blocks.
 LOW_TILES_N = tuple(range(16, 129, 16))
-ROW_STEP = 8  # Of the width of a wgmma.
+ROW_STEP = 8  # wgmma's narrow operand comes in multiples of this many rows.
 STRIP_BYTES = 2048  # 16 rows of 64 values: what a warp stages at a time.
 
 # The main loops of main_loop.cuh: sums stay in wgmma's accumulators, or move to FP32 each step.
@@ -37,7 +37,8 @@ class Instance:
     fewest_rows: int = 0
 
     def __str__(self) -> str:
-        return f"{self.fewest_rows} to " * (self.fewest_rows > 0) + f"{self.tile_m}x{self.tile_n}"
+        size = f"{self.tile_m}x{self.tile_n}"
+        return f"{self.fewest_rows} to {size}" if self.fewest_rows else size
 
     @cached_property
     def heights(self) -> tuple[int, ...]:
@@ -131,9 +132,9 @@ class Family:
             if is_named and can_run and each.ping_pong in consumers_of(tuning):
                 yield each.stored_by(tuning.store)
 
-    def tall_tiles(self, tuning: Tuning, suits_tma: bool = True) -> Tiles:
-        """`suits_tma` is kSuitsTma of the output."""
-        return _tall_tiles(self, tuning, suits_tma)
+    def tall_tiles(self, tuning: Tuning, suits_tma: bool = True, takes_wide: bool = True) -> Tiles:
+        """With the wide ones, if the case `takes_wide`. `suits_tma` is kSuitsTma of the output."""
+        return _tall_tiles(self, tuning, suits_tma, takes_wide)
 
     def _definition(self, instance: Instance, store: str) -> str:
         tile_m, tile_n = instance.tile_m, instance.tile_n
@@ -157,8 +158,9 @@ class Family:
 
 
 @lru_cache(256)
-def _tall_tiles(family: Family, tuning: Tuning, suits_tma: bool) -> Tiles:
-    tall = (each for each in family.offered(tuning) if each.tile_n)
+def _tall_tiles(family: Family, tuning: Tuning, suits_tma: bool, takes_wide: bool) -> Tiles:
+    large = (each for each in family.offered(tuning) if each.tile_n)
+    tall = (each for each in large if takes_wide or not each.fewest_rows)
     return tuple(each if suits_tma else replace(each, tma_bytes=0) for each in tall)
 
 

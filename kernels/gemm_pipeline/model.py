@@ -54,12 +54,12 @@ class Constants(Costs, frozen=True):
     ping_pong_element: Cost
     ping_pong_turn: Cost  # For each further tile, whose epilogue is hidden.
     tensor_element: Cost  # No loop is faster than the tensor cores.
-    # For the wide tiles. A file that lacks them gets these, which are an H100's.
+    # The wide tiles' constants. These defaults, fitted on an H100, serve a file that lacks them.
     promoting_wide_step: Cost = 0.0343
     promoting_wide_element: Cost = 1.38e-5
     accumulating_wide_step: Cost = 0.03
     accumulating_wide_element: Cost = 1.3e-5
-    wide_epilogue: Cost = 1.36  # So many times a tall tile's.
+    wide_epilogue: Cost = 1.36  # A wide tile's epilogue takes so many times a tall tile's.
 
 
 class Decoding(Costs, frozen=True):
@@ -83,6 +83,11 @@ class Contest(BaseModel, frozen=True):
     fp8: str = ""
     shape: tuple[PositiveInt, PositiveInt, PositiveInt, PositiveInt]
     speedup: PositiveFloat
+
+
+def fp8_kind(scaling: object, accumulation: object) -> str:
+    """The `fp8` of a Contest."""
+    return f"{scaling} {accumulation}"
 
 
 class Heuristic(BaseModel, frozen=True):

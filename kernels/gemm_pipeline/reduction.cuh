@@ -166,7 +166,8 @@ __device__ inline Partials publish_partials(const float (&acc)[Count], const Ker
                        warps * kWarpQuads, schedule.last_piece_of(segment.tile) - first + 1,
                        segment.piece - first};
   uint32_t* const counter = config.counters + segment.tile * warps + rank;
-  // A piece of several segments gets to its last one late: the other pieces start with that tile.
+  // In the last of several tiles that a block works on, the other contributors have usually
+  // finished, since they did that tile first. The block then need not write its own partial sums.
   const int length = schedule.start_of(segment.piece + 1) - schedule.start_of(segment.piece);
   const bool is_late = segment.left == 0 && segment.steps < length;
   if (Count <= kMostAccumulatorsKept && is_late && !atomic &&

@@ -87,12 +87,13 @@ struct Schedule {
     return segment(last.piece, tile, steps.value - last.left, last.left, last.left);
   }
 
-  // A piece's segment in a tile that began after the piece did.
+  // The segment of a piece that starts at step 0 of `tile`, which is not the piece's first tile.
   __device__ Segment from_start(int piece, int tile, int left) const {
     return segment(piece, tile, 0, start_of(piece + 1) - tile * steps.value, left);
   }
 
-  // Up to `most` steps from `first` on, of an item that has `left` steps to go.
+  // The segment of `tile` that starts at its step `first`. It ends with the tile, or after `most`
+  // steps. `left` counts the steps that the work item still has to do, this segment's included.
   __device__ Segment segment(int item, int tile, int first, int most, int left) const {
     const int count = min(most, steps.value - first), items = pieces + tiles - split_tiles;
     return {tile, first, count, item, left - count, count == left && item + workers >= items};

@@ -43,7 +43,7 @@ def most(a: Size, b: Size) -> Size:
 
 @dataclass(frozen=True)
 class Gemm:
-    """What a kernel on the pipeline multiplies, for each of a batch, and its tall and wide tiles.
+    """The sizes of one GEMM of a batch, with the tall and wide tiles that its kernel may use.
 
     A low tile's stage holds `extra_rows` below its weight rows, and at most `most_rows` in all. A
     tall tile runs `tail_steps` further steps after K. `layout` is as in the operation gemm. Where
@@ -139,7 +139,7 @@ class Tiling:
         return ", ".join(parts)
 
     def on(self, tile: Instance | None) -> "Tiling":
-        """With what follows from its compiled tile, unless that is low."""
+        """This tiling with `tma_bytes` and `wide` set from its compiled tile, if one is given."""
         return replace(self, tma_bytes=tile.tma_bytes, wide=tile.fewest_rows > 0) if tile else self
 
     @property

@@ -77,7 +77,8 @@ def _without_a_gpu(file: Path, name: str, nvcc: str, arch: str) -> Exception:
         except UserError as error:
             if isinstance(error.__cause__, extensions.DoesNotCompile):
                 return UserError(f"its extension does not compile: {error.__cause__}")
-    return Unsupported("a function needs a GPU" + "; its extension compiles" * bool(compiled))
+    reason = "a function needs a GPU"
+    return Unsupported(f"{reason}; its extension compiles" if compiled else reason)
 
 
 def _program(

@@ -27,7 +27,8 @@ def _arguments(load_inline: Callable[..., Any], *given: Any, **named: Any) -> di
 
 
 def build_for_the_threads_stream() -> None:
-    """Most extensions launch on the default stream. A graph can capture only each thread's own."""
+    """Makes load_inline compile for the per-thread default stream. Most extensions launch on the
+    default stream, and a graph cannot capture the legacy one."""
     from torch.utils import cpp_extension
 
     if hasattr(theirs := cpp_extension.load_inline, "__wrapped__"):
@@ -43,15 +44,17 @@ def build_for_the_threads_stream() -> None:
 
 
 def _compile(arguments: dict[str, Any], nvcc: str, arch: str) -> None:
-    """Only the CUDA sources, and without linking, which a PyTorch for the CPU could not do."""
+    """Compiles the `cuda_sources` among load_inline's arguments, to find their errors. Nothing is
+    linked, because a CPU build of PyTorch lacks the CUDA libraries."""
     from torch.utils import cpp_extension
 
     headers = () if arguments.get("no_implicit_headers") else _HEADERS
     folders = [*cpp_extension.include_paths(), sysconfig.get_path("include")]
     folders += arguments["extra_include_paths"] or ()
     flags = [*cpp_extension.COMMON_NVCC_FLAGS, *(arguments["extra_cuda_cflags"] or ())]
-    flags += [f"-arch={arch}"] * (not any("arch" in flag for flag in flags))
-    flags += ["-std=c++20"] * (not any("std=" in flag for flag in flags))
+    for option, default in (("arch", f"-arch={arch}"), ("std=", "-std=c++20")):
+        if not any(option in flag for flag in flags):
+            flags.append(default)
     flags += [f"-DTORCH_EXTENSION_NAME={arguments['name']}", "-DC10_CUDA_NO_CMAKE_CONFIGURE_FILE"]
     with tempfile.TemporaryDirectory() as folder:
         text = "\n".join((*headers, "#line 1", *as_list(arguments["cuda_sources"])))

@@ -1,4 +1,4 @@
-"""Notices when a user's code replaces a part of what checks and times it in the same process."""
+"""Catches a candidate that monkey-patches the checker or the timer, whose process it shares."""
 
 import sys
 from collections.abc import Iterator

@@ -30,7 +30,13 @@ from ridgepoint_kernels.gemm import tma_wgmma as gemm
 from ridgepoint_kernels.gemm_fp8 import tma_wgmma as gemm_fp8
 from ridgepoint_kernels.gemm_pipeline import fitting
 from ridgepoint_kernels.gemm_pipeline.candidates import CHOSEN
-from ridgepoint_kernels.gemm_pipeline.model import Contest, Heuristic, file_for, heuristic_for
+from ridgepoint_kernels.gemm_pipeline.model import (
+    Contest,
+    Heuristic,
+    file_for,
+    fp8_kind,
+    heuristic_for,
+)
 from ridgepoint_kernels.gemm_pipeline.pipeline import HEAD_START, RELEASE_STEPS
 from ridgepoint_kernels.gemm_w4 import tma_wgmma as gemm_w4
 
@@ -70,24 +76,22 @@ def _contests(rows: pd.DataFrame) -> Iterator[Contest]:
     """The heuristic against what a call would take in its place: the library's first choice, with
     the same accumulation."""
     for _, race in rows[rows["operation"].isin(LIBRARIES)].groupby("race"):
-        each = [row | {"given": json.loads(row["params"])} for row in race.to_dict("records")]
-        ours = (row for row in each if row["variant"] == "tma_wgmma")
-        for auto in (row for row in ours if _changed(row) <= {"accumulation"}):
-            options, accumulation = json.loads(auto["options"]), auto["given"].get("accumulation")
-            for peer in each:
-                its = (
-                    peer["variant"],
-                    peer["given"].get("accumulation"),
-                    peer["given"].get("choice", 0),
+        ours, theirs = {}, {}  # By accumulation, which is None in 16 bits.
+        for row in race.to_dict("records"):
+            params = json.loads(row["params"])
+            if row["variant"] == "tma_wgmma" and _changed(row) <= {"accumulation"}:
+                ours[params.get("accumulation")] = row
+            elif row["variant"] == LIBRARIES[row["operation"]] and not params.get("choice"):
+                theirs[params.get("accumulation")] = row
+        for accumulation, auto in ours.items():
+            if peer := theirs.get(accumulation):
+                options, (m, n, k) = json.loads(auto["options"]), (int(auto[d]) for d in "MNK")
+                yield Contest(
+                    layout=options.get("layout", "nt"),
+                    fp8=fp8_kind(options["scaling"], accumulation) if accumulation else "",
+                    shape=(m, n, k, 1 if accumulation else int(auto["batch"])),
+                    speedup=round(peer["time_us"] / auto["time_us"], 3),
                 )
-                if its == (LIBRARIES[auto["operation"]], accumulation, 0):
-                    m, n, k = (int(auto[name]) for name in "MNK")
-                    yield Contest(
-                        layout=options.get("layout", "nt"),
-                        fp8=f"{options['scaling']} {accumulation}" if accumulation else "",
-                        shape=(m, n, k, 1 if accumulation else int(auto["batch"])),
-                        speedup=round(peer["time_us"] / auto["time_us"], 3),
-                    )
 
 
 def _from_the_driver(card: Card) -> dict[str, Any]:

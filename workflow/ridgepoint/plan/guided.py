@@ -20,7 +20,7 @@ from ridgepoint.plan.space import Point, Product, canonical
 from ridgepoint.plan.sweep import Sweep
 from ridgepoint.spec.case import Case
 from ridgepoint.spec.variant import Variant
-from ridgepoint.store.jobs import ExperimentJobs, Search, Setting, Trial
+from ridgepoint.store.jobs import ExperimentJobs, Search, SearchTrial, Setting
 from ridgepoint.store.keys import key_of
 
 FINALISTS = 5
@@ -41,7 +41,7 @@ def _journal_in(file: Path | None) -> Journal:
     return Journal()
 
 
-def _fastest(trials: Iterable[Trial]) -> list[Point]:
+def _fastest(trials: Iterable[SearchTrial]) -> list[Point]:
     timed = (trial for trial in trials if trial.time_us)
     return [trial.params for trial in sorted(timed, key=lambda trial: trial.time_us or 0)]
 
@@ -58,7 +58,7 @@ class Searcher:
 
     def _trials(
         self, sweep: Sweep, variant: Variant, case: Case, points: list[Point], may_run: bool
-    ) -> list[Trial] | None:
+    ) -> list[SearchTrial] | None:
         """None if the round has no result, and may not run."""
         brief = {
             "modes": sweep.experiment.modes[:1],
@@ -84,11 +84,11 @@ class Searcher:
         times = {
             canonical(row["params"]): row.get("time_us") for row in rows if row["status"] == "ok"
         }
-        return [Trial(point, times.get(canonical(point))) for point in points]
+        return [SearchTrial(point, times.get(canonical(point))) for point in points]
 
     def _search(
         self, sweep: Sweep, variant: Variant, space: list[Product], case: Case, most: int
-    ) -> tuple[list[Trial], list[Point]]:
+    ) -> tuple[list[SearchTrial], list[Point]]:
         """The trials, and the points for the final race."""
         seed, store = f"{self.config.seed}/{variant.name}", self.builds.revisions.store
         key = key_of(sweep.experiment.name, variant.name, case.shape, case.options)
@@ -96,7 +96,7 @@ class Searcher:
         old, proposals = _journal_in(file), Proposals(space, case, seed, most)
         written = [(each.axes, [text for text, _ in each.conditions]) for each in space]
         new = Journal(plan=key_of(seed, most, written), winner=old.winner)
-        tried: list[Trial] = []
+        tried: list[SearchTrial] = []
         for points in old.rounds if old.plan == new.plan else ():
             if (found := self._trials(sweep, variant, case, points, may_run=False)) is None:
                 break

@@ -119,8 +119,8 @@ def _needed(
     checks = (check for jobs in experiments for check in (jobs.edge_check, *jobs.checks))
     needed = {name for check in checks for name in check.builds}
     needed |= set(roofs.builds.values() if roofs else ())
-    by_name = {build.name: build for build in builds.found.values()}
-    return tuple(by_name[name] for name in sorted(needed & by_name.keys()))
+    used = (build for build in builds.found.values() if build.name in needed)
+    return tuple(sorted(used, key=lambda build: build.name))
 
 
 def plan_run(

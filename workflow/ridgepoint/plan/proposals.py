@@ -5,15 +5,16 @@ import random
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import chain
 from typing import Any
 
 from ridgepoint.plan.space import MOST_DRAWS, Point, Product, canonical, drawn
 from ridgepoint.spec.case import Case, Value
-from ridgepoint.store.jobs import Trial
+from ridgepoint.store.jobs import SearchTrial
 
 FEWEST_IN_A_ROUND, MOST_ROUNDS = 4, 16  # A round is a race, and its points compile side by side.
-RANDOM_SHARE = 0.2  # Of the trials, which come before any is guided.
-ASKS = 20  # For each point. Optuna does not mind proposing a point twice; we do.
+RANDOM_SHARE = 0.2  # The share of the trials that the first, random round takes.
+ASKS = 20  # Optuna often repeats a point, so it is asked up to this often for each new one.
 
 
 @dataclass(frozen=True)
@@ -47,7 +48,7 @@ class Proposals:
         pairs = drawn(self.products, self.seed, MOST_DRAWS)
         return (point for product, point in pairs if product.admitting(point, [self.case]))
 
-    def _from_optuna(self, tried: Sequence[Trial], count: int) -> Iterator[Point]:
+    def _from_optuna(self, tried: Sequence[SearchTrial], count: int) -> Iterator[Point]:
         """Optuna sees the place of a value on its axis, so that 32 is as near to 64 as to 16. A
         point that failed counts as slower than any other."""
         import optuna
@@ -68,22 +69,28 @@ class Proposals:
             study.add_trial(optuna.create_trial(params=places, distributions=kinds, value=time))
         for _ in range(ASKS * count):
             asked = study.ask(kinds)
-            study.tell(asked, state=optuna.trial.TrialState.FAIL)  # So it teaches nothing.
+            study.tell(asked, state=optuna.trial.TrialState.FAIL)  # The sampler ignores it.
             point = {name: self._axes[name][place] for name, place in asked.params.items()}
             if self.admits(point):
                 yield point
 
-    def after(self, tried: Sequence[Trial], first: Point | None = None) -> list[Point]:
-        """The next round, which is empty once the trials or the points are used up."""
+    def after(self, tried: Sequence[SearchTrial], first: Point | None = None) -> list[Point]:
+        """The next round, which is empty once the trials or the points are used up. It starts
+        with `first`, unless that was tried or is no longer in the space."""
         count = max(FEWEST_IN_A_ROUND, self.trials // MOST_ROUNDS)
         if not tried:
             count = max(count, round(RANDOM_SHARE * self.trials))
         count = min(count, self.trials - len(tried))
-        sources = [[first] if first and self.admits(first) else [], self._at_random()]
-        if any(trial.time_us for trial in tried):
-            sources.insert(1, self._from_optuna(tried, count))
+        if count <= 0:
+            return []
+        has_times = any(trial.time_us for trial in tried)
+        offered = chain(
+            [first] if first and self.admits(first) else [],
+            self._from_optuna(tried, count) if has_times else [],
+            self._at_random(),
+        )
         seen, new = {canonical(trial.params) for trial in tried}, list[Point]()
-        for point in (point for source in sources for point in source) if count > 0 else ():
+        for point in offered:
             if canonical(point) not in seen:
                 seen.add(canonical(point))
                 new.append(point)

@@ -99,10 +99,10 @@ class Plot:
         (line,) = axes.plot(x, y, **look)
         if label:
             self.legend.setdefault(label, line)
-        self._points.append((line, list(texts)))
+        self.name_points(line, texts)
 
     def name_points(self, line: Line2D, texts: Sequence[str]) -> None:
-        """For a line that seaborn drew."""
+        """Gives each point of a line the text that it shows under the pointer."""
         self._points.append((line, list(texts)))
 
     def _targets(self) -> Iterator[str]:

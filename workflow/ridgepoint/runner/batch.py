@@ -36,7 +36,8 @@ def _compile(store: Store, build: str) -> None:
 
 
 def _run_all(jobs: Iterable[Callable[[], None]], at_once: int) -> None:
-    """Runs each job in a process of its own. One that fails stays to do."""
+    """Runs each job in a process of its own. A job that fails leaves no result, so the next run
+    repeats it."""
     waiting, running = list(jobs), list[BaseProcess]()
     while waiting or running:
         while waiting and len(running) < at_once:

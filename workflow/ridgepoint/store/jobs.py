@@ -223,7 +223,7 @@ class ExperimentJobs:
 
 
 @dataclass(frozen=True)
-class Trial:
+class SearchTrial:
     params: dict[str, Value]
     time_us: float | None  # None where it was skipped, or failed.
 
@@ -235,7 +235,7 @@ class Search:
     experiment: str
     variant: str
     case: Case
-    trials: tuple[Trial, ...]
+    trials: tuple[SearchTrial, ...]
 
 
 @dataclass(frozen=True)
