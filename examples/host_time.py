@@ -60,7 +60,7 @@ def main() -> None:
         arrays = {"x": one.new_zeros(m, K), "gain": gain, "y": one.new_empty(m, K)}
         return partial(calls.run, context, str(USERS_OPERATION), **arrays)
 
-    def of_layer(layer: Any, m: int) -> Call:
+    def layer_call(layer: Any, m: int) -> Call:
         return partial(layer, linear.weight.new_zeros(1, m, K))
 
     print(
@@ -72,7 +72,7 @@ def main() -> None:
     report("`calls.run`, on a user's operation", users)
     layers = (linear, rp.convert(linear, "fp8"), rp.convert(linear, "w4"), rp.Fp8Mlp(K, N, "cuda"))
     for layer in layers:
-        report(f"`{type(layer).__name__}`", partial(of_layer, layer))
+        report(f"`{type(layer).__name__}`", partial(layer_call, layer))
     print(f"\nOn {torch.cuda.get_device_name()}, with PyTorch {torch.__version__}.")
 
 

@@ -72,19 +72,19 @@ def _of(run: Measurements, experiment: str) -> pd.DataFrame:
     return run.timings[run.timings["experiment"].isin(experiment.split(","))]
 
 
-def _contest(standing: Standing) -> str:
+def _setting(standing: Standing) -> str:
     assert standing.own
     return f"{standing.own['mode']}, {LAYOUTS[bool(standing.own['prepared'])]}"
 
 
-def _contests(run: Measurements, experiment: str) -> dict[str, list[Standing]]:
+def _by_setting(run: Measurements, experiment: str) -> dict[str, list[Standing]]:
     """The standings of our kernels in each contest, from the strictest to the most lenient."""
     names = (f"{mode}, {layout}" for mode in MODES for layout in LAYOUTS)
-    contests: dict[str, list[Standing]] = {name: [] for name in names}
+    settings: dict[str, list[Standing]] = {name: [] for name in names}
     for standing in standings(_of(run, experiment)):
         if standing.own:
-            contests[_contest(standing)].append(standing)
-    return {name: its for name, its in contests.items() if its}
+            settings[_setting(standing)].append(standing)
+    return {name: members for name, members in settings.items() if members}
 
 
 def _origins(run: Measurements, _: str) -> str:
@@ -114,14 +114,14 @@ def _summary(run: Measurements, experiment: str) -> str:
     """A table of each experiment's mean and worst speed-up, serial and on the peers' layout."""
     found = _like_for_like(run, experiment).items()
     return _markdown(
-        [{"work": WORK[n], "experiment": f"`{n}`"} | _speedups(its) for n, its in found]
+        [{"work": WORK[n], "experiment": f"`{n}`"} | _speedups(raced) for n, raced in found]
     )
 
 
 def _plainly(run: Measurements, experiment: str) -> str:
     """The summary without the experiments' names."""
     found = _like_for_like(run, experiment)
-    return _markdown([{"work": WORK[name]} | _speedups(its) for name, its in found.items()])
+    return _markdown([{"work": WORK[name]} | _speedups(raced) for name, raced in found.items()])
 
 
 def _chained(run: Measurements, experiment: str) -> str:
@@ -146,7 +146,7 @@ def _chained(run: Measurements, experiment: str) -> str:
 def _standings(run: Measurements, experiment: str) -> str:
     """A row for each race, like for like, with our speed-up in each other contest at its end."""
     first, others = like_for_like(standings(_of(run, experiment)))
-    contests = dict.fromkeys((_contest(each) for each in others if each.own), "")
+    settings = dict.fromkeys((_setting(each) for each in others if each.own), "")
     limits = Limits(run.roofs)
     rows = {
         own["race"]: {
@@ -158,7 +158,7 @@ def _standings(run: Measurements, experiment: str) -> str:
             "best peer, µs": f"{peer['time_us']:,.1f} {peer['variant']}",
             "speed-up": f"**{against_peer(standing)}**",
             "vs reference": against_reference(standing),
-            **contests,
+            **settings,
             "flags": own["flags"].replace(",", ", "),
         }
         for standing in first
@@ -166,17 +166,17 @@ def _standings(run: Measurements, experiment: str) -> str:
     }
     for standing in others:
         if standing.own and standing.own["race"] in rows:
-            rows[standing.own["race"]][_contest(standing)] = against_peer(standing)
+            rows[standing.own["race"]][_setting(standing)] = against_peer(standing)
     return _markdown(list(rows.values()))
 
 
 def _floors(run: Measurements, experiment: str) -> str:
     """Our time and its share of the floor, in each contest of each race."""
     rows: dict[str, dict[str, str]] = {}
-    for standing in chain(*_contests(run, experiment).values()):
+    for standing in chain(*_by_setting(run, experiment).values()):
         if (own := standing.own) and (share := standing.share_of_floor):
             row = rows.setdefault(own["race"], {"shape": case_name(own)})
-            row[_contest(standing)] = f"{own['time_us']:,.1f} µs, {share:.0%}"
+            row[_setting(standing)] = f"{own['time_us']:,.1f} µs, {share:.0%}"
     return _markdown(list(rows.values()))
 
 
@@ -210,18 +210,18 @@ def _heuristic(run: Measurements, experiment: str) -> str:
         ratios.append({"M": auto["M"], "shape": auto["shape"], "swept": swept, "peer": peer})
     every = pd.DataFrame(ratios)
     ranges = every.groupby(pd.cut(every["M"], M_RANGES), observed=True)
-    named = {f"{its['M'].min():.0f} to {its['M'].max():.0f}": its for _, its in ranges}
+    named = {f"{group['M'].min():.0f} to {group['M'].max():.0f}": group for _, group in ranges}
     return _markdown(
         [
             {
                 "M": name,
-                "shapes": str(len(its)),
-                "vs best swept": f"{geometric_mean(its['swept']):.3f}x",
-                "vs best peer": f"**{geometric_mean(its['peer']):.3f}x**",
-                "under 1x": str((its["peer"] < 1).sum()),
-                "worst": "{peer:.2f}x at {shape}".format_map(its.sort_values("peer").iloc[0]),
+                "shapes": str(len(group)),
+                "vs best swept": f"{geometric_mean(group['swept']):.3f}x",
+                "vs best peer": f"**{geometric_mean(group['peer']):.3f}x**",
+                "under 1x": str((group["peer"] < 1).sum()),
+                "worst": "{peer:.2f}x at {shape}".format_map(group.sort_values("peer").iloc[0]),
             }
-            for name, its in (named | {"all": every}).items()
+            for name, group in (named | {"all": every}).items()
         ]
     )
 

@@ -24,16 +24,16 @@ from tools.redraw import redraw
 Provenance = dict[str, Any]
 
 
-def _joined(new: Provenance, old: Provenance, of_each: dict[str, str]) -> Provenance:
+def _joined(new: Provenance, old: Provenance, origin_by_experiment: dict[str, str]) -> Provenance:
     """Keeps only the commits and dates that the origin of some experiment names."""
-    named = " ".join(of_each.values())
+    named = " ".join(origin_by_experiment.values())
     lists = {
         name: [each for each in dict.fromkeys(old[name] + new[name]) if each in named]
         for name in ("commits", "dates")
     }
     names = ("versions", "packages", "sources")
     maps = {name: old.get(name, {}) | new.get(name, {}) for name in names}
-    maps["origins"] = of_each
+    maps["origins"] = origin_by_experiment
     return new | lists | maps | {"gpus": sorted({*old.get("gpus", ()), *new["gpus"]})}
 
 
@@ -54,7 +54,7 @@ def join(run: Store, recording: Store, into: Store) -> None:
     config, earlier = (YAML(typ="safe").load(s.root / "config.yaml") for s in (run, recording))
     require_whole(config)
     kept = before[~before["experiment"].isin(raced["experiment"])]
-    of_each = origins(kept, old) | origins(raced, new)
+    origin_by_experiment = origins(kept, old) | origins(raced, new)
     names = dict.fromkeys([*before["experiment"], *raced["experiment"]])
     place = {name: index for index, name in enumerate(names)}
     builds: set[str] = set()
@@ -66,8 +66,10 @@ def join(run: Store, recording: Store, into: Store) -> None:
             theirs = theirs[theirs["experiment"].isin(kept["experiment"])]
             builds.update(theirs.get("build", ()))
             rows = pd.concat([theirs, ours])  # The columns keep their order.
-            rows = rows.sort_values("experiment", key=lambda its: its.map(place), kind="stable")
-        _write(into.table(name), rows, _joined(now, then, of_each))
+            rows = rows.sort_values(
+                "experiment", key=lambda column: column.map(place), kind="stable"
+            )
+        _write(into.table(name), rows, _joined(now, then, origin_by_experiment))
     shutil.copyfile(recording.table("roofs"), into.table("roofs"))
     write_dispatch_table(into)
 

@@ -46,7 +46,11 @@ def spaces() -> dict[str, tuple[list[Product], Case, TimeOf]]:
         )
         times = {canonical(json.loads(row.params)): row.time_us for row in rows.itertuples()}  # type: ignore[arg-type]
         space = next(space for variant, space in sweep.spaces if variant.name == VARIANT)
-        found[experiment.name] = space, sweep.cases[0], lambda p, its=times: its.get(canonical(p))
+        found[experiment.name] = (
+            space,
+            sweep.cases[0],
+            lambda p, known=times: known.get(canonical(p)),
+        )
     return found  # type: ignore[return-value]
 
 
@@ -86,9 +90,9 @@ def main(measure: bool = False, seeds: int = 50) -> None:
     print("| --- | --- | --- | --- | --- | --- | --- |")
     for name, (space, case, time_of) in spaces().items():
         size, found = gaps(space, case, time_of, seeds)
-        for strategy, its in found.items():
-            near = f"{sum(gap <= NEAR for gap in its)} of {seeds}"
-            behind = f"+{median(its) - 1:.1%} | +{max(its) - 1:.1%}"
+        for strategy, ratios in found.items():
+            near = f"{sum(gap <= NEAR for gap in ratios)} of {seeds}"
+            behind = f"+{median(ratios) - 1:.1%} | +{max(ratios) - 1:.1%}"
             print(f"| {name} | {size} | {size // 10} | {strategy} | {near} | {behind} |")
 
 

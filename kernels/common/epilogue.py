@@ -79,9 +79,9 @@ def reference(case: Case, inputs: Arrays, rows: range, sums: np.ndarray, size: n
         sums = sums * sigmoid(2 * np.sqrt(2 / np.pi) * (sums + 0.044715 * sums**3))
         size = STEEPEST * size + 2 * np.abs(sums)
     elif is_gated(case.options):
-        gate, up, of_up = sums[:, ::2] * sigmoid(sums[:, ::2]), sums[:, 1::2], size[:, 1::2]
-        moved = STEEPEST * size[:, ::2] * (np.abs(up) + of_up / 1024)
-        sums, size = gate * up, moved + np.abs(gate) * of_up + 2 * np.abs(gate * up)
+        gate, up, up_size = sums[:, ::2] * sigmoid(sums[:, ::2]), sums[:, 1::2], size[:, 1::2]
+        moved = STEEPEST * size[:, ::2] * (np.abs(up) + up_size / 1024)
+        sums, size = gate * up, moved + np.abs(gate) * up_size + 2 * np.abs(gate * up)
     if "residual" in inputs:
         residual = inputs["residual"][rows.start : rows.stop].astype(np.float64)
         sums, size = sums + residual, size + np.abs(residual)

@@ -6,7 +6,7 @@ from functools import cache
 from typing import Any
 
 from ridgepoint.catalog.arrays import TORCH, on_stream, torch_tensor
-from ridgepoint.spec.launch import Binding, Foreign, Program
+from ridgepoint.spec.launch import Binding, ExternalCall, Program
 
 __all__ = ["TORCH", "compiled", "torch_program", "torch_step"]
 
@@ -45,10 +45,10 @@ def torch_program(
 
         return call
 
-    return Program((Foreign(bind, uses=names),))
+    return Program((ExternalCall(bind, uses=names),))
 
 
-def torch_step(name: str, function: Callable[..., object], *buffers: str | None) -> Foreign:
+def torch_step(name: str, function: Callable[..., object], *buffers: str | None) -> ExternalCall:
     """As a step of a longer program. The function gets None for a buffer that is None."""
     present = [each for each in buffers if each]
 
@@ -56,5 +56,5 @@ def torch_step(name: str, function: Callable[..., object], *buffers: str | None)
         function(*map(dict[str | None, Any](zip(present, tensors, strict=True)).get, buffers))
 
     (step,) = torch_program(call, *present).steps
-    assert isinstance(step, Foreign)
+    assert isinstance(step, ExternalCall)
     return replace(step, name=name)

@@ -43,19 +43,21 @@ def argument(case: Case) -> Stack:
     return Stack(first_rows=each[0], later_rows=each[-1])
 
 
-def operands(case: Case, of_a_matrix: Callable[[int], Iterable[Buffer]]) -> list[Buffer]:
-    """`of_a_matrix` gives the operands of a matrix with so many rows."""
+def operands(case: Case, matrix_operands: Callable[[int], Iterable[Buffer]]) -> list[Buffer]:
+    """`matrix_operands` gives the operands of a matrix with so many rows."""
     return [
         replace(operand, name=operand.name + suffix)
         for count, suffix in zip(rows(case), SUFFIXES, strict=False)
-        for operand in of_a_matrix(count)
+        for operand in matrix_operands(count)
     ]
 
 
-def as_one(case: Case, inputs: Arrays, of_a_matrix: Callable[[Arrays], np.ndarray]) -> np.ndarray:
-    """Joins the rows that `of_a_matrix` makes from each matrix's operands."""
+def as_one(
+    case: Case, inputs: Arrays, matrix_operands: Callable[[Arrays], np.ndarray]
+) -> np.ndarray:
+    """Joins the rows that `matrix_operands` makes from each matrix's operands."""
     parts = [
-        of_a_matrix({name.removesuffix(s): a for name, a in inputs.items() if name.endswith(s)})
+        matrix_operands({name.removesuffix(s): a for name, a in inputs.items() if name.endswith(s)})
         for s in SUFFIXES[: len(rows(case))]
     ]
     if is_gated(case.options):

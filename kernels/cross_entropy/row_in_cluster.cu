@@ -21,7 +21,7 @@ __device__ inline Normaliser over_cluster(Normaliser mine, int blocks, float4* p
     ptx::send_to_block(place, warp.as_part(), barrier, lane);
   }
   ptx::mbarrier_wait(barrier, 0);
-  return Normaliser::of_parts(parts, blocks * warps);
+  return Normaliser::from_parts(parts, blocks * warps);
 }
 
 // Shared memory holds `length` pieces, a part for each warp of the cluster, and two barriers.

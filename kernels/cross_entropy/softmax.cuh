@@ -61,7 +61,7 @@ struct Normaliser {
   __device__ float4 as_part() const { return {top, sum, kSmoothing > 0 ? total : 0}; }
 
   // Combines `count` parts in shared memory, each (top, sum, total, _). A whole warp calls this.
-  __device__ static Normaliser of_parts(const float4* parts, int count) {
+  __device__ static Normaliser from_parts(const float4* parts, int count) {
     Normaliser mine;
     for (int i = threadIdx.x % 32; i < count; i += 32)
       mine.add({parts[i].x, parts[i].y, parts[i].z});
@@ -73,7 +73,7 @@ struct Normaliser {
     const Normaliser warp = over_warp();
     if (threadIdx.x % 32 == 0) parts[threadIdx.x / 32] = warp.as_part();
     __syncthreads();
-    return of_parts(parts, blockDim.x / 32);
+    return from_parts(parts, blockDim.x / 32);
   }
 };
 

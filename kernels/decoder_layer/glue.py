@@ -54,7 +54,7 @@ def _rotate(
         else tl.load(tl.where(is_q, q_scale, tl.where(is_v, v_scale, k_scale)))
     )
     if q_gain is not None:
-        of_first, of_second = _pair(tl.where(is_q, q_gain, k_gain), size)
+        first_gains, second_gains = _pair(tl.where(is_q, q_gain, k_gain), size)
     follow_previous_kernel(pdl)
     first, second = _pair(qkv + (row * (heads + 2 * key_heads) + head) * size, size)
     first, second = first * factor, second * factor
@@ -63,7 +63,7 @@ def _rotate(
     else:
         if q_gain is not None:
             root = tl.rsqrt(tl.sum(first * first + second * second) / size + epsilon)
-            first, second = first * root * of_first, second * root * of_second
+            first, second = first * root * first_gains, second * root * second_gains
         first, second = first * cos - second * sin, second * cos + first * sin
         to = tl.where(
             is_q,

@@ -24,7 +24,7 @@ constexpr int kThreads = 256;
 // A thread holds `Count` pieces of the row.
 template <int Count>
 __device__ inline void normalise(const Norm& p) {
-  __shared__ float of_warps[kThreads / 32];
+  __shared__ float warp_sums[kThreads / 32];
   if (!p.guards_next) ptx::release_next_kernel();
   const int64_t start = static_cast<int64_t>(blockIdx.x) * p.columns;
   const auto column_of = [](int i) { return 8 * (i * kThreads + static_cast<int>(threadIdx.x)); };
@@ -49,10 +49,10 @@ __device__ inline void normalise(const Norm& p) {
       squares += column_of(i) < p.columns ? value * value : 0;
   }
   for (int by = 16; by > 0; by /= 2) squares += __shfl_xor_sync(~0u, squares, by);
-  if (threadIdx.x % 32 == 0) of_warps[threadIdx.x / 32] = squares;
+  if (threadIdx.x % 32 == 0) warp_sums[threadIdx.x / 32] = squares;
   __syncthreads();
   squares = 0;
-  for (const float part : of_warps) squares += part;
+  for (const float part : warp_sums) squares += part;
   const float factor = rsqrtf(squares / p.columns + p.epsilon);
 #pragma unroll
   for (int i = 0; i < Count; ++i) {

@@ -124,8 +124,8 @@ def weights(case: Case) -> list[Buffer]:
 def rotation_operands(case: Case) -> list[Buffer]:
     """What turns Q, K and V into attention's operands. The table of cosines and sines is drawn at
     random, so that no two positions are alike."""
-    of_attention = attention_case(case)
-    s, dtype = attention.sizes(of_attention), str(case.options["dtype"])
+    attending = attention_case(case)
+    s, dtype = attention.sizes(attending), str(case.options["dtype"])
     if s.head_size % 4:
         raise ValueError(f"D is {s.head_size}, and should be a multiple of 4")
     written = sizes(case).rows * sizes(case).key_width * ITEM_BYTES[s.cache_dtype]
@@ -136,7 +136,7 @@ def rotation_operands(case: Case) -> list[Buffer]:
             Buffer(f"{n}_gain", table[1:], dtype, Role.CONSTANT, _about(SUMS[f"w_{n}"]))
             for n in "qk"
         ]
-    for each in attention.operands(of_attention):
+    for each in attention.operands(attending):
         if each.role is Role.CACHE:
             found.append(replace(each, bytes_written=written))
         elif each.name not in ("q", "y"):

@@ -45,8 +45,8 @@ class Noisy:
         return Noisy(self.value + other.value, self.variance + other.variance)
 
     def __mul__(self, other: "Noisy") -> "Noisy":
-        of_mine = self.variance * (other.value**2 + other.variance)
-        return Noisy(self.value * other.value, of_mine + self.value**2 * other.variance)
+        from_self = self.variance * (other.value**2 + other.variance)
+        return Noisy(self.value * other.value, from_self + self.value**2 * other.variance)
 
     def scaled(self, factor: Any) -> "Noisy":
         return self * Noisy.exact(factor)
@@ -125,8 +125,8 @@ class _Layer:
 
     def attention(self, x: Noisy) -> tuple[Noisy, Expected]:
         """The heads' results, and both caches."""
-        of_attention, inputs = attention_case(self.case), self.inputs
-        s, window = attention.sizes(of_attention), int(self.case.options["window"])
+        attending, inputs = attention_case(self.case), self.inputs
+        s, window = attention.sizes(attending), int(self.case.options["window"])
         lengths = inputs["seq_lens"].astype(np.int64).clip(0, s.table_width * s.page)
         positions = (lengths[:, None] + np.arange(-s.queries, 0)).ravel()
         sequences = np.arange(len(positions)) // s.queries
@@ -165,7 +165,7 @@ class _Layer:
                 ]
                 for cache in seen
             )
-            scores = (q[row] * k).sum(-1).scaled(np.float32(attention.softmax_scale(of_attention)))
+            scores = (q[row] * k).sum(-1).scaled(np.float32(attention.softmax_scale(attending)))
             found[row] = _softmax_times(scores, v)[0]
         return found.reshaped(len(positions), -1), dict(results)
 

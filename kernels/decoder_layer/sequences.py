@@ -15,7 +15,7 @@ from ridgepoint.spec.sequence import Part, Sequence
 from ..common.stack import SUFFIXES
 from ..gemm_fp8 import operation as gemm_fp8
 from ..gemm_w4 import operation as gemm_w4
-from ..mlp_fp8.sequences import OF_EACH_GEMM, block_scaled_case
+from ..mlp_fp8.sequences import GEMM_PARAMETERS, block_scaled_case
 from ..paged_attention import single_launch
 from ..paged_attention.operation import OPERATION as ATTENTION
 from ..quantise_fp8.in_a_chain import VARIANT as IN_A_CHAIN
@@ -23,7 +23,7 @@ from ..quantise_fp8.operation import OPERATION as QUANTISE
 from . import small_kernels
 from .problem import QKV, attention_case, scaling_of, sizes
 
-OF_THE_CACHE = ("k_cache", "v_cache", "page_table", "seq_lens", "k_scale", "v_scale")
+CACHE_OPERANDS = ("k_cache", "v_cache", "page_table", "seq_lens", "k_scale", "v_scale")
 Product = tuple[int, int, dict[str, Value]]  # N, K and the options of a GEMM.
 
 
@@ -58,7 +58,7 @@ def _names(weights: tuple[str, ...], scales: str) -> dict[str, str]:
 def _fp8_gemm(
     name: str, product: Callable[[Case], Product], weights: tuple[str, ...], x: str, **others: str
 ) -> Part:
-    def its_case(case: Case) -> Case:
+    def part_case(case: Case) -> Case:
         n, k, options = product(case)
         options["out_dtype"] = "bf16" if product is _up else case.options["dtype"]
         return block_scaled_case(
@@ -68,16 +68,16 @@ def _fp8_gemm(
     buffers = {"x": x, "x_scale": f"{x}_scale", **_names(weights, "w_scale"), **others}
     variant = gemm_fp8.OPERATION.dispatchable["tma_wgmma"]
     # Memory idles at the end of attention, and is busy before the other GEMMs.
-    parameters = OF_EACH_GEMM | {
+    parameters = GEMM_PARAMETERS | {
         "prefetch_mb": Parameter(2 if product is _output else 0, minimum=0)
     }
-    return Part(name, gemm_fp8.OPERATION, variant, its_case, buffers, parameters)
+    return Part(name, gemm_fp8.OPERATION, variant, part_case, buffers, parameters)
 
 
 def _w4_gemm(
     name: str, product: Callable[[Case], Product], weights: tuple[str, ...], **others: str
 ) -> Part:
-    def its_case(case: Case) -> Case:
+    def part_case(case: Case) -> Case:
         n, k, options = product(case)
         options |= {n: case.options[n] for n in ("dtype", "group", "zero_points", "fp16_scales")}
         return gemm_w4.OPERATION.case(
@@ -87,19 +87,19 @@ def _w4_gemm(
     variant = gemm_w4.OPERATION.dispatchable["tma_wgmma"]
     parameters = {
         n: variant.parameters[n]
-        for n in (*OF_EACH_GEMM, "blocks_per_sm")
+        for n in (*GEMM_PARAMETERS, "blocks_per_sm")
         if n in variant.parameters
     }
     buffers = _names(weights, "scales") | others
     return Part(
-        name, gemm_w4.OPERATION, variant, its_case, buffers, parameters, releases_early=True
+        name, gemm_w4.OPERATION, variant, part_case, buffers, parameters, releases_early=True
     )
 
 
 def _quantiser(name: str, product: Callable[[Case], Product], wide: str, gain: str = "") -> Part:
     """It makes the x of that product, under its own name."""
 
-    def its_case(case: Case) -> Case:
+    def part_case(case: Case) -> Case:
         options: dict[str, Value] = {
             "scaling": "block",
             "has_norm": bool(gain),
@@ -109,7 +109,7 @@ def _quantiser(name: str, product: Callable[[Case], Product], wide: str, gain: s
         return QUANTISE.case(sizes(case).rows, product(case)[1], dtype=dtype, **options)
 
     buffers = {"wide": wide, "gain": gain, "values": name, "scales": f"{name}_scale"}
-    return Part(name, QUANTISE, IN_A_CHAIN, its_case, buffers, releases_early=True)
+    return Part(name, QUANTISE, IN_A_CHAIN, part_case, buffers, releases_early=True)
 
 
 def _norm(name: str, x: str, gain: str) -> Part:
@@ -128,14 +128,14 @@ ROTATE = Part(
     small_kernels.ROTATE,
     small_kernels.ROTATE.variants[0],
     lambda case: case,
-    {name: name for name in ("qkv", "rope", "q_gain", "k_gain", "q", *OF_THE_CACHE)},
+    {name: name for name in ("qkv", "rope", "q_gain", "k_gain", "q", *CACHE_OPERANDS)},
 )
 ATTEND = Part(
     "attention",
     ATTENTION,
     single_launch.VARIANT,
     attention_case,
-    {name: name for name in ("q", *OF_THE_CACHE)} | {"y": "heads"},
+    {name: name for name in ("q", *CACHE_OPERANDS)} | {"y": "heads"},
     single_launch.VARIANT.parameters,
     releases_early=True,
 )

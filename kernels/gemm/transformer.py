@@ -16,8 +16,8 @@ def _passes(name: str, layout: str, calls: int, *sizes: int) -> Iterator[NamedCa
         "weight gradient": ("tn", n, k, m) if layout == "nt" else ("tn", k, n, m),
         "input gradient": ("nn" if layout == "nt" else "nt", m, k, n),
     }
-    for direction, (its_layout, *its_sizes) in passes.items():
-        yield NamedCase(f"{name} {direction}", (*its_sizes, batch), {"layout": its_layout}, calls)
+    for direction, (pass_layout, *pass_sizes) in passes.items():
+        yield NamedCase(f"{name} {direction}", (*pass_sizes, batch), {"layout": pass_layout}, calls)
 
 
 def layer_cases(given: Params) -> Iterator[NamedCase]:

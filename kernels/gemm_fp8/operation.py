@@ -32,8 +32,8 @@ def _with_block_scales(value: np.ndarray, magnitude: np.ndarray) -> Expected:
     )
     scales, own = np.where(largest == 0, 1, largest), (slice(m), np.arange(n) // SCALE_BLOCK)
     y = value / scales[own]
-    of_y = (magnitude + np.abs(y) * moved[own]) / scales[own]
-    return {"y": (y, of_y), "y_scale": (scales.T[None], moved.T[None])}
+    y_magnitude = (magnitude + np.abs(y) * moved[own]) / scales[own]
+    return {"y": (y, y_magnitude), "y_scale": (scales.T[None], moved.T[None])}
 
 
 def reference(case: Case, inputs: Arrays, rows: range) -> Expected:

@@ -3,7 +3,7 @@
 from typing import Any
 
 from ridgepoint.errors import require
-from ridgepoint.spec.arguments import Argument, Pointer, Told
+from ridgepoint.spec.arguments import Argument, LauncherArgument, Pointer
 from ridgepoint.spec.card import Card
 from ridgepoint.spec.case import Case, Params
 from ridgepoint.spec.launch import HostCall, Matmul, Program
@@ -98,8 +98,8 @@ def cutlass(case: Case, params: Params, card: Card) -> Program:
         *(case.shape[name] for name in "MNK"),
         WORKSPACE.nbytes,
         card.multiprocessors,
-        Told.CHAINED,
-        Told.STREAM,
+        LauncherArgument.CHAINED,
+        LauncherArgument.STREAM,
     )
     # A tile of 256 along K keeps its sums in the tensor cores longer than the bound assumes.
     is_deep = params["kernel"].endswith("x256") and case.options["scaling"] == "tensor"

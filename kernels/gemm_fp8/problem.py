@@ -29,12 +29,12 @@ def scale_shapes(case: Case, rows: int = 0) -> tuple[tuple[int, ...], tuple[int,
     of 0, the weights have one scale for all blocks."""
     (m, n, k), scaling = sizes(case), str(case.options["scaling"])
     w_scaling = scaling if scales_alike(case.options) else str(case.options["w_scaling"])
-    of_x, of_w = scale_shape(m, k, scaling, False), scale_shape(rows or n, k, w_scaling, True)
+    x_shape, w_shape = scale_shape(m, k, scaling, False), scale_shape(rows or n, k, w_scaling, True)
     if "x_scale" in case.pitches and scaling == "block":
-        of_x = (of_x[0], m)
+        x_shape = (x_shape[0], m)
     if "w_scale" in case.pitches and w_scaling == "block":
-        of_w = (of_w[0], ceil_div(k, SCALE_BLOCK)) if case.pitches["w_scale"] else (1,)
-    return of_x, of_w
+        w_shape = (w_shape[0], ceil_div(k, SCALE_BLOCK)) if case.pitches["w_scale"] else (1,)
+    return x_shape, w_shape
 
 
 def scales_alike(options: Params) -> bool:
@@ -72,23 +72,23 @@ def operands(case: Case) -> tuple[Buffer, ...]:
     # An activation bends only near zero, so before one x's scales bring the sums to about 1.
     is_linear, root = case.options["activation"] == "none", math.sqrt(k)
     shrink = 1 if is_linear else 1 / (1.6 * root)
-    of_x = Distribution(Law.UNIFORM, shrink / 128, shrink / 32)
+    x_shape = Distribution(Law.UNIFORM, shrink / 128, shrink / 32)
     # The leading 1 keeps a check from taking its rows for those of y.
     found_scales = (1, *scale_shape(m, columns, "block", False))
     added = epilogue.operands(case, out_dtype.replace("e4m3", "bf16"), m, 1.6 * root * shrink)
 
-    def of_a_matrix(rows: int) -> list[Buffer]:
+    def matrix_operands(rows: int) -> list[Buffer]:
         return [
             Buffer("w", (rows, k), w_dtype, Role.CONSTANT, VALUES, integers),
             Buffer("w_scale", scale_shapes(case, rows)[1], "fp32", Role.CONSTANT, SCALES, POWERS),
             *(replace(each, shape=(rows,)) for each in added if each.name == "bias"),
         ]
 
-    w, *others = stack.operands(case, of_a_matrix)
+    w, *others = stack.operands(case, matrix_operands)
     buffers = (
         Buffer("x", (m, k), x_dtype, Role.INPUT, VALUES, integers),
         w,
-        Buffer("x_scale", x_scales, "fp32", Role.INPUT, of_x, POWERS),
+        Buffer("x_scale", x_scales, "fp32", Role.INPUT, x_shape, POWERS),
         others.pop(0),
         *([_given_scale(root, shrink)] if scales_output(case) else []),
         *others,

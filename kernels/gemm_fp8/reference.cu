@@ -37,7 +37,7 @@ __device__ inline Bounded element_of(const Problem& p, int row, int column) {
 
 // Where it finds y's scales, it does all rows at once, and those that pad the scales too.
 extern "C" __global__ void reference(const Problem p, int first_row, double* value,
-                                     double* magnitude, double* scales, double* of_scales) {
+                                     double* magnitude, double* scales, double* scale_magnitudes) {
   __shared__ Bounded group[kScaleBlock];
   const int n = p.n / kSums, groups = (n - 1) / kScaleBlock + 1;
   const int64_t row = blockIdx.x / groups, left = blockIdx.x % groups * kScaleBlock;
@@ -56,7 +56,7 @@ extern "C" __global__ void reference(const Problem p, int first_row, double* val
     }
     scale = {largest.value ? largest.value / kLargestE4m3 : 1, largest.magnitude / kLargestE4m3};
     const int64_t at = left / kScaleBlock * (gridDim.x / groups) + row;
-    if (threadIdx.x == 0) scales[at] = scale.value, of_scales[at] = scale.magnitude;
+    if (threadIdx.x == 0) scales[at] = scale.value, scale_magnitudes[at] = scale.magnitude;
   }
   if (const int i = threadIdx.x; i < count) {
     const double y = group[i].value / scale.value;

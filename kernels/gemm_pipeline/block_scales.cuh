@@ -57,8 +57,9 @@ struct StageScales {
       for (int band = 0; band < kBands; ++band) {
         const bool is_before =
             band == 0 || (!Interleaves && band * kBand < kScaleRows && band * kBand < border);
-        const float of_w = is_before ? w_scales.x : w_scales.y;
-        values[band * kRows + i] = of_w * pair.x, values[band * kRows + i + 1] = of_w * pair.y;
+        const float weight_scale = is_before ? w_scales.x : w_scales.y;
+        values[band * kRows + i] = weight_scale * pair.x,
+                              values[band * kRows + i + 1] = weight_scale * pair.y;
       }
     }
     ptx::pin(values);

@@ -61,7 +61,7 @@ def _heights(gemm: Gemm, tuning: Tuning) -> list[int]:
     return list(_allowed(tuning.tile_m, heights))
 
 
-def _of_height(gemm: Gemm, tile_m: int, tuning: Tuning) -> Iterator[Tiling]:
+def _tilings_of_height(gemm: Gemm, tile_m: int, tuning: Tuning) -> Iterator[Tiling]:
     for ping_pong in consumers_of(tuning):
         is_low = tile_m in gemm.low_heights and not ping_pong
         widths = dict.fromkeys(each.tile_n or 0 for each in gemm.tall_tiles)
@@ -89,21 +89,21 @@ def _by_height(gemm: Gemm, tuning: Tuning) -> dict[int, dict[str, Any] | str]:
     judged = [
         (tiling, next(tiling.objections(), ""))
         for tile_m in _heights(gemm, tuning)
-        for tiling in _of_height(gemm, tile_m, tuning)
+        for tiling in _tilings_of_height(gemm, tile_m, tuning)
     ]
     found: dict[int, dict[str, Any] | str] = {}
     others = {tiling.tile_m for tiling, _ in judged if not tiling.wide and tiling.instance}
     for height in sorted(others or _heights(gemm, tuning)[-1:]):
         is_roomy = height > SLAB_ROWS or not others  # Else memory is the limit.
-        its = [
+        suited = [
             (tiling, objection)
             for tiling, objection in judged
             if (is_roomy if tiling.wide else height // 4 <= tiling.tile_m <= height)
             and (is_roomy or not tiling.ping_pong or tuning.consumers == "ping_pong")
         ]
-        valid = [tiling for tiling, objection in its if not objection]
+        valid = [tiling for tiling, objection in suited if not objection]
         arrays = {name: np.array([getattr(tiling, name) for tiling in valid]) for name in FIELDS}
-        found[height] = arrays if valid else its[0][1]
+        found[height] = arrays if valid else suited[0][1]
     return found
 
 

@@ -61,11 +61,11 @@ def extra_us(tiling: Tiling) -> Size:
     the next GEMM's first blocks. One long wave needs every multiprocessor."""
     wave, steps = tiling.wave, _steps_of_a_block(tiling)
     last = pick(tiling.streams, tiling.workers, (_items(tiling) - 1) % wave + 1)
-    of_weights = tiling.tile_n / (tiling.tile_n + tiling.tile_rows)  # The share of a ring.
+    weights_share = tiling.tile_n / (tiling.tile_n + tiling.tile_rows)  # The share of a ring.
     costs = MULTIPLYING
     if tiling.gemm.decodes:
         costs = DECODING if tiling.gemm.m > ROOMY_ROWS else DECODING_FEW_ROWS
-    crowding = costs.crowding * of_weights * most(last, wave - last) / wave
+    crowding = costs.crowding * weights_share * most(last, wave - last) / wave
     total = pick((steps <= SHORT_STEPS) | (tiling.tiles > wave), crowding, 0)
     total += costs.large_cluster * (tiling.in_cluster & (tiling.splits > 2))
     parts = tiling.pieces / most(1, tiling.split_tiles)

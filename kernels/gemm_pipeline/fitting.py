@@ -19,7 +19,7 @@ FOLDS = 5
 HOPELESS = 1.6  # A tiling so many times slower than the best says little about the leaders.
 LAUNCH_US = 3.0  # What every tiling takes beyond the model's time.
 NOISE = 0.03  # Errors larger than this share count less than their square.
-OF_THE_MEAN = 0.2  # The share of a race's mean error that counts, to keep the times to scale.
+MEAN_WEIGHT = 0.2  # The share of a race's mean error that counts, to keep the times to scale.
 PULL = 0.03  # Holds a constant near its old value where the timings say little of it.
 
 Floats = NDArray[np.float64]
@@ -59,8 +59,8 @@ class _Table:
         for timing in timings:
             kind = replace(timing.tiling.gemm, m=0, n=0, k=0, batch=0, tall_tiles=())
             kinds.setdefault(kind, []).append(timing)
-        self._tilings = [self._joined([each.tiling for each in its]) for its in kinds.values()]
-        in_order = [timing for its in kinds.values() for timing in its]
+        self._tilings = [self._joined([each.tiling for each in group]) for group in kinds.values()]
+        in_order = [timing for group in kinds.values() for timing in group]
         self.times = np.array([timing.time_us for timing in in_order])
         self.races = np.unique([timing.race for timing in in_order], return_inverse=True)[1]
 
@@ -105,7 +105,7 @@ def fitted(timings: Sequence[Timing], start: Heuristic) -> Heuristic:
     def residuals(logs: Floats) -> Floats:
         errors = np.log((table.estimates(scaled(logs)) + LAUNCH_US) / table.times)
         means = np.bincount(table.races, errors) / np.bincount(table.races)
-        return np.concatenate([errors - (1 - OF_THE_MEAN) * means[table.races], PULL * logs])
+        return np.concatenate([errors - (1 - MEAN_WEIGHT) * means[table.races], PULL * logs])
 
     found = least_squares(
         residuals, np.zeros(len(old)), bounds=(-3, 3), loss="soft_l1", f_scale=NOISE, diff_step=1e-3

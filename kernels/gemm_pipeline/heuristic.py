@@ -50,12 +50,12 @@ def ranked_tilings(gemm: Gemm, tuning: Tuning, card: Card, *extras: ExtraUs) -> 
 def _nearest_speedups(layout: str, fp8: str, shape: tuple[int, ...], card: Card) -> list[float]:
     """Over cuBLAS, at the nearest shapes that were raced. It is empty where one of their sizes is
     off by more than a factor of NEAR."""
-    contests = [c for c in heuristic_for(card).contests if (c.layout, c.fp8) == (layout, fp8)]
-    if len(contests) < NEIGHBOURS:
+    races = [c for c in heuristic_for(card).contests if (c.layout, c.fp8) == (layout, fp8)]
+    if len(races) < NEIGHBOURS:
         return []
-    apart = np.abs(np.log(np.array([each.shape for each in contests]) / shape))
+    apart = np.abs(np.log(np.array([each.shape for each in races]) / shape))
     nearest = np.argsort((apart**2).sum(1))[:NEIGHBOURS]
-    return [contests[i].speedup for i in nearest] if apart[nearest].max() <= math.log(NEAR) else []
+    return [races[i].speedup for i in nearest] if apart[nearest].max() <= math.log(NEAR) else []
 
 
 def beats_cublas(layout: str, shape: tuple[int, ...], card: Card) -> bool:

@@ -86,7 +86,7 @@ __device__ __forceinline__ void consume(Consumer<T> me, const Arguments& argumen
     const auto positions = [&] {
       return Positions<T>{corner, me.warp, me.matrix_of(segment, store.y)};
     };
-    const EpilogueOfTile<T, typename Gemm::Epilogue> of_tile(epilogue, positions());
+    const EpilogueOfTile<T, typename Gemm::Epilogue> tile_epilogue(epilogue, positions());
     if constexpr (timeline::kIsOn) {
       track.mark("first stage");
       me.ring.wait_until_full(kActivations), me.ring.wait_until_full(kWeights);
@@ -102,7 +102,7 @@ __device__ __forceinline__ void consume(Consumer<T> me, const Arguments& argumen
     const bool is_finished = me.reduce(acc, segment, store.tile.size);
     if constexpr (!Gemm::MainLoop::kOverlapsStores) swap_neighbours(acc);
     track.mark("epilogue");
-    if (is_finished) of_tile.run(acc, epilogue, positions());
+    if (is_finished) tile_epilogue.run(acc, epilogue, positions());
     track.mark("store");
     store.finish(me, segment, acc, is_finished);
     if (segment.is_last) break;

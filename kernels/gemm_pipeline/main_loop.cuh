@@ -69,12 +69,12 @@ struct StageReader {
 
   // The same for half of the columns of a tall tile's only slab.
   __device__ void start_half(int half, float (&acc)[T::kAccumulators / 2]) const {
-    const uint32_t its_columns = columns + half * T::kColumns / 2 * kSwizzleBytes / 16;
+    const uint32_t half_columns = columns + half * T::kColumns / 2 * kSwizzleBytes / 16;
     ptx::wgmma_fence();
 #pragma unroll
     for (int slice = 0; slice < kSlices; ++slice) {
       ptx::wgmma(Formats<X, W>{}, acc, swizzled_descriptor<kKMajor>(rows, slice),
-                 swizzled_descriptor<kKMajor>(its_columns, slice), slice > 0);
+                 swizzled_descriptor<kKMajor>(half_columns, slice), slice > 0);
     }
     ptx::wgmma_commit();
   }

@@ -75,8 +75,8 @@ class Decoding(Costs, frozen=True):
     whole_ring: Cost  # What a block costs more that takes all the shared memory.
 
 
-class Contest(BaseModel, frozen=True):
-    """The speed-up of the heuristic over cuBLAS's default, at M, N, K and batch. `fp8` has the
+class CublasRace(BaseModel, frozen=True):
+    """The speed-up of the heuristic over cuBLAS's default, at M, N, K and batch. `fp8` names the
     scaling and the accumulation, and is empty for 16 bits."""
 
     layout: str
@@ -86,7 +86,7 @@ class Contest(BaseModel, frozen=True):
 
 
 def fp8_kind(scaling: object, accumulation: object) -> str:
-    """The `fp8` of a Contest."""
+    """The `fp8` of a CublasRace."""
     return f"{scaling} {accumulation}"
 
 
@@ -100,7 +100,7 @@ class Heuristic(BaseModel, frozen=True):
     decoding: Decoding
     multiprocessors: PositiveInt
     resident_clusters: Mapping[Annotated[int, Field(ge=2, le=8)], PositiveInt]
-    contests: tuple[Contest, ...] = ()
+    contests: tuple[CublasRace, ...] = ()  # The stored format has this name for the races.
 
     def __hash__(self) -> int:
         return hash(tuple(self.origin.values()))
@@ -132,10 +132,10 @@ def _places(tiling: Tiling, heuristic: Heuristic) -> Size:
     """The workers that fit at one block to a multiprocessor. Clusters of more than two blocks
     leave some multiprocessors unused."""
     fit, whole = heuristic.resident_clusters, heuristic.multiprocessors
-    of_size = [
+    by_cluster_size = [
         max(1, fit.get(size, whole // size) * tiling.blocks // whole) * size for size in range(1, 9)
     ]
-    in_clusters = np.take(of_size, tiling.splits - 1, mode="clip")
+    in_clusters = np.take(by_cluster_size, tiling.splits - 1, mode="clip")
     others = most(1, tiling.blocks // tiling.sharing_blocks)
     return pick(tiling.in_cluster & (tiling.splits > 2), in_clusters, others)
 

@@ -73,8 +73,8 @@ class Gemm:
         """The tall or wide tile of this size, if there is one and it is not low."""
         if tile_m in self.low_heights and tile_n <= LOW_TILES_N[-1] and not ping_pong:
             return None
-        its = (i for i in self.tall_tiles if (i.tile_n, i.ping_pong) == (tile_n, ping_pong))
-        return next((each for each in its if tile_m in each.heights), None)
+        alike = (i for i in self.tall_tiles if (i.tile_n, i.ping_pong) == (tile_n, ping_pong))
+        return next((each for each in alike if tile_m in each.heights), None)
 
     @property
     def x_is_k_major(self) -> bool:

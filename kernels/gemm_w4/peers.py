@@ -7,7 +7,7 @@ from ridgepoint.catalog.arrays import on_stream, torch_tensor
 from ridgepoint.errors import require
 from ridgepoint.spec.card import Card
 from ridgepoint.spec.case import Case, Params
-from ridgepoint.spec.launch import Binding, Foreign, Program
+from ridgepoint.spec.launch import Binding, ExternalCall, Program
 from ridgepoint.spec.variant import Package, Variant
 
 from ..common import epilogue, stack
@@ -46,7 +46,7 @@ def humming_step(
     matrices: Mapping[str, Sequence[str]],
     alternate: bool = False,
     overlaps: bool = False,
-) -> Foreign:
+) -> ExternalCall:
     """`matrices` has the buffers that make up w, the scales, and any zeros and bias. Their rows
     follow one another, or `alternate`. A step that `overlaps` follows a launch of the same call."""
 
@@ -75,7 +75,7 @@ def humming_step(
         return call
 
     uses = (x, y, *(name for names in matrices.values() for name in names))
-    return Foreign(bind, prepares=True, name="Humming", uses=uses)
+    return ExternalCall(bind, prepares=True, name="Humming", uses=uses)
 
 
 def humming(case: Case, params: Params, card: Card) -> Program:

@@ -41,7 +41,7 @@ def operands(case: Case) -> tuple[Buffer, ...]:
         for each in epilogue.operands(case, dtype, m, 1)
     ]
 
-    def of_a_matrix(rows: int) -> list[Buffer]:
+    def matrix_operands(rows: int) -> list[Buffer]:
         zeros = Buffer("zeros", (rows, groups), "u8", Role.CONSTANT, nibbles)
         return [
             Buffer("w", (rows, k), "u4", Role.CONSTANT, nibbles),
@@ -52,7 +52,7 @@ def operands(case: Case) -> tuple[Buffer, ...]:
 
     buffers = (
         Buffer("x", (m, k), dtype, Role.INPUT, Distribution(Law.NORMAL, 0, 1), few),
-        *stack.operands(case, of_a_matrix),
+        *stack.operands(case, matrix_operands),
         *(each for each in added if each.name != "bias"),
         Buffer("y", (m, case.shape["N"]), dtype, Role.OUTPUT),
     )

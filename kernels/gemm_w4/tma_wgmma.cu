@@ -106,9 +106,9 @@ struct DecodingReader : StageReader<T, Value, Value> {
       for (int slice = 0; slice < Base::kSlices; ++slice) {
 #pragma unroll
         for (int r = 0; r < 4; ++r) {
-          const Decoder& of_row = decoders[(64 * box + 16 * slice) / kGroup][r % 2];
+          const Decoder& decoder = decoders[(64 * box + 16 * slice) / kGroup][r % 2];
           decoded[box][slice][r] =
-              kScalesSums ? of_row.unscaled_pair(words[slice], r) : of_row.pair(words[slice], r);
+              kScalesSums ? decoder.unscaled_pair(words[slice], r) : decoder.pair(words[slice], r);
         }
         ptx::pin(decoded[box][slice]);
       }

@@ -16,7 +16,7 @@ struct Stream {
 };
 
 struct Streams {
-  Stream of_constants[kSpans];
+  Stream constant_streams[kSpans];
   int stage_bytes, stages, evict_first;
 };
 
@@ -34,7 +34,7 @@ __device__ inline void stream_weights(const Traffic& traffic, const Streams& s) 
   };
 #pragma unroll
   for (int i = 0; i < kSpans; ++i) {
-    const Stream& one = s.of_constants[i];
+    const Stream& one = s.constant_streams[i];
     int64_t offset = blockIdx.x * one.block_bytes;
     for (int chunk = 0; chunk < one.chunks && offset < one.bytes;
          ++chunk, offset += one.step_bytes) {
@@ -68,7 +68,7 @@ extern "C" __global__ void floor_bulk(const __grid_constant__ Traffic traffic,
 #pragma unroll 1
   for (int i = 0; i < kSpans && traffic.constants[i].bytes; ++i) {
     const Span all = traffic.constants[i];
-    const int64_t streamed = s.of_constants[i].bytes;
+    const int64_t streamed = s.constant_streams[i].bytes;
     mix ^= read_span({all.start + streamed, all.bytes - streamed}, team, policy);
   }
   keep(traffic, mix);

@@ -44,8 +44,8 @@ __device__ inline void fused(const Problem& p) {
   const int tiles_n = (p.n + 31u) / 32, top = blockIdx.x / tiles_n * Rows;
   const int column = blockIdx.x % tiles_n * 32 + lane;
   // Each warp has Rows x 32 values: first its part of x, then its sums.
-  auto* const of_warps = reinterpret_cast<float (*)[Rows][32]>(ptx::dynamic_shared());
-  auto* const b = reinterpret_cast<float (*)[32]>(of_warps + warps);
+  auto* const warp_sums = reinterpret_cast<float (*)[Rows][32]>(ptx::dynamic_shared());
+  auto* const b = reinterpret_cast<float (*)[32]>(warp_sums + warps);
   const auto b_at = [&](int r) { return r < p.rank && column < p.n ? p.b(r, column) : 0; };
   const float early_b[] = {b_at(warp), b_at(warp + warps)};
 
@@ -59,13 +59,13 @@ __device__ inline void fused(const Problem& p) {
     for (int m = 0; m < Rows; ++m)
       x[m] = m < p.m - top && first + lane < p.k ? p.x_at(top + m, first + lane) : 0;
 #pragma unroll
-    for (int m = 0; m < Rows; ++m) of_warps[warp][m][lane] = x[m];
+    for (int m = 0; m < Rows; ++m) warp_sums[warp][m][lane] = x[m];
     __syncwarp();
 #pragma unroll
     for (int i = 0; i < kRun; i += 4) {
 #pragma unroll
       for (int m = 0; m < Rows; ++m) {
-        const float4 four = *reinterpret_cast<const float4*>(&of_warps[warp][m][i]);
+        const float4 four = *reinterpret_cast<const float4*>(&warp_sums[warp][m][i]);
         sums[m] +=
             four.x * run[i] + four.y * run[i + 1] + four.z * run[i + 2] + four.w * run[i + 3];
       }
@@ -74,7 +74,7 @@ __device__ inline void fused(const Problem& p) {
   }
   ptx::release_next_kernel();
 #pragma unroll
-  for (int m = 0; m < Rows; ++m) of_warps[warp][m][lane] = sums[m];
+  for (int m = 0; m < Rows; ++m) warp_sums[warp][m][lane] = sums[m];
 #pragma unroll 1
   for (int i = 0, r = warp; r < 32 * (groups - 1); ++i, r += warps) {
     b[r][lane] = i == 0 ? early_b[0] : i == 1 ? early_b[1] : b_at(r);
@@ -83,21 +83,21 @@ __device__ inline void fused(const Problem& p) {
 
   // A warp finishes a row. Lane r adds up that row's x A[r], and hands it round.
   for (int m = warp; m < min(Rows, p.m - top); m += warps) {
-    const auto total = [&](int of_group) {
+    const auto total = [&](int summed_group) {
       float sum = 0;
 #pragma unroll
       for (int share = 0; share < kMostWarps / 2; ++share) {
-        if (share < shares) sum += of_warps[share * groups + of_group][m][lane];
+        if (share < shares) sum += warp_sums[share * groups + summed_group][m][lane];
       }
       return sum;
     };
     float update[4] = {};
 #pragma unroll 1
-    for (int of_a = 1; of_a < groups; ++of_a) {
-      const float xa = total(of_a);
+    for (int a_group = 1; a_group < groups; ++a_group) {
+      const float xa = total(a_group);
 #pragma unroll
       for (int r = 0; r < 32; ++r)
-        update[r % 4] += __shfl_sync(~0u, xa, r) * b[32 * (of_a - 1) + r][lane];
+        update[r % 4] += __shfl_sync(~0u, xa, r) * b[32 * (a_group - 1) + r][lane];
     }
     const float sum = total(0) + p.alpha * ((update[0] + update[1]) + (update[2] + update[3]));
     if (column < p.n) p.store(top + m, column, sum);

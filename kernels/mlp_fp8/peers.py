@@ -13,7 +13,7 @@ from ridgepoint.spec.arguments import Pointer
 from ridgepoint.spec.buffers import Buffer, Role
 from ridgepoint.spec.card import Card
 from ridgepoint.spec.case import Case, Params
-from ridgepoint.spec.launch import Binding, Foreign, Launch, Matmul, Program, Step
+from ridgepoint.spec.launch import Binding, ExternalCall, Launch, Matmul, Program, Step
 from ridgepoint.spec.parameters import Parameter
 from ridgepoint.spec.variant import Variant
 
@@ -43,15 +43,15 @@ def _norm(case: Case, weight_scale: str | None = None) -> Step:
 
 def _swiglu(
     row_scales: str | None = None, weight_scale: str | None = None, fixed_scale: float = 1
-) -> Foreign:
-    def call(both: Any, of_rows: Any, values: Any, scales: Any, factor: Any) -> None:
+) -> ExternalCall:
+    def call(both: Any, x_scales: Any, values: Any, scales: Any, factor: Any) -> None:
         to = _glue().Quantised(values, scales, float(fixed_scale), factor)
-        _glue().activate(both, to, row_scales=of_rows)
+        _glue().activate(both, to, row_scales=x_scales)
 
     return torch_step("SwiGLU", call, "both", row_scales, *INNER, weight_scale)
 
 
-def calibrated_swiglu(*weights: str) -> Foreign:
+def calibrated_swiglu(*weights: str) -> ExternalCall:
     """`weights` names the norm's gain, gate and up, and their scale."""
 
     def bind(binding: Binding) -> Callable[[], None]:

@@ -33,12 +33,13 @@ __device__ inline Noisy inner_of(const Problem& p, int row, int64_t column, doub
       sums[i].value += normal.value * w, sums[i].variance += normal.variance * w * w;
     }
   }
-  const double gate = over_warp(sums[0].value), of_gate = over_warp(sums[0].variance);
-  const double up = over_warp(sums[1].value), of_up = over_warp(sums[1].variance);
+  const double gate = over_warp(sums[0].value), gate_variance = over_warp(sums[0].variance);
+  const double up = over_warp(sums[1].value), up_variance = over_warp(sums[1].variance);
   const double share = activations::times_sigmoid(1.0, gate), silu = gate * share;
   const double slope = share * (1 + gate * (1 - share));
-  const double of_silu = (slope * slope + of_gate / 4) * of_gate;
-  return rounded(p.down, silu * up, of_silu * (up * up + of_up) + silu * silu * of_up);
+  const double silu_variance = (slope * slope + gate_variance / 4) * gate_variance;
+  return rounded(p.down, silu * up,
+                 silu_variance * (up * up + up_variance) + silu * silu * up_variance);
 }
 
 // Until the last piece, `value` holds down's sum so far, and `magnitude` its variance.

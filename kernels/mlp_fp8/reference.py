@@ -64,14 +64,18 @@ def reference(case: Case, inputs: Arrays, rows: range) -> Expected:
     root = np.sqrt(np.mean(x**2, 1, keepdims=True) + np.float32(case.options["epsilon"]))
     normal, w = _stage(inputs, "gate_up", x / root * inputs["gain"].astype(np.float64))
     sums, variances = normal @ w.T, _rounding(normal) @ (w**2).T
-    (gate, of_gate), (up, of_up) = ((sums[:, i::2], variances[:, i::2]) for i in range(2))
+    (gate, gate_variance), (up, up_variance) = (
+        (sums[:, i::2], variances[:, i::2]) for i in range(2)
+    )
     share = sigmoid(gate)
     silu, slope = gate * share, share * (1 + gate * (1 - share))
     inner, w = _stage(inputs, "down", silu * up)
     # SiLU's curvature is at most a half, which counts where its slope is zero.
-    of_silu = (slope**2 + of_gate / 4) * of_gate
-    of_inner = of_silu * (up**2 + of_up) + silu**2 * of_up + _rounding(inner)
-    down, noise = inner @ w.T, np.sqrt(of_inner @ (w**2).T)
+    silu_variance = (slope**2 + gate_variance / 4) * gate_variance
+    inner_variance = (
+        silu_variance * (up**2 + up_variance) + silu**2 * up_variance + _rounding(inner)
+    )
+    down, noise = inner @ w.T, np.sqrt(inner_variance @ (w**2).T)
     magnitude = np.abs(down) + DEVIATIONS / TOLERANCE * noise
     return {"y": (x + down if case.options["has_residual"] else down, magnitude)}
 

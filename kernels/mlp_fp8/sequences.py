@@ -21,7 +21,7 @@ from ..quantise_fp8.operation import OPERATION as QUANTISE
 from .problem import scaling_of, sizes
 
 SHARED = ("weights", "cache_hint", "l2_promotion")
-OF_EACH_GEMM = {
+GEMM_PARAMETERS = {
     name: TMA_WGMMA.parameters[name]
     for name in (*CHOSEN, "stages", "in_flight", "head_start", "release_steps", "blocks")
 }
@@ -66,7 +66,7 @@ UP = Part(
     lambda case: _gemm_case(case, "gate_up", activation="swiglu"),
     {"x": "normal", "x_scale": "normal_scale", "w": "w_gate_up", "w_scale": "gate_up_scale"}
     | {"y": "wide"},
-    OF_EACH_GEMM,
+    GEMM_PARAMETERS,
     SHARED,
 )
 QUANTISER = Part(
@@ -84,11 +84,11 @@ DOWN = Part(
     lambda case: _gemm_case(case, "down", has_residual=case.options["has_residual"]),
     {"x": "inner", "x_scale": "inner_scale", "w": "w_down", "w_scale": "down_scale"}
     | {"residual": "x", "y": "y"},
-    OF_EACH_GEMM,
+    GEMM_PARAMETERS,
     SHARED,
 )
-CHAINED_UP = replace(UP, parameters=OF_EACH_GEMM | {"prefetch_mb": Parameter(3, minimum=0)})
-CHAINED_DOWN = replace(DOWN, parameters=OF_EACH_GEMM | {"prefetch_mb": auto(minimum=0)})
+CHAINED_UP = replace(UP, parameters=GEMM_PARAMETERS | {"prefetch_mb": Parameter(3, minimum=0)})
+CHAINED_DOWN = replace(DOWN, parameters=GEMM_PARAMETERS | {"prefetch_mb": auto(minimum=0)})
 QUANTISING_UP = replace(
     CHAINED_UP,
     case=lambda case: _gemm_case(

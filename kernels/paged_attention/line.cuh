@@ -108,8 +108,8 @@ struct Piece {
   __device__ Piece(const Problem& p, const Line& line, int index, const FirstLengths& lengths) {
     const int lane = threadIdx.x % 32;
     cursor.measure(p, line, lengths.values[0]);
-    const int of_first = cursor.steps;
-    int sum = lane < p.sequences ? of_first : 0, longest = of_first;
+    const int first_steps = cursor.steps;
+    int sum = lane < p.sequences ? first_steps : 0, longest = first_steps;
 #pragma unroll
     for (int i = 1; i < FirstLengths::kCount; ++i) {
       if (32 * i >= p.sequences) break;
@@ -131,7 +131,7 @@ struct Piece {
     if (start == end) return;
 
     int sequence = quotient(start, longest * line.tasks), before = sequence * longest * line.tasks;
-    if (!are_equal) find_start(p, line, of_first, sequence, before);
+    if (!are_equal) find_start(p, line, first_steps, sequence, before);
     cursor.enter(p, line, sequence);
     cursor.task = quotient(start - before, gap + cursor.steps);
     const int step = start - before - cursor.task * (gap + cursor.steps) - gap;
@@ -139,13 +139,13 @@ struct Piece {
   }
 
   // Gives the sequence in which the piece starts, and the places before that sequence.
-  __device__ void find_start(const Problem& p, const Line& line, int of_first, int& sequence,
+  __device__ void find_start(const Problem& p, const Line& line, int first_steps, int& sequence,
                              int& before) const {
     const int lane = threadIdx.x % 32;
     before = 0;
 #pragma unroll 1
     for (int first = 0;; first += 32) {
-      const int steps = first ? steps_of(p, line, first + lane) : of_first;
+      const int steps = first ? steps_of(p, line, first + lane) : first_steps;
       const int mine = first + lane < p.sequences ? line.tasks * (gap + steps) : 0;
       int through = mine;
 #pragma unroll

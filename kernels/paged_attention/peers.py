@@ -10,7 +10,7 @@ from ridgepoint.catalog.bound_function import BoundFunction
 from ridgepoint.errors import require
 from ridgepoint.spec.card import Card
 from ridgepoint.spec.case import Case, Params
-from ridgepoint.spec.launch import Binding, Foreign, Program
+from ridgepoint.spec.launch import Binding, ExternalCall, Program
 from ridgepoint.spec.parameters import Parameter
 from ridgepoint.spec.variant import Package, Variant
 
@@ -41,10 +41,10 @@ def _bind(
 def _program(plan: Plan, prepares: bool, case: Case, params: Params, card: Card) -> Program:
     """With `prepares`, the peer reads its inputs when it is bound."""
     names = [operand.name for operand in operands(case)]
-    return Program((Foreign(partial(_bind, plan, case, params, names), prepares),))
+    return Program((ExternalCall(partial(_bind, plan, case, params, names), prepares),))
 
 
-def cudnn_step(case: Case, y: str) -> Foreign:
+def cudnn_step(case: Case, y: str) -> ExternalCall:
     """cuDNN's paged attention as one step of a program. It reads buffers named like
     paged_attention's operands, and writes the buffer named `y`."""
 
@@ -54,7 +54,7 @@ def cudnn_step(case: Case, y: str) -> Foreign:
         return _cudnn(case, params, binding, t | {"q": t["q"].view(shape), "y": t[y].view(shape)})
 
     uses = ("q", "k_cache", "v_cache", "page_table", "seq_lens", y)
-    return Foreign(partial(_bind, plan, case, {}, uses), name="cuDNN", uses=uses)
+    return ExternalCall(partial(_bind, plan, case, {}, uses), name="cuDNN", uses=uses)
 
 
 def _kept(binding: Binding, key: Any, make: Callable[[], Any]) -> Any:
@@ -153,7 +153,7 @@ def _bind_sdpa(case: Case, params: Params, binding: Binding) -> Callable[[], Non
 
 
 def _sdpa(case: Case, params: Params, card: Card) -> Program:
-    return Program((Foreign(partial(_bind_sdpa, case, params), prepares=True),))
+    return Program((ExternalCall(partial(_bind_sdpa, case, params), prepares=True),))
 
 
 def _takes_equal_lengths(options: Params, params: Params) -> None:

@@ -49,14 +49,14 @@ struct Block {
             member = blockIdx.x - piece_index * c.team.value;
 
   // Shared memory holds the stages, each warp's `ends`, the barriers and three flags.
-  __device__ uint8_t* stage_of(int of_warp, int stage) const {
-    return ptx::dynamic_shared() + (of_warp * c.stages + stage) * U::kBytes;
+  __device__ uint8_t* stage_of(int owner, int stage) const {
+    return ptx::dynamic_shared() + (owner * c.stages + stage) * U::kBytes;
   }
-  __device__ float2* ends_of(int of_warp) const {
-    return reinterpret_cast<float2*>(stage_of(warps, 0)) + of_warp * kTileRows;
+  __device__ float2* ends_of(int owner) const {
+    return reinterpret_cast<float2*>(stage_of(warps, 0)) + owner * kTileRows;
   }
-  __device__ uint64_t* barrier_of(int of_warp, int stage) const {
-    return reinterpret_cast<uint64_t*>(ends_of(warps)) + of_warp * c.stages + stage;
+  __device__ uint64_t* barrier_of(int owner, int stage) const {
+    return reinterpret_cast<uint64_t*>(ends_of(warps)) + owner * c.stages + stage;
   }
 
   __device__ RowTile tile_of(const Cursor& at) const {

@@ -89,12 +89,12 @@ struct Softmax {
         q[eight][i / 2][i % 2] =
             words[i / 2 * 8 + (kIsFp8 ? 2 * member() + i % 2 : member() + i % 2 * 4)];
       }
-      float of_row = p.scale * p.key_scale() * 1.4426950408889634f;
-      if constexpr (!std::is_same_v<Operand, Value>) of_row *= to_fp16(q[eight]);
+      float row_factor = p.scale * p.key_scale() * 1.4426950408889634f;
+      if constexpr (!std::is_same_v<Operand, Value>) row_factor *= to_fp16(q[eight]);
 #pragma unroll
       for (int i = 0; i < 2; ++i) {
         end[eight][i] = p.end_seen(length, tile.query(p, min(row_of(eight, i), last)));
-        factor[eight][i] = __shfl_sync(~0u, of_row, 4 * row_of(0, i));
+        factor[eight][i] = __shfl_sync(~0u, row_factor, 4 * row_of(0, i));
         largest[eight][i] = kNoScore, total[eight][i] = 0;
       }
 #pragma unroll
@@ -258,9 +258,9 @@ struct Softmax {
 #pragma unroll
     for (int index = 0; index < 2 * Eights; ++index) {
       const int eight = index / 2, i = index % 2, row = row_of(eight, i);
-      float of_row = total[eight][i];
-      for (int by : {4, 8, 16}) of_row += __shfl_xor_sync(~0u, of_row, by);
-      if (quad() == 0) ends[row] = {largest[eight][i], of_row};
+      float row_total = total[eight][i];
+      for (int by : {4, 8, 16}) row_total += __shfl_xor_sync(~0u, row_total, by);
+      if (quad() == 0) ends[row] = {largest[eight][i], row_total};
 #pragma unroll
       for (int j = 0; j < D / 16; ++j) {
         const float first = sums[eight][j][i], second = sums[eight][j][i + 2];

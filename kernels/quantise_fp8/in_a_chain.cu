@@ -39,7 +39,7 @@ struct alignas(4 * sizeof(Wide)) Quad {
 // One over the root of a row's mean square. The whole block calls this, with the `sum` of the
 // squares that it holds.
 __device__ inline float norm_factor(float sum, const Wide* row, int columns, float epsilon) {
-  __shared__ float of_warps[kThreads / 32];
+  __shared__ float warp_sums[kThreads / 32];
   constexpr int kHeld = kGroups * Fp8Group::kSize;
   const int first_held = blockIdx.y * kHeld, others = columns - min(kHeld, columns - first_held);
 #pragma unroll 4
@@ -47,10 +47,10 @@ __device__ inline float norm_factor(float sum, const Wide* row, int columns, flo
     sum += Quad::at(row + (i < first_held ? i : i + kHeld)).squares();
   }
   for (int by = 16; by > 0; by /= 2) sum += __shfl_xor_sync(~0u, sum, by);
-  if (threadIdx.x % 32 == 0) of_warps[threadIdx.x / 32] = sum;
+  if (threadIdx.x % 32 == 0) warp_sums[threadIdx.x / 32] = sum;
   __syncthreads();
   sum = 0;
-  for (const float part : of_warps) sum += part;
+  for (const float part : warp_sums) sum += part;
   return rsqrtf(sum / columns + epsilon);
 }
 

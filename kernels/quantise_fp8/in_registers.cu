@@ -123,18 +123,19 @@ __device__ inline Share<Aligned> share_of_all(const Problem& p, const Sizes& siz
 }
 
 template <bool Aligned>
-__device__ inline void largest_of(const Problem& p, const Sizes& sizes, uint32_t* of_blocks) {
+__device__ inline void largest_of(const Problem& p, const Sizes& sizes, uint32_t* block_maxima) {
   const uint32_t largest = over_block(share_of_all<Aligned>(p, sizes).largest());
-  if (threadIdx.x == 0) of_blocks[blockIdx.x] = largest;
+  if (threadIdx.x == 0) block_maxima[blockIdx.x] = largest;
 }
 
 template <bool Aligned>
-__device__ inline void narrow_all(const Problem& p, const Sizes& sizes, const uint32_t* of_blocks) {
+__device__ inline void narrow_all(const Problem& p, const Sizes& sizes,
+                                  const uint32_t* block_maxima) {
   Share<Aligned> mine = share_of_all<Aligned>(p, sizes);
   mine.first += (mine.all.count - 1) / mine.stride() * mine.stride();
   mine.load();
   uint32_t largest = 0;
-  for (int i = threadIdx.x; i < gridDim.x; i += blockDim.x) largest = max(largest, of_blocks[i]);
+  for (int i = threadIdx.x; i < gridDim.x; i += blockDim.x) largest = max(largest, block_maxima[i]);
   const Scale scale(over_block(largest), p.input_scale);
   if (blockIdx.x == 0 && threadIdx.x == 0) *p.scales = scale.value;
   mine.store(scale);
@@ -144,14 +145,16 @@ __device__ inline void narrow_all(const Problem& p, const Sizes& sizes, const ui
   extern "C" __global__ void __launch_bounds__(512, BLOCKS) \
       NAME(const __grid_constant__ Problem p, const __grid_constant__ Sizes sizes, ##__VA_ARGS__)
 
-#define DEFINE_KERNELS(NAME, ALIGNED)                                                             \
-  KERNEL(by_group_##NAME, ALIGNED && sizeof(Wide) == 2 ? 3 : 2) {                                 \
-    by_group<ALIGNED, 4, InBlock>(p, sizes);                                                      \
-  }                                                                                               \
-  KERNEL(by_cluster_##NAME, 2) { by_group<ALIGNED, 4, Cluster>(p, sizes); }                       \
-  KERNEL(largest_of_##NAME, 2, uint32_t* of_blocks) { largest_of<ALIGNED>(p, sizes, of_blocks); } \
-  KERNEL(narrow_all_##NAME, 2, const uint32_t* of_blocks) {                                       \
-    narrow_all<ALIGNED>(p, sizes, of_blocks);                                                     \
+#define DEFINE_KERNELS(NAME, ALIGNED)                                       \
+  KERNEL(by_group_##NAME, ALIGNED && sizeof(Wide) == 2 ? 3 : 2) {           \
+    by_group<ALIGNED, 4, InBlock>(p, sizes);                                \
+  }                                                                         \
+  KERNEL(by_cluster_##NAME, 2) { by_group<ALIGNED, 4, Cluster>(p, sizes); } \
+  KERNEL(largest_of_##NAME, 2, uint32_t* block_maxima) {                    \
+    largest_of<ALIGNED>(p, sizes, block_maxima);                            \
+  }                                                                         \
+  KERNEL(narrow_all_##NAME, 2, const uint32_t* block_maxima) {              \
+    narrow_all<ALIGNED>(p, sizes, block_maxima);                            \
   }
 
 DEFINE_KERNELS(aligned, true)

@@ -7,12 +7,12 @@
 
 // The whole block calls this, and meets at a barrier before it does so again.
 __device__ inline uint32_t over_block(uint32_t largest) {
-  __shared__ uint32_t of_warps[32];
+  __shared__ uint32_t warp_maxima[32];
   const int lane = threadIdx.x % 32;
   largest = __reduce_max_sync(~0u, largest);
-  if (lane == 0) of_warps[threadIdx.x / 32] = largest;
+  if (lane == 0) warp_maxima[threadIdx.x / 32] = largest;
   __syncthreads();
-  return __reduce_max_sync(~0u, lane < blockDim.x / 32 ? of_warps[lane] : 0);
+  return __reduce_max_sync(~0u, lane < blockDim.x / 32 ? warp_maxima[lane] : 0);
 }
 
 // Some lanes of a warp, or the whole block.

@@ -25,7 +25,7 @@ def store(tmp_path):
 def build(write, store):
     write("mine.cu", '#include "name.cuh"\nextern "C" __global__ void NAME() {}\n')
     write("name.cuh", "#define NAME ours\n")
-    return Builds(H100, toolchain.versions(), Revisions(store)).of_source("./mine.cu")
+    return Builds(H100, toolchain.versions(), Revisions(store)).for_source("./mine.cu")
 
 
 def test_a_build_that_another_process_made_meanwhile_from_other_headers_is_not_taken(

@@ -131,7 +131,7 @@ def test_a_family_that_is_read_without_transformers_agrees_with_it(family, given
     values = {"model_type": family, "hidden_size": 2048, "intermediate_size": 5120} | given
     if family == "gpt2":
         values = {"model_type": family, "n_embd": 768, "n_inner": given.get("head_dim")}
-    assert sorted(model_layers._of_a_known_family(values)) == sorted(linear_layers(values))
+    assert sorted(model_layers._layers_by_family(values)) == sorted(linear_layers(values))
 
 
 @pytest.mark.parametrize(

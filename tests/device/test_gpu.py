@@ -10,7 +10,7 @@ from ridgepoint.measure.task import open_device
 from ridgepoint.measure.timing.timer import Timer
 from ridgepoint.runner.cards import cards_for
 from ridgepoint.spec.card import Card
-from ridgepoint.spec.launch import Foreign, Program
+from ridgepoint.spec.launch import ExternalCall, Program
 from support.driver import run_with_driver, seen, skip_the_check_of_argument_sizes
 from support.lab import GEMM, Lab, experiment, gemm_case, unsupervised
 
@@ -56,7 +56,7 @@ def a_library_that_always_asks_for_overlap(folder):
     program, build = lab.program("naive", case := gemm_case(3, 16, 16))
     bench, timer = lab.bench(GEMM.operands(case), 3), Timer(lab.device, lab.setting, unsupervised())
     eager = Program((replace(program.steps[0], chainable=True),) * 2)
-    peer = Program((Foreign(lambda binding: bench.call(eager, build, chained=True)),))
+    peer = Program((ExternalCall(lambda binding: bench.call(eager, build, chained=True)),))
 
     def edges(mode):
         overlaps = timer.timing({}, mode, bench, peer, None).graph.overlaps

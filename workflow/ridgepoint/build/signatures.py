@@ -47,7 +47,7 @@ def probed(names: Sequence[str], symbols: Iterable[str]) -> Signatures:
     return {names[int(found[1])]: _parameters(found[2]) for found in answers if found}
 
 
-def _of_c_kernels(build: Build, names: Sequence[str]) -> Signatures:
+def _c_kernel_signatures(build: Build, names: Sequence[str]) -> Signatures:
     """Gives nothing if the probes do not compile, as for a kernel in a namespace."""
     arch = f"-arch={build.arch.replace('sm_', 'compute_')}"
     command = [str(toolchain.nvcc()[0]), "-ptx", arch, *source_options(build), *build.flags.split()]
@@ -69,4 +69,4 @@ def kernel_signatures(build: Build, names: Collection[str]) -> Signatures:
         return {}
     found = {symbol: _parameters(text) for symbol, text in demangled(names).items()}
     plain = [symbol for symbol in names if symbol not in found]
-    return found | (_of_c_kernels(build, plain) if plain else {})
+    return found | (_c_kernel_signatures(build, plain) if plain else {})

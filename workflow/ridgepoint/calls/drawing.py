@@ -29,7 +29,7 @@ def _fill(context: Context, array: Array, values: Distribution) -> Array:
     with caller.lock, context.preparing(), context.using(stream):
         if context.capture_of(stream) is not None:
             raise RuntimeError("A fill cannot be captured: every replay would repeat its values.")
-        build = caller.compiler.of_source("harness/operands.cu")
+        build = caller.compiler.for_source("harness/operands.cu")
         draw = draw_argument(buffer, values, *context.advance(buffer.count))
         launch = Launch(f"draw_{dtype}", grid, (256,), (Pointer(buffer.name), draw))
         context.bind(launch, build, {buffer.name: View(buffer, found.address)}, False)()

@@ -66,7 +66,11 @@ def _scaling(resolver: Resolver, arrays: DescribedArrays, keywords: Params) -> R
     return Resolved(
         (gradient, Buffer("factor", (1,), "fp32", Role.INPUT)),
         Program((Launch("scale", grid, (THREADS,), arguments),)),
-        {"": resolver.compiler.builds.of_source("linear_cross_entropy/scale.cu", {"DTYPE": dtype})},
+        {
+            "": resolver.compiler.builds.for_source(
+                "linear_cross_entropy/scale.cu", {"DTYPE": dtype}
+            )
+        },
         Choice("scale", {}, "heuristic", "", 0),
         unaligned=("factor",),
     )

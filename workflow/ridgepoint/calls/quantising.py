@@ -23,12 +23,12 @@ def _quantise(
         shape = caller.described({name: wide})[name].shape
         raise ValueError(f"{name}: has the shape {shape}, whose rows are empty")
     library, rows = LIBRARIES[type(like)], math.prod(like.shape[:-1])
-    of_scales = scale_shape(rows, like.shape[-1], keywords["scaling"], is_weight=name == "w")
+    scales_shape = scale_shape(rows, like.shape[-1], keywords["scaling"], is_weight=name == "w")
     with caller.lock:
         # A library's allocator lends memory that is free on one stream only.
         with library.allocating_on(like, context.stream):
             values = library.empty(like, tuple(like.shape), dtype)
-            scales = library.empty(like, of_scales, "fp32")
+            scales = library.empty(like, scales_shape, "fp32")
             if not rows:
                 scales[...] = 1
         arrays = with_optional({name: wide, "values": values, "scales": scales}, gain=gain)

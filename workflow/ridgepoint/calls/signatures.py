@@ -71,7 +71,7 @@ def _quantiser(wide: str, values: str = "values", scales: str = "scales") -> Sig
     )
 
 
-def _of_logits(operation: str, logits: str, other: str, **dtypes: str) -> Signature:
+def _logits_signature(operation: str, logits: str, other: str, **dtypes: str) -> Signature:
     return Signature(
         operation,
         lambda arrays, _: (1, *rows_and_width(logits, arrays)),
@@ -109,8 +109,8 @@ MLP_FP8 = Signature(
     lambda arrays, _: (*rows_and_width("x", arrays), rows_and_width("w_down", arrays)[1]),
 )
 QUANTISE = {name: _quantiser(name) for name in "xw"}
-CROSS_ENTROPY = _of_logits("cross_entropy", "logits", "dlogits", dtype="logits")
-CROSS_ENTROPY_BACKWARD = _of_logits("cross_entropy_backward", "dlogits", "probs")
+CROSS_ENTROPY = _logits_signature("cross_entropy", "logits", "dlogits", dtype="logits")
+CROSS_ENTROPY_BACKWARD = _logits_signature("cross_entropy_backward", "dlogits", "probs")
 _QUANTISE_FOR_A_GEMM = _quantiser("wide", "x", "x_scale")
 
 
@@ -185,8 +185,8 @@ def linear_fp8(resolver: Resolver, arrays: DescribedArrays, keywords: Params) ->
     }
     options = {"scaling": scaling, "chained": True}
     inputs = {name: array for name, array in arrays.items() if name in ("wide", "input_scale")}
-    of_gemm = between | {name: array for name, array in arrays.items() if name not in inputs}
-    gemm = GEMM_FP8(resolver, of_gemm, options | _stack(keywords), changing=())
+    gemm_arrays = between | {name: array for name, array in arrays.items() if name not in inputs}
+    gemm = GEMM_FP8(resolver, gemm_arrays, options | _stack(keywords), changing=())
     options["calibration"] = keywords["calibration"]
     return gemm.after(_QUANTISE_FOR_A_GEMM(resolver, inputs | between, options, guards_next=True))
 

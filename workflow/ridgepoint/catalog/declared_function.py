@@ -20,7 +20,7 @@ from ridgepoint.spec.card import Card
 from ridgepoint.spec.case import Case, Params
 from ridgepoint.spec.declarations import Function
 from ridgepoint.spec.expression import require_known, require_met
-from ridgepoint.spec.launch import Binding, Foreign, Program
+from ridgepoint.spec.launch import Binding, ExternalCall, Program
 from ridgepoint.spec.mistakes import at, unknown
 from ridgepoint.spec.operation import Operation
 from ridgepoint.spec.parameters import declared_parameters
@@ -114,7 +114,7 @@ def _program(
         prepare = _load(file, declared.prepare, resized) if declared.prepare else None
         return BoundFunction(file, function, values, binding, declared.arrays == "torch", prepare)
 
-    step = Foreign(bind, prepares=bool(declared.prepare), default_stream=has_extension)
+    step = ExternalCall(bind, prepares=bool(declared.prepare), default_stream=has_extension)
     return Program((step,), accuracy=declared.accuracy, tolerance=declared.tolerance)
 
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from ridgepoint.catalog.kernel_mistakes import require_valid_kernel, require_valid_launch
 from ridgepoint.files import locate, shown_path, users_file
-from ridgepoint.spec.arguments import Argument, Pointer, Told
+from ridgepoint.spec.arguments import Argument, LauncherArgument, Pointer
 from ridgepoint.spec.buffers import Buffer, Role
 from ridgepoint.spec.card import Card
 from ridgepoint.spec.case import Case, Params
@@ -72,8 +72,10 @@ def _step(declared: KernelLaunch, values: Params, usual: Iterable[str]) -> Launc
     """`usual` are the names of a launcher's arguments where it declares none."""
     if not declared.launcher:
         return _launch(declared, values)
-    told = {each.value: each for each in Told}
-    arguments = evaluate_all(declared.arguments or ", ".join(usual), told | dict(values))
+    launcher_arguments = {each.value: each for each in LauncherArgument}
+    arguments = evaluate_all(
+        declared.arguments or ", ".join(usual), launcher_arguments | dict(values)
+    )
     return HostCall(
         with_template_values(declared.launcher, values), tuple(map(_argument, arguments))
     )

@@ -48,7 +48,7 @@ class Stream(Struct):
 
 
 class Streams(Struct):
-    of_constants: Annotated[tuple[Stream, ...], SPANS]
+    constant_streams: Annotated[tuple[Stream, ...], SPANS]
     stage_bytes: int
     stages: int
     evict_first: int
@@ -58,7 +58,7 @@ def _span(buffer: Buffer) -> Span:
     return Span(start=Pointer(buffer.name), bytes=buffer.nbytes)
 
 
-def _of_role(operands: Iterable[Buffer], role: Role) -> list[Buffer]:
+def _with_role(operands: Iterable[Buffer], role: Role) -> list[Buffer]:
     """A floor reads a cache as it does weights."""
     chosen = (
         o for o in operands if o.nbytes and (Role.CONSTANT if o.is_streamed else o.role) is role
@@ -68,7 +68,7 @@ def _of_role(operands: Iterable[Buffer], role: Role) -> list[Buffer]:
 
 def _traffic(operands: tuple[Buffer, ...]) -> Traffic:
     def spans(role: Role) -> tuple[Span, ...]:
-        chosen = _of_role(operands, role)
+        chosen = _with_role(operands, role)
         chosen, rest = chosen[:SPANS], sum(buffer.nbytes for buffer in chosen[SPANS:])
         is_slight = role is not Role.OUTPUT and rest <= SLIGHT * sum(o.nbytes for o in operands)
         require(is_slight or not rest, f"needs at most {SPANS} large operands of each role")
@@ -130,12 +130,12 @@ def _stream(nbytes: int, params: Params, card: Card) -> Stream:
 
 def bulk_floor(operands: Operands) -> Variant:
     def program(case: Case, params: Params, card: Card) -> Program:
-        constants = _of_role(operands(case), Role.CONSTANT)
+        constants = _with_role(operands(case), Role.CONSTANT)
         require(bool(constants), "the operation has no weights to stream")
         large = [c.nbytes for c in constants if c.nbytes >= STREAMED * constants[0].nbytes]
         each = tuple(_stream(n, params, card) for n in (*large, *[0] * SPANS)[:SPANS])
         streams = Streams(
-            of_constants=each,
+            constant_streams=each,
             stage_bytes=max(stream.chunk_bytes for stream in each),
             stages=params["stages"],
             evict_first=params["cache_hint"] == "evict_first",
@@ -165,12 +165,14 @@ def update_floor(operands: Operands) -> Variant:
     def program(case: Case, params: Params, card: Card) -> Program:
         given = operands(case)
         require(
-            len(in_place := _of_role(given, Role.IN_OUT)) == 1,
+            len(in_place := _with_role(given, Role.IN_OUT)) == 1,
             "the floor updates one operand in place",
         )
         (updated,) = in_place
         require(params["block_size"] >= 16, "needs 16 or more threads a block")
-        partner = next((o for o in _of_role(given, Role.INPUT) if o.nbytes == updated.nbytes), None)
+        partner = next(
+            (o for o in _with_role(given, Role.INPUT) if o.nbytes == updated.nbytes), None
+        )
         arguments = (
             _traffic(tuple(operand for operand in given if operand is not partner)),
             _span(updated),

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Mapping, Sequence
 
-from ridgepoint.spec.arguments import Told
+from ridgepoint.spec.arguments import LauncherArgument
 from ridgepoint.spec.buffers import Buffer, Role
 from ridgepoint.spec.case import Case
 from ridgepoint.spec.declarations import Kernel, KernelLaunch
@@ -29,7 +29,9 @@ def require_valid_launch(launch: KernelLaunch, known: Sequence[str]) -> None:
         _require_cxx_name("launcher", launch.launcher)
         _refuse_other_keys(launch, {"launcher", "arguments"}, "is the launcher's own business")
         with at("arguments"):
-            require_known(launch.arguments or "stream", [*known, *(t.value for t in Told)])
+            require_known(
+                launch.arguments or "stream", [*known, *(t.value for t in LauncherArgument)]
+            )
         return
     for key in ("grid", "block", "arguments", "shared_bytes", "cluster"):
         with at(key):

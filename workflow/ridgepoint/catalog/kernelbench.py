@@ -22,7 +22,7 @@ from ridgepoint.spec.buffers import REAL
 from ridgepoint.spec.card import Card
 from ridgepoint.spec.case import Case, Params
 from ridgepoint.spec.declarations import Function
-from ridgepoint.spec.launch import Binding, Foreign, Program
+from ridgepoint.spec.launch import Binding, ExternalCall, Program
 from ridgepoint.spec.mistakes import unknown
 from ridgepoint.spec.operand import Array
 from ridgepoint.spec.operation import Operation
@@ -113,12 +113,12 @@ class Problem:
     def _sizes(self) -> dict[str, int]:
         """A tuple may be a stride, and a small `dim` an axis. So these count only where the inputs
         are made from them."""
-        of_inputs = _names_in(_needed_for(["get_inputs"], self._statements))
+        used_by_inputs = _names_in(_needed_for(["get_inputs"], self._statements))
         found = [
             pair
             for statement in self._statements
             for name, value in _constants(statement).items()
-            if name in of_inputs
+            if name in used_by_inputs
             or (type(value) is int and not (_AXIS.fullmatch(name) and value < 8))
             for pair in _sizes_in(name, value).items()
         ]
@@ -169,7 +169,7 @@ class Problem:
         def bind(binding: Binding) -> BoundFunction:
             return BoundFunction(self._file, self.at(case).compiled(), {}, binding)
 
-        return Program((Foreign(bind),))
+        return Program((ExternalCall(bind),))
 
 
 def _roof(operands: Iterable[Array]) -> str:

@@ -23,7 +23,7 @@ def _with_fixed_draws(drawn: dict[tuple[Any, ...], Any]) -> AbstractContextManag
     import torch
 
     laws = {torch.rand: "uniform_", torch.randn: "normal_"}
-    of_likes = {torch.rand_like: "uniform_", torch.randn_like: "normal_"}
+    like_fills = {torch.rand_like: "uniform_", torch.randn_like: "normal_"}
 
     class FixedDraws(torch.overrides.TorchFunctionMode):
         count = 0
@@ -31,7 +31,7 @@ def _with_fixed_draws(drawn: dict[tuple[Any, ...], Any]) -> AbstractContextManag
         def __torch_function__(
             self, func: Any, types: Any, args: Any = (), kwargs: Any = None
         ) -> Any:
-            if func not in laws and func not in of_likes:
+            if func not in laws and func not in like_fills:
                 return func(*args, **kwargs or {})
             kwargs = {key: value for key, value in (kwargs or {}).items() if key != "generator"}
             result = (torch.empty if func in laws else torch.empty_like)(*args, **kwargs)
@@ -42,7 +42,7 @@ def _with_fixed_draws(drawn: dict[tuple[Any, ...], Any]) -> AbstractContextManag
             if key not in drawn:
                 values = torch.empty(result.shape, dtype=torch.float64, device="cpu")
                 generator = torch.Generator().manual_seed(self.count)
-                getattr(values, (laws | of_likes)[func])(generator=generator)
+                getattr(values, (laws | like_fills)[func])(generator=generator)
                 # They keep 8 bits, which bf16 holds too.
                 drawn[key] = values.mul(32).floor().add(0.5).div(32).to(result.device)
             return result.copy_(drawn[key])
@@ -162,14 +162,14 @@ class Instance:
         self._places = dict(zip(_unique((names[i] for i in places), taken), places, strict=True))
         self._keys = dict(zip(_unique(parameters, taken), parameters, strict=True))
         self._shapes = {name: parameters[key].shape for name, key in self._keys.items()}
-        of_roles = {
+        by_role = {
             "input": {name: self._arguments[place] for name, place in self._places.items()},
             "constant": {name: parameters[key] for name, key in self._keys.items()},
             "output": dict(zip(_unique(["output"] * len(outputs), taken), outputs, strict=True)),
         }
         self.operands = {
             name: _array(name, tensor, role)
-            for role, tensors in of_roles.items()
+            for role, tensors in by_role.items()
             for name, tensor in tensors.items()
         }
 

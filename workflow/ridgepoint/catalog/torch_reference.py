@@ -14,7 +14,7 @@ from ridgepoint.spec.buffers import TYPE_NAMES, Role
 from ridgepoint.spec.by_name import argument_names, call_by_name, names_of
 from ridgepoint.spec.card import Card
 from ridgepoint.spec.case import Case, Params
-from ridgepoint.spec.launch import Foreign, Program
+from ridgepoint.spec.launch import ExternalCall, Program
 from ridgepoint.spec.mistakes import in_one_line
 from ridgepoint.spec.operation import Formula, Operation
 from ridgepoint.spec.variant import Variant
@@ -202,7 +202,7 @@ def _baseline(operation: Operation, case: Case, params: Params, card: Card) -> P
 
     require(all(buffer.dtype in TYPE_NAMES for buffer in buffers), "PyTorch has no 4-bit type")
     function = taking((b.name for b in buffers if b.role is not Role.OUTPUT), run)
-    return Program((Foreign(partial(BoundFunction, operation.file, function, {})),))
+    return Program((ExternalCall(partial(BoundFunction, operation.file, function, {})),))
 
 
 def with_torch_reference(operation: Operation, case: Case) -> Operation:

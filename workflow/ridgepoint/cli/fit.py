@@ -31,7 +31,7 @@ from ridgepoint_kernels.gemm_fp8 import tma_wgmma as gemm_fp8
 from ridgepoint_kernels.gemm_pipeline import fitting
 from ridgepoint_kernels.gemm_pipeline.candidates import CHOSEN
 from ridgepoint_kernels.gemm_pipeline.model import (
-    Contest,
+    CublasRace,
     Heuristic,
     file_for,
     fp8_kind,
@@ -66,13 +66,13 @@ def _timings(ours: pd.DataFrame, card: Card) -> list[fitting.Timing]:
             times.setdefault((f"{row['race']} {problem.loop}", tiling), []).append(row["time_us"])
     counts = Counter(race for race, _ in times)
     return [
-        fitting.Timing(race, tiling, median(its))
-        for (race, tiling), its in times.items()
+        fitting.Timing(race, tiling, median(samples))
+        for (race, tiling), samples in times.items()
         if counts[race] >= FEWEST_TILINGS
     ]
 
 
-def _contests(rows: pd.DataFrame) -> Iterator[Contest]:
+def _cublas_races(rows: pd.DataFrame) -> Iterator[CublasRace]:
     """The heuristic against what a call would take in its place: the library's first choice, with
     the same accumulation."""
     for _, race in rows[rows["operation"].isin(LIBRARIES)].groupby("race"):
@@ -86,7 +86,7 @@ def _contests(rows: pd.DataFrame) -> Iterator[Contest]:
         for accumulation, auto in ours.items():
             if peer := theirs.get(accumulation):
                 options, (m, n, k) = json.loads(auto["options"]), (int(auto[d]) for d in "MNK")
-                yield Contest(
+                yield CublasRace(
                     layout=options.get("layout", "nt"),
                     fp8=fp8_kind(options["scaling"], accumulation) if accumulation else "",
                     shape=(m, n, k, 1 if accumulation else int(auto["batch"])),
@@ -101,7 +101,7 @@ def _from_the_driver(card: Card) -> dict[str, Any]:
         say(f"This machine has no {card.name} to ask how many clusters fit, so that is unchanged.")
         return {}
     caller = caller_of(context := calls.open_context(found.index))
-    build, shared = caller.compiler.of_source("harness/roofs.cu"), card.shared_bytes_per_block
+    build, shared = caller.compiler.for_source("harness/roofs.cu"), card.shared_bytes_per_block
     launches = (Launch("empty", (n,), (32,), (), shared, cluster=n) for n in range(2, 9))
     with context.preparing():
         fit = {each.cluster: context.resident_clusters(each, build) for each in launches}
@@ -119,10 +119,10 @@ def _a_fit_chooses_better(kind: str, timings: list[fitting.Timing], present: Heu
         [
             {
                 "with": name,
-                "geometric mean": f"{geometric_mean(its):.3f}",
-                "worst": f"{min(its):.3f}",
+                "geometric mean": f"{geometric_mean(kind_shares):.3f}",
+                "worst": f"{min(kind_shares):.3f}",
             }
-            for name, its in shares.items()
+            for name, kind_shares in shares.items()
         ],
     )
     before, after = map(geometric_mean, shares.values())
@@ -143,22 +143,28 @@ def fit(
         kind: [each for each in timings if each.tiling.gemm.decodes == decodes]
         for kind, decodes in (("8 and 16 bits", False), ("4 bits", True))
     }
-    shapes = {kind: len(set(map(fitting.weights_of, its))) for kind, its in kinds.items()}
+    shapes = {
+        kind: len(set(map(fitting.weights_of, kind_timings)))
+        for kind, kind_timings in kinds.items()
+    }
     if max(shapes.values()) < fitting.FOLDS:
         raise UserError(
             f"{folder} has serial sweeps of tma_wgmma's tilings for {max(shapes.values())} shapes "
             f"of weights, and a fit needs {fitting.FOLDS}. Run examples/fit_heuristic.yaml first."
         )
     present = heuristic_for(card).model_copy(update=_from_the_driver(card))
-    for kind, its in kinds.items():
+    for kind, kind_timings in kinds.items():
         if shapes[kind] < fitting.FOLDS:
             say(f"Too few shapes of {kind} were swept, so their constants stay.")
-        elif _a_fit_chooses_better(kind, its, present):
-            origin = {**present.origin, kind: f"{len(its):,} timings: {describe(provenance)}"}
-            present = fitting.fitted(its, present).model_copy(update={"origin": origin})
+        elif _a_fit_chooses_better(kind, kind_timings, present):
+            origin = {
+                **present.origin,
+                kind: f"{len(kind_timings):,} timings: {describe(provenance)}",
+            }
+            present = fitting.fitted(kind_timings, present).model_copy(update={"origin": origin})
         else:
             say("The fit is no better on shapes that it has not seen, so the constants stay.")
-    contests = tuple(_contests(rows)) or present.contests
+    contests = tuple(_cublas_races(rows)) or present.contests
     text = present.model_copy(update={"contests": contests}).model_dump_json(indent=1)
     write_text(file_for(card.slug), text + "\n")
     say(f"Wrote {file_for(card.slug)}. Runs and calls from this folder now use it.")

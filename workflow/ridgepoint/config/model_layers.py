@@ -29,7 +29,7 @@ FAMILIES: dict[str, tuple[int, int | None, int | None]] = {
 }
 DECODERS = ("llama", "mistral", "qwen2", "qwen3")
 USUAL_WINDOW = 4096
-_OF_ATTENTION = {
+_ATTENTION_NAMES = {
     QKV: (
         "q_proj",
         "k_proj",
@@ -44,7 +44,7 @@ _OF_ATTENTION = {
     ),
     OUTPUT: ("o_proj", "out_proj", "dense", "c_proj"),
 }
-_OF_THE_MLP = {
+_MLP_NAMES = {
     GATE_AND_UP: ("gate_proj", "gate_up_proj"),
     UP: ("up_proj", "fc1", "c_fc", "fc_in", "dense_h_to_4h"),
     DOWN: ("down_proj", "fc2", "c_proj", "fc_out", "dense_4h_to_h"),
@@ -105,7 +105,7 @@ def decoder_layers(values: Values) -> list[dict[str, Any]]:
     return [found | {"window": window} for window in _windows(values)]
 
 
-def _of_a_known_family(values: Values) -> list[Layer]:
+def _layers_by_family(values: Values) -> list[Layer]:
     if values["model_type"] == "gemma3" and isinstance(values.get("text_config"), dict):
         values = {"model_type": "gemma3_text"} | values["text_config"]
     if (family := values["model_type"]) not in FAMILIES:
@@ -169,8 +169,8 @@ def _gemms_of(module: Any, path: str) -> Iterator[Layer]:
     is_attention = "att" in path.lower()
     names = {
         n: role
-        for role, its in (_OF_ATTENTION if is_attention else _OF_THE_MLP).items()
-        for n in its
+        for role, role_names in (_ATTENTION_NAMES if is_attention else _MLP_NAMES).items()
+        for n in role_names
     }
     if "gate_proj" in sizes and "up_proj" in sizes:
         names["up_proj"] = GATE_AND_UP
@@ -183,7 +183,7 @@ def _gemms_of(module: Any, path: str) -> Iterator[Layer]:
     return ((role, n, k) for (role, k), n in joined.items())
 
 
-def _of_a_built_model(model: Any) -> list[Layer]:
+def _layers_by_building(model: Any) -> list[Layer]:
     import torch
 
     stacks = (module for module in model.modules() if isinstance(module, torch.nn.ModuleList))
@@ -206,5 +206,5 @@ def linear_layers(values: Values) -> list[Layer]:
     if not isinstance(values.get("model_type"), str):
         raise ValueError("has no model_type, which says what layers its sizes are those of")
     if find_spec("transformers") and find_spec("torch"):
-        return _of_a_built_model(_built_on_meta(values))
-    return _of_a_known_family(values)
+        return _layers_by_building(_built_on_meta(values))
+    return _layers_by_family(values)

@@ -84,8 +84,8 @@ def variations(offered: Sequence[str], blank: Sequence[str]) -> Iterator[str]:
     near = [(a, {name: v}) for a in offered for name, values in axes[a].items() for v in values]
     yield from itertools.starmap(_changed, order.sample(near, len(near)))
     far = [
-        (algorithm, dict(zip(its, values, strict=True)))
-        for algorithm, its in axes.items()
-        for values in itertools.product(*its.values())
+        (algorithm, dict(zip(choices, values, strict=True)))
+        for algorithm, choices in axes.items()
+        for values in itertools.product(*choices.values())
     ]
     yield from itertools.starmap(_changed, order.sample(far, len(far)))

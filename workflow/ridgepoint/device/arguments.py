@@ -15,12 +15,12 @@ from ridgepoint.spec.arguments import (
     Argument,
     Float64,
     Int64,
+    LauncherArgument,
     NoMap,
     Pointer,
     Scalar,
     Struct,
     TensorMap,
-    Told,
 )
 from ridgepoint.spec.launch import HostCall, Launch, round_up
 from ridgepoint.spec.rows import VaryingSize
@@ -163,7 +163,7 @@ def c_value(argument: Argument, views: Views, encode_map: EncodeMap) -> Any:
         case Scalar(value, dtype):
             data = np.array(value, named_type(dtype)).tobytes()
             return (ctypes.c_char * len(data)).from_buffer_copy(data)
-        case Told():
+        case LauncherArgument():
             raise ValueError(f"{argument.value} can only be an argument of a launcher, by itself")
         case NoMap():
             return _TensorMap()
@@ -183,12 +183,12 @@ def places_in(argument: Argument, c_type: Any, at: int) -> Iterator[tuple[Any, A
     if isinstance(argument, Pointer | TensorMap | VaryingSize):
         yield argument, c_type, at
     elif isinstance(argument, Struct):
-        for member_of, its_type, within in _packing(type(argument)).members:
+        for member_of, member_type, within in _packing(type(argument)).members:
             if type(member := member_of(argument)) is not int:
-                yield from places_in(member, its_type, at + within)
+                yield from places_in(member, member_type, at + within)
     elif isinstance(argument, tuple):
-        for member, (_, its_type, within) in zip(argument, _members(c_type), strict=True):
-            yield from places_in(member, its_type, at + within)
+        for member, (_, member_type, within) in zip(argument, _members(c_type), strict=True):
+            yield from places_in(member, member_type, at + within)
 
 
 def packed_arguments(launch: Launch, views: Views, encode_map: EncodeMap) -> list[bytes]:
@@ -198,8 +198,13 @@ def packed_arguments(launch: Launch, views: Views, encode_map: EncodeMap) -> lis
 def host_arguments(
     call: HostCall, views: Views, encode_map: EncodeMap, stream: int, chained: bool
 ) -> list[bytes]:
-    told = {Told.STREAM: Scalar(stream, "uint64"), Told.CHAINED: Scalar(chained, "bool")}
-    arguments = (told[each] if isinstance(each, Told) else each for each in call.arguments)
+    when_bound = {
+        LauncherArgument.STREAM: Scalar(stream, "uint64"),
+        LauncherArgument.CHAINED: Scalar(chained, "bool"),
+    }
+    arguments = (
+        when_bound[each] if isinstance(each, LauncherArgument) else each for each in call.arguments
+    )
     return [bytes(c_value(argument, views, encode_map)) for argument in arguments]
 
 

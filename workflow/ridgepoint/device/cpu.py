@@ -28,7 +28,7 @@ from ridgepoint.spec.arguments import TensorMap
 from ridgepoint.spec.buffers import ITEM_BYTES
 from ridgepoint.spec.card import Card
 from ridgepoint.spec.launch import (
-    Foreign,
+    ExternalCall,
     HostCall,
     Launch,
     Memset,
@@ -197,9 +197,9 @@ class Cpu(Context):
         if isinstance(step, Memset):
             view = views[step.buffer]
             return partial(self.fill, view.address, view.buffer.nbytes, 0)
-        if isinstance(step, Foreign):
-            told = {"stream": 0, "chained": chained, "kept": self.kept, "nvcc": str(nvcc()[0])}
-            return step.bind(binding(views, **told, on_card=False, copy=_copy))
+        if isinstance(step, ExternalCall):
+            setting = {"stream": 0, "chained": chained, "kept": self.kept, "nvcc": str(nvcc()[0])}
+            return step.bind(binding(views, **setting, on_card=False, copy=_copy))
         if not isinstance(step, Launch | HostCall | ToSymbol) or build is None:
             raise Unsupported("a library needs a GPU")
         library = self._library(build)

@@ -34,10 +34,10 @@ from ridgepoint.device.graph import THREADS_STREAM, TimedGraph, destruction_of, 
 from ridgepoint.device.launcher import Outcome, entry_name
 from ridgepoint.device.sensors import Sensors
 from ridgepoint.errors import require
-from ridgepoint.spec.arguments import Told
+from ridgepoint.spec.arguments import LauncherArgument
 from ridgepoint.spec.card import Card
 from ridgepoint.spec.launch import (
-    Foreign,
+    ExternalCall,
     GemmEx,
     HostCall,
     Launch,
@@ -286,11 +286,11 @@ class Gpu(Context):
             return self.cublaslt.bind(step, views, self._side_stream if step.beside else self.queue)
         if isinstance(step, GemmEx):
             return self.cublas.bind(step, views, self.queue)
-        if isinstance(step, Foreign):
-            told = {"stream": self.queue, "chained": chained, "kept": self.kept}
+        if isinstance(step, ExternalCall):
+            setting = {"stream": self.queue, "chained": chained, "kept": self.kept}
             if step.default_stream:
-                told |= {"stream": THREADS_STREAM, "in_order": self._on_threads_stream}
-            return step.bind(binding(views, **told, on_card=True, copy=self._copy))
+                setting |= {"stream": THREADS_STREAM, "in_order": self._on_threads_stream}
+            return step.bind(binding(views, **setting, on_card=True, copy=self._copy))
         assert build is not None
         if isinstance(step, HostCall):
             return self._bind_launcher(step, build, views, chained)
@@ -304,7 +304,7 @@ class Gpu(Context):
     def _bind_launcher(self, step: HostCall, build: str, views: Views, chained: bool) -> Call:
         entry = ctypes.CDLL(str(self.store.build(build, "so").resolve()))[entry_name(step)]
         # One that asks for `chained` knows about streams, and needs that of the kernel before it.
-        is_moved = not any(each is Told.CHAINED for each in step.arguments)
+        is_moved = not any(each is LauncherArgument.CHAINED for each in step.arguments)
         stream = THREADS_STREAM if is_moved else self.queue
         block = with_table(host_arguments(step, views, encode_map, stream, chained))
         outcome = Outcome()

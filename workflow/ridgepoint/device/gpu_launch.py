@@ -127,7 +127,7 @@ class MovableLaunches:
                 if varies(sizes := (*buffer.shape, *use.box)):
                     first = (index, _map_encoder(use, buffer), sizes, list[int]())
                     self._sized_maps.setdefault((use, id(each)), first)[-1].append(at)
-        self._uses = [(index, *its) for index, its in uses.items()]
+        self._uses = [(index, *use) for index, use in uses.items()]
 
     def _resize(self, rows: int) -> None:
         self._rows = -1  # If this fails half way, the next call starts again.

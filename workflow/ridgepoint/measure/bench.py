@@ -27,7 +27,7 @@ OTHER_POISON = 0x5A  # Any bits are a valid integer, so integer outputs meet two
 
 
 def deliver(calls: Iterable[Call]) -> None:
-    """Copies the results of functions that return them to the outputs. See Foreign."""
+    """Copies the results of functions that return them to the outputs. See ExternalCall."""
     for call in calls:
         getattr(call, "deliver", lambda: None)()
 

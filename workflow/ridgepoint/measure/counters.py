@@ -70,7 +70,7 @@ def launches_in(output: str) -> list[dict[str, float]]:
     ]
 
 
-def of_the_call(launches: Sequence[dict[str, float]]) -> Row:
+def call_counters(launches: Sequence[dict[str, float]]) -> Row:
     """Counts are added, and shares are weighted by each launch's time."""
     time_ns = sum(launch[_TIME_NS] for launch in launches)
 
@@ -126,4 +126,4 @@ def counters_of(check: Check, store: Store, options: Sequence[str], timeout_s: f
         errors = (line for line in everything.splitlines() if line.startswith("==ERROR=="))
         cause = next(errors, "it saw no launch").removeprefix("==ERROR==").strip(" .")
         return {"status": "crashed", "reason": f"ncu failed: {cause}. See {log}"}
-    return of_the_call(launches) | {"status": "ok", "reason": ""}
+    return call_counters(launches) | {"status": "ok", "reason": ""}

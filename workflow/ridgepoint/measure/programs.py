@@ -111,7 +111,7 @@ def runnable_candidates(
             progress.settle(skipped(row, reason))
             continue
         for chosen, extra in choices:
-            its_row = row | {
+            algorithm_row = row | {
                 "id": row["id"] + (f"/{extra['choice']}" if extra else ""),
                 "params": candidate.params | extra,
                 "prepared": counts_as_prepared(chosen, variant.kind),
@@ -127,5 +127,5 @@ def runnable_candidates(
                     (s.shared_bytes for s in chosen.steps if isinstance(s, Launch)), default=None
                 ),
             }
-            if its_row["id"] not in progress.settled:
-                yield Runnable(candidate, chosen, its_row)
+            if algorithm_row["id"] not in progress.settled:
+                yield Runnable(candidate, chosen, algorithm_row)

@@ -58,7 +58,7 @@ class Builds:
         """Two toolkits of one version can have different headers, so its place counts too."""
         return f"{self.versions['nvcc']} {shutil.which('nvcc') or ''}"
 
-    def of_source(
+    def for_source(
         self,
         source: str,
         defines: dict[str, Value] | None = None,
@@ -91,7 +91,7 @@ class Builds:
             self.found[asked] = self.revisions.current(build)
         return self.found[asked]
 
-    def of_variant(
+    def for_variant(
         self,
         operation: Operation,
         variant: Variant,
@@ -111,7 +111,7 @@ class Builds:
         templates = tuple(with_template_values(name, values) for name in variant.templates)
         launchers = tuple(with_template_values(name, values) for name in variant.launchers)
         lines = tuple(sorted(variant.all_instances(params) if instances is None else instances))
-        return self.of_source(
+        return self.for_source(
             variant.source,
             defines,
             flags,

@@ -50,7 +50,7 @@ def _by_place(
             skipped = skipped or f"needs {variant.requires}"
         parts = {} if skipped else compiled_parts(sweep.operation, variant, case, params)
         names = {
-            name: builds.of_variant(*part, instances[_kind(*part)]).name
+            name: builds.for_variant(*part, instances[_kind(*part)]).name
             for name, part in parts.items()
         }
         return Candidate(
@@ -104,10 +104,12 @@ def experiment_jobs(
     instances = defaultdict[str, set[str]](set)
     for each in swept:
         parts = compiled_parts(operation, each.variant, sweep.cases[0], each.params)
-        for its_operation, variant, case, params in parts.values():
-            instances[_kind(its_operation, variant, case, params)].update(variant.instances(params))
+        for part_operation, variant, case, params in parts.values():
+            instances[_kind(part_operation, variant, case, params)].update(
+                variant.instances(params)
+            )
     by_place = [_by_place(sweep, each, builds, instances) for each in swept]
-    distinct = {c.key: c for its in by_place for c in its.values()}.values()
+    distinct = {c.key: c for placed in by_place for c in placed.values()}.values()
     # A library picks other kernels for other shapes, so edge shapes would say nothing of it.
     at_edges = [c for c in distinct if c.kind not in LIBRARY_KINDS and not (c.fixed and c.skipped)]
     variants = {variant.name: variant for variant, _ in sweep.spaces}
@@ -121,7 +123,7 @@ def experiment_jobs(
         tuple(edges.cases or sweep.cases[:1]),
         True,
         tuple(at_edges if edges.cases else ()),
-        builds.of_source(on_device.source, defines).name
+        builds.for_source(on_device.source, defines).name
         if isinstance(on_device, DeviceReference)
         else None,
         setting,
@@ -135,7 +137,7 @@ def experiment_jobs(
             cases=(case,),
             edge=False,
             found_for={},
-            candidates=tuple(its[place] for its in by_place if place in its),
+            candidates=tuple(placed[place] for placed in by_place if place in placed),
         )
         for place, case in enumerate(sweep.cases)
     )

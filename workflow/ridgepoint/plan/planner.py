@@ -102,7 +102,7 @@ def _roofs(setting: Setting, builds: Builds) -> Roofs:
     sources = ["roofs", "floor_vector"]
     if setting.card.capability >= 90:
         sources.append("floor_bulk")
-    names = {source: builds.of_source(f"harness/{source}.cu").name for source in sources}
+    names = {source: builds.for_source(f"harness/{source}.cu").name for source in sources}
     return builds.revisions.current(Roofs(names, setting))
 
 
@@ -134,10 +134,10 @@ def plan_run(
     """`store` has the results so far, which tell what each job depends on. `say` gets the notes
     for the user. `try_out` does the jobs of a round of a guided search."""
     builds = Builds(card, versions, Revisions(store, say))
-    tools = {"operands": builds.of_source("harness/operands.cu").name}
+    tools = {"operands": builds.for_source("harness/operands.cu").name}
     if not card.is_cpu:
-        tools["scrub"] = builds.of_source("harness/floor_vector.cu").name
-        tools["activation"] = builds.of_source("harness/activation.cu").name
+        tools["scrub"] = builds.for_source("harness/floor_vector.cu").name
+        tools["activation"] = builds.for_source("harness/activation.cu").name
     measuring = code_key(*MEASURING_CODE)
     setting = Setting(card, config.seed, config.label, versions, measuring, tools, builds.executor)
 
@@ -148,11 +148,11 @@ def plan_run(
     mistakes: dict[str, str] = {}
     searcher, searches = Searcher(config, setting, builds, run_a_round if try_out else None), []
     sweeps, experiments = _sweeps(config, say, mistakes), []
-    for index, its_sweeps in sweeps.items():
+    for index, experiment_sweeps in sweeps.items():
         with at("experiments", index), _left_out_if_wrong(config.experiments[index].name, mistakes):
-            narrowed = [searcher.narrowed(sweep) for sweep in its_sweeps]
+            narrowed = [searcher.narrowed(sweep) for sweep in experiment_sweeps]
             experiments += [experiment_jobs(s, config, setting, builds) for s, _ in narrowed]
-            searches += [search for _, its in narrowed for search in its]
+            searches += [search for _, sweep_searches in narrowed for search in sweep_searches]
     if not experiments:
         raise OperationMistake("\n".join(dict.fromkeys(mistakes.values())))
     for name, mistake in mistakes.items():

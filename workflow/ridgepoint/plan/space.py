@@ -147,10 +147,10 @@ def choose_points(
     return list(chosen.values())
 
 
-def with_places(of_each_case: Sequence[Sequence[Point]]) -> list[tuple[Point, set[int]]]:
+def with_places(points_by_case: Sequence[Sequence[Point]]) -> list[tuple[Point, set[int]]]:
     """Each point once, with the indices of the cases that list it."""
     chosen: dict[str, tuple[Point, set[int]]] = {}
-    for place, points in enumerate(of_each_case):
+    for place, points in enumerate(points_by_case):
         for point in points:
             chosen.setdefault(canonical(point), (point, set()))[1].add(place)
     return list(chosen.values())

@@ -57,10 +57,10 @@ class Sweep:
     @cached_property
     def _shape_products(self) -> list[Product]:
         dimensions = self.operation.dimensions
-        of_preset = (
+        preset_shapes = (
             {d: [n] for d, n in zip(dimensions, p.sizes, strict=True)} for p in self.named_cases
         )
-        all_axes = (*(shapes.axes for shapes in self.shapes), *of_preset)
+        all_axes = (*(shapes.axes for shapes in self.shapes), *preset_shapes)
         return [Product(cast("dict[str, list[Value]]", axes)) for axes in all_axes]
 
     def names_of(self, case: Case) -> dict[str, int]:
@@ -177,17 +177,17 @@ def read_sweeps(experiment: Experiment, say: Callable[[str], None]) -> list[Swee
         space = products_of(variant, given.get(variant.name, [None]), names, (key, variant.name))
         spaces.append((variant, space))
 
-    of_shapes = [options | each.options for each in shapes]
-    varying = [name for name in options if len({each[name] for each in of_shapes}) > 1]
+    shape_options = [options | each.options for each in shapes]
+    varying = [name for name in options if len({each[name] for each in shape_options}) > 1]
     sweeps: dict[str, Sweep] = {}
 
-    def sweep_for(its_options: dict[str, Value]) -> Sweep:
-        label = " ".join(f"{name} {its_options[name]}" for name in varying)
-        new = Sweep(experiment, location, operation, its_options, [], spaces, [], label)
-        return sweeps.setdefault(canonical(its_options), new)
+    def sweep_for(case_options: dict[str, Value]) -> Sweep:
+        label = " ".join(f"{name} {case_options[name]}" for name in varying)
+        new = Sweep(experiment, location, operation, case_options, [], spaces, [], label)
+        return sweeps.setdefault(canonical(case_options), new)
 
-    for each, its_options in zip(shapes, of_shapes, strict=True):
-        sweep_for(its_options).shapes.append(each)
+    for each, case_options in zip(shapes, shape_options, strict=True):
+        sweep_for(case_options).shapes.append(each)
     for named in named_cases:
         sweep_for(options | dict(named.options)).named_cases.append(named)
     return list(sweeps.values())
@@ -199,13 +199,13 @@ def require_within_limits(sweeps: Mapping[int, list[Sweep]]) -> None:
     for what, counts, limit, advice in (
         (
             "shapes",
-            {i: sum(s.shape_count for s in its) for i, its in sweeps.items()},
+            {i: sum(s.shape_count for s in group) for i, group in sweeps.items()},
             MOST_SHAPES,
             "Split the run",
         ),
         (
             "candidates over all shapes",
-            {i: sum(s.candidate_count for s in its) for i, its in sweeps.items()},
+            {i: sum(s.candidate_count for s in group) for i, group in sweeps.items()},
             MOST_CANDIDATES,
             "Sweep fewer values, or sample them with `search`",
         ),

@@ -107,7 +107,9 @@ class _Page:
         rows = rows.assign(place=_along(rows, x, axes)).sort_values("place")
         ordered, before = self.style.in_order(rows), len(axes.lines)
         names = [series for series, _, _ in ordered]
-        dashes = {series: DASHES.get(its["kind"].iloc[0], (4, 2)) for series, _, its in ordered}
+        dashes = {
+            series: DASHES.get(points["kind"].iloc[0], (4, 2)) for series, _, points in ordered
+        }
         order = {"hue": "series", "style": "series", "hue_order": names, "style_order": names}
         sns.lineplot(
             rows,
@@ -119,12 +121,12 @@ class _Page:
             legend=False,
             ax=axes,
         )
-        for (series, look, its), line in zip(ordered, axes.lines[before:], strict=True):
+        for (series, look, points), line in zip(ordered, axes.lines[before:], strict=True):
             line.set(**look.options, markeredgecolor=look.colour, markersize=7)
-            self.plot.name_points(line, list(map(point_text, its.to_dict("records"))))
+            self.plot.name_points(line, list(map(point_text, points.to_dict("records"))))
             self.plot.legend.setdefault(series, line)
-            low, high = _interval(its, self.rate)
-            axes.vlines(its["place"], low, high, colors=look.colour)
+            low, high = _interval(points, self.rate)
+            axes.vlines(points["place"], low, high, colors=look.colour)
         axes.set_ylabel(f"useful {self.rate.unit}")
 
     def bars(self, axes: Axes, rows: pd.DataFrame) -> None:
@@ -149,9 +151,9 @@ class _Page:
 
 def _contest(best: pd.DataFrame, rate: Rate, notes: list[str]) -> pd.DataFrame:
     """Leaves out those of our series that are far behind, and lists them in a note."""
-    contest = best[best["kind"] != "floor"]
-    top = contest.groupby(["race", "mode"])[rate.column].transform("max")
-    close = set(contest[contest[rate.column] >= SHOWN_SHARE * top]["series"])
+    contenders = best[best["kind"] != "floor"]
+    top = contenders.groupby(["race", "mode"])[rate.column].transform("max")
+    close = set(contenders[contenders[rate.column] >= SHOWN_SHARE * top]["series"])
     shown = (best["kind"] != "own") | best["series"].isin(close)
     slow = best[~shown].groupby("series")[rate.column].max().sort_values(ascending=False)
     if not slow.empty:
@@ -208,10 +210,10 @@ def _plot_rate(
     height = 3.6 if has_lines else max(2.0, 1.1 + 0.22 * best["series"].nunique())
     most = MOST_PANEL_ROWS * columns
     for number, first in enumerate(range(0, len(cells), most), 1):
-        its_cells = cells[first : first + most]
-        plot = Plot(len(its_cells), columns, 4.6 if has_lines else 5.6, height)
+        page_cells = cells[first : first + most]
+        plot = Plot(len(page_cells), columns, 4.6 if has_lines else 5.6, height)
         page, firsts = _Page(plot, rate, limits, style), dict[str, Axes]()
-        for axes, (label, rows, mode) in zip(plot.panels, its_cells, strict=True):
+        for axes, (label, rows, mode) in zip(plot.panels, page_cells, strict=True):
             first_mode, is_swept = firsts.setdefault(label, axes), rows[x].nunique() > 1
             if first_mode is not axes:
                 (axes.sharey if is_swept else axes.sharex)(first_mode)

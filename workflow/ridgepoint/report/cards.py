@@ -53,12 +53,12 @@ def plot_cards(runs: Sequence[Measurements], folder: Path) -> None:
         for place, case in enumerate(cases)
         if (standing := best.get(case)) and (own := standing.own)
     )
-    of_runs: dict[Any, pd.DataFrame] = dict(list(rows.groupby("run")))
-    palette = {number: LOOKS[number][0] for number in of_runs}
+    by_run: dict[Any, pd.DataFrame] = dict(list(rows.groupby("run")))
+    palette = {number: LOOKS[number][0] for number in by_run}
     drawn = horizontal_bars(axes, rows, x="speed", y="place", hue="run", palette=palette)
-    for (number, of_run), bars in zip(of_runs.items(), drawn, strict=True):
+    for (number, run_rows), bars in zip(by_run.items(), drawn, strict=True):
         setp(bars, hatch=LOOKS[number][1])
-        axes.bar_label(bars, list(of_run["text"]), padding=3, fontsize=8)
+        axes.bar_label(bars, list(run_rows["text"]), padding=3, fontsize=8)
         plot.legend[runs[number].provenance["card"]["name"]] = bars[0]
     names = [f"{row['experiment']}, {case_name(row)}" for row in on_first]
     axes.set_yticks(range(len(cases)), names, fontsize=8)

@@ -50,7 +50,7 @@ def dimensions_of(rows: pd.DataFrame) -> list[str]:
     left = {n: [f"{size:.0f}" for size in rows[n]] for n in between if rows[n].notna().all()}
     ordered = []
     for sizes in zip(*rows["shape"].str.split("x"), strict=False):
-        if name := next((name for name, its in left.items() if its == list(sizes)), None):
+        if name := next((name for name, known in left.items() if known == list(sizes)), None):
             ordered.append(name)
             del left[name]
     return [*ordered, *left]

@@ -52,7 +52,7 @@ class Diagnosis:
     def _floor_us(self, row: Row) -> float:
         return 0 if row["kind"] == "floor" else self._floors.get((row["race"], row["mode"]), 0)
 
-    def _of_kernel(self, row: Row) -> Iterator[str]:
+    def _about_the_kernel(self, row: Row) -> Iterator[str]:
         if floor := self._floor_us(row):
             name, least = self.limits.binding(row, floor)
             left = row["time_us"] - least
@@ -74,7 +74,7 @@ class Diagnosis:
         if limits := self._limits(row):
             bound = max(limits, key=limits.__getitem__)
             yield f"The problem is limited by {bound}: {limits[bound]:,.1f} µs at the roof."
-        if facts := "; ".join(self._of_kernel(row)):
+        if facts := "; ".join(self._about_the_kernel(row)):
             yield f"This kernel: {facts}."
         least = max([self._floor_us(row), *limits.values()])
         if least and row["kind"] != "floor" and (times := row["time_us"] / least) >= FAR:

@@ -49,12 +49,12 @@ def gains(timings: pd.DataFrame) -> list[Gain]:
 
 def plot_gain(timings: pd.DataFrame, style: Style, folder: Path) -> None:
     """`timings` are those of one experiment."""
-    of_mode = {mode: gains(timings[timings["mode"] == mode]) for mode in MODES}
-    if not (of_mode := {mode: found for mode, found in of_mode.items() if found}):
+    by_mode = {mode: gains(timings[timings["mode"] == mode]) for mode in MODES}
+    if not (by_mode := {mode: found for mode, found in by_mode.items() if found}):
         return
-    height = 0.4 * max(map(len, of_mode.values()))
-    plot = Plot(len(of_mode), len(of_mode), width=8, height=1 + height)
-    for axes, (mode, found) in zip(plot.panels, of_mode.items(), strict=True):
+    height = 0.4 * max(map(len, by_mode.values()))
+    plot = Plot(len(by_mode), len(by_mode), width=8, height=1 + height)
+    for axes, (mode, found) in zip(plot.panels, by_mode.items(), strict=True):
         rows = pd.DataFrame(
             {"place": place, "choice": choice, "gain": gain.default_us / time - 1, "note": note}
             for place, gain in enumerate(found)
@@ -64,12 +64,12 @@ def plot_gain(timings: pd.DataFrame, style: Style, folder: Path) -> None:
         drawn = horizontal_bars(
             axes, rows, x="gain", y="place", hue="choice", palette=palette, left=1
         )
-        for (choice, of_choice), bars in zip(
+        for (choice, choice_rows), bars in zip(
             rows.groupby("choice", sort=False), drawn, strict=True
         ):
             setp(bars, hatch=BARS[str(choice)][1])
             texts = [
-                f"{1 + row['gain']:.2f}x  {row['note']}" for row in of_choice.to_dict("records")
+                f"{1 + row['gain']:.2f}x  {row['note']}" for row in choice_rows.to_dict("records")
             ]
             axes.bar_label(bars, texts, padding=3, fontsize=8)
             plot.legend[str(choice)] = bars[0]

@@ -31,8 +31,10 @@ def _plot_one(rows: pd.DataFrame, swept: list[str], style: Style, folder: Path) 
     width, height = (min(12, 2 + size * len(v)) for size, v in ((0.6, columns), (0.3, index)))
     plot = Plot(len(races), 2, max(4, width), height)
     for axes, race in zip(plot.panels, races, strict=True):
-        its = rows[rows["race"] == race]
-        times = its.groupby([params[down].astype(str), params[across].astype(str)])["time_us"].min()
+        race_rows = rows[rows["race"] == race]
+        times = race_rows.groupby([params[down].astype(str), params[across].astype(str)])[
+            "time_us"
+        ].min()
         table = times.unstack().reindex(index=[*map(str, index)], columns=[*map(str, columns)])
         sns.heatmap(
             table / times.min(),
@@ -45,7 +47,9 @@ def _plot_one(rows: pd.DataFrame, swept: list[str], style: Style, folder: Path) 
             cbar_kws={"label": "times the best", "extend": "max"},
             ax=axes,
         )
-        axes.set(title=wrapped(f"{case_name(its.iloc[0])}, {its['mode'].iloc[0]}, µs", 40))
+        axes.set(
+            title=wrapped(f"{case_name(race_rows.iloc[0])}, {race_rows['mode'].iloc[0]}, µs", 40)
+        )
         axes.tick_params(axis="y", rotation=0)
         axes.grid(False)
     experiment, variant = rows["experiment"].iloc[0], rows["variant"].iloc[0]

@@ -43,10 +43,10 @@ def _skips(rows: pd.DataFrame) -> list[Cells]:
         ["experiment", "shape", "options", "variant", "params"]
     )
     return [
-        {"experiment": its["experiment"].iloc[0], "variant": its["variant"].iloc[0]}
-        | {"shapes": ", ".join(its["shape"].unique()), "candidates": str(len(its))}
-        | {"reason": its["reason"].iloc[0]}
-        for _, its in rows.groupby(["experiment", "variant", "reason"], sort=False)
+        {"experiment": alike["experiment"].iloc[0], "variant": alike["variant"].iloc[0]}
+        | {"shapes": ", ".join(alike["shape"].unique()), "candidates": str(len(alike))}
+        | {"reason": alike["reason"].iloc[0]}
+        for _, alike in rows.groupby(["experiment", "variant", "reason"], sort=False)
     ]
 
 
@@ -97,10 +97,10 @@ def _measured(measurements: Measurements, plots: Path) -> dict[str, Any]:
             | {"origin": measurements.origin_of(section.name)}
         )
     rows = candidates(timings, diagnosis)
-    contests = [s for each in experiments for s in each["section"].first if s.outcome]
+    decided = [s for each in experiments for s in each["section"].first if s.outcome]
     return {
         "experiments": experiments,
-        "score": contests and score(contests),
+        "score": decided and score(decided),
         "losses": [row for each in experiments for row in each["first"] if row["is_behind"]],
         "other_losses": [row for each in experiments for row in each["others"] if row["is_behind"]],
         "plots": _plots(drawn.get(None, [])),

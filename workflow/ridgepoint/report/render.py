@@ -41,8 +41,8 @@ def _drawings(
     whole = make_style(timed(timings), "\n".join((measurements.origin, *measurements.warnings)))
     yield plot_roofline, (timings, limits, whole)
     yield plot_ladders, (timings, whole)
-    of_those = timings[timings["operation"].isin(set(wanted.values()))]
-    firsts = set(of_those.drop_duplicates("operation")["experiment"])
+    same_operations = timings[timings["operation"].isin(set(wanted.values()))]
+    firsts = set(same_operations.drop_duplicates("operation")["experiment"])
     for key, experiment in timings.groupby("experiment", sort=False):
         name = str(key)
         if timed(experiment).empty or not (name in wanted or name in firsts):

@@ -19,7 +19,7 @@ from ridgepoint.tables.rank import in_strictest_mode, leaders, timed
 
 X, Y = "flops_per_byte", "tflop_per_s"
 AXIS_LABELS = {"xlabel": "useful FLOPs per useful byte", "ylabel": "TFLOP/s"}
-_OF_OPERATIONS = ("#0072B2", "#E69F00", "#009E73", "#D55E00", "#CC79A7", "#56B4E9")
+_OPERATION_COLOURS = ("#0072B2", "#E69F00", "#009E73", "#D55E00", "#CC79A7", "#56B4E9")
 _ROLES: dict[str, dict[str, Any]] = {
     "the best peer": {"markersize": 12, "markerfacecolor": "none"},
     "our other variants": {"markersize": 3, "alpha": 0.6},
@@ -76,7 +76,7 @@ def _by_operation(plot: Plot, best: pd.DataFrame) -> None:
     best = best[best["kind"] != "reference"].sort_values("time_us")
     leads, ours = ~best.duplicated(["race", "kind"]), best["kind"] == "own"
     roles = (best[leads & ~ours], best[~leads & ours], best[leads & ours])
-    looks = zip(itertools.cycle(_OF_OPERATIONS), itertools.cycle("osD^vP<"))
+    looks = zip(itertools.cycle(_OPERATION_COLOURS), itertools.cycle("osD^vP<"))
     for operation, (colour, marker) in zip(sorted(set(best["operation"])), looks, strict=False):
         plot.legend[operation] = Line2D([], [], color=colour, marker=marker, linestyle="")
         for rows, look in zip(roles, _ROLES.values(), strict=True):

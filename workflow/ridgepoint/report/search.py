@@ -32,11 +32,13 @@ def plot_search(trials: pd.DataFrame, style: Style, folder: Path) -> None:
     """`trials` are those of one experiment."""
     searches = list(trials.groupby("search", sort=False))
     plot = Plot(min(len(searches), MOST_PANELS), 2, 4.4, 2.8)
-    for axes, (title, its) in zip(plot.panels, searches, strict=False):
-        texts = [f"{row.params}: {row.time_us:,.2f} µs" for row in its.itertuples()]
-        times = its["time_us"]
-        plot.draw(axes, its["trial"], times, "a trial", texts, marker=".", linestyle="", color=GREY)
-        sns.lineplot(x=its["trial"], y=times.cummin(), drawstyle="steps-post", ax=axes)
+    for axes, (title, tried) in zip(plot.panels, searches, strict=False):
+        texts = [f"{row.params}: {row.time_us:,.2f} µs" for row in tried.itertuples()]
+        times = tried["time_us"]
+        plot.draw(
+            axes, tried["trial"], times, "a trial", texts, marker=".", linestyle="", color=GREY
+        )
+        sns.lineplot(x=tried["trial"], y=times.cummin(), drawstyle="steps-post", ax=axes)
         plot.legend.setdefault("the best so far", axes.lines[-1])
         log_axis(axes, "y", 0.9 * times.min(), 1.1 * times.max())
         axes.set(title=wrapped(str(title), 40), xlabel="trials", ylabel="µs a call")

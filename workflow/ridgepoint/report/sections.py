@@ -107,8 +107,8 @@ class Section:
 
     def profiles(self, measurements: Measurements) -> list[Cells]:
         races = set(self.rows["race"])
-        its = (row for row in measurements.profiles.values() if row["race"] in races)
-        return list(map(profile_cells, its))
+        profiles = (row for row in measurements.profiles.values() if row["race"] in races)
+        return list(map(profile_cells, profiles))
 
 
 def sections(timings: pd.DataFrame) -> list[Section]:

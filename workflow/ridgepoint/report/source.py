@@ -28,7 +28,9 @@ def _sentences(caveats: Iterable[Caveat]) -> tuple[str, ...]:
     named: dict[str, dict[str, None]] = {}
     for matter, name, _ in caveats:
         named.setdefault(matter, {})[name] = None
-    return tuple(f"{what}: {first_few(list(its), MOST_NAMED)}." for what, its in named.items())
+    return tuple(
+        f"{what}: {first_few(list(members), MOST_NAMED)}." for what, members in named.items()
+    )
 
 
 @dataclass(frozen=True)

@@ -29,13 +29,13 @@ def plot_spread(timings: pd.DataFrame, style: Style, folder: Path) -> None:
     races = some_races(best, notes)
     plot = Plot(len(races), 2, 4.4, 2.8)
     for axes, race in zip(plot.panels, races, strict=True):
-        its = best[best["race"] == race].nsmallest(MOST_SERIES, "time_us")
-        near = its[its["time_us"] <= FURTHEST * its["time_us"].min()]
+        fastest = best[best["race"] == race].nsmallest(MOST_SERIES, "time_us")
+        near = fastest[fastest["time_us"] <= FURTHEST * fastest["time_us"].min()]
         for series, look, rows in style.in_order(near):
             samples = list(rows[FINAL_TIMES].iloc[0])
             sns.ecdfplot(x=samples, ax=axes, markevery=max(1, len(samples) // 8), **look.options)
             plot.legend.setdefault(series, axes.lines[-1])
-        title = wrapped(f"{case_name(its.iloc[0])}, {its['mode'].iloc[0]}", 40)
+        title = wrapped(f"{case_name(fastest.iloc[0])}, {fastest['mode'].iloc[0]}", 40)
         axes.set(title=title, xlabel="µs a call", ylabel="share of samples that are faster")
     name = timings["experiment"].iloc[0]
     title = f"{name}: how far do the leaders' samples spread?"

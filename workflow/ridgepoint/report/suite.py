@@ -40,7 +40,7 @@ def suite_of(checks: pd.DataFrame, timings: pd.DataFrame, left_out: Sequence[str
     own = pd.concat(t[["experiment", "variant", "kind", "status"]] for t in (checks, timings))
     statuses = own[own["kind"] == "own"].groupby(["experiment", "variant"])["status"].agg(set)
     right: list[Any] = [
-        key for key, its in statuses.items() if "ok" in its and its.isdisjoint(FAILURES)
+        key for key, seen in statuses.items() if "ok" in seen and seen.isdisjoint(FAILURES)
     ]
     best = leaders(timings) if len(timings) else timings
     return Suite(

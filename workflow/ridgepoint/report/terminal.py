@@ -44,8 +44,8 @@ def print_table(title: str, rows: Sequence[Mapping[str, str]]) -> None:
 
 def print_by_experiment(rows: Sequence[Mapping[str, str]]) -> None:
     for experiment in dict.fromkeys(row["experiment"] for row in rows):
-        its = (row for row in rows if row["experiment"] == experiment)
-        print_table(experiment, [{**row, "experiment": ""} for row in its])
+        experiment_rows = (row for row in rows if row["experiment"] == experiment)
+        print_table(experiment, [{**row, "experiment": ""} for row in experiment_rows])
 
 
 def listed(title: str, lines: Sequence[str], most: int = MOST_LISTED) -> str:

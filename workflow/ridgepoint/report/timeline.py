@@ -21,14 +21,14 @@ def totals(spans: pd.DataFrame) -> list[Cells]:
     """What a warp of each role spends in each span, in the mean."""
     rows = []
     timed = spans.assign(us=spans["end_us"] - spans["start_us"])
-    for (kernel, role), of_role in timed.groupby(["kernel", "role"], sort=False):
-        warps = len(of_role.drop_duplicates(["block", "warp"]))
-        for span, its in of_role.groupby("span", sort=False):
+    for (kernel, role), role_rows in timed.groupby(["kernel", "role"], sort=False):
+        warps = len(role_rows.drop_duplicates(["block", "warp"]))
+        for span, marked in role_rows.groupby("span", sort=False):
             rows.append(
                 {"experiment": str(kernel), "role": str(role), "span": str(span)}
-                | {"times a warp": f"{len(its) / warps:,.1f}"}
-                | {"µs a warp": f"{its['us'].sum() / warps:,.2f}"}
-                | {"of its time": f"{its['us'].sum() / max(1e-9, of_role['us'].sum()):.0%}"}
+                | {"times a warp": f"{len(marked) / warps:,.1f}"}
+                | {"µs a warp": f"{marked['us'].sum() / warps:,.2f}"}
+                | {"of its time": f"{marked['us'].sum() / max(1e-9, role_rows['us'].sum()):.0%}"}
             )
     return rows
 
@@ -52,8 +52,8 @@ def plot_timeline(spans: pd.DataFrame, name: str, notes: Sequence[str], stem: Pa
         blocks = np.sort(rows["block"].unique())
         step = -(-len(blocks) // MOST_BLOCKS)
         is_first = rows["warp"] == rows.groupby("block")["warp"].transform("min")
-        for span, its in rows[is_first & rows["block"].isin(blocks[::step])].groupby("span"):
-            left, right, top = its["start_us"], its["end_us"], its["block"] - 0.45 * step
+        for span, marked in rows[is_first & rows["block"].isin(blocks[::step])].groupby("span"):
+            left, right, top = marked["start_us"], marked["end_us"], marked["block"] - 0.45 * step
             bottom = top + 0.9 * step
             corners = np.array([(left, top), (right, top), (right, bottom), (left, bottom)])
             axes.add_collection(PolyCollection(corners.transpose(2, 0, 1), **looks[span]))  # type: ignore[arg-type]

@@ -52,11 +52,13 @@ def _skipped_everywhere(checks: pd.DataFrame, run: Run) -> Iterator[tuple[str, b
     for name, theirs in declared.items():
         rows = checks[(checks["experiment"] == name) & (checks["kind"] != "floor")]
         is_empty = (rows["status"] == "skipped").all()
-        for variant, its in rows.groupby("variant", sort=False):
-            if (is_empty or variant in theirs) and (its["status"] == "skipped").all():
-                reasons = its.sort_values("edge", ascending=False)["reason"].unique()
+        for variant, variant_rows in rows.groupby("variant", sort=False):
+            if (is_empty or variant in theirs) and (variant_rows["status"] == "skipped").all():
+                reasons = variant_rows.sort_values("edge", ascending=False)["reason"].unique()
                 users = theirs.get(str(variant))
-                lacks_a_shape = bool(users and _lacks_a_shape(users, its, run.setting.card))
+                lacks_a_shape = bool(
+                    users and _lacks_a_shape(users, variant_rows, run.setting.card)
+                )
                 yield f"{name}/{variant}: {'; and '.join(reasons[:2])}", lacks_a_shape
         if rows.empty:
             yield f"{name}: it has no kernel or function, only floors", False
@@ -65,7 +67,7 @@ def _skipped_everywhere(checks: pd.DataFrame, run: Run) -> Iterator[tuple[str, b
 def _lacks_a_shape(variant: Variant, rows: pd.DataFrame, card: Card) -> bool:
     """Whether nothing but their shapes kept these rows from running. A `requires` may also rule out
     the card, or the experiment's options or parameters."""
-    of_shapes = (TOO_LARGE_FOR_THE_CPU, NO_FILE_GIVES, f"needs {variant.requires or None}")
+    shape_reasons = (TOO_LARGE_FOR_THE_CPU, NO_FILE_GIVES, f"needs {variant.requires or None}")
     settings = (
         {"multiprocessors": card.multiprocessors} | json.loads(o) | json.loads(p)
         for o, p in zip(rows["options"], rows["params"], strict=True)
@@ -74,7 +76,7 @@ def _lacks_a_shape(variant: Variant, rows: pd.DataFrame, card: Card) -> bool:
     return (
         variant.kind == "own"
         and is_possible
-        and bool(rows["reason"].str.startswith(of_shapes).all())
+        and bool(rows["reason"].str.startswith(shape_reasons).all())
     )
 
 

@@ -27,10 +27,10 @@ def _leaders(run: Run, timings: pd.DataFrame) -> Iterator[tuple[Row, Check, str]
     best = in_strictest_mode(leaders(timings[timings["kind"] != "floor"]))
     for row in best.astype(object).where(best.notna(), None).to_dict("records"):
         check, wanted = run.races[row["race"]].check, row["row_id"].partition("-")[0]
-        its = (
+        matching = (
             c for c in check.candidates if row_id(row["experiment"], check.cases[0], c) == wanted
         )
-        alone = replace(check, candidates=(next(its),))
+        alone = replace(check, candidates=(next(matching),))
         yield {name: row[name] for name in _COPIED}, alone, row["algorithms"] or ""
 
 

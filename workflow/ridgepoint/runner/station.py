@@ -30,10 +30,10 @@ def _builds_of(job: Job) -> list[str]:
     return (job.check if isinstance(job, Race) else job).builds
 
 
-def _all_reads(job: Job, of_workers: Reads, store: Store) -> Reads:
+def _all_reads(job: Job, workers_reads: Reads, store: Store) -> Reads:
     """What the job's workers and its builds read. The versions of installed packages count only
     where a Python function takes part."""
-    files = {name: state for name, state in of_workers.items() if not name.startswith(MODULE)}
+    files = {name: state for name, state in workers_reads.items() if not name.startswith(MODULE)}
     # A file that came or went during the job is a library's cache or a temporary file.
     reads = {
         name: state
@@ -41,7 +41,7 @@ def _all_reads(job: Job, of_workers: Reads, store: Store) -> Reads:
         if name.endswith(".py") or (state is None) == (state_of(name) is None)
     }
     if (check := _check_of(job)) and check.functions:
-        reads |= {name: state_of(name) for name in of_workers if name.startswith(MODULE)}
+        reads |= {name: state_of(name) for name in workers_reads if name.startswith(MODULE)}
     for build in _builds_of(job):
         reads |= read_json(store.build(build))["reads"]
     return reads
@@ -86,8 +86,8 @@ class Station:
         job = store.load(KINDS[stage], key)
         check = _check_of(job)
         is_users = bool(check and check.runs_users_python)
-        of_check = check and (check.operation, check.operation_key)
-        purpose = key_of(plain(job.setting), of_check, is_users)
+        checked_operation = check and (check.operation, check.operation_key)
+        purpose = key_of(plain(job.setting), checked_operation, is_users)
         if purpose != self._purpose:
             self.close()
         self._purpose, may_stay = purpose, False

@@ -91,13 +91,13 @@ class Study:
         compile leads, so that the card soon has work."""
         names, found = defaultdict[str, set[str]](set), dict[str, int]()
         for jobs in self.run.experiments:
-            checks, its = (jobs.edge_check, *jobs.checks), names[jobs.edge_check.operation]
-            its.update(job.key for job in (*checks, *jobs.races))
-            its.update(name for check in checks for name in check.builds)
+            checks, group = (jobs.edge_check, *jobs.checks), names[jobs.edge_check.operation]
+            group.update(job.key for job in (*checks, *jobs.races))
+            group.update(name for check in checks for name in check.builds)
         kernels = {build.name: 1 + len(build.instances) for build in self.run.builds}
-        ranked = sorted(names.values(), key=lambda its: -sum(kernels.get(n, 0) for n in its))
-        for rank, its in enumerate(ranked, 1):
-            found |= dict.fromkeys(its, rank)
+        ranked = sorted(names.values(), key=lambda group: -sum(kernels.get(n, 0) for n in group))
+        for rank, group in enumerate(ranked, 1):
+            found |= dict.fromkeys(group, rank)
         if roofs := self.run.roofs:
             first = (roofs.key, *roofs.builds.values(), *self.run.setting.tools.values())
             found |= dict.fromkeys(first, len(ranked) + 1)

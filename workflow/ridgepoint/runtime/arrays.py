@@ -177,7 +177,9 @@ def _torch() -> ArrayLibrary:
     )
 
 
-def _of_numpy_kind(a: Any, address: int, device: int | None, is_writable: bool = True) -> Described:
+def _describe_numpy_like(
+    a: Any, address: int, device: int | None, is_writable: bool = True
+) -> Described:
     item = a.dtype.itemsize
     strides = tuple(stride / item for stride in a.strides)
     return Described(
@@ -205,7 +207,7 @@ def _cupy() -> ArrayLibrary:
 
     return ArrayLibrary(
         lambda a: (a.data.ptr, (a.shape, a.strides, a.dtype, a.data.device_id)),
-        lambda a: _of_numpy_kind(a, a.data.ptr, a.data.device_id),
+        lambda a: _describe_numpy_like(a, a.data.ptr, a.data.device_id),
         lambda array, index: int(cupy.cuda.get_current_stream(index).ptr),
         empty,
         allocate,
@@ -215,7 +217,7 @@ def _cupy() -> ArrayLibrary:
 
 _NUMPY = ArrayLibrary(
     lambda a: (a.ctypes.data, (a.shape, a.strides, a.dtype, a.flags.writeable)),
-    lambda a: _of_numpy_kind(a, a.ctypes.data, None, a.flags.writeable),
+    lambda a: _describe_numpy_like(a, a.ctypes.data, None, a.flags.writeable),
     empty=lambda like, shape, dtype: np.empty(shape, numpy_type(dtype)),
     allocate=lambda like, nbytes, stream: (array := np.empty(nbytes, np.uint8), array.ctypes.data),
 )

@@ -169,8 +169,8 @@ def choose(
             if (variant := operation.dispatchable.get(ranked.variant)) is None:
                 raise ValueError(f"this release cannot call {ranked.variant!r}")
             require(only in ("", variant.name), "does not take packed weights")
-            its_case = widest if widest and variant.serves_ranges else case
-            chosen = _realised(ranked, source, operation, its_case, card, is_aligned)
+            planned_case = widest if widest and variant.serves_ranges else case
+            chosen = _realised(ranked, source, operation, planned_case, card, is_aligned)
             require_support(chosen.program)
             return replace(chosen, passed_over=tuple(objections)) if objections else chosen
         except Unsupported as objection:

@@ -77,23 +77,23 @@ class Compiler:
         if is_cpu:
             params = {**params, **chosen.program.decision.params}
         found, parts = {}, compiled_parts(operation, chosen.variant, case, params)
-        for name, (its_operation, variant, its_case, its_params) in parts.items():
-            sizes = (its_case.shape[each] for each in variant.compiled_dimensions(its_case.shape))
+        for name, (part_operation, variant, part_case, part_params) in parts.items():
+            sizes = (part_case.shape[each] for each in variant.compiled_dimensions(part_case.shape))
             key = (
-                its_operation.file,
+                part_operation.file,
                 variant.name,
-                *its_case.options.items(),
-                *its_params.items(),
+                *part_case.options.items(),
+                *part_params.items(),
                 *sizes,
             )
             if key not in self._described:
-                tiles = variant.instances(its_params) if is_cpu else None
-                self._described[key] = self.builds.of_variant(*parts[name], tiles)
+                tiles = variant.instances(part_params) if is_cpu else None
+                self._described[key] = self.builds.for_variant(*parts[name], tiles)
             found[name] = self._described[key]
         return found
 
-    def of_source(self, source: str) -> str:
-        return self.compiled({"": self.builds.of_source(source)})[""]
+    def for_source(self, source: str) -> str:
+        return self.compiled({"": self.builds.for_source(source)})[""]
 
     def compiled(self, builds: Mapping[str, Build]) -> dict[str, str]:
         """The names to load them by. Those that are missing are compiled side by side."""

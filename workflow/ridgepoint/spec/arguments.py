@@ -44,8 +44,8 @@ class Scalar:
     dtype: str
 
 
-class Told(Enum):
-    """What a host launcher is told of the call, which is known only when that is bound."""
+class LauncherArgument(Enum):
+    """An argument of a host launcher whose value is known only when the call is bound."""
 
     STREAM = "stream"
     CHAINED = "chained"
@@ -100,7 +100,7 @@ Argument = (
     | Int64
     | Float64
     | Scalar
-    | Told
+    | LauncherArgument
     | Pointer
     | TensorMap
     | NoMap

@@ -117,7 +117,7 @@ class GemmEx:
 
 @dataclass(frozen=True)
 class Binding:
-    """What a Foreign step gets to work with.
+    """What an ExternalCall gets to work with.
 
     `copy(to, source, nbytes)` is
     ordered on `stream`. `kept` is for what steps prepare and may share, until the operands change.
@@ -137,7 +137,7 @@ class Binding:
 
 
 @dataclass(frozen=True)
-class Foreign:
+class ExternalCall:
     """A step that launches its own kernels, such as a PyTorch function.
 
     `bind` returns a function that enqueues one call. If that function leaves its results in memory
@@ -154,7 +154,7 @@ class Foreign:
     default_stream: bool = False
 
 
-Step = Launch | HostCall | ToSymbol | Memset | Matmul | GemmEx | Foreign
+Step = Launch | HostCall | ToSymbol | Memset | Matmul | GemmEx | ExternalCall
 
 
 @dataclass(frozen=True)
@@ -197,7 +197,7 @@ class Program:
 
     @property
     def prepares_in_python(self) -> bool:
-        return any(isinstance(step, Foreign) and step.prepares for step in self.steps)
+        return any(isinstance(step, ExternalCall) and step.prepares for step in self.steps)
 
     @property
     def is_prepared(self) -> bool:

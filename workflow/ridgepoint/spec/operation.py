@@ -231,8 +231,8 @@ class Operation(Model):
 
     def trials(self, case: Case) -> list[Trial]:
         """The timed trial, and then every other that `inputs` or an operand names."""
-        of_operands = (trial for buffer in self.buffers(case) for trial in buffer.trials)
-        return list(dict.fromkeys((self.timed_trial, *self.inputs, *of_operands)))
+        operand_trials = (trial for buffer in self.buffers(case) for trial in buffer.trials)
+        return list(dict.fromkeys((self.timed_trial, *self.inputs, *operand_trials)))
 
     def from_files(self, case: Case, trial: Trial) -> Arrays:
         """At an edge shape, an operand is drawn if no file has it in that shape."""

@@ -35,9 +35,11 @@ class Part:
     """Whether this kernel triggers the next one's dependent launch long before it writes its
     output."""
 
-    def params(self, of_sequence: Params) -> Params:
-        own = {name: of_sequence[f"{self.name}_{name}"] for name in self.parameters}
-        shared = {name: of_sequence[name] for name in (*self.shared, FLAGS) if name in of_sequence}
+    def params(self, sequence_params: Params) -> Params:
+        own = {name: sequence_params[f"{self.name}_{name}"] for name in self.parameters}
+        shared = {
+            name: sequence_params[name] for name in (*self.shared, FLAGS) if name in sequence_params
+        }
         return self.variant.defaults | shared | own
 
 
@@ -50,7 +52,7 @@ def joined(programs: Iterable[Program], operands: Iterable[Iterable[Buffer]]) ->
     first, *later = programs = list(programs)
     written: set[str] = set()
     between: dict[str, Buffer] = {}
-    for buffer in (buffer for of_part in operands for buffer in of_part):
+    for buffer in (buffer for part_operands in operands for buffer in part_operands):
         if buffer.role is Role.OUTPUT:
             written.add(buffer.name)
         elif buffer.name in written:
@@ -79,20 +81,20 @@ def _program(
             changing = tuple(n for n, ours in part.buffers.items() if ours in case.site.changing)
             guards = any(case.site.may_change(*(p.read_early or ())) for p in programs.values())
             site = Site(changing=changing, guards_next=guards, prefetch=prefetch)
-        its_case = replace(part.case(case), site=site)
-        program = part.variant.program(its_case, part.params(params), card)
+        part_case = replace(part.case(case), site=site)
+        program = part.variant.program(part_case, part.params(params), card)
         own = {buffer.name: f"{part.name}_{buffer.name}" for buffer in program.buffers}
         program = with_launches(
             renamed(program, {**own, **part.buffers}), build=part.name, name=part.name
         )
         programs, prefetch = {part.name: program, **programs}, program.prefetch
-        given = part.operation.buffers(its_case)
+        given = part.operation.buffers(part_case)
         operands.insert(0, [replace(each, name=part.buffers[each.name]) for each in given])
     decisions = {name: p.decision for name, p in programs.items() if p.decision.params}
     decision = Decision(
-        "; ".join(f"{name}: {its.label}" for name, its in decisions.items()),
-        {f"{name}_{key}": v for name, its in decisions.items() for key, v in its.params.items()},
-        splits_k=any(its.splits_k for its in decisions.values()),
+        "; ".join(f"{name}: {each.label}" for name, each in decisions.items()),
+        {f"{name}_{key}": v for name, each in decisions.items() for key, v in each.params.items()},
+        splits_k=any(each.splits_k for each in decisions.values()),
     )
     whole = replace(joined(programs.values(), operands), decision=decision)
     return whole if overlaps else with_launches(whole, chainable=False)
@@ -109,7 +111,9 @@ class Sequence(Variant):
     def of(cls, name: str, *parts: Part, overlaps: bool = True, **fields: Any) -> "Sequence":
         """Without `overlaps`, no launch uses programmatic dependent launch."""
         parameters = {name: p.variant.parameters[name] for p in parts for name in p.shared}
-        parameters |= {f"{p.name}_{name}": its for p in parts for name, its in p.parameters.items()}
+        parameters |= {
+            f"{p.name}_{name}": parameter for p in parts for name, parameter in p.parameters.items()
+        }
         return cls(
             name,
             None,

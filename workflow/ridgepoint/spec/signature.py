@@ -7,7 +7,7 @@ not listed here stays as it was written.
 from collections.abc import Iterator, Mapping, Sequence
 
 from ridgepoint.errors import UserError
-from ridgepoint.spec.arguments import Argument, Float64, Int64, Pointer, Scalar, Told
+from ridgepoint.spec.arguments import Argument, Float64, Int64, LauncherArgument, Pointer, Scalar
 from ridgepoint.spec.buffers import ITEM_BITS, RANGES, TYPE_NAMES, Buffer
 
 _NUMBERS = {
@@ -63,19 +63,19 @@ def _converted(argument: Argument, cxx_type: str) -> Argument:
                 raise ValueError(f"the number {value}")
         case Pointer(name) if cxx_type == _STREAM or dtype not in (None, "int64", "uint64"):
             raise ValueError(f"the array {name}")
-        case Told.STREAM if cxx_type not in (_STREAM, "void*"):
+        case LauncherArgument.STREAM if cxx_type not in (_STREAM, "void*"):
             raise ValueError("the stream")
-        case Told.CHAINED if dtype != "bool":
+        case LauncherArgument.CHAINED if dtype != "bool":
             raise ValueError("chained, a bool")
     return argument
 
 
 def with_stream(arguments: Sequence[Argument], types: Sequence[str]) -> Sequence[Argument]:
     """A launcher gets a last `stream` if, and only if, it takes one."""
-    if len(arguments) == len(types) + 1 and arguments[-1] is Told.STREAM:
+    if len(arguments) == len(types) + 1 and arguments[-1] is LauncherArgument.STREAM:
         return arguments[:-1]
     if len(types) == len(arguments) + 1 and _bare(types[-1]) == _STREAM:
-        return (*arguments, Told.STREAM)
+        return (*arguments, LauncherArgument.STREAM)
     return arguments
 
 

@@ -102,8 +102,8 @@ class Variant:
 
     def macros(self, params: Params, options: Params) -> dict[str, Value]:
         """Its own, without those that all variants of its operation get."""
-        of_options = {name.upper(): options[name] for name in self.compiled_options}
-        return macros(self.parameters, params) | of_options
+        option_macros = {name.upper(): options[name] for name in self.compiled_options}
+        return macros(self.parameters, params) | option_macros
 
     def all_instances(self, params: Params) -> set[str]:
         """Those that these parameters can use, and all that it would choose from by itself."""

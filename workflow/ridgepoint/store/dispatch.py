@@ -11,7 +11,7 @@ from ridgepoint.spec.case import Value
 from ridgepoint.spec.operation import Operation
 
 FORMAT_VERSION = 1
-_OF_THE_SITE = ("early_weights", "early_gain", "follows", "up_follows", "down_follows")
+_SITE_PARAMETERS = ("early_weights", "early_gain", "follows", "up_follows", "down_follows")
 
 
 @dataclass(frozen=True)
@@ -58,7 +58,7 @@ def migrated(entry: Entry) -> Entry:
     tile to be cooperative."""
 
     def today(ranked: Ranked) -> Ranked:
-        params = {name: v for name, v in ranked.params.items() if name not in _OF_THE_SITE}
+        params = {name: v for name, v in ranked.params.items() if name not in _SITE_PARAMETERS}
         has_consumers = entry.operation in ("gemm", "gemm_fp8") and ranked.variant == "tma_wgmma"
         if has_consumers and params.get("consumers", "auto") == "auto" != params.get(
             "tile_n", "auto"

@@ -152,10 +152,10 @@ def timing_rows(
     work["tokens"] = operation.token_count(case)
     for mode in race.modes:
         # A candidate that was not timed has one row, which stands for every mode.
-        of_mode = [row for row in rows if row.get("mode", mode) == mode]
-        floors = (row for row in of_mode if row["kind"] == "floor" and row.get("finalist"))
+        mode_rows = [row for row in rows if row.get("mode", mode) == mode]
+        floors = (row for row in mode_rows if row["kind"] == "floor" and row.get("finalist"))
         floor = min(floors, key=lambda row: row["time_us"], default=None)
-        for row in of_mode:
+        for row in mode_rows:
             row = flat_row(row, experiment, race.check) | work
             row |= {
                 "mode": mode,

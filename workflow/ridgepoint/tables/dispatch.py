@@ -78,7 +78,7 @@ def dispatch_table(timings: pd.DataFrame, provenance: Mapping[str, Any]) -> Disp
         first = case.iloc[0]
         operation = load_operation(locations[first["operation"]])
         races = case[case["variant"].isin(operation.dispatchable)].groupby("race", sort=False)
-        race = max((its for _, its in races), key=_preference, default=None)
+        race = max((race_rows for _, race_rows in races), key=_preference, default=None)
         if race is not None and (ranking := tuple(_ranking(race, operation.dispatchable))):
             shape = {name: int(first[name]) for name in operation.dimensions}
             entry = Entry(table_name(operation), shape, json.loads(first["options"]), ranking)

@@ -123,7 +123,7 @@ def standings(timings: pd.DataFrame) -> Iterator[Standing]:
         role = bool(row["prepared"]) if row["kind"] == "own" else row["kind"]
         found.setdefault(role, []).append(row)
     for races, mode, is_first in itertools.product(by_role.values(), MODES, (True, False)):
-        for found in (found for (its_mode, _), found in races.items() if its_mode == mode):
+        for found in (found for (race_mode, _), found in races.items() if race_mode == mode):
             all_prepare = True in found and "peer" in found
             all_prepare = all_prepare and all(peer["prepared"] for peer in found["peer"])
             prepared = all_prepare if is_first else not all_prepare

@@ -106,17 +106,25 @@ def _save_for_gemm(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
 
 
 def _gemm_backward(ctx: Any, dy: Tensor) -> tuple[Tensor | None, ...]:
-    (x, w), (of_x, of_w), wants = ctx.saved_tensors, ctx.layout, (*ctx.needs_input_grad, False)
+    (x, w), (x_layout, w_layout), wants = (
+        ctx.saved_tensors,
+        ctx.layout,
+        (*ctx.needs_input_grad, False),
+    )
     other = {"n": "t", "t": "n"}
     dx = dw = None
     if wants[0]:
-        dx = gemm(w, dy, None, of_w + "t") if of_x == "t" else gemm(dy, w, None, "n" + other[of_w])
+        dx = (
+            gemm(w, dy, None, w_layout + "t")
+            if x_layout == "t"
+            else gemm(dy, w, None, "n" + other[w_layout])
+        )
     if wants[1]:
         x, rest = (_flat(x), _flat(dy)) if w.dim() == 2 else (x, dy)
         dw = (
-            gemm(rest, x, None, "t" + of_x)
-            if of_w == "t"
-            else gemm(x, rest, None, other[of_x] + "n")
+            gemm(rest, x, None, "t" + x_layout)
+            if w_layout == "t"
+            else gemm(x, rest, None, other[x_layout] + "n")
         )
     return dx, dw, _flat(dy).sum(0) if wants[2] else None, None
 

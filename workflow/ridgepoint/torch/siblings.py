@@ -84,7 +84,7 @@ def _kind(node: Any) -> tuple[Any, ...] | None:
 
 
 def _stacked(calls: list[Any]) -> tuple[Callable[..., Tensor], tuple[Any, ...]]:
-    def of_each(place: int) -> list[Any]:
+    def arguments_at(place: int) -> list[Any]:
         return [*(call.args[place] for call in calls), None][:3]
 
     first, stack = calls[0].args, (len(calls), _columns(calls[-1]))
@@ -92,17 +92,17 @@ def _stacked(calls: list[Any]) -> tuple[Callable[..., Tensor], tuple[Any, ...]]:
         sizes = (first[3], sum(map(_columns, calls)))
         return torch.ops.ridgepoint.stacked_w4.default, (
             first[0],
-            *of_each(1),
-            *of_each(2),
+            *arguments_at(1),
+            *arguments_at(2),
             *stack,
             *sizes,
             *first[5:],
         )
     return torch.ops.ridgepoint.stacked_fp8.default, (
         first[0],
-        *of_each(1),
-        *of_each(2),
-        *of_each(4),
+        *arguments_at(1),
+        *arguments_at(2),
+        *arguments_at(4),
         *stack,
         *first[5:],
     )

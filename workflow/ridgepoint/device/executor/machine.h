@@ -105,7 +105,7 @@ struct Wgmma {
   // Where `a` is in registers: this thread's, and what the four lanes of its rows held at the
   // issue.
   const uint32_t* registers = nullptr;
-  uint32_t of_lanes[4][4];
+  uint32_t lane_registers[4][4];
 };
 
 struct Block;

@@ -268,11 +268,11 @@ void launch_from_host(void (*entry)(const Argument*, size_t), Argument closure, 
     fail("launches a grid of (%u,%u,%u) with %zu threads and %zu bytes a block, which no card can",
          grid.x, grid.y, grid.z, threads, shared_bytes);
   }
-  Launch its = *launch;
-  its.entry = entry, its.arguments = static_cast<const Argument*>(closure.value);
-  its.parameters = {static_cast<const uint8_t*>(closure.value), closure.bytes};
-  its.grid = grid, its.block = block, its.shared_bytes = shared_bytes, its.cluster = 1;
-  const Launch* const outer = std::exchange(launch, &its);
+  Launch child = *launch;
+  child.entry = entry, child.arguments = static_cast<const Argument*>(closure.value);
+  child.parameters = {static_cast<const uint8_t*>(closure.value), closure.bytes};
+  child.grid = grid, child.block = block, child.shared_bytes = shared_bytes, child.cluster = 1;
+  const Launch* const outer = std::exchange(launch, &child);
   run_grid();
   launch = outer, thread = nullptr;
 }

@@ -76,12 +76,13 @@ Row shared_row(uint64_t descriptor, Format format, bool is_mn_major, int row) {
 }
 
 Row register_row(const Wgmma& wgmma, int half) {
-  if (memcmp(wgmma.registers, wgmma.of_lanes[lane_index() % 4], sizeof wgmma.of_lanes[0])) {
+  if (memcmp(wgmma.registers, wgmma.lane_registers[lane_index() % 4],
+             sizeof wgmma.lane_registers[0])) {
     fail("changes the registers of a wgmma's operand before it has waited for that wgmma");
   }
   Row values;
   for (int k = 0; k < kDepth; k += 4) {
-    const uint32_t& word = wgmma.of_lanes[k % 16 / 4][k / 16 * 2 + half];
+    const uint32_t& word = wgmma.lane_registers[k % 16 / 4][k / 16 * 2 + half];
     decode(wgmma.operands.a, reinterpret_cast<const uint8_t*>(&word), 4, &values[k]);
   }
   return values;
@@ -125,7 +126,7 @@ void issue_wgmma(Operands operands, float* d, int count, const uint32_t (&a)[4],
   Wgmma& issued = thread->wgmmas.back();
   issued.registers = a;
   for (int i = 0; i < 4; ++i)
-    memcpy(issued.of_lanes[i], &lanes[lane_index() / 4 * 4 + i][0], sizeof a);
+    memcpy(issued.lane_registers[i], &lanes[lane_index() / 4 * 4 + i][0], sizeof a);
 }
 
 // An accumulator gets its value back once no wgmma on it is in flight.

@@ -28,7 +28,7 @@ from ridgepoint.measure.programs import Runnable, identity, runnable_candidates,
 from ridgepoint.measure.worker import ASIDE, Progress, Row
 from ridgepoint.spec.card import CPU_BYTES, CPU_FLOPS, TOO_LARGE_FOR_THE_CPU
 from ridgepoint.spec.case import Case
-from ridgepoint.spec.launch import Foreign
+from ridgepoint.spec.launch import ExternalCall
 from ridgepoint.spec.variant import LIBRARY_KINDS
 from ridgepoint.store.jobs import Check
 from ridgepoint.store.layout import Store
@@ -59,7 +59,7 @@ class _Checker:
         function gets the very arrays of its last call."""
         program, build, bench = self.runnable.program, self.runnable.candidate.build, judge.bench
         judge.take_the_bench()
-        is_function = all(isinstance(step, Foreign) for step in program.steps)
+        is_function = all(isinstance(step, ExternalCall) for step in program.steps)
         with self.progress.blaming(blamed or self.runnable.row):
             if not (self._last_call and reuse and is_function and not program.prepares_in_python):
                 self._last_call = bench.call(program, build, chained=chained)

@@ -233,8 +233,8 @@ class Comparison:
             return Errors(findings.largest_error, findings.worst_ratio)
         row = findings.worst_index // width
         found, *expected = (view.rows(range(row, row + 1)) for view in views.values())
-        of_row = replace(self, found=found, first_row=self.first_row + row)
-        errors = of_row.on_host(*map(self.bench.read, expected))
+        one_row = replace(self, found=found, first_row=self.first_row + row)
+        errors = one_row.on_host(*map(self.bench.read, expected))
         errors = replace(errors, max_abs_error=findings.largest_error, bad=findings.bad)
         if self.share is not None:
             errors = replace(errors, least_tolerance=findings.least_tolerance)

@@ -35,7 +35,11 @@ def real_inputs(operation: Operation, inputs: Arrays) -> Arrays:
 
 
 def _flat(by_output: Mapping[str, Parts]) -> Named:
-    return {f"{i} {name}": a for name, its in by_output.items() for i, a in enumerate(its)}
+    return {
+        f"{i} {name}": a
+        for name, output_arrays in by_output.items()
+        for i, a in enumerate(output_arrays)
+    }
 
 
 def _by_output(arrays: Named) -> dict[str, Parts]:
@@ -100,8 +104,8 @@ class HostReference:
         with np.errstate(all="ignore"):
             error = np.abs(self._in_working_precision[name][0] - self.value(name))
             is_finite = np.isfinite(error) & ~self.undefined[name]
-            of_row = np.sqrt(np.mean(np.where(is_finite, error, 0) ** 2, -1, keepdims=True))
-        return np.where(is_finite, TIMES_PYTORCHS_ERROR * np.maximum(error, of_row), np.inf)
+            row_rms = np.sqrt(np.mean(np.where(is_finite, error, 0) ** 2, -1, keepdims=True))
+        return np.where(is_finite, TIMES_PYTORCHS_ERROR * np.maximum(error, row_rms), np.inf)
 
     def _values(self, change: Change) -> Values:
         results = self._operation.results(self._case, self._inputs, self._rows, change)

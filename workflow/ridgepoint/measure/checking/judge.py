@@ -178,7 +178,7 @@ class Judge:
         }
 
     def reference(self, draw: int = 0, rows: range | None = None) -> Reference:
-        """The reference of these rows, or else of the first chunk."""
+        """The reference of chunk_errors rows, or else of the first chunk."""
         rows = rows or next(self._chunks())
         if draw not in self._latest or self._latest[draw][0] != rows:
             self.take_the_bench()
@@ -284,13 +284,19 @@ class Judge:
                 usual = self.tolerance(output.buffer, program.accuracy)
                 if self.made:
                     stated = usual if output.buffer.dtype in RANGES else program.tolerance or usual
-                    its = self._on_made_values(*what, stated or 0, narrow)
+                    chunk_errors = self._on_made_values(*what, stated or 0, narrow)
                 else:
-                    its = self._compared(*what, copy % 2, usual)
+                    chunk_errors = self._compared(*what, copy % 2, usual)
                     if program.tolerance is not None and output.buffer.dtype not in RANGES:
-                        its_own = self._compared(*what, copy % 2, program.tolerance)
-                        its = its_own if its_own.bad else its.excused() if its.bad else its
-                errors[output.buffer.name] += its
+                        by_stated = self._compared(*what, copy % 2, program.tolerance)
+                        chunk_errors = (
+                            by_stated
+                            if by_stated.bad
+                            else chunk_errors.excused()
+                            if chunk_errors.bad
+                            else chunk_errors
+                        )
+                errors[output.buffer.name] += chunk_errors
         self.reference_seconds = seconds_so_far or self.reference_seconds  # One pass, not all.
         return errors
 
@@ -301,7 +307,7 @@ class Judge:
         copies: Sequence[int] = (0,),
         narrow: bool = False,
     ) -> Verdict:
-        """Judges the results of the calls on these copies. An output whose fingerprint was
+        """Judges the results of the calls on chunk_errors copies. An output whose fingerprint was
         judged before is not compared again. `narrow` says that the candidate is known to be less
         precise."""
         if damage := self.bench.damage(program, candidate.build):
@@ -309,8 +315,8 @@ class Judge:
             self._latest.clear()
             self._uploaded.clear()
             return Verdict(damage)
-        of_outputs = [self.bench.fingerprints(output)[1::2] for output in self._outputs]
-        prints = {copy: tuple(each[copy % len(each)] for each in of_outputs) for copy in copies}
+        output_prints = [self.bench.fingerprints(output)[1::2] for output in self._outputs]
+        prints = {copy: tuple(each[copy % len(each)] for each in output_prints) for copy in copies}
         if candidate.kind == "floor":
             moved = self._moved
             whole = [

@@ -46,6 +46,6 @@ def errors_under(
         is_narrow = narrow or rule is Rule.OUTLIERS
         bound = derived.loose(BF16 if is_narrow else derived.working) + tolerance * magnitude
     errors = derived.against(bound, found, first_row)
-    if errors.bad and (of_pytorch := reference.allowed_to_pytorch(name)) is not None:
-        return derived.against(bound + of_pytorch, found, first_row)
+    if errors.bad and (pytorchs_error := reference.allowed_to_pytorch(name)) is not None:
+        return derived.against(bound + pytorchs_error, found, first_row)
     return errors

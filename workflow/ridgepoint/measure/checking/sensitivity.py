@@ -135,9 +135,9 @@ class Probe:
         found = {}
         for name, value in self._values.items():
             spread, scale = squares.pop(name), np.empty(value.shape)
-            for of_spread, of_scale, of_value in _blocks(spread, scale, value):
-                np.sqrt(of_spread / PROBES, out=of_spread)
-                np.maximum(of_spread, _finite(np.abs(of_value)), out=of_scale)
+            for spread_block, scale_block, value_block in _blocks(spread, scale, value):
+                np.sqrt(spread_block / PROBES, out=spread_block)
+                np.maximum(spread_block, _finite(np.abs(value_block)), out=scale_block)
             if _quantile(spread, 0.5) > SUSPICIOUS_SPREAD * _quantile(value, 0.5):
                 self._require_repeatable(name, spread)
             terms = self._terms(sparse[name])

@@ -10,7 +10,16 @@ from dataclasses import replace
 
 from ridgepoint.measure.timing.timer import Timer, Timing
 from ridgepoint.spec.arguments import buffers_named
-from ridgepoint.spec.launch import Foreign, GemmEx, HostCall, Launch, Matmul, Memset, Program, Step
+from ridgepoint.spec.launch import (
+    ExternalCall,
+    GemmEx,
+    HostCall,
+    Launch,
+    Matmul,
+    Memset,
+    Program,
+    Step,
+)
 from ridgepoint.spec.operation import Work
 
 ROUNDS, BUDGET_S = 9, 0.5
@@ -20,7 +29,7 @@ def _name(step: Step) -> str:
     match step:
         case Launch():
             return step.name or step.kernel
-        case Foreign() | HostCall():
+        case ExternalCall() | HostCall():
             return step.name
         case Matmul() | GemmEx():
             return f"cuBLAS with {step.w}"
@@ -30,7 +39,7 @@ def _name(step: Step) -> str:
 def _uses(step: Step) -> set[str]:
     if isinstance(step, Launch | HostCall):
         return buffers_named(step.arguments)
-    if isinstance(step, Foreign):
+    if isinstance(step, ExternalCall):
         return set(step.uses)
     return {getattr(each, "buffer", each) for each in vars(step).values()}
 

@@ -46,10 +46,10 @@ def level(timings: Sequence[Timing], leaders: Sequence[Timing]) -> None:
     rounds run at a lower clock. Each sample of another candidate is then taken as a multiple of
     the samples of its series' leaders in the same round, and multiplied by their final time.
     """
-    of_series = defaultdict(list)
+    by_series = defaultdict(list)
     for leader in leaders:
-        of_series[leader.mode, leader.row["series"]].append(leader)
-    for series, anchors in of_series.items():
+        by_series[leader.mode, leader.row["series"]].append(leader)
+    for series, anchors in by_series.items():
         samples = (sample for anchor in anchors for s in anchor.samples.values() for sample in s)
         if not any(sample["throttle_reasons"] for sample in samples):
             continue

@@ -32,7 +32,7 @@ from ridgepoint.measure.timing.timer import ROTATING_MODES, Timer, Timing, bench
 from ridgepoint.measure.worker import ASIDE, Progress, Row
 from ridgepoint.plan.space import canonical
 from ridgepoint.spec.case import Case
-from ridgepoint.spec.launch import Foreign, HostCall, Launch, Program, matmuls
+from ridgepoint.spec.launch import ExternalCall, HostCall, Launch, Program, matmuls
 from ridgepoint.spec.operation import Work
 from ridgepoint.store.jobs import Race
 from ridgepoint.store.layout import Store
@@ -144,7 +144,7 @@ def _main_kernel(runnable: Runnable, gpu: "Gpu") -> Row:
 
 
 def _is_function(runnable: Runnable) -> bool:
-    return any(isinstance(step, Foreign | HostCall) for step in runnable.program.steps)
+    return any(isinstance(step, ExternalCall | HostCall) for step in runnable.program.steps)
 
 
 def _without_escapes(field: Field, judge: Judge, progress: Progress) -> Field:
@@ -289,7 +289,7 @@ def _race(job: Race, gpu: "Gpu", store: Store, progress: Progress) -> list[Row]:
             with progress.blaming(runnable.row):
                 bench.reset(runnable.program, runnable.candidate.build)
                 gpu.synchronize()
-    timings = [timing for _, of_modes in field for timing in of_modes]
+    timings = [timing for _, mode_timings in field for timing in mode_timings]
     mark_very_slow(timings)
     timer.sample(timings, "sweep", SWEEP_ROUNDS, SWEEP_SHARE * job.budget_s, job.drops_losers)
     in_bursts = finalists([timing for timing in timings if timing.mode != "sustained"])
@@ -300,9 +300,9 @@ def _race(job: Race, gpu: "Gpu", store: Store, progress: Progress) -> list[Row]:
 
     judge = judge_for("after timing")
     rows, by_id = [], {row["id"]: row for row in checked}
-    for runnable, of_modes in field:
+    for runnable, mode_timings in field:
         verdicts = [
-            (timing, _check_again(runnable, timing, judge, progress)) for timing in of_modes
+            (timing, _check_again(runnable, timing, judge, progress)) for timing in mode_timings
         ]
         if wrong := next(((e, verdict) for e, verdict in verdicts if verdict.reason), None):
             reason_text = f"after timing ({wrong[0].mode}): {wrong[1].reason}"
@@ -322,8 +322,8 @@ def _race(job: Race, gpu: "Gpu", store: Store, progress: Progress) -> list[Row]:
             before = _as_checked(row, by_id).get("error_over_bound")
             if before and before > (verdict.error_over_bound or 0):
                 verdict = replace(verdict, error_over_bound=before)
-            its_notes = {LESS_PRECISE: verdict.lost_precision} | notes
-            rows.append(with_notes(row | verdict.row(), its_notes))
+            all_notes = {LESS_PRECISE: verdict.lost_precision} | notes
+            rows.append(with_notes(row | verdict.row(), all_notes))
     if job.breakdown:
         _add_breakdowns(
             rows,

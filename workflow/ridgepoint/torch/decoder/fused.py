@@ -19,7 +19,7 @@ from ridgepoint.torch.mlp import PROJECTIONS, Fp8Mlp, is_swiglu
 from ridgepoint.torch.tensors import product_like
 from ridgepoint_kernels.paged_attention.problem import HEAD_SIZES
 
-_OF_ATTENTION = ("q_proj", "k_proj", "v_proj", "o_proj")
+_ATTENTION_PROJECTIONS = ("q_proj", "k_proj", "v_proj", "o_proj")
 _PACKED = (
     "qkv_w_packed",
     "qkv_w_packed_2",
@@ -85,10 +85,10 @@ def _in_fp8(layer: nn.Module, linears: list[Any]) -> tuple[dict[str, Tensor], di
 def _in_four_bits(
     layer: nn.Module, linears: list[Any], dtype: torch.dtype
 ) -> tuple[dict[str, Tensor], dict[str, Any]]:
-    of_mlp = [getattr(layer.mlp, name, None) for name in PROJECTIONS]
-    require(all(isinstance(each, W4Linear) for each in of_mlp), "has an MLP in another format")
+    mlp_layers = [getattr(layer.mlp, name, None) for name in PROJECTIONS]
+    require(all(isinstance(each, W4Linear) for each in mlp_layers), "has an MLP in another format")
     require(is_swiglu(layer), "has an MLP with a bias, another activation or an odd width")
-    linears = [*linears, *of_mlp]
+    linears = [*linears, *mlp_layers]
     require(all(each.order is None for each in linears), "reorders its inputs")
     forms = ((each.group, each.zero_points, each.form.dtype) for each in linears)
     group, zero_points, scale_dtype = _the_one(forms, "groups, zero points or type")
@@ -108,7 +108,7 @@ class FusedLayer:
     def of(cls, layer: nn.Module, dtype: torch.dtype) -> Self:
         """Raises Unsupported with the rest of a sentence about the layer."""
         attention, norm = layer.self_attn, layer.input_layernorm
-        linears = [getattr(attention, name) for name in _OF_ATTENTION]
+        linears = [getattr(attention, name) for name in _ATTENTION_PROJECTIONS]
         require(context_of(norm.weight).card.arch == "sm_90a", "is on a card that is no Hopper")
         require(attention.head_dim in HEAD_SIZES, "has heads of another size than 64, 128 or 256")
         kind = _the_one(map(type, linears), "format")

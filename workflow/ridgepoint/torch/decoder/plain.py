@@ -42,8 +42,8 @@ def run(layer: nn.Module, x: Tensor, turns: tuple[Tensor, Tensor], attend: Atten
 def attend_to_prompts(layer: nn.Module, lengths: Sequence[int], *heads: Tensor) -> Tensor:
     """The prompts' tokens lie end to end."""
     window, results = window_of(layer.self_attn), []
-    for of_a_prompt in zip(*(each.split(list(lengths)) for each in heads), strict=True):
-        q, k, v = (each.transpose(0, 1)[None] for each in of_a_prompt)
+    for prompt_heads in zip(*(each.split(list(lengths)) for each in heads), strict=True):
+        q, k, v = (each.transpose(0, 1)[None] for each in prompt_heads)
         mask = None
         if 0 < window < (length := q.shape[2]):
             mask = q.new_ones(length, length, dtype=torch.bool).tril().triu(1 - window)

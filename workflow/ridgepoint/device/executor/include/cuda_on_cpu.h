@@ -111,26 +111,26 @@ EXECUTOR_SHUFFLE(__shfl_xor_sync, (lane ^ by) < base + width ? lane ^ by : lane)
 template <typename T>
 unsigned __match_any_sync(unsigned mask, T value) {
   unsigned same = 0;
-  executor::for_each_lane(mask, value, [&](int lane, T its) {
-    same |= unsigned{memcmp(&its, &value, sizeof(T)) == 0} << lane;
+  executor::for_each_lane(mask, value, [&](int lane, T other) {
+    same |= unsigned{memcmp(&other, &value, sizeof(T)) == 0} << lane;
   });
   return same;
 }
 
-#define EXECUTOR_REDUCE(NAME, RESULT)                           \
-  template <typename T>                                         \
-  T __reduce_##NAME##_sync(unsigned mask, T value) {            \
-    executor::for_each_lane(mask, value, [&](int lane, T its) { \
-      if (lane != executor::lane_index()) value = RESULT;       \
-    });                                                         \
-    return value;                                               \
+#define EXECUTOR_REDUCE(NAME, RESULT)                             \
+  template <typename T>                                           \
+  T __reduce_##NAME##_sync(unsigned mask, T value) {              \
+    executor::for_each_lane(mask, value, [&](int lane, T other) { \
+      if (lane != executor::lane_index()) value = RESULT;         \
+    });                                                           \
+    return value;                                                 \
   }
-EXECUTOR_REDUCE(add, value + its)
-EXECUTOR_REDUCE(min, min(value, its))
-EXECUTOR_REDUCE(max, max(value, its))
-EXECUTOR_REDUCE(and, value& its)
-EXECUTOR_REDUCE(or, value | its)
-EXECUTOR_REDUCE(xor, value ^ its)
+EXECUTOR_REDUCE(add, value + other)
+EXECUTOR_REDUCE(min, min(value, other))
+EXECUTOR_REDUCE(max, max(value, other))
+EXECUTOR_REDUCE(and, value& other)
+EXECUTOR_REDUCE(or, value | other)
+EXECUTOR_REDUCE(xor, value ^ other)
 
 #define EXECUTOR_ATOMIC(NAME, RESULT)                                         \
   template <typename T, typename Operand>                                     \

@@ -37,10 +37,10 @@ template <typename T, int X, BlockReduceAlgorithm = BLOCK_REDUCE_WARP_REDUCTIONS
 struct BlockReduce {
   static constexpr int kThreads = X * Y * Z;
   struct TempStorage {
-    alignas(T) char of_warps[(kThreads + 31) / 32][sizeof(T)];
+    alignas(T) char warp_values[(kThreads + 31) / 32][sizeof(T)];
   };
-  T* of_warps;
-  BlockReduce(TempStorage& storage) : of_warps(reinterpret_cast<T*>(&storage)) {}
+  T* warp_values;
+  BlockReduce(TempStorage& storage) : warp_values(reinterpret_cast<T*>(&storage)) {}
 
   template <typename Operator>
   T Reduce(T value, Operator combine, int valid = kThreads) {
@@ -48,10 +48,10 @@ struct BlockReduce {
     typename WarpReduce<T>::TempStorage none;
     valid = min(valid, kThreads);
     value = WarpReduce<T>(none).Reduce(value, combine, valid - rank / 32 * 32);
-    if (rank % 32 == 0) of_warps[rank / 32] = value;
+    if (rank % 32 == 0) warp_values[rank / 32] = value;
     __syncthreads();
     for (int warp = 1; rank == 0 && 32 * warp < valid; ++warp)
-      value = combine(value, of_warps[warp]);
+      value = combine(value, warp_values[warp]);
     return value;
   }
   T Sum(T value, int valid = kThreads) { return Reduce(value, cuda::std::plus<T>(), valid); }
@@ -61,7 +61,7 @@ template <typename T, int X, BlockScanAlgorithm = BLOCK_SCAN_RAKING, int Y = 1, 
 struct BlockScan {
   static constexpr int kThreads = X * Y * Z, kWarps = (kThreads + 31) / 32;
   struct TempStorage {
-    T of_warps[kWarps];
+    T warp_values[kWarps];
   };
   TempStorage& storage;
   BlockScan(TempStorage& storage) : storage(storage) {}
@@ -73,13 +73,13 @@ struct BlockScan {
       const T earlier = __shfl_up_sync(~0u, sum, by);
       if (rank % 32 >= by) sum += earlier;
     }
-    if (rank % 32 == 31 || rank == kThreads - 1) storage.of_warps[rank / 32] = sum;
+    if (rank % 32 == 31 || rank == kThreads - 1) storage.warp_values[rank / 32] = sum;
     sum = __shfl_up_sync(~0u, sum, 1);
     __syncthreads();
     before = rank % 32 ? sum : T{}, total = T{};
     for (int warp = 0; warp < kWarps; ++warp) {
       if (warp == rank / 32) before += total;
-      total += storage.of_warps[warp];
+      total += storage.warp_values[warp];
     }
   }
   void ExclusiveSum(T value, T& before) {
