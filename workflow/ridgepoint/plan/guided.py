@@ -4,7 +4,7 @@ Each round is an ordinary check and race in the store, so it is out of date when
 journal keeps only which points each round had.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -15,7 +15,7 @@ from ridgepoint.config.models import Config, Guided
 from ridgepoint.files import read_json, write_text
 from ridgepoint.plan.builds import Builds
 from ridgepoint.plan.experiment import experiment_jobs
-from ridgepoint.plan.proposals import Proposals
+from ridgepoint.plan.proposals import Proposals, fastest_first
 from ridgepoint.plan.space import Point, Product, canonical
 from ridgepoint.plan.sweep import Sweep
 from ridgepoint.spec.case import Case
@@ -39,11 +39,6 @@ def _journal_in(file: Path | None) -> Journal:
     with suppress(FileNotFoundError, ValidationError):  # It only saves time.
         return Journal.model_validate_json(file.read_bytes()) if file else Journal()
     return Journal()
-
-
-def _fastest(trials: Iterable[SearchTrial]) -> list[Point]:
-    timed = (trial for trial in trials if trial.time_us)
-    return [trial.params for trial in sorted(timed, key=lambda trial: trial.time_us or 0)]
 
 
 @dataclass(frozen=True)
@@ -109,10 +104,10 @@ class Searcher:
             if file and self.try_out:
                 write_text(file, new.model_dump_json())
             tried += found
-        if file and self.try_out and (ranked := _fastest(tried)):
+        if file and self.try_out and (ranked := fastest_first(tried)):
             write_text(file, new.model_copy(update={"winner": ranked[0]}).model_dump_json())
         # Where nothing ran, the final race shows why.
-        return tried, (_fastest(tried) or [trial.params for trial in tried])[:FINALISTS]
+        return tried, (fastest_first(tried) or [trial.params for trial in tried])[:FINALISTS]
 
     def narrowed(self, sweep: Sweep) -> tuple[Sweep, list[Search]]:
         """The sweep with only the finalists of its own variants, and how they were found."""

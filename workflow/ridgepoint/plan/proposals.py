@@ -1,11 +1,15 @@
-"""Chooses the next points of a guided search from the times of those tried so far."""
+"""Chooses the next points of a guided search from the times of those tried so far.
+
+Half of a round is Optuna's choice, which finds the good regions of a space. Times within a region
+are too rough for its model, so the other half are neighbours of the fastest points.
+"""
 
 import math
 import random
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import chain
+from itertools import chain, islice
 from typing import Any
 
 from ridgepoint.plan.space import MOST_DRAWS, Point, Product, canonical, drawn
@@ -15,6 +19,12 @@ from ridgepoint.store.jobs import SearchTrial
 FEWEST_IN_A_ROUND, MOST_ROUNDS = 4, 16  # A round is a race, and its points compile side by side.
 RANDOM_SHARE = 0.2  # The share of the trials that the first, random round takes.
 ASKS = 20  # Optuna often repeats a point, so it is asked up to this often for each new one.
+
+
+def fastest_first(trials: Iterable[SearchTrial]) -> list[Point]:
+    """The points that have a time."""
+    timed = (trial for trial in trials if trial.time_us)
+    return [trial.params for trial in sorted(timed, key=lambda trial: trial.time_us or 0)]
 
 
 @dataclass(frozen=True)
@@ -47,6 +57,16 @@ class Proposals:
     def _at_random(self) -> Iterator[Point]:
         pairs = drawn(self.products, self.seed, MOST_DRAWS)
         return (point for product, point in pairs if product.admitting(point, [self.case]))
+
+    def _neighbours(self, point: Point) -> Iterator[Point]:
+        """The points that differ from this one in one parameter, the smallest steps first."""
+        steps = [
+            (abs(place - values.index(point[name])), point | {name: value})
+            for name, values in self._axes.items()
+            for place, value in enumerate(values)
+        ]
+        random.Random(f"{self.seed}/{canonical(point)}").shuffle(steps)
+        return (other for _, other in sorted(steps, key=lambda step: step[0]) if self.admits(other))
 
     def _from_optuna(self, tried: Sequence[SearchTrial], count: int) -> Iterator[Point]:
         """Optuna sees the place of a value on its axis, so that 32 is as near to 64 as to 16. A
@@ -83,17 +103,18 @@ class Proposals:
         count = min(count, self.trials - len(tried))
         if count <= 0:
             return []
-        has_times = any(trial.time_us for trial in tried)
+        seen, ranked = {canonical(trial.params) for trial in tried}, fastest_first(tried)
+
+        def untried(points: Iterable[Point]) -> Iterator[Point]:
+            for point in points:
+                if canonical(point) not in seen:
+                    seen.add(canonical(point))
+                    yield point
+
         offered = chain(
-            [first] if first and self.admits(first) else [],
-            self._from_optuna(tried, count) if has_times else [],
-            self._at_random(),
+            untried([first] if first and self.admits(first) else []),
+            islice(untried(chain.from_iterable(map(self._neighbours, ranked))), count // 2),
+            untried(self._from_optuna(tried, count) if ranked else []),
+            untried(self._at_random()),
         )
-        seen, new = {canonical(trial.params) for trial in tried}, list[Point]()
-        for point in offered:
-            if canonical(point) not in seen:
-                seen.add(canonical(point))
-                new.append(point)
-            if len(new) == count:
-                break
-        return new
+        return list(islice(offered, count))
