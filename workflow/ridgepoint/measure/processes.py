@@ -1,10 +1,12 @@
 """What the processes that run jobs share: how they end, and how they allocate."""
 
 import ctypes
+import gc
 import os
 import signal
 import sys
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from multiprocessing.process import BaseProcess
 from typing import NoReturn
 
@@ -23,6 +25,19 @@ def keep_freed_memory() -> None:
     mallopt = getattr(ctypes.CDLL(None), "mallopt", lambda *_: 0)
     mallopt(_MOST_MAPPINGS, 0)
     mallopt(_TRIM_THRESHOLD, 1 << 30)
+
+
+@contextmanager
+def importing_for_good() -> Iterator[None]:
+    """For a block that makes little but objects that stay, as importing PyTorch does. Python's
+    collector would walk them again and again, for a third of the block's time. So it pauses, and
+    skips them afterwards."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def flush_outputs() -> None:

@@ -16,12 +16,12 @@ from ridgepoint.spec.case import Case, Params
 from ridgepoint.spec.expression import evaluate
 from ridgepoint.spec.fields import Model
 from ridgepoint.spec.mistakes import ConfigMistake
-from ridgepoint.spec.operation import Operation
+from ridgepoint.spec.operation import Operation, Work
 from ridgepoint.spec.parameters import macros
 from ridgepoint.spec.reference import DeviceReference
 from ridgepoint.spec.sequence import compiled_parts
 from ridgepoint.spec.variant import LIBRARY_KINDS, Variant
-from ridgepoint.store.jobs import Candidate, Check, ExperimentJobs, Race, Setting
+from ridgepoint.store.jobs import Candidate, Check, ExperimentJobs, Race, Setting, UsefulWork
 from ridgepoint.store.keys import operation_key
 
 
@@ -95,6 +95,16 @@ def _require_sound(sweep: Sweep, checks: Iterable[Check], builds: Builds) -> Non
                 dry_run(operation, case)
 
 
+def useful_work(operation: Operation, case: Case, seed: int) -> UsefulWork:
+    try:
+        work = operation.work(case, seed)
+    except OperationMistake:  # The case's rows will report it.
+        work = Work(operation.buffers(case), 0)
+    streamed = sum(buffer.nbytes for buffer in work.buffers if buffer.is_streamed)
+    tokens, roof = operation.token_count(case), operation.roof_name(case)
+    return UsefulWork(work.nbytes, streamed, work.flops, tokens, roof)
+
+
 def experiment_jobs(
     sweep: Sweep, config: Config, setting: Setting, builds: Builds
 ) -> ExperimentJobs:
@@ -154,4 +164,20 @@ def experiment_jobs(
     )
     races = tuple(map(builds.revisions.current, raced))
     case_names = {c.key: names for c in checks if (names := sweep.names_of(c.cases[0]))}
-    return ExperimentJobs(experiment.name, edge_check, checks, races, case_names)
+    entered = (variants[candidate.variant] for candidate in distinct)
+    packages = dict.fromkeys(variant.package for variant in entered)
+    return ExperimentJobs(
+        experiment.name,
+        edge_check,
+        checks,
+        races,
+        case_names,
+        operation.baseline,
+        work={
+            check.key: useful_work(operation, check.cases[0], setting.seed)
+            for check in timed
+            if not operation.work_depends_on_inputs(check.cases[0])
+        },
+        requires={name: each.requires for name, each in variants.items() if each.declared},
+        packages={each.name: each.version for each in packages if each and each.version},
+    )

@@ -6,12 +6,10 @@ from collections.abc import Iterable, Iterator
 
 import pandas as pd
 
-from ridgepoint.catalog.loading import operation_of
 from ridgepoint.measure.checking.notes import SEPARATOR, WEAK_CHECK
 from ridgepoint.spec.card import TOO_LARGE_FOR_THE_CPU, Card
 from ridgepoint.spec.expression import may_hold
 from ridgepoint.spec.operation import NO_FILE_GIVES
-from ridgepoint.spec.variant import Variant
 from ridgepoint.store.jobs import Run
 from ridgepoint.store.layout import Store
 from ridgepoint.tables.schema import FAILURES, read_table
@@ -45,39 +43,32 @@ def flagged(checks: pd.DataFrame) -> list[str]:
 def _skipped_everywhere(checks: pd.DataFrame, run: Run) -> Iterator[tuple[str, bool]]:
     """A line for each of the user's kernels and functions that was skipped at every shape, and for
     each experiment in which all candidates were; with whether it lacked only a shape to run at."""
-    declared = {
-        jobs.name: {v.name: v for v in operation_of(jobs.edge_check).variants if v.declared}
-        for jobs in run.experiments
-    }
-    for name, theirs in declared.items():
+    for name, requires in {jobs.name: jobs.requires for jobs in run.experiments}.items():
         rows = checks[(checks["experiment"] == name) & (checks["kind"] != "floor")]
         is_empty = (rows["status"] == "skipped").all()
         for variant, variant_rows in rows.groupby("variant", sort=False):
-            if (is_empty or variant in theirs) and (variant_rows["status"] == "skipped").all():
+            is_declared = variant in requires
+            if (is_empty or is_declared) and (variant_rows["status"] == "skipped").all():
                 reasons = variant_rows.sort_values("edge", ascending=False)["reason"].unique()
-                users = theirs.get(str(variant))
-                lacks_a_shape = bool(
-                    users and _lacks_a_shape(users, variant_rows, run.setting.card)
+                lacks_a_shape = is_declared and _lacks_a_shape(
+                    requires[str(variant)], variant_rows, run.setting.card
                 )
                 yield f"{name}/{variant}: {'; and '.join(reasons[:2])}", lacks_a_shape
         if rows.empty:
             yield f"{name}: it has no kernel or function, only floors", False
 
 
-def _lacks_a_shape(variant: Variant, rows: pd.DataFrame, card: Card) -> bool:
+def _lacks_a_shape(requires: str, rows: pd.DataFrame, card: Card) -> bool:
     """Whether nothing but their shapes kept these rows from running. A `requires` may also rule out
     the card, or the experiment's options or parameters."""
-    shape_reasons = (TOO_LARGE_FOR_THE_CPU, NO_FILE_GIVES, f"needs {variant.requires or None}")
+    shape_reasons = (TOO_LARGE_FOR_THE_CPU, NO_FILE_GIVES, f"needs {requires or None}")
     settings = (
         {"multiprocessors": card.multiprocessors} | json.loads(o) | json.loads(p)
         for o, p in zip(rows["options"], rows["params"], strict=True)
     )
-    is_possible = any(may_hold(variant.requires or "1", each) for each in settings)
-    return (
-        variant.kind == "own"
-        and is_possible
-        and bool(rows["reason"].str.startswith(shape_reasons).all())
-    )
+    is_possible = any(may_hold(requires or "1", each) for each in settings)
+    is_own = (rows["kind"] == "own").all()
+    return bool(is_own and is_possible and rows["reason"].str.startswith(shape_reasons).all())
 
 
 def unchecked(checks: pd.DataFrame, run: Run) -> list[str]:

@@ -23,7 +23,13 @@ from multiprocessing.connection import wait
 from multiprocessing.process import BaseProcess
 
 from ridgepoint.build import pycuda_setup, toolchain
-from ridgepoint.measure.processes import OUTPUTS, die_with_parent, end_now, flush_outputs
+from ridgepoint.measure.processes import (
+    OUTPUTS,
+    die_with_parent,
+    end_now,
+    flush_outputs,
+    importing_for_good,
+)
 from ridgepoint.runner import job
 from ridgepoint.runner.client import LONGEST_REQUEST, is_ours
 from ridgepoint.runner.station import KINDS, Station
@@ -60,7 +66,8 @@ def for_measuring(libraries: Iterable[str]) -> list[Preparation]:
 
 
 def prepare(preparation: Preparation) -> None:
-    with suppress(Exception):  # The job that needs it meets the same error, and reports it.
+    # The job that needs it meets the same error, and reports it.
+    with suppress(Exception), importing_for_good():
         preparation()
 
 

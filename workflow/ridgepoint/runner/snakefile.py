@@ -12,6 +12,7 @@ from snakemake.exceptions import WorkflowError
 
 from ridgepoint.build import pycuda_setup
 from ridgepoint.errors import UserError, from_the_system
+from ridgepoint.measure.processes import importing_for_good
 from ridgepoint.runner import snakemake_internals
 from ridgepoint.runner.progress import RunProgress, expected_seconds
 from ridgepoint.runner.resume import set_aside_outdated
@@ -67,14 +68,14 @@ def study_for(workflow: Any, config: Mapping[str, Any]) -> Study:
     if not workflow.is_main_process and variable in os.environ:
         root, _, key = os.environ[variable].rpartition("/")
         return Study(Store(Path(root)).load(Run, key), Store(Path(root)))
+    atexit.register(gc.unfreeze)  # Or extension modules would report their objects as leaks.
     try:
-        study = _planned(workflow, config)
+        with importing_for_good():
+            study = _planned(workflow, config)
     except UserError as error:
         leave_note(error=str(error))
         raise WorkflowError(str(error)) from None
     leave_note(store=str(study.store.root), run=study.run.key)
     os.environ[variable] = f"{study.store.root}/{study.run.key}"
-    gc.freeze()  # Spares the collector all that has been imported, which stays to the end.
-    atexit.register(gc.unfreeze)  # Or extension modules would report their objects as leaks.
     print(study.outlook() + study.remarks(), file=sys.stderr)
     return study

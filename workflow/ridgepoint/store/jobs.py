@@ -208,11 +208,28 @@ class Roofs(Revisable):
 
 
 @dataclass(frozen=True)
+class UsefulWork:
+    """What the rates of a case follow from. `streamed_bytes` come from memory even where the other
+    operands are resident."""
+
+    bytes: int
+    streamed_bytes: int
+    flops: int
+    tokens: int | None
+    roof: str
+
+
+@dataclass(frozen=True)
 class ExperimentJobs:
     """The jobs of one experiment, for one set of options. `races` is empty on the CPU.
 
     `case_names` holds, for each check's key, the names that a preset gives to its case, each with
     its number of calls in a layer.
+
+    The fields after it spare the tables and the summary from loading the operation, which takes
+    seconds if it imports PyTorch. `work` is by a check's key, and lacks the cases whose work
+    depends on their inputs. `requires` has the condition of each variant that a user declared, and
+    `packages` the version of each package that a candidate needs.
     """
 
     name: str
@@ -220,6 +237,10 @@ class ExperimentJobs:
     checks: tuple[Check, ...]
     races: tuple[Race, ...]
     case_names: dict[str, dict[str, int]] = field(default_factory=dict)
+    baseline: str | None = None
+    work: dict[str, UsefulWork] = field(default_factory=dict)
+    requires: dict[str, str] = field(default_factory=dict)
+    packages: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

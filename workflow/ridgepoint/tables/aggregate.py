@@ -8,13 +8,12 @@ from typing import Any
 from ruamel.yaml import YAML
 
 from ridgepoint.catalog.loading import load_operation
-from ridgepoint.errors import OperationMistake
 from ridgepoint.files import read_json, replacing, write_text
 from ridgepoint.measure.checking.notes import UNLESS_RIGHT_AT_ITS_SIZE
 from ridgepoint.measure.timing.statistics import METHOD_VERSION, PRECISION
+from ridgepoint.plan.experiment import useful_work
 from ridgepoint.plan.space import canonical
 from ridgepoint.spec.case import Case
-from ridgepoint.spec.operation import Work
 from ridgepoint.store.jobs import Check, ExperimentJobs, Race, Run, plain, row_id
 from ridgepoint.store.keys import key_of
 from ridgepoint.store.layout import Store
@@ -24,7 +23,7 @@ from ridgepoint.tables.history import keep
 from ridgepoint.tables.rank import COLD_MODES
 from ridgepoint.tables.ratios import clearly_faster, read_timings
 from ridgepoint.tables.schema import FAILURES, FORMAT_VERSION, write_table
-from ridgepoint.tables.sources import packages, peer_versions, source_keys
+from ridgepoint.tables.sources import peer_versions, source_keys
 
 Row = dict[str, Any]
 
@@ -41,7 +40,7 @@ def _provenance(run: Run, store: Store, results: list[Row]) -> Row:
         "gpus": sorted({result["gpu"] for result in results if result.get("gpu")}),
         "method": METHOD_VERSION,
         "versions": peer_versions(run, store) | run.setting.versions,
-        "packages": packages(run),
+        "packages": {name: v for jobs in run.experiments for name, v in jobs.packages.items()},
         "sources": source_keys(run, store),
         "measuring_code": run.setting.code_key,
         "seed": run.setting.seed,
@@ -140,30 +139,27 @@ def _rates(row: Row, race: Race, roofs: dict[str, float], floor: Row | None) -> 
 def timing_rows(
     experiment: ExperimentJobs, race: Race, rows: list[Row], roofs: dict[str, float]
 ) -> Iterator[Row]:
-    operation, (case,) = load_operation(race.check.operation), race.check.cases
-    try:
-        useful = operation.work(case, race.check.setting.seed)
-    except OperationMistake:  # The rows say so.
-        useful = Work(operation.buffers(case), 0)
-    nbytes, flops = useful.nbytes, useful.flops
-    work: Row = {"bytes": nbytes, "flops": flops, "flops_per_byte": flops / nbytes}
-    constants = sum(b.nbytes for b in useful.buffers if b.is_streamed)
-    work["cold_bytes"] = nbytes if race.cache == "cold" else constants
-    work["tokens"] = operation.token_count(case)
+    check = race.check
+    useful = experiment.work.get(check.key) or useful_work(
+        load_operation(check.operation), check.cases[0], check.setting.seed
+    )
+    work: Row = {
+        "bytes": useful.bytes,
+        "cold_bytes": useful.bytes if race.cache == "cold" else useful.streamed_bytes,
+        "flops": useful.flops,
+        "flops_per_byte": useful.flops / useful.bytes,
+        "tokens": useful.tokens,
+        "roof": useful.roof,
+    }
     for mode in race.modes:
         # A candidate that was not timed has one row, which stands for every mode.
         mode_rows = [row for row in rows if row.get("mode", mode) == mode]
         floors = (row for row in mode_rows if row["kind"] == "floor" and row.get("finalist"))
         floor = min(floors, key=lambda row: row["time_us"], default=None)
         for row in mode_rows:
-            row = flat_row(row, experiment, race.check) | work
-            row |= {
-                "mode": mode,
-                "cache": race.cache,
-                "race": race.key,
-                "roof": operation.roof_name(case),
-            }
-            row["baseline"] = row["variant"] == operation.baseline
+            row = flat_row(row, experiment, check) | work
+            row |= {"mode": mode, "cache": race.cache, "race": race.key}
+            row["baseline"] = row["variant"] == experiment.baseline
             yield _rates(row, race, roofs, floor) if row["status"] == "ok" else row
 
 

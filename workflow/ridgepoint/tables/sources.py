@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 
-from ridgepoint.catalog.loading import operation_of
 from ridgepoint.files import read_json
 from ridgepoint.store.jobs import Check, Run
 from ridgepoint.store.keys import key_of
@@ -28,17 +27,6 @@ def source_keys(run: Run, store: Store) -> dict[str, str]:
     return {name: key_of(sorted(filter(None, states))) for name, states in keys.items()}
 
 
-def packages(run: Run) -> dict[str, str]:
-    """The version of each installed package that a candidate of the run needs."""
-    return {
-        variant.package.name: variant.package.version
-        for check in run.checks.values()
-        for variant in operation_of(check).variants
-        if variant.package and variant.package.version
-        if any(candidate.variant == variant.name for candidate in check.candidates)
-    }
-
-
 def peer_versions(run: Run, store: Store) -> dict[str, str]:
     """The version of each optional peer. For a user's function it ends with a key of the files and
     packages that its checks read, beyond those of the builds."""
@@ -47,8 +35,8 @@ def peer_versions(run: Run, store: Store) -> dict[str, str]:
     for check in run.checks.values():
         for candidate in (each for each in check.candidates if each.version):
             versions[candidate.variant].add(candidate.version)
-        variants = operation_of(check).variants
-        if functions := [v.name for v in variants if v.version and not check.edge]:
+        functions = {each.variant for each in check.candidates if each.in_python and each.declared}
+        if functions and not check.edge:
             results = (store.build(name) for name in check.builds)
             built = {name for r in results if r.exists() for name in read_json(r)["reads"]}
             read = {state for name, state in _reads(check, store).items() if name not in built}
