@@ -77,6 +77,22 @@ void call(Result (*launcher)(Parameters...), const Argument* arguments, Outcome*
 
 }  // namespace ridgepoint
 
+// Much public code calls these two, which a graph cannot capture. The linker sends the calls here.
+// A stream keeps its work in order anyway, so during a capture there is no need to wait.
+#ifndef EXECUTOR_EXPORT
+extern "C" cudaError_t __real_cudaDeviceSynchronize();
+extern "C" __attribute__((visibility("hidden"))) cudaError_t __wrap_cudaDeviceSynchronize() {
+  cudaStreamCaptureStatus status = cudaStreamCaptureStatusNone;
+  cudaStreamIsCapturing(cudaStreamPerThread, &status);
+  return status == cudaStreamCaptureStatusNone ? __real_cudaDeviceSynchronize() : cudaSuccess;
+}
+extern "C" __attribute__((visibility("hidden"))) cudaError_t __wrap_cudaMemset_ptds(void* to,
+                                                                                    int byte,
+                                                                                    size_t bytes) {
+  return cudaMemsetAsync(to, byte, bytes, cudaStreamPerThread);
+}
+#endif
+
 #define RIDGEPOINT_LAUNCHER(NUMBER, ...)                                               \
   extern "C" __attribute__((visibility("default"))) void ridgepoint_launcher_##NUMBER( \
       const ridgepoint::Argument* arguments, ridgepoint::Outcome* outcome) {           \

@@ -3,6 +3,7 @@
 import pytest
 
 import ridgepoint
+from ridgepoint.errors import CannotBeCalled
 from ridgepoint.measure.timing import rotation
 from ridgepoint.spec.arguments import Pointer
 from ridgepoint.spec.expression import evaluate
@@ -254,6 +255,17 @@ void ignores(const float* x, float* y, int n, cudaStream_t) { without(x, y, n); 
 void uses(const float* x, float* y, int n, cudaStream_t s) {
   twice<<<(n + 63) / 64, 64, 0, s>>>(x, y, n);
 }
+cudaError_t waits(const float* x, float* y, int n) {
+  if (const cudaError_t error = cudaMemset(y, 0, 4)) return error;
+  without(x, y, n);
+  return cudaDeviceSynchronize();
+}
+void output_first(float* y, const float* __restrict__ x, size_t n) { without(x, y, n); }
+void sizes_first(cudaStream_t s, int n, const float* x, float* y) { uses(x, y, n, s); }
+void opaque(const void* x, void* y, int n, void* s) {
+  uses((const float*)x, (float*)y, n, (cudaStream_t)s);
+}
+void one_more(const float* x, float* y, int n, int block_size) { without(x, y, n); }
 """
 
 
@@ -266,7 +278,9 @@ def launchers(write):
         "OPERATION = Operation(dimensions=['N'], reference=lambda x: 2 * x,\n"
         "    operands={'x': Array(shape='N'), 'y': Array(shape='N', role='output')})",
     )
-    kernels = {name: {"source": "twice.cu", "launcher": name} for name in ("without", "ignores")}
+    kernels = {
+        name: {"source": "twice.cu", "launcher": name} for name in ("without", "ignores", "waits")
+    }
     kernels["uses"] = {"source": "twice.cu", "launcher": "uses", "arguments": "x, y, N"}
     return {"name": "a", "operation": "./twice", "shapes": {"N": 200}, "kernels": kernels}
 
@@ -278,13 +292,24 @@ def test_a_launcher_may_use_the_default_stream(lab, launchers):
         assert outcomes(race_rows(lab, launchers, right, ["serial"])) == right
 
 
+def test_arguments_that_are_not_listed_follow_from_the_types_of_the_parameters(cpu, launchers):
+    names = ("output_first", "sizes_first", "opaque")
+    kernels = {name: {"source": "twice.cu", "launcher": name} for name in names}
+    kernels["kernel"] = {"source": "twice.cu", "grid": "ceil_div(N, 64)", "block": 64}
+    assert outcomes(cpu.rows_of(launchers | {"kernels": kernels})) == dict.fromkeys(kernels, "ok: ")
+
+    said = r"one_more takes 4 arguments \(.*, int\), where the operation has x, y, N. List its"
+    with pytest.raises(CannotBeCalled, match=said):
+        cpu.rows_of(launchers | {"kernels": {"k": {"source": "twice.cu", "launcher": "one_more"}}})
+
+
 @pytest.mark.gpu
 def test_work_on_the_default_stream_is_in_the_timed_graph(launchers):
     planned = launchers | {"shapes": {"N": 1 << 24}, "modes": "serial"}
     rows = ridgepoint.run({"experiments": [planned], "budget_s": 0.5}).timings.query(
         "kind == 'own'"
     )
-    assert list(rows["status"]) == ["ok"] * 3
+    assert list(rows["status"]) == ["ok"] * 4
     assert rows["time_us"].min() > 0.5 * rows["time_us"].max()
 
 

@@ -9,6 +9,7 @@ import pandas as pd
 import pytest
 
 import ridgepoint
+from ridgepoint.catalog.loading import find_operation, load_operation
 from ridgepoint.errors import UserError
 from ridgepoint.files import project_root
 from ridgepoint.report.answer import json_schema
@@ -38,6 +39,7 @@ __global__ void __launch_bounds__(64) axpy(const float* x, const float* y, float
 void run(const float* x, const float* y, float* z, int n) {
   axpy<<<(n + 63) / 64, 64>>>(x, y, z, n);
 }
+void nothing_const(float* z, float* x, float* y, int n) { run(x, y, z, n); }
 """,
 }
 TASK = """
@@ -101,6 +103,43 @@ def test_the_written_config_is_the_same_run_and_is_never_overwritten():
 
 
 @pytest.mark.slow
+def test_a_candidate_that_cannot_be_called_is_not_called_wrong():
+    found = answer("bench", "mine.cu:rnu", "problem.py:rnu", "--against=problem.py:axpy")
+    assert found["verdict"] == "could not tell"
+    assert ["it cannot be called" in line for line in found["failed"]] == [True, True]
+
+
+@pytest.mark.slow
+def test_a_launcher_that_fails_is_told_how_it_was_called():
+    (line,) = answer("bench", "mine.cu:nothing_const", "--against=problem.py:axpy")["failed"]
+    assert "with no `arguments`, nothing_const is given x, y, output, N. Then: " in line
+
+
+@pytest.mark.parametrize(
+    ("problem", "message"),
+    [
+        ("problem.py:axpi", "axpy"),
+        ("problem.py", "name its function, as in problem.py:NAME"),
+        ("new/a.py:ModelNew", "should also define get_inputs"),
+    ],
+)
+def test_a_mistake_in_the_problem_is_named(problem, message):
+    with pytest.raises(UserError, match=message):
+        load_operation(find_operation(problem))
+
+
+@pytest.mark.slow
+def test_the_tables_and_the_answer_do_not_load_the_problem(root):
+    """Loading it imports PyTorch, which takes seconds in each process."""
+    log = root.parent / "loads.txt"
+    logs = f"import sys; print('ridgepoint.tables' in sys.modules, file=open('{log}', 'a'))"
+    text = FILES["problem.py"].replace("def get_inputs():", f"def get_inputs():\n {logs}\n")
+    (root / "logged.py").write_text(text)
+    assert answer("bench", "problem.py:renamed", "--against=logged.py:axpy")["verdict"] == "right"
+    assert set(log.read_text().split()) == {"False"}
+
+
+@pytest.mark.slow
 def test_a_suite_counts_every_problem():
     found = answer("bench", "new", "--against=level/*.py")
     assert found["suite"] == {"problems": 4, "right": 1, "faster_than": {}}
@@ -130,13 +169,11 @@ def test_only_a_right_candidate_that_clearly_wins_counts_as_faster():
         (Request(["none.py:f"], "gemm"), "no file none.py"),
         (Request(["mine.cu"], "gemm"), "name its launcher"),
         (Request(["mine.cu:axpy"], "gemm"), "is a kernel. Give --grid"),
-        (Request(["mine.cu:run"], "problem.py:axpi"), "axpy"),
-        (Request(["mine.cu:run"], "new/a.py:ModelNew"), "should also define get_inputs"),
         (Request([], "gemm", ["M=1,024"]), "--shape: found"),
         (Request(["mine.cu:run"], "level/*.py"), "is no folder"),
         (Request([], "level/*.py"), "level/a.py has no solution"),
     ],
-    ids=range(9),
+    ids=range(7),
 )
 def test_a_mistake_is_named(request_, message):
     with pytest.raises(UserError, match=message):

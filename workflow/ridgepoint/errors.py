@@ -14,6 +14,16 @@ class OperationMistake(UserError):
     """A mistake in an operation's Python. It fails only the experiments that use the operation."""
 
 
+class CannotBeCalled(UserError):
+    """A candidate's declaration does not match its code, so nothing is known of that code. Its
+    row's reason starts with PREFIX."""
+
+    PREFIX = "it cannot be called: "
+
+    def __str__(self) -> str:
+        return self.PREFIX + super().__str__()
+
+
 class Unsupported(Exception):
     """A candidate cannot run on this card or shape. It becomes a `skipped` row with this reason."""
 

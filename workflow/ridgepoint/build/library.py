@@ -18,6 +18,7 @@ from ridgepoint.build.source import (
     source_text,
 )
 from ridgepoint.build.symbols import cxx_names
+from ridgepoint.errors import CannotBeCalled
 from ridgepoint.files import replacing, write_text
 from ridgepoint.store.jobs import Build
 from ridgepoint.store.layout import Store
@@ -40,6 +41,7 @@ def compile_library(build: Build, store: Store) -> dict[str, Any]:
         *("-shared", "-O3", "-Xcompiler=-fPIC", "-Xptxas=-v", "--keep", "-L."),
         "-Xcompiler=-fno-gnu-unique",  # Or two builds would share a template's static variables.
         "--default-stream=per-thread",  # A graph cannot capture the legacy one.
+        "-Xlinker=--wrap=cudaDeviceSynchronize,--wrap=cudaMemset_ptds",  # See launcher.h.
         gencode(build),
         *source_options(build),
         "kernel.cu",
@@ -62,7 +64,10 @@ def compile_library(build: Build, store: Store) -> dict[str, Any]:
         )
         print(done.stdout)
         if done.returncode:
-            return {"status": "compile_error", "reason": first_error(done.stdout), "kernels": {}}
+            reason = first_error(done.stdout)
+            if reason.startswith("launcher "):  # The error is in the line that names a launcher.
+                reason = str(CannotBeCalled(reason))
+            return {"status": "compile_error", "reason": reason, "kernels": {}}
         made = {"so": folder / "kernel.so", "cubin": next(folder.glob("kernel*.cubin"))}
         for suffix, file in made.items():
             with replacing(store.build(build.name, suffix)) as partial:

@@ -7,10 +7,12 @@ from dataclasses import replace
 from itertools import accumulate
 from typing import Any
 
+from ridgepoint.errors import CannotBeCalled
+from ridgepoint.spec.arguments import Inferred
 from ridgepoint.spec.buffers import Buffer
 from ridgepoint.spec.launch import HostCall, Launch, Program
 from ridgepoint.spec.mistakes import unknown
-from ridgepoint.spec.signature import doubtful_pointers, typed, with_stream
+from ridgepoint.spec.signature import doubtful_pointers, inferred, typed, with_stream
 
 
 def _without_parameters(signature: str) -> str:
@@ -72,10 +74,10 @@ def find_symbol(name: str, names: Mapping[str, str], or_the_only: bool) -> str:
         if len(found) == 1:
             return found[0]
     if not names:
-        raise LookupError("the source has no kernel; a template needs `kernel: name<arguments>`")
+        raise CannotBeCalled("the source has no kernel; a template needs `kernel: name<arguments>`")
     if not name:
-        raise LookupError(f"set `kernel` to one of: {', '.join(names.values())}")
-    raise LookupError(unknown("or ambiguous kernel", name, names.values()))
+        raise CannotBeCalled(f"set `kernel` to one of: {', '.join(names.values())}")
+    raise CannotBeCalled(unknown("or ambiguous kernel", name, names.values()))
 
 
 def linked(
@@ -102,7 +104,13 @@ def linked(
             return step
         if (types := built["signatures"].get(key)) is None:
             return step
-        given = with_stream(step.arguments, types) if isinstance(step, HostCall) else step.arguments
+        given = step.arguments
+        if given and isinstance(usual := given[0], Inferred):
+            named = inferred(name, usual, types)
+            doubts.append(f"with no `arguments`, {name} is given {', '.join(named)}")
+            given = tuple(named.values())
+        if isinstance(step, HostCall):
+            given = with_stream(given, types)
         step = replace(step, arguments=typed(name, given, types))
         doubts.extend(doubtful_pointers(name, step.arguments, types, by_name))
         return step

@@ -10,7 +10,7 @@ from typing import Any
 from ridgepoint.catalog.arrays import address_of, on_stream, plain_array, torch_tensor
 from ridgepoint.catalog.mounting import Neighbours
 from ridgepoint.catalog.tampering import untampered
-from ridgepoint.errors import Unsupported, UserError
+from ridgepoint.errors import CannotBeCalled, Unsupported, UserError
 from ridgepoint.spec.buffers import Buffer, Role
 from ridgepoint.spec.case import Params
 from ridgepoint.spec.launch import Binding
@@ -39,7 +39,9 @@ def _wanted(function: Callable[..., Any], offered: Mapping[str, Any]) -> dict[st
         return dict(offered)
     for parameter in parameters:
         if parameter.name not in offered and parameter.default is parameter.empty:
-            raise UserError(f"the function takes an {unknown('argument', parameter.name, offered)}")
+            raise CannotBeCalled(
+                f"the function takes an {unknown('argument', parameter.name, offered)}"
+            )
     return {p.name: offered[p.name] for p in parameters if p.name in offered}
 
 

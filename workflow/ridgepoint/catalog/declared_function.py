@@ -14,7 +14,7 @@ from ridgepoint.catalog import extensions, kernelbench
 from ridgepoint.catalog.arrays import TORCH
 from ridgepoint.catalog.bound_function import BoundFunction, their_code
 from ridgepoint.catalog.mounting import mount
-from ridgepoint.errors import Unsupported, UserError
+from ridgepoint.errors import CannotBeCalled, Unsupported, UserError
 from ridgepoint.files import function_named, locate, shown_path, users_file
 from ridgepoint.spec.card import Card
 from ridgepoint.spec.case import Case, Params
@@ -52,7 +52,7 @@ def _load(file: Path, name: str, resized: kernelbench.Resized = ()) -> Callable[
                 raise
     known = {n: value for n, value in vars(sys.modules[module_name]).items() if callable(value)}
     if name not in known:
-        raise UserError(f"{shown_path(file)}: {unknown('function', name, known)}")
+        raise CannotBeCalled(f"{shown_path(file)}: {unknown('function', name, known)}")
     function: Callable[..., Any] = known[name]
     return function
 

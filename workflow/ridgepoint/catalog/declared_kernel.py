@@ -1,15 +1,16 @@
 """Turns a declared kernel into a variant, or into a reference on the device."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import PurePath
 from typing import Any
 
 from ridgepoint.catalog.kernel_mistakes import require_valid_kernel, require_valid_launch
+from ridgepoint.catalog.kernelbench import NO_DIMENSION
 from ridgepoint.files import locate, shown_path, users_file
-from ridgepoint.spec.arguments import Argument, LauncherArgument, Pointer
+from ridgepoint.spec.arguments import Argument, Inferred, LauncherArgument, Pointer
 from ridgepoint.spec.buffers import Buffer, Role
 from ridgepoint.spec.card import Card
 from ridgepoint.spec.case import Case, Params
@@ -55,12 +56,20 @@ def _extent(text: str | None, values: Params) -> tuple[int, ...]:
     return sizes
 
 
-def _launch(declared: KernelLaunch, values: Params) -> Launch:
+def _arguments(
+    declared: KernelLaunch, values: Params, usual: Inferred | None
+) -> tuple[Argument, ...]:
+    if usual and not declared.arguments:
+        return (usual,)
+    return tuple(map(_argument, evaluate_all(str(declared.arguments), values)))
+
+
+def _launch(declared: KernelLaunch, values: Params, usual: Inferred | None = None) -> Launch:
     return Launch(
         with_template_values(declared.kernel, values),
         _extent(declared.grid, values),
         _extent(declared.block, values),
-        tuple(map(_argument, evaluate_all(str(declared.arguments), values))),
+        _arguments(declared, values, usual),
         whole(evaluate(declared.shared_bytes, values), 0),
         declared.chainable,
         whole(evaluate(declared.cluster, values)),
@@ -68,16 +77,22 @@ def _launch(declared: KernelLaunch, values: Params) -> Launch:
     )
 
 
-def _step(declared: KernelLaunch, values: Params, usual: Iterable[str]) -> Launch | HostCall:
-    """`usual` are the names of a launcher's arguments where it declares none."""
+def _step(declared: KernelLaunch, values: Params, usual: Inferred) -> Launch | HostCall:
     if not declared.launcher:
-        return _launch(declared, values)
-    launcher_arguments = {each.value: each for each in LauncherArgument}
-    arguments = evaluate_all(
-        declared.arguments or ", ".join(usual), launcher_arguments | dict(values)
-    )
-    return HostCall(
-        with_template_values(declared.launcher, values), tuple(map(_argument, arguments))
+        return _launch(declared, values, usual)
+    known = {each.value: each for each in LauncherArgument} | dict(values)
+    name = with_template_values(declared.launcher, values)
+    return HostCall(name, _arguments(declared, known, usual))
+
+
+def _usual(operation: Operation, case: Case, buffers: Sequence[Buffer]) -> Inferred:
+    """A dimension with a default is left out, unless all have one, as in a PyTorch problem."""
+    sizes = tuple(pair for pair in case.shape.items() if pair[0] not in operation.default_sizes)
+    return Inferred(
+        tuple(buffer.name for buffer in buffers),
+        frozenset(buffer.name for buffer in buffers if buffer.read_only),
+        sizes,
+        () if sizes or NO_DIMENSION in case.shape else tuple(case.shape.items()),
     )
 
 
@@ -97,8 +112,8 @@ def _program(
     )
     operands = {operand.name: operand for operand in operation.buffers(case)}
     values |= {name: Pointer(name) for name in (*operands, *kernel.workspace)}
-    sizes = (name for name in case.shape if name not in operation.default_sizes)
-    step = partial(_step, values=values, usual=[*operands, *kernel.workspace, *sizes, "stream"])
+    usual = _usual(operation, case, [*operands.values(), *workspace])
+    step = partial(_step, values=values, usual=usual)
     first = like.program(case, params, card) if like else Program((step(kernel),))
     name = with_template_values(kernel.kernel, values)
     steps = (replace(s, kernel=name) if name and isinstance(s, Launch) else s for s in first.steps)
@@ -164,8 +179,8 @@ def kernel_variant(
     launches = (kernel, *kernel.then, *kernel.prepare)
     templates = (launch.kernel for launch in launches if "<" in launch.kernel)
     launchers = (*base.launchers, *(launch.launcher for launch in launches if launch.launcher))
-    told = set(re.findall(r"\w+", str(kernel.model_dump(exclude={"source", "includes"}))))
-    untold = {d: size for d, size in operation.default_sizes.items() if d not in told}
+    named = set(re.findall(r"\w+", str(kernel.model_dump(exclude={"source", "includes"}))))
+    unnamed = {d: size for d, size in operation.default_sizes.items() if d not in named}
     return replace(
         base,
         name=name,
@@ -180,7 +195,7 @@ def kernel_variant(
         launchers=tuple(dict.fromkeys(launchers)),
         symbols={**base.symbols, **kernel.constant_memory},
         requires=kernel.requires or base.requires,
-        assumes=base.assumes if like else untold,
+        assumes=base.assumes if like else unnamed,
         serves_ranges=False,
         declared=True,
     )
@@ -197,6 +212,8 @@ def device_reference(
         raise ConfigMistake((key,), "has no meaning for a reference")
     with at("source"):
         source = _existing(kernel.source, folder, "file")
+    if not kernel.arguments:
+        raise ConfigMistake(("arguments",), "is missing")
     buffers = operation.buffers(case)
     names = [buffer.name for buffer in buffers]
     names += [f"{b.name}_{part}" for b in buffers if b.is_result for part in REFERENCE_PARTS]

@@ -28,15 +28,15 @@ def require_valid_launch(launch: KernelLaunch, known: Sequence[str]) -> None:
     if launch.launcher:
         _require_cxx_name("launcher", launch.launcher)
         _refuse_other_keys(launch, {"launcher", "arguments"}, "is the launcher's own business")
-        with at("arguments"):
-            require_known(
-                launch.arguments or "stream", [*known, *(t.value for t in LauncherArgument)]
-            )
+        known = [*known, *(each.value for each in LauncherArgument)]
+    with at("arguments"):
+        require_known(launch.arguments or "0", known)
+    if launch.launcher:
         return
-    for key in ("grid", "block", "arguments", "shared_bytes", "cluster"):
+    for key in ("grid", "block", "shared_bytes", "cluster"):
         with at(key):
             if (text := getattr(launch, key)) is None:
-                raise ValueError("is missing; give grid, block and arguments, `launcher` or `like`")
+                raise ValueError("is missing; give grid and block, `launcher` or `like`")
             require_known(text, known)
     _require_cxx_name("kernel", launch.kernel)
 

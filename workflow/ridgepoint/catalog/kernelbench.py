@@ -30,6 +30,7 @@ from ridgepoint.spec.variant import Variant
 from ridgepoint.store.keys import source_key
 
 CANDIDATE, COMPILED = "ModelNew", "torch_compile"
+NO_DIMENSION = "Problem"  # The dimension of a file that has none, since a shape needs one.
 _AXIS = re.compile(r"(\w+_)?(axis|dim)")
 _NEEDED = ("Model", "get_inputs", "get_init_inputs")
 Resized = tuple[tuple[str, int, int], ...]  # Dimensions, with their own sizes and those asked for.
@@ -123,7 +124,7 @@ class Problem:
             for pair in _sizes_in(name, value).items()
         ]
         names = [name for name, _ in found]
-        return {name: size for name, size in found if names.count(name) == 1} or {"Problem": 1}
+        return {name: size for name, size in found if names.count(name) == 1} or {NO_DIMENSION: 1}
 
     def resized(self, case: Case) -> Resized:
         return tuple((d, n, case.shape[d]) for d, n in self._sizes.items() if n != case.shape[d])
@@ -189,8 +190,10 @@ def problem_in(file: Path, function: str = "") -> Problem | None:
                 f"it should also define get_inputs(), which lists arguments for {function}"
             )
         return Problem(file, statements, function)
-    if "OPERATION" in defined or "Model" not in defined:
+    if "OPERATION" in defined or not {"Model", "get_inputs"} & defined:
         return None
+    if "Model" not in defined:
+        raise ValueError(f"it has no Model, so name its function, as in {file.name}:NAME")
     if missing := [name for name in _NEEDED if name not in defined]:
         raise ValueError(f"it has a Model, so it should also define {' and '.join(missing)}")
     return Problem(file, statements)

@@ -42,6 +42,8 @@ def _answer(request: Request, plots: bool, strict: bool, kept: Path | None) -> A
             raise UserError(re.sub(place, "", str(error))) from None
     if request.is_suite and answer.results and not answer.error:
         answer = _with_suite(answer, left_out)
+    if answer.results and any(" (row " in line for line in answer.failed):
+        print(f"This run's --configfile is {kept or Path(answer.results, 'config.yaml')}.")
     print(f"Verdict: {answer.verdict}.")
     return answer
 

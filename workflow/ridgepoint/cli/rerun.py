@@ -12,7 +12,7 @@ from ridgepoint.cli.one_row import ConfigFiles, Overrides, RowId, compile_for, f
 from ridgepoint.errors import UserError
 from ridgepoint.files import read_json
 from ridgepoint.measure import profilers
-from ridgepoint.report.answer import Answer, as_rows
+from ridgepoint.report.answer import Answer, as_rows, has_a_wrong_row
 from ridgepoint.runner.cards import claimed
 from ridgepoint.runner.station import Station
 from ridgepoint.runner.study import Study
@@ -44,14 +44,14 @@ def _outcome(row: dict[str, Any]) -> str:
 
 
 def _answer(rows: list[dict[str, Any]], table: str, check: Check) -> Answer:
-    columns = [*COLUMNS[table], *check.cases[0].shape]
+    found = pd.DataFrame(rows).reindex(columns=[*COLUMNS[table], *check.cases[0].shape])
     failed = [_outcome(row) for row in rows if row["status"] in FAILURES]
-    has_run = any(row["status"] == "ok" for row in rows)
+    is_right = not failed and any(row["status"] == "ok" for row in rows)
     return Answer(
-        verdict="wrong" if failed else "right" if has_run else "could not tell",
+        verdict="wrong" if has_a_wrong_row(found) else "right" if is_right else "could not tell",
         failed=failed,
-        unchecked=[] if failed or has_run else list(map(_outcome, rows)),
-        rows=as_rows(pd.DataFrame(rows).reindex(columns=columns)),
+        unchecked=[] if failed or is_right else list(map(_outcome, rows)),
+        rows=as_rows(found),
     )
 
 
@@ -99,4 +99,5 @@ def rerun(
 
     if as_json:
         answering(work, as_json)
-    raise typer.Exit(work().verdict == "wrong")
+    answer = work()
+    raise typer.Exit(answer.verdict == "wrong" or bool(answer.failed))

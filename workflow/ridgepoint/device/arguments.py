@@ -14,6 +14,7 @@ from ridgepoint.device.base import View, Views, named_type
 from ridgepoint.spec.arguments import (
     Argument,
     Float64,
+    Inferred,
     Int64,
     LauncherArgument,
     NoMap,
@@ -165,6 +166,8 @@ def c_value(argument: Argument, views: Views, encode_map: EncodeMap) -> Any:
             return (ctypes.c_char * len(data)).from_buffer_copy(data)
         case LauncherArgument():
             raise ValueError(f"{argument.value} can only be an argument of a launcher, by itself")
+        case Inferred():
+            raise ValueError("the compiler did not show this kernel's parameters: give `arguments`")
         case NoMap():
             return _TensorMap()
         case TensorMap():

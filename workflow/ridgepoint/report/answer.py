@@ -7,6 +7,7 @@ import pandas as pd
 import pyarrow as pa
 from pydantic import BaseModel, ConfigDict, Field
 
+from ridgepoint.errors import CannotBeCalled
 from ridgepoint.report import verdicts
 from ridgepoint.report.suite import Suite
 from ridgepoint.store.jobs import Run
@@ -65,12 +66,18 @@ def as_rows(table: pd.DataFrame) -> list[dict[str, Any]]:
     return found
 
 
+def has_a_wrong_row(table: pd.DataFrame) -> bool:
+    """A candidate that could not be called has failed, but may still be right."""
+    reasons = table.loc[table["status"].isin(FAILURES), "reason"]
+    return any(not reason.startswith(CannotBeCalled.PREFIX) for reason in reasons)
+
+
 def answer_for(run: Run, store: Store, has_finished: bool, strict: bool) -> Answer:
     """Reads only tables that bear this run's stamp, so that none is left from another."""
     stages = [s for s in ("builds", "checks", "timings") if store.stamp(s, run.key).exists()]
     tables = {name: read_table(store.table(name))[0] for name in stages}
     failed = verdicts.failures(run, store, stages)
-    is_wrong = any(rows["status"].isin(FAILURES).any() for rows in tables.values())
+    is_wrong = any(map(has_a_wrong_row, tables.values()))
     if (checks := tables.get("checks")) is None:
         verdict: Verdict = "wrong" if is_wrong else "could not tell"
         return Answer(verdict=verdict, failed=failed, error="The run did not reach its checks.")

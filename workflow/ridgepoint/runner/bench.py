@@ -68,12 +68,6 @@ def _kernel(path: Path, name: str, request: Request) -> Keys:
         )
     if not is_kernel:
         keys = {key: value for key, value in keys.items() if key not in ("grid", "block")}
-    if "arguments" not in keys:
-        operation = _loaded(request.against)
-        sizes = [d for d in operation.dimensions if d not in operation.default_sizes]
-        operands = operation.buffers(operation.case(*operation.edge_shapes[0]))
-        names = [*(each.name for each in operands), *(sizes or operation.dimensions)]
-        keys["arguments"] = ", ".join(each for each in names if each != "Problem")
     return keys | {"kernel" if is_kernel else "launcher": name}
 
 

@@ -52,6 +52,17 @@ class LauncherArgument(Enum):
 
 
 @dataclass(frozen=True)
+class Inferred:
+    """The only argument of a kernel or launcher that declares none. Once it is compiled, its
+    parameters' types say where these go. `optional_sizes` are passed if it has parameters left."""
+
+    arrays: tuple[str, ...]
+    read_only: frozenset[str]
+    sizes: tuple[tuple[str, int], ...]
+    optional_sizes: tuple[tuple[str, int], ...] = ()
+
+
+@dataclass(frozen=True)
 class TensorMap:
     """A TMA descriptor for a two-dimensional buffer, which is read in boxes of (rows, columns).
 
@@ -101,6 +112,7 @@ Argument = (
     | Float64
     | Scalar
     | LauncherArgument
+    | Inferred
     | Pointer
     | TensorMap
     | NoMap
@@ -125,4 +137,6 @@ def buffers_named(argument: Argument) -> set[str]:
         argument = tuple(vars(argument).values())
     if isinstance(argument, tuple):
         return set().union(*map(buffers_named, argument))
+    if isinstance(argument, Inferred):
+        return set(argument.arrays)
     return {argument.buffer} if isinstance(argument, Pointer | TensorMap) else set()

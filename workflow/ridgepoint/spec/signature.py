@@ -6,8 +6,16 @@ not listed here stays as it was written.
 
 from collections.abc import Iterator, Mapping, Sequence
 
-from ridgepoint.errors import UserError
-from ridgepoint.spec.arguments import Argument, Float64, Int64, LauncherArgument, Pointer, Scalar
+from ridgepoint.errors import CannotBeCalled
+from ridgepoint.spec.arguments import (
+    Argument,
+    Float64,
+    Inferred,
+    Int64,
+    LauncherArgument,
+    Pointer,
+    Scalar,
+)
 from ridgepoint.spec.buffers import ITEM_BITS, RANGES, TYPE_NAMES, Buffer
 
 _NUMBERS = {
@@ -79,16 +87,56 @@ def with_stream(arguments: Sequence[Argument], types: Sequence[str]) -> Sequence
     return arguments
 
 
+def _in_order_of_const(usual: Inferred, types: Sequence[str]) -> Sequence[str]:
+    """The arrays for pointers of these types. They keep their order, unless a const pointer would
+    then get one that is written. That is so in a function that takes its output first."""
+    are_const = ["const" in cxx_type.partition("*")[0].split() for cxx_type in types]
+    read = [name for name in usual.arrays if name in usual.read_only]
+    written = [name for name in usual.arrays if name not in usual.read_only]
+    is_fit = all(n in read for n, is_const in zip(usual.arrays, are_const, strict=True) if is_const)
+    if is_fit or sum(are_const) != len(read):
+        return usual.arrays
+    return [(read if is_const else written).pop(0) for is_const in are_const]
+
+
+def inferred(name: str, usual: Inferred, types: Sequence[str]) -> dict[str, Argument]:
+    """The arguments by their names, in the order of the parameters. Arrays go to the pointers and
+    sizes to the others, wherever those stand."""
+    others = [cxx_type for cxx_type in types if _bare(cxx_type) != _STREAM]
+    sizes = dict(usual.sizes)
+    if len(others) == len(usual.arrays) + len(sizes) + len(usual.optional_sizes):
+        sizes |= usual.optional_sizes
+    names, pointers = [*usual.arrays, *sizes], [cxx_type for cxx_type in others if "*" in cxx_type]
+    if others[len(names) :] == ["void*"]:  # A stream, as a C interface takes it.
+        names.append("stream")
+    elif len(others) != len(names):
+        offered = ", ".join([*usual.arrays, *dict(usual.sizes + usual.optional_sizes)])
+        raise CannotBeCalled(
+            f"{name} takes {len(others)} arguments ({', '.join(others)}), where the operation has "
+            f"{offered}. List its `arguments`"
+        )
+    elif len(pointers) == len(usual.arrays):
+        arrays, numbers = iter(_in_order_of_const(usual, pointers)), iter(sizes)
+        names = [next(arrays if "*" in cxx_type else numbers) for cxx_type in others]
+    for place, cxx_type in enumerate(types):
+        if _bare(cxx_type) == _STREAM:
+            names.insert(place, "stream")
+    known: dict[str, Argument] = {"stream": LauncherArgument.STREAM, **sizes}
+    return {each: known.get(each, Pointer(each)) for each in names}
+
+
 def typed(name: str, arguments: Sequence[Argument], types: Sequence[str]) -> tuple[Argument, ...]:
     if len(arguments) != len(types):
         taken = f"{len(types)} arguments ({', '.join(types)})"
-        raise UserError(f"{name} takes {taken}, but is given {len(arguments)}")
+        raise CannotBeCalled(f"{name} takes {taken}, but is given {len(arguments)}")
     converted = []
     for number, (argument, cxx_type) in enumerate(zip(arguments, types, strict=True), 1):
         try:
             converted.append(_converted(argument, _bare(cxx_type)))
         except ValueError as what:
-            raise UserError(f"argument {number} is {what}, but {name} takes {cxx_type}") from None
+            raise CannotBeCalled(
+                f"argument {number} is {what}, but {name} takes {cxx_type}"
+            ) from None
     return tuple(converted)
 
 

@@ -14,6 +14,7 @@
 
 inline cudaError_t cudaGetLastError() { return cudaSuccess; }
 inline cudaError_t cudaPeekAtLastError() { return cudaSuccess; }
+inline cudaError_t cudaDeviceSynchronize() { return cudaSuccess; }
 inline const char* cudaGetErrorString(cudaError_t) { return "a CUDA error"; }
 
 template <typename Kernel>
@@ -23,6 +24,13 @@ cudaError_t cudaFuncSetAttribute(Kernel, cudaFuncAttribute, int) {
 inline cudaError_t cudaMemsetAsync(void* to, int byte, size_t bytes, cudaStream_t) {
   executor::check_from_host(to, bytes, true);
   return memset(to, byte, bytes), cudaSuccess;
+}
+inline cudaError_t cudaMemset(void* to, int byte, size_t bytes) {
+  return cudaMemsetAsync(to, byte, bytes, 0);
+}
+template <typename T>
+cudaError_t cudaMalloc(T**, size_t) {
+  executor::unsupported("cudaMalloc, and a timed graph cannot hold it either: use a `workspace`");
 }
 inline cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, cudaMemcpyKind,
                                    cudaStream_t) {
