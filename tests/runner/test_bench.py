@@ -110,6 +110,20 @@ def test_a_candidate_that_cannot_be_called_is_not_called_wrong():
 
 
 @pytest.mark.slow
+def test_a_problems_sizes_go_to_the_parameters_of_their_names(root):
+    (root / "outer.py").write_text(
+        "import torch\nn, m = 5, 3\ndef outer(a, b): return a[:, None] * b\n"
+        "def get_inputs(): return [torch.randn(m), torch.randn(n)]"
+    )
+    (root / "outer.cu").write_text(
+        "__global__ void outer(float* y, const float* a, const float* b, int M, int N) {\n"
+        "  for (int i = 0; i < M * N; ++i) y[i] = a[i / N] * b[i % N];\n}"
+    )
+    found = answer("bench", "outer.cu:outer", "--against=outer.py:outer", "--grid=1", "--block=1")
+    assert found["verdict"] == "right"
+
+
+@pytest.mark.slow
 def test_a_launcher_that_fails_is_told_how_it_was_called():
     (line,) = answer("bench", "mine.cu:nothing_const", "--against=problem.py:axpy")["failed"]
     assert "with no `arguments`, nothing_const is given x, y, output, N. Then: " in line

@@ -85,18 +85,33 @@ def _step(declared: KernelLaunch, values: Params, usual: Inferred) -> Launch | H
     return HostCall(name, _arguments(declared, known, usual))
 
 
-def _usual(operation: Operation, case: Case, buffers: Sequence[Buffer]) -> Inferred:
-    """A dimension with a default is left out, unless all have one, as in a PyTorch problem."""
+def _as_named_in(source: str, function: str, sizes: Mapping[str, int]) -> Mapping[str, int]:
+    """The sizes in the order of the function's parameters, if each has one of its name. The
+    compiler tells only their types, so this reads the function's definition."""
+    stem = re.escape(function.partition("<")[0].rpartition("::")[2])
+    text = locate(source).read_text(encoding="latin-1")
+    found = re.search(rf"\b{stem}\s*\(([^();]*)\)\s*{{", text)
+    names = re.findall(r"(\w+)\s*(?:,|$)", found[1].lower()) if found else []
+    if not {name.lower() for name in sizes} <= set(names):
+        return sizes
+    return dict(sorted(sizes.items(), key=lambda pair: names.index(pair[0].lower())))
+
+
+def _usual(
+    source: str, launch: KernelLaunch, operation: Operation, case: Case, buffers: Sequence[Buffer]
+) -> Inferred:
+    """A dimension with a default is left out, unless all have one. That is so in a PyTorch problem,
+    whose dimensions are in no meaningful order."""
     sizes = tuple(pair for pair in case.shape.items() if pair[0] not in operation.default_sizes)
-    return Inferred(
-        tuple(buffer.name for buffer in buffers),
-        frozenset(buffer.name for buffer in buffers if buffer.read_only),
-        sizes,
-        () if sizes or NO_DIMENSION in case.shape else tuple(case.shape.items()),
-    )
+    optional: Mapping[str, int] = {}
+    if not sizes and NO_DIMENSION not in case.shape:
+        optional = _as_named_in(source, launch.launcher or launch.kernel, case.shape)
+    read_only = frozenset(buffer.name for buffer in buffers if buffer.read_only)
+    return Inferred(tuple(b.name for b in buffers), read_only, sizes, tuple(optional.items()))
 
 
 def _program(
+    source: str,
     kernel: Kernel,
     like: Variant | None,
     operation: Operation,
@@ -112,8 +127,11 @@ def _program(
     )
     operands = {operand.name: operand for operand in operation.buffers(case)}
     values |= {name: Pointer(name) for name in (*operands, *kernel.workspace)}
-    usual = _usual(operation, case, [*operands.values(), *workspace])
-    step = partial(_step, values=values, usual=usual)
+
+    def step(launch: KernelLaunch) -> Launch | HostCall:
+        buffers = [*operands.values(), *workspace]
+        return _step(launch, values, _usual(source, launch, operation, case, buffers))
+
     first = like.program(case, params, card) if like else Program((step(kernel),))
     name = with_template_values(kernel.kernel, values)
     steps = (replace(s, kernel=name) if name and isinstance(s, Launch) else s for s in first.steps)
@@ -154,11 +172,11 @@ def kernel_variant(
     if kernel.like is not None and kernel.like not in ours:
         raise ConfigMistake(("like",), unknown("variant", kernel.like, ours))
     like = ours[kernel.like] if kernel.like else None
-    program = partial(_program, kernel, like, operation)
-    base = like or Variant(name, None, program)
-
     with at("source"):
         source = _existing(kernel.source, folder, "file")
+    program = partial(_program, source, kernel, like, operation)
+    base = like or Variant(name, None, program)
+
     with at("includes"):
         includes = [_existing(path, folder, "folder") for path in kernel.includes]
     if like and like.source:
