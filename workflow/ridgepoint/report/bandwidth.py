@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import pandas as pd
-import seaborn as sns
 from matplotlib.axes import Axes
 
 from ridgepoint.errors import first_few
@@ -16,7 +15,7 @@ from ridgepoint.report.style import GREY, MOST_COLOURS, Style, file_stem, readab
 from ridgepoint.tables.rank import MODES, leaders
 
 MOST_PANEL_ROWS, MOST_TICKS, MOST_BARS, MOST_NAMED = 6, 12, 20, 8
-DASHES = {"own": "", "peer": (6, 2, 1, 2)}  # Other kinds are plainly dashed.
+DASHES = {"own": "-", "peer": "-."}  # Other kinds are plainly dashed.
 NEAR_PEAK = 0.1  # The limits are drawn only if some result reaches this share of them.
 SHOWN_SHARE = 0.6  # Series below this share of the best are left out: they would flatten the plot.
 
@@ -104,29 +103,13 @@ class _Page:
 
     def lines(self, axes: Axes, rows: pd.DataFrame, x: str) -> None:
         self._limits(axes, rows, is_upright=False)
-        rows = rows.assign(place=_along(rows, x, axes)).sort_values("place")
-        ordered, before = self.style.in_order(rows), len(axes.lines)
-        names = [series for series, _, _ in ordered]
-        dashes = {
-            series: DASHES.get(points["kind"].iloc[0], (4, 2)) for series, _, points in ordered
-        }
-        order = {"hue": "series", "style": "series", "hue_order": names, "style_order": names}
-        sns.lineplot(
-            rows,
-            x="place",
-            y=self.rate.column,
-            **order,
-            dashes=dashes,
-            estimator=None,
-            legend=False,
-            ax=axes,
-        )
-        for (series, look, points), line in zip(ordered, axes.lines[before:], strict=True):
-            line.set(**look.options, markeredgecolor=look.colour, markersize=7)
-            self.plot.name_points(line, list(map(point_text, points.to_dict("records"))))
-            self.plot.legend.setdefault(series, line)
+        rows = rows.assign(place=_along(rows, x, axes))
+        drawn = self.plot.series_lines(axes, rows, "place", self.rate.column, self.style, ms=7)
+        for line, points in drawn:
+            line.set(linestyle=DASHES.get(points["kind"].iloc[0], "--"))
+            self.plot.legend.setdefault(points["series"].iloc[0], line)
             low, high = _interval(points, self.rate)
-            axes.vlines(points["place"], low, high, colors=look.colour)
+            axes.vlines(points["place"], low, high, colors=line.get_color())
         axes.set_ylabel(f"useful {self.rate.unit}")
 
     def bars(self, axes: Axes, rows: pd.DataFrame) -> None:
@@ -138,8 +121,7 @@ class _Page:
         drawn = horizontal_bars(
             axes, rows, x=self.rate.column, y="series", hue="series", palette=palette
         )
-        bars = [bar for (bar,) in drawn]
-        self.plot.bars += zip(bars, map(point_text, found), strict=True)
+        self.plot.bars += zip((bar for (bar,) in drawn), map(point_text, found), strict=True)
         low, high = _interval(rows, self.rate)
         axes.hlines(places, low, high, colors="black")
         names = [f"{wrapped(row['series'])}, {row['time_us']:,.1f} µs" for row in found]

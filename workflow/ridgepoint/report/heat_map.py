@@ -32,9 +32,8 @@ def _plot_one(rows: pd.DataFrame, swept: list[str], style: Style, folder: Path) 
     plot = Plot(len(races), 2, max(4, width), height)
     for axes, race in zip(plot.panels, races, strict=True):
         race_rows = rows[rows["race"] == race]
-        times = race_rows.groupby([params[down].astype(str), params[across].astype(str)])[
-            "time_us"
-        ].min()
+        cells = [params[down].astype(str), params[across].astype(str)]
+        times = race_rows.groupby(cells)["time_us"].min()
         table = times.unstack().reindex(index=[*map(str, index)], columns=[*map(str, columns)])
         sns.heatmap(
             table / times.min(),

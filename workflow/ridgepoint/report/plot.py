@@ -19,7 +19,8 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter, NullLocator
 
 from ridgepoint.files import replacing, write_text
-from ridgepoint.report.style import GREY
+from ridgepoint.report.cells import point_text
+from ridgepoint.report.style import GREY, Style
 
 LEGEND_INCHES_A_LETTER, LONGEST_LABEL = 0.075, 44
 POINTS_AN_INCH, DOTS_AN_INCH = 72, 130
@@ -100,6 +101,22 @@ class Plot:
         if label:
             self.legend.setdefault(label, line)
         self.name_points(line, texts)
+
+    def series_lines(
+        self, axes: Axes, rows: pd.DataFrame, x: str, y: str, style: Style, **look: Any
+    ) -> list[tuple[Line2D, pd.DataFrame]]:
+        """Draws a line for each series, in its look. Returns each line with its rows."""
+        ordered, before = style.in_order(rows.sort_values(x)), len(axes.lines)
+        names = [series for series, _, _ in ordered]
+        sns.lineplot(
+            rows, x=x, y=y, hue="series", hue_order=names, estimator=None, legend=False, ax=axes
+        )
+        drawn = []
+        for (_, own, points), line in zip(ordered, axes.lines[before:], strict=True):
+            line.set(**own.options, markeredgecolor=own.colour, **look)
+            self.name_points(line, list(map(point_text, points.to_dict("records"))))
+            drawn.append((line, points))
+        return drawn
 
     def name_points(self, line: Line2D, texts: Sequence[str]) -> None:
         """Gives each point of a line the text that it shows under the pointer."""

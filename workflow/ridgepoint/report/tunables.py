@@ -9,14 +9,14 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
-from ridgepoint.report.cells import case_name, point_text
+from ridgepoint.report.cells import case_name
 from ridgepoint.report.plot import Plot, wrapped
 from ridgepoint.report.style import GREY, Style, file_stem, readable
 from ridgepoint.tables.rank import MODES, timed, tunables
 
 MOST_SHAPES, MOST_TICKS = 4, 10
 # The dashes and the size of the markers, for each mode in turn.
-_OF_MODES: tuple[tuple[Any, int], ...] = (
+_MODE_LOOKS: tuple[tuple[Any, int], ...] = (
     ("-", 8),
     ("--", 5),
     (":", 3),
@@ -32,20 +32,17 @@ def in_order(value: Any) -> tuple[bool, Any]:
 
 def _panel(plot: Plot, axes: Axes, rows: pd.DataFrame, ticks: list[Any], style: Style) -> None:
     """Lines join numbers only: `auto`, or any other word, is no point on their way."""
-    modes = [mode for mode in MODES if mode in set(rows["mode"])]
-    for series, look, of_series in style.in_order(rows):
+    for series, look, _ in style.in_order(rows):
         plot.legend.setdefault(series, Line2D([], [], **look.options))
-        for mode, (dashes, size) in zip(modes, _OF_MODES, strict=False):
-            its = of_series[of_series["mode"] == mode].sort_values("tick")
-            size = size if len(ticks) <= 2 * MOST_TICKS else size // 2
-            for is_word, part in its.groupby(its["tick"].map(lambda i: in_order(ticks[i])[0])):
-                line: dict[str, Any] = {**look.options, "markersize": size}
-                line["linestyle"] = "" if is_word else dashes
-                texts = list(map(point_text, part.to_dict("records")))
-                plot.draw(axes, part["tick"], part["time_us"], texts=texts, **line)
-    for mode, (dashes, size) in zip(modes, _OF_MODES, strict=False):
+    modes = [mode for mode in MODES if mode in set(rows["mode"])]
+    is_word = rows["tick"].map(lambda place: isinstance(ticks[place], str))
+    for mode, (dashes, size) in zip(modes, _MODE_LOOKS, strict=False):
         key: dict[str, Any] = {"linestyle": dashes, "marker": "o", "markersize": size}
         plot.legend[f"mode {mode}"] = Line2D([], [], color=GREY, **key)
+        size = size if len(ticks) <= 2 * MOST_TICKS else size // 2
+        for are_words, points in rows[rows["mode"] == mode].groupby(is_word):
+            line = {"linestyle": "" if are_words else dashes, "markersize": size}
+            plot.series_lines(axes, points, "tick", "time_us", style, **line)
     words = [place for place, tick in enumerate(ticks) if isinstance(tick, str)]
     marked = sorted({*range(0, len(ticks), math.ceil(len(ticks) / MOST_TICKS)), *words[:1]})
     labels = [wrapped(str(ticks[place]), 24) or "none" for place in marked]
@@ -74,8 +71,9 @@ def _plot_one(rows: pd.DataFrame, name: str, style: Style, folder: Path) -> None
 
     plot = Plot(len(races), 2 if len(races) == 4 else 3, 3.4 if len(races) > 1 else 5, 3.3)
     for axes, race in zip(plot.panels, races, strict=True):
-        _panel(plot, axes, its := best[best["race"] == race], ticks, style)
-        axes.set(title=wrapped(case_name(its.iloc[0], "\n"), 36), xlabel=name)
+        points = best[best["race"] == race]
+        _panel(plot, axes, points, ticks, style)
+        axes.set(title=wrapped(case_name(points.iloc[0], "\n"), 36), xlabel=name)
     title = f"{experiment}: which value of {name} is fastest for {variant}?"
     stem = file_stem("time", experiment, variant, name)
     plot.save(folder / stem, title, [*notes, style.footnote], experiment)
@@ -86,6 +84,8 @@ def plot_tunables(timings: pd.DataFrame, style: Style, folder: Path) -> None:
     ours = timed(timings[timings["kind"] == "own"])
     for _, rows in ours.groupby("variant", sort=False):
         # A parameter that only tells series apart is seen in the other plots.
-        swept = {name for _, its in rows.groupby("series") for name in tunables(its["params"])}
+        swept = {
+            name for _, params in rows.groupby("series")["params"] for name in tunables(params)
+        }
         for name in sorted(swept):
             _plot_one(rows, name, style, folder)
