@@ -123,7 +123,7 @@ def test_fit_asks_the_driver_and_writes_what_later_choices_use(driver, tmp_path)
 def test_a_run_with_too_few_shapes_or_a_damaged_file_is_named(write, monkeypatch):
     monkeypatch.setattr(fitting, "FOLDS", 50)
     with pytest.raises(UserError, match=r"a fit needs 50\. Run examples/fit_heuristic\.yaml"):
-        fit(str(project_root() / "results/recorded/nvidia-h200"))
+        fit(str(project_root() / RECORDING))
     write(str(model.file_for(H100.slug)), model.SHIPPED.read_text().replace("142000.0", "-1"))
     with pytest.raises(UserError, match=r"hbm3\.json: constants\.block_rate: .* or delete it"):
         model.heuristic_for(H100)
