@@ -226,9 +226,10 @@ def tuned(x, y):
 """
 
 
-def test_a_triton_kernel_that_tunes_itself_is_checked_without_a_gpu(cpu, write):
+def test_a_triton_kernel_that_tunes_itself_is_checked_without_a_gpu(cpu, write, monkeypatch):
     if not importlib.util.find_spec("triton"):
         pytest.skip("needs Triton")
+    monkeypatch.setenv("TRITON_INTERPRET", "1")  # As a worker does.
     write("mine.py", AUTOTUNED)
     mine = {"function": "mine.py:tuned", "on_cpu": True}
     assert outcomes(cpu.rows_of(scale(write, callables={"mine": mine}))) == {"mine": "ok: "}

@@ -123,6 +123,45 @@ def test_a_problems_sizes_go_to_the_parameters_of_their_names(root):
     assert found["verdict"] == "right"
 
 
+IN_TRITON = """
+import torch, triton, triton.language as tl
+from triton.language.extra import libdevice
+@triton.jit
+def kernel(x, y, n, HOW: tl.constexpr):
+    i = tl.arange(0, 128)
+    v = tl.load(x + i, i < n)
+    if HOW == "libdevice": r = 1 / (1 + libdevice.exp(-v.to(tl.float32)))
+    elif HOW == "wrong": r = tl.sigmoid(-v.to(tl.float32))
+    else: r = tl.sigmoid(v.to(tl.float32))
+    tl.store(y + i, r * v, i < n)
+def run(x, how):
+    y = torch.empty_like(x)
+    kernel[(1,)](x, y, x.numel(), how)
+    return y
+def right(x): return run(x, "right")
+def wrong(x): return run(x, "wrong")
+def by_libdevice(x): return run(x, "libdevice")
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("dtype", "statuses"),
+    [("float32", ["ok", "wrong", "skipped"]), ("bfloat16", ["skipped"] * 3)],
+)
+def test_what_tritons_interpreter_lacks_is_skipped_and_not_wrong(root, dtype, statuses):
+    pytest.importorskip("triton")
+    (root / "in_triton.py").write_text(IN_TRITON)
+    (root / f"{dtype}.py").write_text(
+        "import torch\ndef silu(x): return x * x.sigmoid()\n"
+        f"def get_inputs(): return [torch.randn(100, dtype=torch.{dtype})]"
+    )
+    names = [f"in_triton.py:{name}" for name in ("right", "wrong", "by_libdevice")]
+    rows = answer("bench", *names, f"--against={dtype}.py:silu")["rows"]
+    found = {row["variant"]: row["status"] for row in rows}
+    assert [found[name] for name in names] == statuses
+
+
 @pytest.mark.slow
 def test_a_launcher_that_fails_is_told_how_it_was_called():
     (line,) = answer("bench", "mine.cu:nothing_const", "--against=problem.py:axpy")["failed"]

@@ -7,6 +7,7 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
+from ridgepoint.catalog import triton_interpreter
 from ridgepoint.catalog.arrays import address_of, on_stream, plain_array, torch_tensor
 from ridgepoint.catalog.mounting import Neighbours
 from ridgepoint.catalog.tampering import untampered
@@ -30,6 +31,9 @@ def their_code(file: Path) -> Iterator[None]:
         except Unsupported:
             raise
         except (Exception, SystemExit) as error:
+            if triton_interpreter.is_at_fault(error, file):
+                said = in_one_line(error, file)
+                raise Unsupported(f"Triton's interpreter cannot run it: {said}") from None
             raise UserError(in_one_line(error, file)) from error
 
 

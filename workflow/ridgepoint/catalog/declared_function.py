@@ -3,14 +3,13 @@
 import ast
 import importlib.util
 import os
-import re
 import sys
 from collections.abc import Callable
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
-from ridgepoint.catalog import extensions, kernelbench
+from ridgepoint.catalog import extensions, kernelbench, triton_interpreter
 from ridgepoint.catalog.arrays import TORCH
 from ridgepoint.catalog.bound_function import BoundFunction, their_code
 from ridgepoint.catalog.mounting import mount
@@ -27,7 +26,10 @@ from ridgepoint.spec.parameters import declared_parameters
 from ridgepoint.spec.variant import Variant
 from ridgepoint.store.keys import key_of, source_key
 
-_NEEDS_A_CARD = re.compile(rb"cuda|triton", re.IGNORECASE)
+
+def names_cuda(file: Path) -> bool:
+    """Such code may need a card. Triton alone does not, since it has an interpreter."""
+    return b"cuda" in file.read_bytes().lower()
 
 
 @cache
@@ -55,12 +57,6 @@ def _load(file: Path, name: str, resized: kernelbench.Resized = ()) -> Callable[
         raise CannotBeCalled(f"{shown_path(file)}: {unknown('function', name, known)}")
     function: Callable[..., Any] = known[name]
     return function
-
-
-def _skip_tritons_tuning() -> None:
-    """Its interpreter has no clock, so all configs tie, and the first is taken."""
-    if triton := sys.modules.get("triton"):
-        triton.runtime.Autotuner.do_bench = staticmethod(lambda *_, **__: [0.0] * 3)
 
 
 def _has_a_cuda_extension(file: Path) -> bool:
@@ -99,13 +95,11 @@ def _program(
             raise _without_a_gpu(file, name, binding.nvcc, card.arch)
         if has_extension:
             extensions.build_for_the_threads_stream()
-        if not binding.on_card:
-            os.environ["TRITON_INTERPRET"] = "1"  # Triton then runs its kernels with NumPy.
         problem = kernelbench.problem_in(operation.file, function_named(operation.location))
         resized = problem.resized(case) if problem else ()
         function = _load(file, name, resized)
         if not binding.on_card:
-            _skip_tritons_tuning()
+            triton_interpreter.prepare_for(file, binding.buffers.values())
         if isinstance(function, type) and problem:
             with their_code(file):
                 function = problem.at(case).candidate(function)
@@ -160,7 +154,7 @@ def function_variant(
         condition=declared.where or "",
         on_cpu=declared.on_cpu
         or _has_a_cuda_extension(file)
-        or (is_model and not _NEEDS_A_CARD.search(file.read_bytes())),
+        or (is_model and not names_cuda(file)),
         version=source_key(users_file(path, folder), *further),
         declared=True,
         dispatchable=False,

@@ -69,7 +69,8 @@ def _compile(arguments: dict[str, Any], nvcc: str, arch: str) -> None:
 
 @contextmanager
 def only_compiled(nvcc: str, arch: str) -> Iterator[list[str]]:
-    """For a machine with no GPU. The list gets the name of each extension that compiled."""
+    """Makes `load_inline` only compile, for a machine with no GPU. The list gets the name of each
+    extension that compiled."""
     from torch.utils import cpp_extension
 
     theirs, compiled = cpp_extension.load_inline, list[str]()

@@ -213,6 +213,7 @@ def all_variants(operation: Operation, seed: int = 0) -> dict[str, Variant]:
 
 
 def variants_at(operation: Operation, case: Case) -> dict[str, Variant]:
-    """Without the floors of the wrong kind. An option may decide whether a call is in place."""
+    """The variants of a case, with only the floors that suit it. An option may decide whether a
+    call is in place."""
     wrong = ("floor_vector", "floor_bulk") if operation.in_place(case) else ("floor_update",)
     return {name: each for name, each in all_variants(operation).items() if name not in wrong}

@@ -160,7 +160,8 @@ def _without_waiting(is_on_card: bool) -> Iterator[None]:
     import torch
 
     if is_on_card:
-        with warnings.catch_warnings(action="ignore"):  # That the mode is a prototype.
+        # PyTorch warns that this mode is a prototype.
+        with warnings.catch_warnings(action="ignore"):
             torch.cuda.set_sync_debug_mode("error")
     try:
         yield

@@ -21,8 +21,10 @@ _device: "Context | None" = None  # All jobs of one worker have the same setting
 
 def open_device(setting: Setting, store: Store, index: int) -> "Context":
     if setting.card.is_cpu:
+        from ridgepoint.catalog import triton_interpreter
         from ridgepoint.device.cpu import Cpu
 
+        triton_interpreter.turn_on()
         return Cpu(setting.card, store, setting.executor, setting.seed)
     from ridgepoint.device.gpu import Gpu
     from ridgepoint.device.probe import find_here
