@@ -6,6 +6,7 @@ Take those times once with --measure, on a card.
 
 import json
 import math
+import tempfile
 from collections.abc import Callable
 from pathlib import Path
 from statistics import median
@@ -14,12 +15,12 @@ import pandas as pd
 import typer
 from ruamel.yaml import YAML
 
-import ridgepoint
 from ridgepoint.config.layers import read_layer
 from ridgepoint.config.models import validate
 from ridgepoint.plan.proposals import Proposals
 from ridgepoint.plan.space import Point, Product, canonical, choose_points
 from ridgepoint.plan.sweep import read_sweeps
+from ridgepoint.runner.starting import answer_of, snakemake_command
 from ridgepoint.spec.case import Case
 from ridgepoint.store.jobs import SearchTrial
 
@@ -33,7 +34,10 @@ def measure_every_point() -> None:
     config = YAML(typ="safe").load(CONFIG)
     for experiment in config["experiments"]:
         del experiment["search"]
-    rows = ridgepoint.run(config).timings.query("variant == @VARIANT")
+    with tempfile.NamedTemporaryFile(suffix=".yaml") as file:
+        YAML().dump(config, Path(file.name))
+        command = snakemake_command([Path(file.name)], ["--cores", "all", "--", "tables"])
+        rows = pd.DataFrame(answer_of(command, strict=False).rows).query("variant == @VARIANT")
     rows[["experiment", "params", "time_us"]].to_parquet(TIMES, index=False)
 
 

@@ -34,7 +34,7 @@ def _answer(request: Request, plots: bool, strict: bool, kept: Path | None) -> A
     config, left_out = config_of(request)
     with tempfile.TemporaryDirectory() as folder:
         YAML().dump(config, file := kept or Path(folder, "bench.yaml"))
-        arguments = ["--quiet", "all", "--", "all" if plots else "tables"]
+        arguments = ["--cores", "all", "--quiet", "all", "--", "all" if plots else "tables"]
         try:
             answer = answer_of(snakemake_command([file], arguments), strict)
         except UserError as error:

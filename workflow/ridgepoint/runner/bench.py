@@ -9,6 +9,7 @@ from typing import Any
 
 from ruamel.yaml import YAML
 
+from ridgepoint.catalog.declared_function import names_cuda
 from ridgepoint.catalog.kernelbench import CANDIDATE, COMPILED
 from ridgepoint.catalog.loading import find_operation, load_operation
 from ridgepoint.catalog.torch_reference import BASELINE
@@ -53,9 +54,7 @@ def _shape(text: str) -> Any:
 
 
 def _function(path: Path, name: str) -> Keys:
-    """Triton has an interpreter, but code that names CUDA may need a card."""
-    on_cpu = b"cuda" not in path.read_bytes().lower()
-    return {"function": f"{path}:{name}", "kind": "own", "on_cpu": on_cpu}
+    return {"function": f"{path}:{name}", "kind": "own", "on_cpu": not names_cuda(path)}
 
 
 def _kernel(path: Path, name: str, request: Request) -> Keys:
