@@ -21,7 +21,7 @@ DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 
 
 def seconds(function: Callable[[], object], repeats: int) -> float:
-    """Of one call, after one that warms up."""
+    """The time of one call, after one that warms up."""
     wait = getattr(torch, DEVICE).synchronize
     function()
     wait()

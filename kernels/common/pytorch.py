@@ -49,7 +49,8 @@ def torch_program(
 
 
 def torch_step(name: str, function: Callable[..., object], *buffers: str | None) -> ExternalCall:
-    """As a step of a longer program. The function gets None for a buffer that is None."""
+    """Makes a PyTorch function one step of a longer program. The function gets None for a buffer
+    that is None."""
     present = [each for each in buffers if each]
 
     def call(*tensors: Any) -> None:

@@ -27,7 +27,8 @@ def _padded(count: int) -> int:
 
 
 def scale_shape(rows: int, columns: int, scaling: str, is_weight: bool) -> tuple[int, ...]:
-    """Of the scales of x or of the weights. It branches on no size, so those may be symbolic."""
+    """The shape of x's scales, or of the weights'. It branches on no size, so those may be
+    symbolic."""
     if scaling == "interleaved":
         return _blocks((rows + 1) // 2), 2, _padded(_blocks(columns))
     if scaling != "block":

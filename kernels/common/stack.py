@@ -17,7 +17,7 @@ OPTIONS = {
     "matrices": Parameter(1, (1, 2, 3), macro="RIDGEPOINT_MATRICES"),
     "later_rows": Parameter(0, minimum=0),
 }
-SUFFIXES = ("", "_2", "_3")  # Of the names of each matrix's operands.
+SUFFIXES = ("", "_2", "_3")  # Each matrix's operands have one of these after their names.
 
 
 class Stack(Struct):
@@ -26,7 +26,7 @@ class Stack(Struct):
 
 
 def rows(case: Case) -> tuple[int, ...]:
-    """Those of each matrix."""
+    """The number of weight rows in each matrix."""
     total, count = weight_rows(case), int(case.options["matrices"])
     if count == 1:
         return (total,)

@@ -10,7 +10,7 @@ struct Problem {
   const float* probs;
   const TargetIndex* targets;
   const float* dlosses;
-  int64_t count;  // Of elements.
+  int64_t count;  // The number of elements.
   int vocabulary, dlogits_pitch, probs_pitch;
 
   __device__ float updated(float dlogit, float prob, int64_t row, int column) const {

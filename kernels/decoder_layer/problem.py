@@ -33,7 +33,7 @@ MLP_NAMES = {  # Ours, for the operands of mlp_fp8.
 
 @dataclass(frozen=True)
 class Sizes:
-    rows: int  # Of x: one for each new token.
+    rows: int  # x has a row for each new token.
     hidden: int
     intermediate: int
     q_width: int
@@ -74,7 +74,7 @@ def attention_case(case: Case) -> Case:
 
 
 def mlp_case(case: Case) -> Case:
-    """In FP8."""
+    """The case of `mlp_fp8` that is this layer's MLP."""
     s, scaling = sizes(case), scaling_of("w_gate_up", case.options)
     shape = {"M": s.rows, "H": s.hidden, "I": s.intermediate}
     return Case(shape, {"scaling": scaling, "calibration": "none"})

@@ -85,7 +85,7 @@ def naive(case: Case, params: Params, card: Card) -> Program:
 
 
 def reference(case: Case, rows: range) -> Program:
-    """Of all rows, since the caches share none with y."""
+    """Computes all rows at once, since the caches share none with y."""
 
     def results(output: str) -> tuple[Pointer, ...]:
         return Pointer(f"{output}_value"), Pointer(f"{output}_magnitude")

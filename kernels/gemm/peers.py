@@ -39,7 +39,7 @@ PEERS = (
         None,
         lambda case, *_: gemm_ex(case, AUTOTUNE),
         kind="peer",
-        dispatchable=False,  # It would choose anew in the caller's process.
+        dispatchable=False,  # cuBLAS would tune again in the caller's process.
     ),
     Variant(
         "cublas_old_ids",

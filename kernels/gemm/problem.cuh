@@ -25,7 +25,7 @@ struct Problem {
   Factor x, w;
   Value* y;
   int m, n, k, y_pitch;  // n counts the weight rows.
-  const Value* bias;     // Or null, as is the next.
+  const Value* bias;     // The bias and the residual may be null.
   const Value* residual;
   int residual_pitch;
 

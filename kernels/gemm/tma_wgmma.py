@@ -70,7 +70,8 @@ def program(case: Case, params: Params, card: Card) -> Program:
     output = BatchedOutput(
         values=Pointer(y.name), m=gemm.m, n=gemm.n, pitch=y.row_pitch, tiles_of_a_matrix=tiles
     )
-    w_map = x_map if is_packed else pipeline.weights_map(padding["w"].name)  # It is prefetched.
+    # The kernel prefetches this map even for packed weights, so it must be valid.
+    w_map = x_map if is_packed else pipeline.weights_map(padding["w"].name)
     maps = Maps(w=w_map, x=x_map, y=pipeline.y_map(y.name))
     arguments = Arguments(
         y=output,

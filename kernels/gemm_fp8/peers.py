@@ -65,7 +65,8 @@ def deepgemm_multiply(x: Any, x_scale: Any, w: Any, w_scale: Any, y: Any) -> Non
 
 def deepgemm(case: Case, params: Params, card: Card) -> Program:
     case.require_multiple(16, "N")
-    case.require_multiple(4 * SCALE_BLOCK, "K")  # It takes no padding in the weights' scales.
+    # This library takes no padding in the weights' scales.
+    case.require_multiple(4 * SCALE_BLOCK, "K")
 
     def allow_overlap(allowed: bool) -> None:
         import deep_gemm
@@ -89,7 +90,7 @@ def cutlass_takes(options: Params, params: Params) -> None:
 
 def cutlass(case: Case, params: Params, card: Card) -> Program:
     case.require_multiple(16, "N", "K")
-    if case.options["scaling"] == "block":  # It takes no padding in the scales.
+    if case.options["scaling"] == "block":  # This library takes no padding in the scales.
         case.require_multiple(4, "M")
         case.require_multiple(4 * SCALE_BLOCK, "K")
 

@@ -43,7 +43,7 @@ struct Problem {
   int m, n, k;                       // n counts the weight rows.
   int x_scale_pitch, w_scale_pitch;  // For block scaling only. With 0, w has one scale.
   int x_pitch, w_pitch, y_pitch;
-  const Bias* bias;  // Or null, as is the next.
+  const Bias* bias;  // The bias and the residual may be null.
   const Bias* residual;
   int residual_pitch;
   struct {

@@ -50,7 +50,7 @@ __device__ inline auto output_of(const Problem& p) {
 struct ScaleEpilogue {
   static constexpr bool kVaries = kScaling == Scaling::row || kScaling == Scaling::channel ||
                                   Problem::kScalesRows || Stack::kMatrices > 1;
-  static constexpr bool kIsNarrow = sizeof(Y) == 1;  // Only then has the result a scale.
+  static constexpr bool kIsNarrow = sizeof(Y) == 1;  // Only an FP8 result has a scale.
   const Problem& p;
   float common;  // The scale of every element, unless it varies.
 

@@ -81,7 +81,8 @@ def program(case: Case, params: Params, card: Card) -> Program:
     )
     x_map, y, box = pipeline.x_map(padding["x"].name), padding["y"], (1, pipeline.tiling.tile_m)
     maps = Maps(
-        w=x_map if is_packed else pipeline.weights_map(padding["w"].name),  # It is prefetched.
+        # The kernel prefetches this map even for packed weights, so it must be valid.
+        w=x_map if is_packed else pipeline.weights_map(padding["w"].name),
         x=x_map,
         x_scale=TensorMap(padding["x_scale"].name, box, 0) if has_scales else NoMap(),
         y=pipeline.y_map(y.name),

@@ -7,7 +7,7 @@
 
 namespace gemm_pipeline {
 
-constexpr int kScaleRows = 128, kScaleDepth = 128;  // Of a block of weights.
+constexpr int kScaleRows = 128, kScaleDepth = 128;  // The block of weights that shares a scale.
 
 // The room for x's scales in one stage, in floats. TMA needs each such row aligned to 128 bytes.
 template <typename T>

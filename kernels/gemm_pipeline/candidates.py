@@ -14,7 +14,7 @@ from .instances import LOW_TILES_N, SLAB_ROWS, consumers_of
 from .tiling import BOX_ROWS, Gemm, Tiling
 from .tuning import CLUSTERS, Tuning
 
-FACTORS = (2, 3, 4, 5, 6, 7, 8, 12, 16)  # Of split-K.
+FACTORS = (2, 3, 4, 5, 6, 7, 8, 12, 16)  # The numbers of splits that split-K is tried with.
 # The fields of a Tiling that differ among the candidates, and the parameters that choose them.
 FIELDS = (
     *("tile_m", "tile_n", "share_m", "share_n", "splits", "in_cluster", "stream_waves"),
@@ -94,7 +94,8 @@ def _by_height(gemm: Gemm, tuning: Tuning) -> dict[int, dict[str, Any] | str]:
     found: dict[int, dict[str, Any] | str] = {}
     others = {tiling.tile_m for tiling, _ in judged if not tiling.wide and tiling.instance}
     for height in sorted(others or _heights(gemm, tuning)[-1:]):
-        is_roomy = height > SLAB_ROWS or not others  # Else memory is the limit.
+        # With few rows memory is the limit, and larger tiles gain nothing.
+        is_roomy = height > SLAB_ROWS or not others
         suited = [
             (tiling, objection)
             for tiling, objection in judged

@@ -68,7 +68,7 @@ struct Consumer {
   // store.
   __device__ bool reduce(float (&acc)[T::kAccumulators], Segment segment, Coord size) const {
     if constexpr (T::kPingPong || T::kIsWide) {
-      return true;  // Their tiles are never split.
+      return true;  // These tiles are never split along K.
     } else {
       return is_whole(segment) || add_parts(acc, segment, size);
     }

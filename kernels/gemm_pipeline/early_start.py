@@ -22,9 +22,10 @@ LATE_START_MB = 6  # To prefetch where the quantiser has had to wait for room. E
 
 @dataclass(frozen=True)
 class Costs:
-    """In µs. Once x has arrived, a short block works off the stages that have waited."""
+    """What a tiling costs after a quantiser, in µs. Once x has arrived, a short block works off the
+    stages that have waited."""
 
-    crowding: float  # Of a last wave that leaves the next GEMM no multiprocessor.
+    crowding: float  # The cost of a last wave that leaves the next GEMM no multiprocessor.
     large_cluster: float  # A cluster of more than two waits this long for free neighbours.
     workspace_part: float  # For each part of a tile that is added up through L2.
     step: float  # For each step of a short block,

@@ -20,7 +20,7 @@ from .tuning import Tuning
 TOO_LARGE = "has too many steps to count in 31 bits"
 REACH = 1024  # How far a cluster's tiles can reach beyond an edge.
 NEIGHBOURS, NEAR, CLEAR_WIN = 3, 4, 1.01
-ALIKE_ROWS = 16  # Every tile's height is a multiple of this, so such values of M share a ranking.
+ALIKE_ROWS = 16  # M is rounded up to a multiple of this, so that near values share a ranking.
 
 ExtraUs = Callable[[Tiling], Size]
 
@@ -48,8 +48,8 @@ def ranked_tilings(gemm: Gemm, tuning: Tuning, card: Card, *extras: ExtraUs) -> 
 
 
 def _nearest_speedups(layout: str, fp8: str, shape: tuple[int, ...], card: Card) -> list[float]:
-    """Over cuBLAS, at the nearest shapes that were raced. It is empty where one of their sizes is
-    off by more than a factor of NEAR."""
+    """Our speed-ups over cuBLAS at the nearest shapes that were raced. It is empty where one of
+    their sizes is off by more than a factor of NEAR."""
     races = [c for c in heuristic_for(card).contests if (c.layout, c.fp8) == (layout, fp8)]
     if len(races) < NEIGHBOURS:
         return []

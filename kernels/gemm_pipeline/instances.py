@@ -133,7 +133,8 @@ class Family:
                 yield each.stored_by(tuning.store)
 
     def tall_tiles(self, tuning: Tuning, suits_tma: bool = True, takes_wide: bool = True) -> Tiles:
-        """With the wide ones, if the case `takes_wide`. `suits_tma` is kSuitsTma of the output."""
+        """The tall tiles, and also the wide ones if the case `takes_wide`. `suits_tma` is kSuitsTma
+        of the output."""
         return _tall_tiles(self, tuning, suits_tma, takes_wide)
 
     def _definition(self, instance: Instance, store: str) -> str:

@@ -73,7 +73,7 @@ __device__ __forceinline__ void consume(Consumer<T> me, const Arguments& argumen
   const typename Gemm::Epilogue epilogue(arguments);
   typename Gemm::MainLoop main_loop(arguments, me, segment);
   Store store{output_of(arguments), maps.y};
-  bool is_mine = me.warp < 4;  // In the ping-pong schedule, whether `segment` is.
+  bool is_mine = me.warp < 4;  // In ping-pong, whether it is this warpgroup's turn.
 #pragma unroll 1
   for (;; segment = schedule.after(segment), is_mine = false) {
     if constexpr (T::kPingPong) {

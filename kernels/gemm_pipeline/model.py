@@ -19,7 +19,7 @@ Cost = Annotated[float, Field(ge=0)]
 
 
 class Costs(BaseModel, frozen=True, extra="forbid"):
-    """Of all but the main loop. Times are in µs, and rates in bytes a µs."""
+    """The costs of everything but the main loop. Times are in µs, and rates in bytes a µs."""
 
     block_rate: PositiveFloat
     memory_rate: PositiveFloat
@@ -29,7 +29,7 @@ class Costs(BaseModel, frozen=True, extra="forbid"):
     multicast_along_n: Cost
     further_clusters: Cost  # Each time that clusters have to wait for others to end.
     full_card_drag: Cost  # Steps are slower by this share when every multiprocessor is busy.
-    step_drag: Cost  # Even where steps are not the limit, each costs this.
+    step_drag: Cost  # What a step costs even where memory, and not the steps, is the limit.
     # The fixed time of a reduction, and times for each byte of a tile's FP32 sums.
     in_cluster: Cost
     in_workspace: Cost
@@ -72,7 +72,7 @@ class Decoding(Costs, frozen=True):
     x_row: Cost  # For each row of x that a block loads itself.
     alone: Cost  # The share of the shorter of the two that a lone warpgroup cannot hide.
     second_block: Cost  # Beside another on its multiprocessor, a block saves this share.
-    whole_ring: Cost  # What a block costs more that takes all the shared memory.
+    whole_ring: Cost  # The extra cost of a block that takes all the shared memory.
 
 
 class CublasRace(BaseModel, frozen=True):
@@ -207,7 +207,9 @@ def estimated_us(tiling: Tiling, heuristic: Heuristic) -> Size:
     total += pick(tiling.share_n > 1, c.multicast_along_n, 0)
 
     sums = 4.0 * tiling.tile_m * tiling.tile_n
-    sent = c.in_cluster_byte * (1 - 1 / tiling.splits) * sums  # The owner's own share is not.
+    # In a cluster, a block sends the other blocks their shares of its partial sums, and keeps its
+    # own.
+    sent = c.in_cluster_byte * (1 - 1 / tiling.splits) * sums
     in_cluster = pieces * (c.in_cluster + sent + c.further_clusters) - c.further_clusters
     reductions = pick(tiling.streams, 2, 1) * pieces  # A piece of Stream-K usually has two tiles.
     in_workspace = reductions * (c.in_workspace + c.in_workspace_byte * sums)

@@ -24,13 +24,13 @@ from .tiling import BOX_ROWS, STEP_BYTES, Gemm, Tiling
 from .tuning import Tuning
 
 STAGING_PITCH = 144  # kStagingPitch
-FEWEST_STAGES, MOST_STAGES = 3, 32  # Where `stages` is auto.
+FEWEST_STAGES, MOST_STAGES = 3, 32  # The limits of `stages: auto`.
 # Memory's latency is covered when BUSY_BLOCKS blocks each have this many bytes in flight.
 BYTES_IN_FLIGHT, BUSY_BLOCKS = 72 << 10, 112
 FEWEST_IN_FLIGHT = {"packed": 3, "row_major": 4}
 X_LEAD = 2  # x may be this many stages ahead of the weights in flight.
 HALF_AN_SM_BYTES = 114 << 10
-RESERVED_BYTES = 1024  # Of shared memory, which CUDA keeps for each block.
+RESERVED_BYTES = 1024  # The shared memory that CUDA keeps for each block.
 HEAD_START, RELEASE_STEPS = (
     2,
     4,

@@ -158,7 +158,7 @@ class Tiling:
 
     @property
     def instance(self) -> Instance | None:
-        """Of one tiling: its compiled tile, if there is one."""
+        """The compiled tile of a single tiling, if there is one."""
         if self.is_low:
             return Instance(self.tile_m) if self.tile_m in self.gemm.low_heights else None
         return self.gemm.tile_of(self.tile_m, self.tile_n, self.ping_pong)

@@ -57,7 +57,7 @@ FOR_LARGE_SHAPES = {"store": auto("direct", "tma"), "consumers": auto("cooperati
 
 
 def parameters(heights: set[int], widths: set[int], fewest_stages: int) -> dict[str, Parameter]:
-    """Those that every kernel on the pipeline has."""
+    """The parameters that every kernel on the pipeline has."""
     return {
         "weights": Parameter(Tuning.weights, LAYOUTS),
         "tile_m": auto(*sorted(heights)),

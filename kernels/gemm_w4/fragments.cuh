@@ -2,7 +2,7 @@
 #pragma once
 #include "decode.cuh"
 
-constexpr int kStepDepth = 128;  // Of K: two boxes of x.
+constexpr int kStepDepth = 128;  // The elements of K in a step, which are two boxes of x.
 constexpr int kStepGroups = kStepDepth / kGroup;
 
 // What one warp reads of one stage: 16 rows. Lane l has rows l / 4 and that plus 8, and the two

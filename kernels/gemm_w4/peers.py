@@ -22,7 +22,7 @@ def _layer(given: Tensors, group: int, dtype: Any) -> Any:
 
     tensors = {"weight": given["w"].view(torch.int32), "weight_scale": given["scales"]}
     if "zeros" in given:
-        zeros = given["zeros"].T  # It takes them eight rows to a word.
+        zeros = given["zeros"].T  # Humming takes the zero points eight rows to a word.
         pairs = (zeros[:, ::2] | zeros[:, 1::2] << 4).contiguous()
         tensors["zero_point"] = pairs.view(torch.int32).T
     if "bias" in given:

@@ -126,7 +126,8 @@ def program(case: Case, params: Params, card: Card) -> Program:
         main = replace(main, site=waiting(main.site))
 
     x = main.x_map("x")
-    w = x if packed else main.weights_map("w")  # It is prefetched, so it has to be valid.
+    # The kernel prefetches this map even for packed weights, so it must be valid.
+    w = x if packed else main.weights_map("w")
     arguments = Arguments(
         y=Output(values=Pointer("y"), m=m, n=n, pitch=case.pitch("y", n)),
         b=Pointer(b),

@@ -81,8 +81,8 @@ def reference_launch(case: Case, rows: range) -> Launch:
 
 
 def tolerance(case: Case) -> float:
-    """In FP32, the rounding of the sums, which TF32 exceeds. In 16 bits, x W, x A or merged
-    weights may each be rounded once, and a sum of terms of random sign is about 1/√K of its
+    """In FP32 the bound is the rounding of the sums, which TF32 exceeds. In 16 bits, x W, x A or
+    merged weights may each be rounded once, and a sum of terms of random sign is about 1/√K of its
     magnitude."""
     if case.options["dtype"] == "fp32":
         # The sum over the ranks rounds too, and the magnitude allows for that only up to R = K.

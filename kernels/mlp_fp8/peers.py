@@ -166,7 +166,8 @@ def deepgemm(case: Case, params: Params, card: Card) -> Program:
     _, h, i = sizes(case)
     up_scale, down_scale, ones = "gate_up_scale", "down_scale", []
     if case.options["scaling"] == "block":
-        case.require_multiple(4 * SCALE_BLOCK, "H", "I")  # It takes no padding in the scales.
+        # This library takes no padding in the scales.
+        case.require_multiple(4 * SCALE_BLOCK, "H", "I")
         norm, swiglu = _norm(case), _swiglu()
     else:
         case.require_multiple(SCALE_BLOCK, "H", "I")

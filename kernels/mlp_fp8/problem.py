@@ -16,7 +16,7 @@ def sizes(case: Case) -> tuple[int, int, int]:
 
 
 def scaling_of(name: str, scaling: Value) -> str:
-    """Of the weights `gate_up` or `down`. Only the first has rows that interleave."""
+    """How the weights `gate_up` or `down` are scaled. Only the first has rows that interleave."""
     return "block" if (name, scaling) == ("down", "interleaved") else str(scaling)
 
 
@@ -38,7 +38,8 @@ def operands(case: Case) -> tuple[Buffer, ...]:
         )
 
     def input_scale(name: str, largest: float, exponent: int) -> Buffer:
-        """So many real values saturate that a check sees it. No power of two does."""
+        """A fixed scale under which so many real values saturate that a check sees it. No power of
+        two does."""
         values = Distribution(Law.UNIFORM, largest / 2 / 448, largest / 448)
         powers = {UNROUNDED: Distribution(Law.POWERS_OF_TWO, exponent, exponent + 1)}
         return Buffer(f"{name}_input_scale", (1,), "fp32", Role.CONSTANT, values, powers)

@@ -22,7 +22,7 @@ __device__ inline int quotient(int dividend, int divisor) {
 // A place on the line.
 struct Cursor {
   int place, sequence, task, step;
-  int steps, length, first_token;  // Of the sequence.
+  int steps, length, first_token;  // These describe the task's sequence.
 
   // A sequence with no tokens has one step, in which its rows of y become zero.
   __device__ void measure(const Problem& p, const Line& line, int given_length) {

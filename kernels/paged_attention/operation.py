@@ -16,11 +16,12 @@ from ..gemm_pipeline.tuning import auto
 from . import peers, reference, single_launch, trials
 from .problem import TILE_ROWS, operands, problem, require_head_size, sizes, timed_lengths
 
-WARPS_PER_SM, FEWEST_UNITS = 8, 4  # What split_tokens aims at, and gives a split at least.
+# split_tokens aims at so many warps on a multiprocessor, and gives a split at least so many units.
+WARPS_PER_SM, FEWEST_UNITS = 8, 4
 
 
 def _tokens_seen(case: Case, queries: int) -> int:
-    """By the last `queries` queries together, in all sequences."""
+    """How many tokens the last `queries` queries attend to together, summed over the sequences."""
     window = int(case.options["window"])
     return sum(min(n, window + queries - 1) if window else n for n in timed_lengths(case))
 

@@ -15,7 +15,7 @@ from ..gemm_pipeline.structs import Divisor, divisor
 
 HEAD_SIZES = (64, 128, 256)
 TILE_ROWS = 16  # kTileRows
-SPARE_PAGES = 2  # Which no sequence has.
+SPARE_PAGES = 2  # Pages of the cache that belong to no sequence.
 LARGE_SCORES = Trial("large scores")
 # What is there long before a call, and so may be read while the previous kernel is running.
 LASTING = ("k_cache", "v_cache", "page_table", "seq_lens")
@@ -30,7 +30,7 @@ def _ragged(sequences: int, mean: int) -> tuple[int, ...]:
 
 
 def timed_lengths(case: Case) -> tuple[int, ...]:
-    """In rising order."""
+    """The lengths of the sequences that a race times, in rising order."""
     b, s = case.shape["B"], case.shape["S"]
     return _ragged(b, s) if case.options["lengths"] == "ragged" else (s,) * b
 
@@ -53,7 +53,7 @@ class Sizes:
 
     @property
     def rows(self) -> int:
-        """Of q, for each key head."""
+        """The rows of q that share a key head."""
         return self.queries * self.group
 
     @property

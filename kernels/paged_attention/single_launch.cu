@@ -21,7 +21,7 @@ struct Config {
   Divisor sequences;
   int warps;   // That work on units. Where there is room, the block has one more, to prefetch.
   int rows;    // The most in a tile.
-  int stages;  // Of each warp.
+  int stages;  // The depth of each warp's ring.
   int release_steps;  // The next kernel may start so many steps before the last load.
   int reads_early;    // The lengths, the table and old tokens, before the previous kernel ends.
   int evict_first;

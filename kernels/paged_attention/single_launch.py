@@ -17,7 +17,7 @@ from ..gemm_pipeline.structs import Divisor, divisor
 from ..gemm_pipeline.tuning import auto
 from .problem import LASTING, TILE_ROWS, Sizes, problem, require_head_size, sizes
 
-BUSY = 0.9  # Of the multiprocessors, so many still keep memory busy.
+BUSY = 0.9  # This share of the multiprocessors is enough to keep memory busy.
 # Tasks for each block. In a short launch, merging a split task costs more than idle blocks do.
 BUSY_TASKS, BUSY_SHORT_TASKS = 0.7, 0.5
 MOST_WARPS = 8  # With more, a thread would have too few registers.

@@ -58,7 +58,8 @@ struct Partial {
 template <int D, int Eights>
 struct Softmax {
   using U = Unit<D>;
-  using Operand = std::conditional_t<kIsFp8, fp16, Value>;  // Of the tensor cores.
+  // The type that the tensor cores multiply.
+  using Operand = std::conditional_t<kIsFp8, fp16, Value>;
   using Scores = float[Eights][U::kParts][4];
   // A score of `largest` has the weight 2^kRaise, which keeps small weights out of fp16's
   // subnormals. `largest` is raised only for a score that exceeds it by kSlack, so mostly it stays.
@@ -68,7 +69,7 @@ struct Softmax {
   // next.
   uint32_t q[Eights][D / 16][2];
   float sums[Eights][D / 16][4], largest[Eights][2], total[Eights][2], factor[Eights][2];
-  int end[Eights][2];  // Of the tokens that a row sees.
+  int end[Eights][2];  // The end of the tokens that each row attends to.
   int length;
 
   __device__ static int quad() { return threadIdx.x % 32 / 4; }

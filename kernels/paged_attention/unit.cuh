@@ -11,7 +11,8 @@ struct Unit {
   static constexpr int kPartTokens = 16, kParts = kIsFp8 || D == 64 ? 2 : 1,
                        kTokens = kParts * kPartTokens;
   static constexpr int kRowBytes = D * sizeof(Cached), kChunks = kRowBytes / 16;
-  static constexpr int kPartBytes = kPartTokens * kRowBytes;  // Of keys, or of values.
+  // The bytes of a part's keys, or of its values.
+  static constexpr int kPartBytes = kPartTokens * kRowBytes;
   static constexpr int kValuesAt = kParts * kPartBytes, kBytes = 2 * kValuesAt;
   // A part is cut into boxes of this width, each swizzled as TMA does it.
   static constexpr int kBoxBytes = kRowBytes < 128 ? kRowBytes : 128, kBoxChunks = kBoxBytes / 16;

@@ -62,7 +62,8 @@ __device__ inline void quantise_groups(const Rows& p) {
   const Wide* const wide = p.wide + (row < p.rows ? row : 0) * p.pitch;
   if (!p.guards_next) ptx::release_next_kernel();
   if (threadIdx.x == 0) p.prefetch.run();
-  if (blockIdx.y * kGroups * Fp8Group::kSize >= p.columns) return;  // It is only there to prefetch.
+  // Such a block is launched only to prefetch.
+  if (blockIdx.y * kGroups * Fp8Group::kSize >= p.columns) return;
   const int mine = threadIdx.x % Fp8Group::kLanes * 4 * Fp8Group::kQuads;
   const auto column_of = [&](int i) { return min(left + Fp8Group::column_of(i), p.columns - 4); };
   if (Norms && !p.early_gain) {
@@ -74,7 +75,8 @@ __device__ inline void quantise_groups(const Rows& p) {
   Quad values[Fp8Group::kQuads], gains[Fp8Group::kQuads] = {};
 #pragma unroll
   for (int i = 0; Norms && i < Fp8Group::kQuads; ++i) {
-    const Wide* const gain = p.gain + column_of(i);  // It need only be aligned as its elements are.
+    // The gain need only be aligned as its elements are.
+    const Wide* const gain = p.gain + column_of(i);
     gains[i] = {gain[0], gain[1], gain[2], gain[3]};
   }
   ptx::wait_for_previous_kernel();

@@ -25,7 +25,7 @@ _COMPILE = (
     "-w",
     "-fno-strict-aliasing",
     "-fno-gnu-unique",  # Or two builds would share a template's static shared memory.
-    "-U_FORTIFY_SOURCE",  # Its longjmp refuses to change stacks.
+    "-U_FORTIFY_SOURCE",  # A fortified longjmp refuses to change stacks.
 )
 _FOR_A_KERNEL = (
     # Makes every load and store call a hook in executor/memory.cpp. The address sanitizer's hooks

@@ -64,7 +64,8 @@ def _c_kernel_signatures(build: Build, names: Sequence[str]) -> Signatures:
 
 
 def kernel_signatures(build: Build, names: Collection[str]) -> Signatures:
-    """By symbol. Our own variants give their arguments the right types, and so need none."""
+    """The types of each kernel's parameters, by its symbol. Our own variants give their arguments
+    the right types, and so need none."""
     if not build.source.startswith("./"):
         return {}
     found = {symbol: _parameters(text) for symbol, text in demangled(names).items()}

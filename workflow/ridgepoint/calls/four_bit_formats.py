@@ -150,8 +150,8 @@ def from_gptq(
     checkpoint_format: Literal["gptq", "gptq_v2"] | None = None,
     group_size: int | None = None,
 ) -> W4Weights:
-    """From one layer's tensors. The format is `gptq` unless they look like `gptq_v2`; it then asks,
-    as it does for a group's size that they do not show."""
+    """Reads one layer's tensors in GPTQ's layout. The format is `gptq` unless they look like
+    `gptq_v2`; it then asks, as it does for a group's size that they do not show."""
     arrays = np.asarray(qweight), np.asarray(qzeros), np.asarray(scales)
     g_idx = None if g_idx is None else np.asarray(g_idx)
     found, order = read_gptq(np, *arrays, g_idx, checkpoint_format, group_size)
@@ -161,5 +161,5 @@ def from_gptq(
 
 
 def from_awq(qweight: Any, qzeros: Any, scales: Any) -> W4Weights:
-    """From one layer's tensors, in AWQ's GEMM layout."""
+    """Reads one layer's tensors in AWQ's GEMM layout."""
     return read_awq(np, np.asarray(qweight), np.asarray(qzeros), np.asarray(scales))

@@ -14,7 +14,7 @@ from ridgepoint.spec.case import Params
 from ridgepoint.spec.launch import Launch, Program, ceil_div
 
 Result = TypeVar("Result")
-THREADS, BLOCKS_PER_SM = 512, 4  # Of scale.cu.
+THREADS, BLOCKS_PER_SM = 512, 4  # How scale.cu is launched.
 
 
 def cross_entropy(

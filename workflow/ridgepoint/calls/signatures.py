@@ -229,7 +229,7 @@ def linear_w4(resolver: Resolver, arrays: DescribedArrays, keywords: Params) -> 
 def gemm_w4_packing_each_time(
     resolver: Resolver, arrays: DescribedArrays, keywords: Params
 ) -> Resolved:
-    """For weights that nobody has promised. Their packed copy is scratch."""
+    """`gemm_w4` for weights that may change between calls. Their packed copy is scratch."""
     found = gemm_w4(resolver, arrays, keywords, packed=("w", "scales", "zeros"))
     program = found.program
     buffers = (

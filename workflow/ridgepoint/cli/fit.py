@@ -42,13 +42,14 @@ from ridgepoint_kernels.gemm_w4 import tma_wgmma as gemm_w4
 
 KERNELS: dict[str, Any] = {"gemm": gemm, "gemm_fp8": gemm_fp8, "gemm_w4": gemm_w4}
 LIBRARIES = {"gemm": "cublas", "gemm_fp8": "cublaslt"}
-FEWEST_TILINGS = 3  # In a race.
+FEWEST_TILINGS = 3  # A race with fewer tilings says too little to fit to.
 
 
 def _changed(row: dict[Any, Any]) -> set[str]:
     """The parameters of a row of ours that are not at their defaults."""
     params, defaults = json.loads(row["params"]), KERNELS[row["operation"]].VARIANT.defaults
-    usual = {"head_start": HEAD_START, "release_steps": RELEASE_STEPS}  # What their `auto` is here.
+    # The values that `auto` stands for in a race.
+    usual = {"head_start": HEAD_START, "release_steps": RELEASE_STEPS}
     return {n for n, v in defaults.items() if params.get(n, v) not in (v, usual.get(n, v))}
 
 

@@ -13,7 +13,7 @@ import yaml
 from ridgepoint.errors import UserError
 
 MOST_BYTES = 1 << 20
-MOST_VALUES = 250_000  # With every alias counted in full.
+MOST_VALUES = 250_000  # The most values in a config, with every alias counted in full.
 MOST_DEPTH = 50
 _TOO_DEEP = f"is nested too deeply; the limit is {MOST_DEPTH} levels"
 # The limits of one run. A candidate counts once for each shape.

@@ -201,8 +201,8 @@ def _layers_by_building(model: Any) -> list[Layer]:
 
 
 def linear_layers(values: Values) -> list[Layer]:
-    """Those of the model's blocks, each once. Raises ValueError with the rest of a sentence that
-    starts with the file."""
+    """The linear layers of the model's blocks, each once. Raises ValueError with the rest of a
+    sentence that starts with the file."""
     if not isinstance(values.get("model_type"), str):
         raise ValueError("has no model_type, which says what layers its sizes are those of")
     if find_spec("transformers") and find_spec("torch"):

@@ -112,7 +112,8 @@ class _Packing:
         hints = get_type_hints(kind, include_extras=True)
         self.layout = _layout(tuple((name, _c_type(hint)) for name, hint in hints.items()))
         self.members = [(attrgetter(name), c_type, at) for name, c_type, at in _leaves(self.layout)]
-        self.places: list[tuple[Callable[[Any], Any], Any, int]] = []  # Of all but numbers.
+        # The members that are no numbers.
+        self.places: list[tuple[Callable[[Any], Any], Any, int]] = []
         self._types: dict[str, Any] = {}
         codes = ""
         for name, c_type, at in _leaves(self.layout):

@@ -324,7 +324,7 @@ class Gpu(Context):
                 self.cublaslt.offered(step, views)
 
     def _resident_blocks(self, launch: Launch, build: str) -> int:
-        """On one multiprocessor."""
+        """How many blocks of a kernel fit on one multiprocessor."""
         function, threads = self._function(build, launch.kernel)[0], math.prod(launch.block)
         blocks: int = checked(
             cuda.cuOccupancyMaxActiveBlocksPerMultiprocessor(function, threads, launch.shared_bytes)

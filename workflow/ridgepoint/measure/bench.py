@@ -149,7 +149,7 @@ class Bench:
         """Binds a harness kernel, with a grid that is `rows` blocks high. It may write to any
         view."""
         card = self.device.card
-        threads = 8 if card.is_cpu else 256  # On the executor, threads cost and buy nothing.
+        threads = 8 if card.is_cpu else 256  # More threads only slow the CPU executor.
         enough = ceil_div(32 * card.multiprocessors, max(4, rows))
         blocks = min(ceil_div(items, 4 * threads), 1 if card.is_cpu else enough)
         writable = {name: view.writable for name, view in views.items()}

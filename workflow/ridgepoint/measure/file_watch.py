@@ -71,7 +71,8 @@ class FileWatch:
             results.absolute(),
         ]
         self._seen: set[Path | str] = set()
-        self._listed: set[Path] = set()  # By Python, which tells why.
+        # Folders that Python listed. Its audit event shows who asked.
+        self._listed: set[Path] = set()
         self._has_made_processes = self._is_busy = False
         self._log = open_log.OpenLog(log) if log else None
         self._variables = dict(os.environ)
@@ -127,7 +128,7 @@ class FileWatch:
             return
         is_new = os.path.isfile(path) and self._start <= path.stat().st_mtime <= time.time()  # noqa: PTH113
         if is_new and self._has_made_processes and path.suffix not in _SOURCE_SUFFIXES:
-            return  # It is the product of a command.
+            return  # A command of this job made the file.
         reads = reads_of(path)
         self._note(dict.fromkeys(reads, "edited during the job") if is_new and is_late else reads)
 

@@ -36,7 +36,7 @@ class Journal(BaseModel):
 
 
 def _journal_in(file: Path | None) -> Journal:
-    with suppress(FileNotFoundError, ValidationError):  # It only saves time.
+    with suppress(FileNotFoundError, ValidationError):  # A journal only saves time.
         return Journal.model_validate_json(file.read_bytes()) if file else Journal()
     return Journal()
 

@@ -60,7 +60,7 @@ def json_schema() -> dict[str, Any]:
 
 
 def as_rows(table: pd.DataFrame) -> list[dict[str, Any]]:
-    """Without the floors, and with null for what is missing."""
+    """A table's rows for JSON: without the floors, and with null for what is missing."""
     table = table[table["kind"] != "floor"] if len(table) else table
     found: list[dict[str, Any]] = json.loads(table.to_json(orient="records", double_precision=15))
     return found

@@ -49,7 +49,7 @@ def _cells(change: Change, threshold: float) -> Cells:
 
 
 def _as_text(text: str) -> str:
-    """So that Markdown makes no markup, link or mention of a name."""
+    """Escapes a name, so that Markdown makes no markup, link or mention of it."""
     return re.sub(r"[][\\`*_<>|&~@#$]", r"\\\g<0>", " ".join(text.split()))
 
 

@@ -58,7 +58,7 @@ def _by_experiment(folder: Path) -> dict[str | None, list[Path]]:
 
 
 def _plots(files: Iterable[Path]) -> list[Cells]:
-    """In the order of CAPTIONS."""
+    """The plots, in the order of CAPTIONS."""
     ordered = sorted(files, key=lambda file: file.stem)
     return [
         {"name": file.stem, "kind": kind, "caption": caption, "data": _packed(file.read_bytes())}

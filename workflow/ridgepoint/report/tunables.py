@@ -51,7 +51,7 @@ def _panel(plot: Plot, axes: Axes, rows: pd.DataFrame, ticks: list[Any], style: 
 
 
 def some_races(rows: pd.DataFrame, notes: list[str]) -> list[str]:
-    """As many as a plot has room for, from the first to the last."""
+    """As many races as a plot has room for, spread evenly from the first to the last."""
     races = list(rows["race"].unique())
     if len(races) > MOST_SHAPES:
         notes.append(f"{MOST_SHAPES} of {len(races)} shapes are drawn; timings.parquet has all.")

@@ -117,7 +117,7 @@ def set_aside_outdated(store: Store, run_key: str) -> None:
             )
             remove(aside)
             path.rename(aside)
-    with suppress(OSError):  # It stays if the user has files there.
+    with suppress(OSError):  # The folder stays if the user has files in it.
         store.plots.rmdir()
 
 

@@ -48,7 +48,7 @@ def _importing(*modules: str) -> list[Preparation]:
 
 
 def _for_outputs() -> list[Preparation]:
-    """In the order in which a run needs them."""
+    """What compiles, tables and plots need, in the order in which a run needs it."""
     return [
         *(toolchain.cuda_headers, partial(adapter_for, Build), pycuda_setup.is_set_up),
         *_importing("pycuda.compiler", "pandas", "ridgepoint.tables.aggregate"),
@@ -181,7 +181,7 @@ def main(parent: str, for_outputs: str, for_stations: str, *libraries: str) -> N
     """Takes Snakemake's process id, the file descriptors of two listening sockets, and what the
     workers will import."""
     die_with_parent()
-    if os.getppid() != int(parent):  # It died while this process was starting.
+    if os.getppid() != int(parent):  # Snakemake died while this process was starting.
         return
     signal.signal(signal.SIGINT, lambda *_: None)  # Ctrl-C ends the clients, and so the jobs.
     warnings.filterwarnings("ignore", ".*use of fork", DeprecationWarning)  # BLAS's idle threads.

@@ -86,9 +86,9 @@ class Study:
 
     @cached_property
     def priorities(self) -> dict[str, int]:
-        """By the name of a build or the key of a job. The roofs come first, and then one operation
-        after another, so that the card's worker can stay. The one with the fewest kernels to
-        compile leads, so that the card soon has work."""
+        """Snakemake's priority for each build by its name, and for each job by its key. The roofs
+        come first, and then one operation after another, so that the card's worker can stay. The
+        one with the fewest kernels to compile leads, so that the card soon has work."""
         names, found = defaultdict[str, set[str]](set), dict[str, int]()
         for jobs in self.run.experiments:
             checks, group = (jobs.edge_check, *jobs.checks), names[jobs.edge_check.operation]

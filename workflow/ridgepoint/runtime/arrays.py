@@ -98,7 +98,7 @@ class Described:
 
     @property
     def nbytes(self) -> int:
-        """From its first element to its last."""
+        """The bytes from the array's first element to its last."""
         return ((self.rows - 1) * (self.pitch or 0) + self.columns) * self.item_bytes
 
     @property

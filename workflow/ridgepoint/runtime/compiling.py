@@ -72,7 +72,8 @@ class Compiler:
         self._compiled: dict[str, str] = {}
 
     def builds_of(self, operation: Operation, case: Case, chosen: Chosen) -> dict[str, Build]:
-        """By the name of the part. A card gets all tiles, so that a new M never compiles."""
+        """The build of each part, by the part's name. A card gets all tiles, so that a new M never
+        compiles."""
         params, is_cpu = chosen.params, self.builds.card.is_cpu
         if is_cpu:
             params = {**params, **chosen.program.decision.params}

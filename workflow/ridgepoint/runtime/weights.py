@@ -61,7 +61,8 @@ class Packing:
         views: Any,
         stream: int,
     ) -> list[int]:
-        """Of the copies, which it makes if need be. `views` is a function that gives the call's."""
+        """The addresses of the packed copies, which are made if need be. `views` returns the call's
+        operands."""
         owner, key = self._place(given, addresses)
         if key not in owner.copies:
             require_no_capture(context, stream, "a call with these Packed weights")

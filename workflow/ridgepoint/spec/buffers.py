@@ -146,7 +146,7 @@ class Buffer:
 
     @property
     def nbytes(self) -> int:
-        """From its first element to its last."""
+        """The bytes from the buffer's first element to its last."""
         gaps = self.pitch and (self.pitch - self.shape[-1]) * (math.prod(self.shape[:-1]) - 1)
         return (self.count + gaps) * ITEM_BITS[self.dtype] // 8
 

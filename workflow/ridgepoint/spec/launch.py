@@ -99,7 +99,7 @@ class Matmul:
     algorithm: str = ""  # Its 64 bytes in hexadecimal, which hold for one version of cuBLAS.
     search_s: float = 0
     bias: str | None = None  # It is added to each row of y.
-    gelu: bool = False  # Of all that comes before, the addend too.
+    gelu: bool = False  # GELU is applied last, after the bias and the addend.
 
 
 @dataclass(frozen=True)
@@ -206,7 +206,7 @@ class Program:
 
     @property
     def buffers_used(self) -> set[str]:
-        """Those that its kernels and launchers are given."""
+        """The buffers that its kernels and launchers are given."""
         steps = (*self.prepare, *self.constants, *self.steps)
         named = buffers_named(tuple(s.arguments for s in steps if isinstance(s, Launch | HostCall)))
         return named | {step.buffer for step in steps if isinstance(step, ToSymbol)}

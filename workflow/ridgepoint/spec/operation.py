@@ -48,7 +48,7 @@ from ridgepoint.spec.variant import Variant
 Formula = Callable[..., Any]
 
 NO_FILE_GIVES = "no file gives"
-USUAL_TOLERANCE = 1e-5  # Of a magnitude that a reference gives.
+USUAL_TOLERANCE = 1e-5  # The share of a magnitude that is allowed, where a reference gives one.
 _ODD_SIZES = (3, 37, 53, 5, 7)
 
 
@@ -299,7 +299,7 @@ class Operation(Model):
         return not self._work_arguments <= names_of(case).keys()
 
     def work(self, case: Case, seed: int = 0) -> Work:
-        """Of a call on the inputs that a run with this seed times."""
+        """The useful work of a call, on the inputs that a run with this seed times."""
         given = self.timed_inputs(case, seed) if self.work_depends_on_inputs(case) else {}
         # A sum of lengths in 32 bits, times a row's bytes, would wrap around.
         given = {n: a.astype("int64") if a.dtype.kind in "iu" else a for n, a in given.items()}

@@ -6,7 +6,7 @@ from pathlib import PurePath
 from typing import Any
 
 from ridgepoint.config.models import Cache, Mode
-from ridgepoint.files import function_named
+from ridgepoint.files import operation_name
 from ridgepoint.spec.card import Card, slug
 from ridgepoint.spec.case import Case, Value
 from ridgepoint.spec.variant import Kind
@@ -161,7 +161,7 @@ class Check(Revisable):
 
     @property
     def operation_name(self) -> str:
-        return function_named(self.operation) or PurePath(self.operation).name.removesuffix(".py")
+        return operation_name(self.operation)
 
     @cached_property
     def by_key(self) -> dict[str, Candidate]:

@@ -43,7 +43,7 @@ def text_state(text: str | None) -> str | None:
 
 
 def _folder_state(path: Path) -> str | None:
-    """Without what runs and Python leave there."""
+    """A hash of the folder's names, without those that runs and Python leave there."""
     try:
         names = (file.name for file in path.iterdir())
         return text_state("/".join(sorted(n for n in names if n not in _LEFT_BY_RUNS)))

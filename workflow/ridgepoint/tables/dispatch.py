@@ -2,13 +2,12 @@
 
 import json
 from collections.abc import Iterator, Mapping
-from pathlib import PurePath
 from typing import Any
 
 import pandas as pd
 
 from ridgepoint.catalog.loading import load_operation, shipped_operations
-from ridgepoint.files import locate
+from ridgepoint.files import locate, operation_name
 from ridgepoint.measure.checking.notes import FAILS_ON_EXTREMES, LESS_PRECISE
 from ridgepoint.spec.parameters import FLAGS
 from ridgepoint.spec.variant import Variant
@@ -64,7 +63,7 @@ def _locations(provenance: Mapping[str, Any]) -> dict[str, str]:
         for s in provenance.get("sources", shipped_operations())
         if (locate(s) / "operation.py").is_file()
     ]
-    names = [PurePath(folder).name for folder in folders]
+    names = [operation_name(folder) for folder in folders]
     return {n: folder for n, folder in zip(names, folders, strict=True) if names.count(n) == 1}
 
 

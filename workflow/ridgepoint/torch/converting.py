@@ -83,7 +83,8 @@ def convert(
     layer become an Fp8Mlp.
     """
     kind = LAYERS[one_of("to", to, list(LAYERS))]
-    kind.from_linear(nn.Linear(2, 2, device="meta"), **options)  # It checks the options.
+    # This raises if an option is wrong.
+    kind.from_linear(nn.Linear(2, 2, device="meta"), **options)
     chosen = _selected(list(replacing.linear_layers(model)), only=only, skip=skip)
     left = _left_alone(model, chosen, to)
     chosen = [name for name in chosen if name not in left]

@@ -86,8 +86,8 @@ def _(x: Tensor, w: Tensor, scales: Tensor, *operands: Any, **options: Any) -> T
 
 
 class W4Linear(Layer):
-    """For inference. It computes in fp16 where x and its scales both have that type, and otherwise
-    in bf16.
+    """A linear layer with weights of 4 bits, for inference. It computes in fp16 where x and its
+    scales both have that type, and otherwise in bf16.
 
     `weight` holds the weights, the scales and the zero points as the kernel reads them, and there
     is no other copy. `form` holds no values: it has the scales' type, and the layer's sizes.

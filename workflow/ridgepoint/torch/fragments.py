@@ -44,7 +44,7 @@ class Fragments:
 
     @property
     def _groups(self) -> int:
-        """Those of a strip in one step."""
+        """The groups of a strip of weights in one step."""
         return STRIP_ROWS * STEP_DEPTH // self.group
 
     def scales(self, packed: Tensor, dtype: torch.dtype) -> Tensor:

@@ -17,8 +17,8 @@ SCALINGS = ("row", "block", "channel", "tensor")
 
 
 class Fp8Linear(QuantisedModule):
-    """For inference. It holds its weights in e4m3, and quantises each input. Rows of weights are
-    padded to 16 bytes, so that TMA can read them at any width."""
+    """A linear layer in FP8, for inference. It holds its weights in e4m3, and quantises each input.
+    Rows of weights are padded to 16 bytes, so that TMA can read them at any width."""
 
     quantised, scales = ("weight",), ("weight_scale", "input_scale")
 
@@ -89,7 +89,7 @@ class Fp8Linear(QuantisedModule):
         return self.weight[:, : self.in_features]
 
     def scale_of_each(self, rows: slice) -> Tensor:
-        """For the weights of those rows, to be broadcast."""
+        """The scales for the weights of those rows, in a shape that broadcasts."""
         index = torch.arange(self.out_features, device=self.weight.device)[rows]
         if self.scaling != "block":
             return self.weight_scale.expand(self.out_features)[index, None]

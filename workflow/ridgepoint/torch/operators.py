@@ -57,7 +57,7 @@ class Operator:
         self.op.register_fake(fake)
 
     def __call__(self, *given: Any) -> Tensor:
-        """With all arguments. It leaves out PyTorch's dispatcher, which takes longer than the call
+        """Takes all arguments. It leaves out PyTorch's dispatcher, which takes longer than the call
         itself, where nothing is tracing, transforming or recording gradients."""
         x = given[0]
         if (

@@ -83,7 +83,8 @@ def _gemm_like(x: Tensor, w: Tensor, bias: Tensor | None = None, layout: str = "
 @custom_op("ridgepoint::gemm", mutates_args=())
 def gemm(x: Tensor, w: Tensor, bias: Tensor | None = None, layout: str = "nt") -> Tensor:
     y = _gemm_like(x, w, bias, layout)
-    if x.shape[-2 if layout.startswith("t") else -1] == 0:  # As in the gradient of no rows.
+    # K is zero, as in the weights' gradient of no rows.
+    if x.shape[-2 if layout.startswith("t") else -1] == 0:
         return y.zero_() if bias is None else y.copy_(bias)
     multiply: Any = calls.gemm
     multiply(

@@ -39,7 +39,8 @@ def _holds_experts(name: str, module: nn.Module) -> bool:
 
 
 def linear_layers(model: nn.Module) -> dict[str, nn.Module]:
-    """With those that cannot be replaced. A layer that stands in two places has two names."""
+    """All linear layers, also those that cannot be replaced. A layer that stands in two places has
+    two names."""
     return {
         name: module
         for name, module in model.named_modules(remove_duplicate=False)
@@ -161,8 +162,8 @@ def places(model: nn.Module, names: Iterable[str]) -> list[list[str]]:
 
 
 def one_at_a_time(items: Sequence[Item], description: str) -> Iterator[Item]:
-    """With a progress bar. Freed memory goes back to the driver after each item, or the next layer
-    would lie in a freed block several times its size, and hold all of it."""
+    """Yields the items with a progress bar. Freed memory goes back to the driver after each item,
+    or the next layer would lie in a freed block several times its size, and hold all of it."""
     console = Console(stderr=True)
     is_shown = console.is_terminal or console.is_jupyter
     for item in track(items, description, console=console, transient=True, disable=not is_shown):

@@ -109,7 +109,8 @@ def _stacked(calls: list[Any]) -> tuple[Callable[..., Tensor], tuple[Any, ...]]:
 
 
 def _siblings(node: Any) -> list[Any]:
-    """In the order of the graph. The second and the third have the same size."""
+    """The calls that can run as one launch, in the order of the graph. The second and the third
+    have the same size."""
     if node._erased or (kind := _kind(node)) is None:
         return []
     alike = (

@@ -127,7 +127,7 @@ struct Thread {
   size_t committed_wgmmas, newest_group;              // Where in `wgmmas` that group starts.
   std::map<float*, std::vector<float>> accumulators;  // Their true values, while in flight.
   std::vector<std::function<void()>> stores;          // Through TMA. A null ends a group.
-  std::vector<std::function<void()>> copies;          // By cp.async, likewise.
+  std::vector<std::function<void()>> copies;          // The copies of cp.async that are in flight.
 };
 
 struct Cluster {

@@ -12,7 +12,7 @@ from ridgepoint.measure.checking.judge import Judge
 from ridgepoint.spec.buffers import RANGES, Buffer, Role
 from ridgepoint.spec.launch import ceil_div
 
-SAMPLE_ELEMENTS = 1 << 18  # Of each output.
+SAMPLE_ELEMENTS = 1 << 18  # The most elements of each output that are looked at.
 
 
 def _sample(judge: Judge, output: Buffer) -> tuple[slice, NDArray[Any], NDArray[Any]]:

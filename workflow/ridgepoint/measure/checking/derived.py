@@ -32,7 +32,8 @@ WORKING_PRECISION = {
     "e5m2": BF16,
 }
 FP32_ROUNDINGS = 16  # Enough for __expf, and for tensor cores, which truncate their sums.
-LEAST_SHARE = FP32_ROUNDINGS * FP32  # Of its value, what any element but one of FP64 may lose.
+# The share of its value that an element may always lose, unless it is in FP64.
+LEAST_SHARE = FP32_ROUNDINGS * FP32
 NARROW_ROUNDINGS = 12  # The worst of many millions of elements, after a few roundings each.
 MOST_GROWTH = 256
 FLUSHED = 2.0**-110  # What is left of a subnormal intermediate may be zero.
@@ -173,7 +174,8 @@ class DerivedBound:
                 squares = (errors**2).sum(axis)
                 is_beyond_rounding = squares > BF16**2 * shape.shape[axis]
                 is_explained = is_beyond_rounding & (product**2 > 0.9 * norm * squares)
-                is_spread = norm > 4 * (shape**2).max(axis)  # One element is any multiple.
+                # The error of a single element is always some multiple of that element.
+                is_spread = norm > 4 * (shape**2).max(axis)
                 factors = np.where(is_explained & is_spread, product / np.maximum(norm, FLUSHED), 0)
                 if abs(worst := max(factors.min(), factors.max(), key=abs)) > least:
                     return float(worst)

@@ -137,7 +137,7 @@ class Judge:
     def _chunks(self) -> Iterator[range]:
         height = self._outputs[0].buffer.shape[0]
         if any(a.buffer.shape[0] != height for a in self._outputs):
-            return iter([range(height)])  # They share no rows, so each is taken whole.
+            return iter([range(height)])  # The results share no rows, so each is taken whole.
         most = CHUNK_ELEMENTS * (WHOLE_FACTOR if self._operation.torch_reference else 1)
         step = max(1, most * height // sum(a.buffer.count for a in self._outputs))
         return (range(first, min(height, first + step)) for first in range(0, height, step))
@@ -297,7 +297,8 @@ class Judge:
                             else chunk_errors
                         )
                 errors[output.buffer.name] += chunk_errors
-        self.reference_seconds = seconds_so_far or self.reference_seconds  # One pass, not all.
+        # Only the first pass is counted.
+        self.reference_seconds = seconds_so_far or self.reference_seconds
         return errors
 
     def verdict(

@@ -134,7 +134,7 @@ class TrialMaker:
         for buffer in buffers:
             values = change(self._inputs[buffer.name].astype(np.float32))
             most = 0.8 * min(OVERFLOW[buffer.dtype], OVERFLOW["fp32"])
-            keeps = np.isinf(values) & (buffer.dtype != "e4m3")  # It has no infinities.
+            keeps = np.isinf(values) & (buffer.dtype != "e4m3")  # e4m3 has no infinities.
             values = np.where(keeps, values, values.clip(-most, most))
             arrays[buffer.name] = values.astype(numpy_type(buffer.dtype))
         return arrays

@@ -122,7 +122,8 @@ def timing_columns(timing: Timing, shortfalls: Sequence[str] = ()) -> Row:
 
 
 def _check_again(runnable: Runnable, timing: Timing, judge: Judge, progress: Progress) -> Verdict:
-    if runnable.program.prepares_in_python:  # What its graph prepared is of the earlier weights.
+    # What this graph prepared was made from the earlier weights.
+    if runnable.program.prepares_in_python:
         timing = timing.made_again()
     with progress.blaming(runnable.row):
         judge.bench.device.synchronize()  # Work on another stream must not land after the reset.
@@ -203,7 +204,8 @@ def _add_breakdowns(
     timer: Timer,
     progress: Progress,
 ) -> None:
-    """For the leader of each series. A call that is cut short may crash, which is no fault."""
+    """Times each launch of the leader of each series. A call that is cut short may crash, which is
+    no fault."""
     runnables = {runnable.row["id"]: runnable for runnable, _ in field}
     leaders: dict[tuple[str, str], Row] = {}
     for row in sorted((r for r in rows if r.get("finalist")), key=lambda row: row["time_us"]):

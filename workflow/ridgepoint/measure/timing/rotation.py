@@ -19,7 +19,7 @@ MOST_COPIES = 512  # For the lap, and again for the timed calls.
 DIRTY_SHARE, STEADY_SHARE = 1 / 1536, 1 / 160
 SAMPLE_BYTES = 3_200_000_000  # What an H100 reads in a millisecond.
 MOST_SETTLING = 1024  # Calls.
-SMALL_SHARE = 1 / 32  # Of a call's traffic.
+SMALL_SHARE = 1 / 32  # A share of the bytes that a call moves.
 MOST_BYTES = 8 << 30  # Of the timed calls' copies, where a call reads only part of its operands.
 DWARFS_L2 = 100  # Of operands this many times L2, under 1% can stay there.
 

@@ -60,7 +60,7 @@ def save_adapters(model: nn.Module, folder: str | os.PathLike[str]) -> None:
 
 @torch.no_grad()
 def read_adapters(model: nn.Module, folder: Path) -> None:
-    """Those that `write_adapters` wrote."""
+    """Reads the adapters that `write_adapters` wrote."""
     config: Any = read_json(folder / CONFIG)
     tensors = read_shard(folder / WEIGHTS)
     for key in [key for key in tensors if key.endswith(".lora_A.weight")]:

@@ -123,7 +123,8 @@ def read(config: Config, names: Sequence[str], stored: Stored) -> Fp8Linear | W4
 
 def _written_fp8(layer: Fp8Linear) -> tuple[Config, dict[str, Tensor]]:
     (weights, inputs), tensors = _STRATEGIES[layer.scaling], written_fp8(layer)
-    if layer.scaling == "block" and layer.in_features % BLOCK[1]:  # It has no short groups.
+    # This format has no short last group.
+    if layer.scaling == "block" and layer.in_features % BLOCK[1]:
         inputs = {"strategy": "token"}
     inputs = inputs | {"dynamic": True}
     if layer.calibration == "fixed":

@@ -100,7 +100,7 @@ def _read_gptq(config: Config, names: Sequence[str], stored: Stored) -> W4Linear
 
 
 def _written_gptq(layer: W4Linear) -> dict[str, Tensor]:
-    """As gptq_v2."""
+    """The layers in the format gptq_v2."""
     w, scales, zeros = layer.unpacked()
     g_idx = torch.arange(layer.in_features, dtype=torch.int32, device=w.device) // layer.group
     if layer.order is not None:
@@ -217,7 +217,7 @@ def format_of(config: Config) -> Format:
 
 
 def write(layers: Mapping[str, Any], others: Sequence[str]) -> Written:
-    """In the first format that can hold them."""
+    """Writes the layers in the first format that can hold them."""
     for published in (compressed_tensors.write, _write_gptq, _write_fbgemm):
         if written := published(layers, others):
             return written

@@ -53,7 +53,8 @@ def rope_table(model: nn.Module, longest: int, rows: int) -> Tensor:
     any scaling holds."""
     positions = torch.arange(rows, device=model.device).clamp(max=longest - 1)
     own = model.model.rotary_emb
-    if model.config.rope_parameters["rope_type"] == "dynamic":  # It remembers long sequences.
+    # transformers' dynamic RoPE remembers the longest sequence that it has seen.
+    if model.config.rope_parameters["rope_type"] == "dynamic":
         own = type(own)(model.config).to(model.device)
     cos, sin = own(positions.float(), positions[None])
     if cos.shape[-1] != (size := model.model.layers[0].self_attn.head_dim):

@@ -49,7 +49,7 @@ def _signature(resolver: Resolver, arrays: DescribedArrays, keywords: Params) ->
 
 
 def _on_our_kernel(resolver: Resolver, arrays: DescribedArrays, keywords: Params) -> Resolved:
-    """For a wide matrix and a few rows, it is faster than cuBLAS."""
+    """Runs the head on our GEMM, which is faster than cuBLAS for a wide matrix and a few rows."""
     return replace(GEMM(resolver, arrays, keywords, "tma_wgmma", changing=()), is_settled=True)
 
 
