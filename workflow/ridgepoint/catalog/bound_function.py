@@ -9,7 +9,7 @@ from typing import Any
 
 from ridgepoint.catalog import triton_interpreter
 from ridgepoint.catalog.arrays import address_of, on_stream, plain_array, torch_tensor
-from ridgepoint.catalog.mounting import Neighbours
+from ridgepoint.catalog.mounting import NEIGHBOURS
 from ridgepoint.catalog.tampering import untampered
 from ridgepoint.errors import CannotBeCalled, Unsupported, UserError
 from ridgepoint.spec.buffers import Buffer, Role
@@ -17,12 +17,10 @@ from ridgepoint.spec.case import Params
 from ridgepoint.spec.launch import Binding
 from ridgepoint.spec.mistakes import in_one_line, unknown
 
-_NEIGHBOURS = Neighbours()
-
 
 @contextmanager
 def their_code(file: Path) -> Iterator[None]:
-    _NEIGHBOURS.switch_to(file.parent)
+    NEIGHBOURS.switch_to(file.parent)
     with untampered():
         try:
             yield

@@ -17,6 +17,7 @@ from typing import Any
 from ridgepoint.catalog.arrays import TORCH
 from ridgepoint.catalog.bound_function import BoundFunction
 from ridgepoint.catalog.kernelbench_models import Instance, as_model
+from ridgepoint.catalog.mounting import NEIGHBOURS
 from ridgepoint.files import users_file
 from ridgepoint.spec.buffers import REAL
 from ridgepoint.spec.card import Card
@@ -133,6 +134,7 @@ class Problem:
         if str(case) not in self._instances:
             module = ModuleType(f"ridgepoint_problem_{id(self)}_{case}")
             module.__file__, sys.modules[module.__name__] = str(self._file), module
+            NEIGHBOURS.switch_to(self._file.parent)
             execute(self._statements, module, self.resized(case))
             if self.function:
                 _with_a_model(module, self.function)

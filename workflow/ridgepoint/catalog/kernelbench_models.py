@@ -2,12 +2,14 @@
 
 import inspect
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import nullcontext
 from functools import cache
+from itertools import compress
 from types import ModuleType
 from typing import Any
 
 from ridgepoint.catalog.bound_function import taking
+from ridgepoint.catalog.torch_modes import with_fixed_draws, without_cuda
 from ridgepoint.errors import Unsupported
 from ridgepoint.spec.buffers import TYPE_NAMES
 from ridgepoint.spec.operand import Array
@@ -15,39 +17,6 @@ from ridgepoint.spec.operand import Array
 _RESERVED = ("case", "inputs", "rows", "rng", "stream", "multiprocessors")
 _OUR_TYPES = {f"torch.{name}": dtype for dtype, name in TYPE_NAMES.items()}
 Tensors = Mapping[str, Any]
-
-
-def _with_fixed_draws(drawn: dict[tuple[Any, ...], Any]) -> AbstractContextManager[Any]:
-    """Gives the n-th random tensor of a forward pass the same values every time, for both models,
-    on any device and in any type. `drawn` keeps them."""
-    import torch
-
-    laws = {torch.rand: "uniform_", torch.randn: "normal_"}
-    like_fills = {torch.rand_like: "uniform_", torch.randn_like: "normal_"}
-
-    class FixedDraws(torch.overrides.TorchFunctionMode):
-        count = 0
-
-        def __torch_function__(
-            self, func: Any, types: Any, args: Any = (), kwargs: Any = None
-        ) -> Any:
-            if func not in laws and func not in like_fills:
-                return func(*args, **kwargs or {})
-            kwargs = {key: value for key, value in (kwargs or {}).items() if key != "generator"}
-            result = (torch.empty if func in laws else torch.empty_like)(*args, **kwargs)
-            self.count += 1
-            key = (self.count, func, result.shape, result.device)
-            if result.is_meta:
-                drawn[key] = result
-            if key not in drawn:
-                values = torch.empty(result.shape, dtype=torch.float64, device="cpu")
-                generator = torch.Generator().manual_seed(self.count)
-                getattr(values, (laws | like_fills)[func])(generator=generator)
-                # They keep 8 bits, which bf16 holds too.
-                drawn[key] = values.mul(32).floor().add(0.5).div(32).to(result.device)
-            return result.copy_(drawn[key])
-
-    return FixedDraws()
 
 
 @cache
@@ -61,6 +30,22 @@ def as_model(function: Callable[..., Any]) -> Callable[..., Any]:
         return model
 
     return build
+
+
+def _signature(function: Callable[..., Any]) -> inspect.Signature:
+    try:
+        return inspect.signature(function)
+    except ValueError:  # PyTorch's built-in functions have none.
+        return inspect.Signature([inspect.Parameter("x", inspect.Parameter.VAR_POSITIONAL)])
+
+
+def _results_in(returned: Any) -> list[Any]:
+    """What a function returned, as a flat list. A dict's values are in the order of their keys."""
+    if isinstance(returned, Mapping):
+        returned = [returned[key] for key in sorted(returned, key=str)]
+    if isinstance(returned, tuple | list):
+        return [result for each in returned for result in _results_in(each)]
+    return [] if returned is None else [returned]
 
 
 def _last(key: str) -> str:
@@ -145,33 +130,49 @@ class Instance:
 
     def _trace(self, dimensions: Iterable[str]) -> None:
         import torch
+        from torch.utils._pytree import tree_flatten, tree_leaves
         from torch.utils.flop_counter import FlopCounterMode
 
-        model, self._arguments = self._built(self._module.Model), list(self._module.get_inputs())
+        model, self._arguments = self._built(self._module.Model), self._drawn_arguments()
+        self._leaves, self._nesting = tree_flatten(self._arguments)
+        parameters, taken = dict(model.named_parameters()), [*_RESERVED, *dimensions]
+        names = [*_signature(model.forward).parameters, *["x"] * len(self._arguments)]
+        owners = [place for place, each in enumerate(self._arguments) for _ in tree_leaves(each)]
+        places = [place for place, leaf in enumerate(self._leaves) if torch.is_tensor(leaf)]
+        input_names = _unique((names[owners[place]] for place in places), taken)
+        self._places = dict(zip(input_names, places, strict=True))  # Among the leaves.
+        self._positions = {name: owners[place] for name, place in self._places.items()}
+        self._keys = dict(zip(_unique(parameters, taken), parameters, strict=True))
+        self._shapes = {name: parameters[key].shape for name, key in self._keys.items()}
+
+        inputs = {name: self._leaves[place] for name, place in self._places.items()}
+        versions = {name: tensor._version for name, tensor in inputs.items()}
         with (
             torch.no_grad(),
             FlopCounterMode(display=False) as counter,
-            _with_fixed_draws(self._drawn),
+            with_fixed_draws(self._drawn),
         ):
-            returned = model(*self._arguments)
+            results = _results_in(model(*self._arguments))
         self.flops: int = counter.get_total_flops()
-        outputs = list(returned) if isinstance(returned, tuple | list) else [returned]
-        parameters, taken = dict(model.named_parameters()), [*_RESERVED, *dimensions]
-        places = [i for i, argument in enumerate(self._arguments) if torch.is_tensor(argument)]
-        names = [*inspect.signature(model.forward).parameters, *["x"] * len(self._arguments)]
-        self._places = dict(zip(_unique((names[i] for i in places), taken), places, strict=True))
-        self._keys = dict(zip(_unique(parameters, taken), parameters, strict=True))
-        self._shapes = {name: parameters[key].shape for name, key in self._keys.items()}
-        by_role = {
-            "input": {name: self._arguments[place] for name, place in self._places.items()},
-            "constant": {name: parameters[key] for name, key in self._keys.items()},
-            "output": dict(zip(_unique(["output"] * len(outputs), taken), outputs, strict=True)),
-        }
+        self._updated = [name for name in inputs if inputs[name]._version != versions[name]]
+        # An input that is updated in place and then returned is one result, not two.
+        self._is_output = [all(r is not inputs[name] for name in self._updated) for r in results]
+        outputs = list(compress(results, self._is_output))
         self.operands = {
-            name: _array(name, tensor, role)
-            for role, tensors in by_role.items()
-            for name, tensor in tensors.items()
+            name: _array(name, tensor, "in_out" if name in self._updated else "input")
+            for name, tensor in inputs.items()
         }
+        for name, key in self._keys.items():
+            self.operands[name] = _array(name, parameters[key], "constant")
+        for name, tensor in zip(_unique(["output"] * len(outputs), taken), outputs, strict=True):
+            self.operands[name] = _array(name, tensor, "output")
+
+    def _drawn_arguments(self) -> list[Any]:
+        import torch
+
+        with without_cuda():
+            arguments = self._module.get_inputs()
+        return [arguments] if torch.is_tensor(arguments) else list(arguments)
 
     def _built(self, model_class: Callable[..., Any]) -> Any:
         """Every model starts from one seed, as in KernelBench. Dropout is off, being random."""
@@ -195,25 +196,29 @@ class Instance:
 
     def inputs(self, seed: int) -> Tensors:
         import torch
+        from torch.utils._pytree import tree_leaves
 
         weights = {name: self._model().get_parameter(key) for name, key in self._keys.items()}
         torch.manual_seed(seed)
-        arguments = self._module.get_inputs()
-        return {name: arguments[place] for name, place in self._places.items()} | weights
+        leaves = tree_leaves(self._drawn_arguments())
+        return {name: leaves[place] for name, place in self._places.items()} | weights
 
     def _forward(self, model: Any, weights: Tensors, tensors: Tensors) -> list[Any]:
-        """Runs a model with these weights in place of its own."""
+        """Runs a model with these weights in place of its own, and returns its outputs."""
         import torch
+        from torch.utils._pytree import tree_unflatten
 
         device = next(iter(tensors.values())).device
         if (model, device) not in self._placed:
             self._placed.add((model.to(device), device))
-        arguments = list(self._arguments)
+        leaves = list(self._leaves)
         for name, place in self._places.items():
-            arguments[place] = tensors[name] if arguments[place].dim() else tensors[name][0]
-        with torch.no_grad(), _with_fixed_draws(self._drawn) if self._drawn else nullcontext():
-            returned = torch.func.functional_call(model, weights, tuple(arguments))
-        return list(returned) if isinstance(returned, tuple | list) else [returned]
+            leaves[place] = tensors[name] if leaves[place].dim() else tensors[name][0]
+        arguments = tuple(tree_unflatten(leaves, self._nesting))
+        with torch.no_grad(), with_fixed_draws(self._drawn) if self._drawn else nullcontext():
+            results = _results_in(torch.func.functional_call(model, weights, arguments))
+        is_alike = len(results) == len(self._is_output)
+        return list(compress(results, self._is_output)) if is_alike else results
 
     def reference(self, tensors: Tensors) -> list[Any]:
         import torch
@@ -221,7 +226,8 @@ class Instance:
         is_wide = torch.get_default_dtype() is torch.float64
         model = self._model(is_wide).double() if is_wide else self._model()
         weights = {key: tensors[name].view(self._shapes[name]) for name, key in self._keys.items()}
-        return self._forward(model, weights, tensors)
+        outputs = self._forward(model, weights, tensors)
+        return [*(tensors[name] for name in self._updated), *outputs]
 
     @cache  # noqa: B019
     def candidate(self, model_class: Callable[..., Any]) -> Callable[..., Any]:
@@ -250,7 +256,7 @@ class Instance:
     def called_like_the_problem(self, function: Callable[..., Any]) -> Callable[..., Any]:
         """A function that takes as many arguments as the problem gets them in order, numbers too.
         One that names an operand in another place is left to be called by name."""
-        signature, places = inspect.signature(function), self._places
+        signature, places = _signature(function), self._positions
         is_moved = (
             name in self.operands and places.get(name) != place
             for place, name in enumerate(signature.parameters)

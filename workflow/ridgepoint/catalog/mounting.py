@@ -34,6 +34,9 @@ class Neighbours:
         sys.modules.update(self._set_aside.pop(folder, {}))
 
 
+NEIGHBOURS = Neighbours()
+
+
 def _lies_in(folder: Path, module: ModuleType | None) -> bool:
     """Whether a top-level module or package was imported from this folder."""
     spec = getattr(module, "__dict__", {}).get("__spec__")
