@@ -71,6 +71,14 @@ def test_a_real_model_gives_its_own_logits_across_a_page_border(device, to):
 
 
 @pytest.mark.slow
+def test_a_callers_autocast_changes_nothing(device):
+    decoder, prompts = rp.Decoder(converted("fp8", device)), random_ids(3)
+    with torch.autocast(device, torch.float16):
+        within = decoder.prefill(prompts), decoder.step([5])
+    assert all(map(torch.equal, within, (decoder.prefill(prompts), decoder.step([5]))))
+
+
+@pytest.mark.slow
 def test_a_layer_that_cannot_be_fused_runs_all_the_same(device):
     model = converted("w4", device, attention_bias=True)
     with pytest.warns(SlowCallWarning, match="layer 0 has a bias in its output projection"):

@@ -32,6 +32,17 @@ def _tensors(model: nn.Module) -> list[Tensor]:
     return [each.detach() for each in (*model.parameters(), *model.buffers())]
 
 
+@contextmanager
+def _in_the_models_own_types() -> Iterator[None]:
+    """A caller's autocast would change the head and the prefill, and stay in a captured graph."""
+    with (
+        torch.no_grad(),
+        torch.autocast("cuda", enabled=False),
+        torch.autocast("cpu", enabled=False),
+    ):
+        yield
+
+
 class Decoder:
     """Runs a converted or loaded Llama, Mistral, Qwen2 or Qwen3 on its own weights, with room for
     so many `sequences`, and for so many `tokens` of all of them together."""
@@ -134,13 +145,13 @@ class Decoder:
                 logits = step()
         self._graphs[key] = graph, logits
 
-    @torch.no_grad()
+    @_in_the_models_own_types()
     def prefill(self, prompts: Iterable[Any]) -> Tensor:
         """Starts a sequence with each list of token ids, in place of all earlier ones. Returns
         the next logits, as [sequences, vocabulary]."""
         return self._prefill(prompts, 0)
 
-    @torch.no_grad()
+    @_in_the_models_own_types()
     def step(self, tokens: Any) -> Tensor:
         """Adds one token id to each sequence, and returns the next logits."""
         ids, held = self._ids("tokens", tokens), self._cache.held
@@ -154,7 +165,7 @@ class Decoder:
         with self._ending_on_failure():
             return self._advance(None).clone()
 
-    @torch.no_grad()
+    @_in_the_models_own_types()
     def generate(
         self,
         prompts: Iterable[Any],
