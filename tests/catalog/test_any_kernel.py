@@ -265,6 +265,7 @@ void sizes_first(cudaStream_t s, int n, const float* x, float* y) { uses(x, y, n
 void opaque(const void* x, void* y, int n, void* s) {
   uses((const float*)x, (float*)y, n, (cudaStream_t)s);
 }
+void by_a_factor(const float* x, float* y, float factor) {}
 void one_more(const float* x, float* y, int n, int block_size) { without(x, y, n); }
 """
 
@@ -298,9 +299,10 @@ def test_arguments_that_are_not_listed_follow_from_the_types_of_the_parameters(c
     kernels["kernel"] = {"source": "twice.cu", "grid": "ceil_div(N, 64)", "block": 64}
     assert outcomes(cpu.rows_of(launchers | {"kernels": kernels})) == dict.fromkeys(kernels, "ok: ")
 
-    said = r"one_more takes 4 arguments \(.*, int\), where the operation has x, y, N. List its"
-    with pytest.raises(CannotBeCalled, match=said):
-        cpu.rows_of(launchers | {"kernels": {"k": {"source": "twice.cu", "launcher": "one_more"}}})
+    for name in ("one_more", "by_a_factor"):
+        said = rf"{name} takes . arguments \(.*\), where the operation has x, y, N. List its"
+        with pytest.raises(CannotBeCalled, match=said):
+            cpu.rows_of(launchers | {"kernels": {"k": {"source": "twice.cu", "launcher": name}}})
 
 
 @pytest.mark.gpu

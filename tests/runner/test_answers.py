@@ -5,10 +5,11 @@ import subprocess
 import sys
 
 import jsonschema
+import pandas as pd
 import pytest
 
 import ridgepoint
-from ridgepoint.report.answer import json_schema
+from ridgepoint.report.answer import has_a_wrong_row, json_schema
 from support.project import Project
 from support.scale import OPERATION
 
@@ -80,3 +81,18 @@ def test_python_gets_the_tables(folder, monkeypatch):
     assert set(result.checks.query("kind == 'own'")["status"]) == {"ok"}
     with pytest.raises(RuntimeError, match="knid"):
         ridgepoint.run(config("right", knid="own"))
+
+
+@pytest.mark.parametrize(
+    ("status", "reason", "is_wrong"),
+    [
+        ("compile_error", 'k.cu(3): error: identifier "j" is undefined', True),
+        ("crashed", "run: an illegal memory access was encountered", True),
+        ("compile_error", "k.cu:1:10: fatal error: cute/x.hpp: No such file or directory", False),
+        ("crashed", "run: operation not permitted when stream is capturing", False),
+        ("crashed", "it cannot be called: run takes 5 arguments", False),
+    ],
+)
+def test_only_a_failure_of_the_code_itself_is_wrong(status, reason, is_wrong):
+    rows = pd.DataFrame({"status": ["ok", status], "reason": ["", reason]})
+    assert has_a_wrong_row(rows) == is_wrong

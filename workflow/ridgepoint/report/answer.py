@@ -1,6 +1,7 @@
 """What a command tells a program. docs/answer.schema.json is generated from `Answer`."""
 
 import json
+import re
 from typing import Any, Literal
 
 import pandas as pd
@@ -16,6 +17,12 @@ from ridgepoint.tables.schema import COLUMNS, FAILURES, read_table
 
 Verdict = Literal["right", "wrong", "could not tell"]
 EXIT_STATUS: dict[Verdict, int] = {"right": 0, "wrong": 1, "could not tell": 2}
+# A failure that says nothing of a candidate's results: it could not be called, this machine lacks a
+# header, or it waits or allocates, which a graph cannot capture.
+_MAY_STILL_BE_RIGHT = re.compile(
+    f"^{CannotBeCalled.PREFIX}|fatal error: .*: No such file or directory"
+    "|when stream is capturing|error during capture|CUDA_ERROR_STREAM_CAPTURE_"
+)
 _TYPES = {pa.string(): "string", pa.int64(): "integer", pa.float64(): "number"}
 _COLUMNS: dict[str, Any] = {
     name: {"type": [_TYPES.get(kind, "boolean"), "null"]}
@@ -67,9 +74,8 @@ def as_rows(table: pd.DataFrame) -> list[dict[str, Any]]:
 
 
 def has_a_wrong_row(table: pd.DataFrame) -> bool:
-    """A candidate that could not be called has failed, but may still be right."""
     reasons = table.loc[table["status"].isin(FAILURES), "reason"]
-    return any(not reason.startswith(CannotBeCalled.PREFIX) for reason in reasons)
+    return any(not _MAY_STILL_BE_RIGHT.search(reason) for reason in reasons)
 
 
 def answer_for(run: Run, store: Store, has_finished: bool, strict: bool) -> Answer:

@@ -107,9 +107,10 @@ def inferred(name: str, usual: Inferred, types: Sequence[str]) -> dict[str, Argu
     if len(others) == len(usual.arrays) + len(sizes) + len(usual.optional_sizes):
         sizes |= usual.optional_sizes
     names, pointers = [*usual.arrays, *sizes], [cxx_type for cxx_type in others if "*" in cxx_type]
+    takes_a_factor = bool({"float", "double"} & set(map(_bare, others)))
     if others[len(names) :] == ["void*"]:  # A stream, as a C interface takes it.
         names.append("stream")
-    elif len(others) != len(names):
+    elif len(others) != len(names) or takes_a_factor:
         offered = ", ".join([*usual.arrays, *dict(usual.sizes + usual.optional_sizes)])
         raise CannotBeCalled(
             f"{name} takes {len(others)} arguments ({', '.join(others)}), where the operation has "
