@@ -4,7 +4,7 @@
 device: auto # auto, cpu, or a CUDA device index
 seed: 0
 label: first # Results are kept by content. Change the label to measure the same things again.
-budget_s: 4 # Of sampling, for each race. Raise it if leaders are flagged `imprecise`.
+budget_s: 4 # Seconds of sampling in each race. Raise it if leaders are flagged `imprecise`.
 
 experiments:
   # One decode step of an LLM's MLP: a few rows against a 59 MB weight.
