@@ -46,6 +46,12 @@ FORMS = {
         "lambda a, b: (a.add_(b) * a, a)",
         "lambda a, b: ((a + b) ** 2, a + b)",
     ),
+    "a shape that is changed in place": (
+        "def f(a, b): return a.unsqueeze_(0).sum(1) + b[0]",
+        TWO,
+        "lambda a, b: a.sum(0, keepdim=True) + b[0]",
+        "lambda a, b: a.mean(0, keepdim=True) + b[0]",
+    ),
     "a module beside the file": (
         "from factors import TWO\ndef f(a, b): return TWO * a + b",
         TWO,

@@ -52,6 +52,9 @@ def get_init_inputs(): return []
 """
 SOLUTION = "import torch\nclass ModelNew(torch.nn.Module):\n    def forward(self, x): return x.{}\n"
 FILES |= {f"level/{name}.py": TASK for name in "abc"} | {"level/d.py": "def ("}
+# This one is read, and fails only when its inputs are drawn.
+FILES["level/e.py"] = TASK.replace("torch.randn(n)", "torch.randn(n + (not torch.ones(1).is_meta))")
+FILES["new/e.py"] = SOLUTION.format("relu()")
 FILES |= {"new/a.py": SOLUTION.format("clamp(min=0)"), "new/b.py": SOLUTION.format("abs()")}
 
 
@@ -195,7 +198,7 @@ def test_the_tables_and_the_answer_do_not_load_the_problem(root):
 @pytest.mark.slow
 def test_a_suite_counts_every_problem():
     found = answer("bench", "new", "--against=level/*.py")
-    assert found["suite"] == {"problems": 4, "right": 1, "faster_than": {}}
+    assert found["suite"] == {"problems": 5, "right": 1, "faster_than": {}}
     assert found["verdict"] == "wrong" and "level/c.py has no solution" in found["unchecked"]
 
 
@@ -203,14 +206,14 @@ def test_only_a_right_candidate_that_clearly_wins_counts_as_faster():
     recorded = read_measurements(project_root() / RECORDING)
     rows = recorded.timings.query("experiment in ('skinny_bf16', 'many_rows') and mode == 'serial'")
     rows = rows[(rows["kind"] == "own") | (rows["variant"] == "cublaslt")]
-    assert suite_of(rows, rows, ["one more"]).model_dump() == {
+    assert suite_of(rows, rows, 3).model_dump() == {
         "problems": 3,
         "right": 2,
         "faster_than": {"cublaslt": 1},
     }
     failed = pd.concat([rows, rows.query("experiment == 'skinny_bf16'").assign(status="wrong")])
     assert (
-        str(suite_of(failed, rows, []))
+        str(suite_of(failed, rows, 2))
         == "Of 2 problems: 1 right (50%), 0 faster than cublaslt (0%)."
     )
 

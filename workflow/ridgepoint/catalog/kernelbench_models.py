@@ -146,17 +146,23 @@ class Instance:
         self._shapes = {name: parameters[key].shape for name, key in self._keys.items()}
 
         inputs = {name: self._leaves[place] for name, place in self._places.items()}
-        versions = {name: tensor._version for name, tensor in inputs.items()}
+        versions = {name: each._version for name, each in inputs.items()}
+        # The model gets views, since it may change a tensor's shape in place.
+        aliases = {name: each[...] for name, each in inputs.items()}
         with (
             torch.no_grad(),
             FlopCounterMode(display=False) as counter,
             with_fixed_draws(self._drawn),
         ):
-            results = _results_in(model(*self._arguments))
+            results = _results_in(model(*self._arguments_with(aliases)))
         self.flops: int = counter.get_total_flops()
-        self._updated = [name for name in inputs if inputs[name]._version != versions[name]]
+        self._updated = [
+            name
+            for name, each in inputs.items()
+            if each._version != versions[name] and each.shape == aliases[name].shape
+        ]
         # An input that is updated in place and then returned is one result, not two.
-        self._is_output = [all(r is not inputs[name] for name in self._updated) for r in results]
+        self._is_output = [all(r is not aliases[name] for name in self._updated) for r in results]
         outputs = list(compress(results, self._is_output))
         self.operands = {
             name: _array(name, tensor, "in_out" if name in self._updated else "input")
@@ -166,6 +172,14 @@ class Instance:
             self.operands[name] = _array(name, parameters[key], "constant")
         for name, tensor in zip(_unique(["output"] * len(outputs), taken), outputs, strict=True):
             self.operands[name] = _array(name, tensor, "output")
+
+    def _arguments_with(self, tensors: Tensors) -> tuple[Any, ...]:
+        from torch.utils._pytree import tree_unflatten
+
+        leaves = list(self._leaves)
+        for name, place in self._places.items():
+            leaves[place] = tensors[name]
+        return tuple(tree_unflatten(leaves, self._nesting))
 
     def _drawn_arguments(self) -> list[Any]:
         import torch
@@ -206,15 +220,15 @@ class Instance:
     def _forward(self, model: Any, weights: Tensors, tensors: Tensors) -> list[Any]:
         """Runs a model with these weights in place of its own, and returns its outputs."""
         import torch
-        from torch.utils._pytree import tree_unflatten
 
         device = next(iter(tensors.values())).device
         if (model, device) not in self._placed:
             self._placed.add((model.to(device), device))
-        leaves = list(self._leaves)
-        for name, place in self._places.items():
-            leaves[place] = tensors[name] if leaves[place].dim() else tensors[name][0]
-        arguments = tuple(tree_unflatten(leaves, self._nesting))
+        views = {
+            name: tensors[name][...] if self._leaves[place].dim() else tensors[name][0]
+            for name, place in self._places.items()
+        }
+        arguments = self._arguments_with(views)
         with torch.no_grad(), with_fixed_draws(self._drawn) if self._drawn else nullcontext():
             results = _results_in(torch.func.functional_call(model, weights, arguments))
         is_alike = len(results) == len(self._is_output)

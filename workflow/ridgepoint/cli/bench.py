@@ -19,9 +19,10 @@ from ridgepoint.tables.ratios import read_timings
 from ridgepoint.tables.schema import read_table
 
 
-def _with_suite(answer: Answer, left_out: list[str]) -> Answer:
+def _with_suite(answer: Answer, planned: int, left_out: list[str]) -> Answer:
     store = Store(Path(str(answer.results)))
-    suite = suite_of(read_table(store.table("checks"))[0], read_timings(store.root)[0], left_out)
+    checks, timings = read_table(store.table("checks"))[0], read_timings(store.root)[0]
+    suite = suite_of(checks, timings, planned + len(left_out))
     print(*left_out, suite, sep="\n")
     verdict = "could not tell" if left_out and answer.verdict == "right" else answer.verdict
     unchecked = [*answer.unchecked, *left_out]
@@ -41,7 +42,7 @@ def _answer(request: Request, plots: bool, strict: bool, kept: Path | None) -> A
             place = rf"^{re.escape(folder)}\S+ (experiments\[\d+\]\.?)?"
             raise UserError(re.sub(place, "", str(error))) from None
     if request.is_suite and answer.results and not answer.error:
-        answer = _with_suite(answer, left_out)
+        answer = _with_suite(answer, len(config["experiments"]), left_out)
     if answer.results and any(" (row " in line for line in answer.failed):
         print(f"This run's --configfile is {kept or Path(answer.results, 'config.yaml')}.")
     print(f"Verdict: {answer.verdict}.")

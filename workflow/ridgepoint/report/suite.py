@@ -1,6 +1,5 @@
 """How many problems of a suite are solved, and how many faster than each baseline."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import pandas as pd
@@ -35,8 +34,8 @@ def _beats(best: pd.DataFrame, own: str, peer: str) -> bool:
     return len(best) > 0
 
 
-def suite_of(checks: pd.DataFrame, timings: pd.DataFrame, left_out: Sequence[str]) -> Suite:
-    """A problem that was left out counts as unsolved."""
+def suite_of(checks: pd.DataFrame, timings: pd.DataFrame, problems: int) -> Suite:
+    """`problems` also counts those that could not be run, which have no rows."""
     own = pd.concat(t[["experiment", "variant", "kind", "status"]] for t in (checks, timings))
     statuses = own[own["kind"] == "own"].groupby(["experiment", "variant"])["status"].agg(set)
     right: list[Any] = [
@@ -44,7 +43,7 @@ def suite_of(checks: pd.DataFrame, timings: pd.DataFrame, left_out: Sequence[str
     ]
     best = leaders(timings) if len(timings) else timings
     return Suite(
-        problems=checks["experiment"].nunique() + len(left_out),
+        problems=problems,
         right=len({problem for problem, _ in right}),
         faster_than={
             peer: len({p for p, name in right if _beats(best[best["experiment"] == p], name, peer)})
