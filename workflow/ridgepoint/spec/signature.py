@@ -102,21 +102,21 @@ def _in_order_of_const(usual: Inferred, types: Sequence[str]) -> Sequence[str]:
 def inferred(name: str, usual: Inferred, types: Sequence[str]) -> dict[str, Argument]:
     """The arguments by their names, in the order of the parameters. Arrays go to the pointers and
     sizes to the others, wherever those stand."""
+    if sum("*" in each for each in types) == len(usual.arrays) + 1 and types[-1] == "void*":
+        types = [*types[:-1], _STREAM]  # A C interface takes its stream so.
     others = [cxx_type for cxx_type in types if _bare(cxx_type) != _STREAM]
     sizes = dict(usual.sizes)
     if len(others) == len(usual.arrays) + len(sizes) + len(usual.optional_sizes):
         sizes |= usual.optional_sizes
     names, pointers = [*usual.arrays, *sizes], [cxx_type for cxx_type in others if "*" in cxx_type]
     takes_a_factor = bool({"float", "double"} & set(map(_bare, others)))
-    if others[len(names) :] == ["void*"]:  # A stream, as a C interface takes it.
-        names.append("stream")
-    elif len(others) != len(names) or takes_a_factor:
+    if len(others) != len(names) or takes_a_factor:
         offered = ", ".join([*usual.arrays, *dict(usual.sizes + usual.optional_sizes)])
         raise CannotBeCalled(
             f"{name} takes {len(others)} arguments ({', '.join(others)}), where the operation has "
             f"{offered}. List its `arguments`"
         )
-    elif len(pointers) == len(usual.arrays):
+    if len(pointers) == len(usual.arrays):
         arrays, numbers = iter(_in_order_of_const(usual, pointers)), iter(sizes)
         names = [next(arrays if "*" in cxx_type else numbers) for cxx_type in others]
     for place, cxx_type in enumerate(types):
