@@ -34,3 +34,12 @@ experiments:
     modes: serial
     peers: {cublaslt: {accumulation: fast}}
     variants: {<<: *floors, tma_wgmma: {accumulation: fast}}
+
+  # cuBLASLt takes block scales only where M is a multiple of 4, so install DeepGEMM for this one.
+  - name: any_rows_block_scaled
+    operation: gemm_fp8
+    options: {scaling: block}
+    shapes: *drawn
+    modes: serial
+    peers: {cublaslt: {accumulation: fp32}, deepgemm: }
+    variants: {<<: *floors, tma_wgmma: {accumulation: fp32}}

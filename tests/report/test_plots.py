@@ -95,6 +95,16 @@ def test_an_experiment_bound_by_arithmetic_is_drawn_as_throughput_against_waves(
     assert all(text in drawn for text in ("useful TFLOP/s", "N, and waves of tiles", "1.50"))
 
 
+def test_the_plot_of_waves_shows_the_rate_of_a_time_that_follows_the_work(recorded, tmp_path):
+    rows = recorded.timings.query("experiment == 'waves'")
+    unsplit = rows.query("series.str.contains('data_parallel')")
+    for name, timings in (("all", rows), ("unsplit", unsplit)):
+        (folder := tmp_path / name).mkdir()
+        draw_plots(replace(recorded, timings=timings), folder, {"other": "gemm_fp8"})
+        drawn = (folder / "throughput-waves.svg").read_text()
+        assert ("if time followed the work" in drawn) == (name == "all")
+
+
 def test_of_two_hundred_series_the_fastest_are_drawn(recorded, tmp_path):
     ours = recorded.timings.query("experiment == 'skinny_fp8' and status == 'ok'")
     ours = ours.query("variant == 'tma_wgmma' and mode == 'serial'").drop_duplicates("M")

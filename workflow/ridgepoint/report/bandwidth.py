@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
@@ -16,6 +17,7 @@ from ridgepoint.tables.rank import MODES, leaders
 
 MOST_PANEL_ROWS, MOST_TICKS, MOST_BARS, MOST_NAMED = 6, 12, 20, 8
 DASHES = {"own": "-", "peer": "-."}  # Other kinds are plainly dashed.
+FULL_WAVES = 0.95  # Tiles that fill this share of their waves count as whole waves.
 NEAR_PEAK = 0.1  # The limits are drawn only if some result reaches this share of them.
 SHOWN_SHARE = 0.6  # Series below this share of the best are left out: they would flatten the plot.
 
@@ -46,15 +48,18 @@ def _bound_by_launches(best: pd.DataFrame, limits: Limits) -> str:
     return f" Bound by launches: {launch}, and the work {work_us:.2f} µs at the roof."
 
 
-def _along(rows: pd.DataFrame, x: str, axes: Axes) -> pd.Series:
-    """Sets up the x axis, and gives each row's place on it.
-
-    Where all of our series tile alike and cross whole waves, the ticks say how many.
-    """
+def _crosses_waves(rows: pd.DataFrame, x: str) -> bool:
+    """Whether all of our series tile alike, and their tiles fill more than one wave somewhere."""
     waves = rows.dropna(subset="waves").groupby(x)["waves"]
+    return bool(len(waves) > 1 and (waves.nunique() == 1).all() and waves.max().max() > 1)
+
+
+def _along(rows: pd.DataFrame, x: str, axes: Axes) -> pd.Series:
+    """Sets up the x axis, and gives each row's place on it."""
     sizes = sorted(rows[x].unique())
-    if len(waves) > 1 and (waves.nunique() == 1).all() and waves.max().max() > 1:
-        counts = waves.first().loc[_far_enough_apart(list(waves.first().index))]
+    if _crosses_waves(rows, x):
+        waves = rows.dropna(subset="waves").groupby(x)["waves"].first()
+        counts = waves.loc[_far_enough_apart(list(waves.index))]
         axes.set_xticks(
             counts.index, [f"{size:.0f}\n{n:.2f}" for size, n in counts.items()], fontsize=8
         )
@@ -101,6 +106,19 @@ class _Page:
                 line = draw(values[roof], color=GREY, linestyle=dashes, linewidth=1.2)
                 self.plot.legend[f"{name}, {values[roof]:,.0f} {self.rate.unit}"] = line
 
+    def _without_waves(self, axes: Axes, rows: pd.DataFrame, x: str) -> None:
+        """Draws the rate that a perfect Stream-K would reach: its time is a straight line through
+        the times of unsplit tiles at whole waves."""
+        tiled = rows.dropna(subset="waves").sort_values(x)
+        is_full = tiled["waves"] >= FULL_WAVES * np.ceil(tiled["waves"])
+        whole = tiled[is_full & ~tiled["splits_k"].astype(bool)].groupby(x)["time_us"].min()
+        compares_schedules = tiled["series"].nunique() > 1 and tiled["splits_k"].any()
+        if len(whole) > 1 and compares_schedules:
+            times = np.polyval(np.polyfit(whole.index, whole, 1), tiled[x].astype(float))
+            rates = tiled[self.rate.column] * tiled["time_us"] / times
+            label = "if time followed the work, as at whole waves"
+            self.plot.draw(axes, tiled[x], rates, label, color="black", linestyle="--", lw=1)
+
     def lines(self, axes: Axes, rows: pd.DataFrame, x: str) -> None:
         self._limits(axes, rows, is_upright=False)
         rows = rows.assign(place=_along(rows, x, axes))
@@ -110,6 +128,8 @@ class _Page:
             self.plot.legend.setdefault(points["series"].iloc[0], line)
             low, high = _interval(points, self.rate)
             axes.vlines(points["place"], low, high, colors=line.get_color())
+        if _crosses_waves(rows, x):
+            self._without_waves(axes, rows, x)
         axes.set_ylabel(f"useful {self.rate.unit}")
 
     def bars(self, axes: Axes, rows: pd.DataFrame) -> None:
@@ -131,7 +151,7 @@ class _Page:
         axes.yaxis.grid(False)
 
 
-def _contest(best: pd.DataFrame, rate: Rate, notes: list[str]) -> pd.DataFrame:
+def _contenders(best: pd.DataFrame, rate: Rate, notes: list[str]) -> pd.DataFrame:
     """Leaves out those of our series that are far behind, and lists them in a note."""
     contenders = best[best["kind"] != "floor"]
     top = contenders.groupby(["race", "mode"])[rate.column].transform("max")
@@ -177,7 +197,7 @@ def _plot_rate(
         notes[-1] += " The floor only moves the bytes."
     if rate is BANDWIDTH and (set(best["cache"]) == {"resident"} or "warm" in set(best["mode"])):
         notes.append("Useful bytes include those found in L2, so a result can pass the roof.")
-    best = _contest(best, rate, notes)
+    best = _contenders(best, rate, notes)
     x, panels = _panels(best)
     has_lines = any(rows[x].nunique() > 1 for _, rows in panels)
     best = readable(best, notes, MOST_COLOURS if has_lines else MOST_BARS)
