@@ -21,7 +21,7 @@ DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 
 
 def seconds(function: Callable[[], object], repeats: int) -> float:
-    """The time of one call, after one that warms up."""
+    """Wall-clock seconds per call, over `repeats` calls that follow one warm-up call."""
     wait = getattr(torch, DEVICE).synchronize
     function()
     wait()

@@ -78,7 +78,7 @@ def _setting(standing: Standing) -> str:
 
 
 def _by_setting(run: Measurements, experiment: str) -> dict[str, list[Standing]]:
-    """The standings of our kernels in each contest, from the strictest to the most lenient."""
+    """The standings of our kernels in each setting, from the strictest to the most lenient."""
     names = (f"{mode}, {layout}" for mode in MODES for layout in LAYOUTS)
     settings: dict[str, list[Standing]] = {name: [] for name in names}
     for standing in standings(_of(run, experiment)):
@@ -144,7 +144,7 @@ def _chained(run: Measurements, experiment: str) -> str:
 
 
 def _standings(run: Measurements, experiment: str) -> str:
-    """A row for each race, like for like, with our speed-up in each other contest at its end."""
+    """A row for each race, like for like, with our speed-up in each other setting at its end."""
     first, others = like_for_like(standings(_of(run, experiment)))
     settings = dict.fromkeys((_setting(each) for each in others if each.own), "")
     limits = Limits(run.roofs)
@@ -171,7 +171,7 @@ def _standings(run: Measurements, experiment: str) -> str:
 
 
 def _floors(run: Measurements, experiment: str) -> str:
-    """Our time and its share of the floor, in each contest of each race."""
+    """Our time and its share of the floor, in each setting of each race."""
     rows: dict[str, dict[str, str]] = {}
     for standing in chain(*_by_setting(run, experiment).values()):
         if (own := standing.own) and (share := standing.share_of_floor):

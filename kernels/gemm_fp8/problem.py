@@ -72,7 +72,7 @@ def operands(case: Case) -> tuple[Buffer, ...]:
     # An activation bends only near zero, so before one x's scales bring the sums to about 1.
     is_linear, root = case.options["activation"] == "none", math.sqrt(k)
     shrink = 1 if is_linear else 1 / (1.6 * root)
-    x_shape = Distribution(Law.UNIFORM, shrink / 128, shrink / 32)
+    x_scale_values = Distribution(Law.UNIFORM, shrink / 128, shrink / 32)
     # The leading 1 keeps a check from taking its rows for those of y.
     found_scales = (1, *scale_shape(m, columns, "block", False))
     added = epilogue.operands(case, out_dtype.replace("e4m3", "bf16"), m, 1.6 * root * shrink)
@@ -88,7 +88,7 @@ def operands(case: Case) -> tuple[Buffer, ...]:
     buffers = (
         Buffer("x", (m, k), x_dtype, Role.INPUT, VALUES, integers),
         w,
-        Buffer("x_scale", x_scales, "fp32", Role.INPUT, x_shape, POWERS),
+        Buffer("x_scale", x_scales, "fp32", Role.INPUT, x_scale_values, POWERS),
         others.pop(0),
         *([_given_scale(root, shrink)] if scales_output(case) else []),
         *others,

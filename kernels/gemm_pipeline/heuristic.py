@@ -48,8 +48,8 @@ def ranked_tilings(gemm: Gemm, tuning: Tuning, card: Card, *extras: ExtraUs) -> 
 
 
 def _nearest_speedups(layout: str, fp8: str, shape: tuple[int, ...], card: Card) -> list[float]:
-    """Our speed-ups over cuBLAS at the nearest shapes that were raced. It is empty where one of
-    their sizes is off by more than a factor of NEAR."""
+    """Our kernel's speed-ups over cuBLAS at the NEIGHBOURS raced shapes nearest to `shape`. Returns
+    none if any of those differs from `shape` by more than a factor of NEAR in some dimension."""
     races = [c for c in heuristic_for(card).contests if (c.layout, c.fp8) == (layout, fp8)]
     if len(races) < NEIGHBOURS:
         return []

@@ -19,7 +19,8 @@ Cost = Annotated[float, Field(ge=0)]
 
 
 class Costs(BaseModel, frozen=True, extra="forbid"):
-    """The costs of everything but the main loop. Times are in µs, and rates in bytes a µs."""
+    """The time model's constants for memory traffic, clusters, split-K reductions and the epilogue.
+    Subclasses add those of the main loop. Times are in µs, and rates in bytes per µs."""
 
     block_rate: PositiveFloat
     memory_rate: PositiveFloat
@@ -207,8 +208,7 @@ def estimated_us(tiling: Tiling, heuristic: Heuristic) -> Size:
     total += pick(tiling.share_n > 1, c.multicast_along_n, 0)
 
     sums = 4.0 * tiling.tile_m * tiling.tile_n
-    # In a cluster, a block sends the other blocks their shares of its partial sums, and keeps its
-    # own.
+    # In a cluster, a block keeps 1/splits of its partial sums, and sends the rest to the others.
     sent = c.in_cluster_byte * (1 - 1 / tiling.splits) * sums
     in_cluster = pieces * (c.in_cluster + sent + c.further_clusters) - c.further_clusters
     reductions = pick(tiling.streams, 2, 1) * pieces  # A piece of Stream-K usually has two tiles.

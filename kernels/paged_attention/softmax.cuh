@@ -69,7 +69,7 @@ struct Softmax {
   // next.
   uint32_t q[Eights][D / 16][2];
   float sums[Eights][D / 16][4], largest[Eights][2], total[Eights][2], factor[Eights][2];
-  int end[Eights][2];  // The end of the tokens that each row attends to.
+  int end[Eights][2];  // For each query row, one past the last token that it attends to.
   int length;
 
   __device__ static int quad() { return threadIdx.x % 32 / 4; }

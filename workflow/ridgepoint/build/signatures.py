@@ -64,8 +64,8 @@ def _c_kernel_signatures(build: Build, names: Sequence[str]) -> Signatures:
 
 
 def kernel_signatures(build: Build, names: Collection[str]) -> Signatures:
-    """The types of each kernel's parameters, by its symbol. Our own variants give their arguments
-    the right types, and so need none."""
+    """The C++ parameter types of each kernel in a user's source, by mangled name. It is empty for a
+    shipped source, whose Python already passes arguments of the right types."""
     if not build.source.startswith("./"):
         return {}
     found = {symbol: _parameters(text) for symbol, text in demangled(names).items()}

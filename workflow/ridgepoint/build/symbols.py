@@ -12,7 +12,7 @@ from ridgepoint.spec.arguments import Inferred
 from ridgepoint.spec.buffers import Buffer
 from ridgepoint.spec.launch import HostCall, Launch, Program
 from ridgepoint.spec.mistakes import unknown
-from ridgepoint.spec.signature import doubtful_pointers, inferred, typed, with_stream
+from ridgepoint.spec.signature import doubtful_pointers, inferred, plain_name, typed, with_stream
 
 
 def _without_parameters(signature: str) -> str:
@@ -59,17 +59,13 @@ def _spelling(name: str) -> str:
     return re.sub(r"[\s&]|(?<=\d)[ul]+\b|^::", "", name)
 
 
-def _stem(name: str) -> str:
-    return name.partition("<")[0].rpartition("::")[2].strip()
-
-
 def find_symbol(name: str, names: Mapping[str, str], or_the_only: bool) -> str:
     """The symbol of a kernel. The compiler spells template arguments in its own way, so a name
     also matches without them if only one kernel has it. With `or_the_only`, any name matches a
     build's only kernel."""
     if or_the_only and len(names) == 1:
         return next(iter(names))
-    for same in (_spelling, _stem):
+    for same in (_spelling, plain_name):
         found = [symbol for symbol, known in names.items() if same(known) == same(name)]
         if len(found) == 1:
             return found[0]

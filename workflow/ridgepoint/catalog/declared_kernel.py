@@ -33,6 +33,7 @@ from ridgepoint.spec.parameters import (
     with_template_values,
 )
 from ridgepoint.spec.reference import REFERENCE_PARTS, DeviceReference
+from ridgepoint.spec.signature import plain_name
 from ridgepoint.spec.variant import Variant
 
 
@@ -59,7 +60,7 @@ def _extent(text: str | None, values: Params) -> tuple[int, ...]:
 def _arguments(
     declared: KernelLaunch, values: Params, usual: Inferred | None
 ) -> tuple[Argument, ...]:
-    if usual and not declared.arguments:
+    if usual:
         return (usual,)
     return tuple(map(_argument, evaluate_all(str(declared.arguments), values)))
 
@@ -77,7 +78,7 @@ def _launch(declared: KernelLaunch, values: Params, usual: Inferred | None = Non
     )
 
 
-def _step(declared: KernelLaunch, values: Params, usual: Inferred) -> Launch | HostCall:
+def _step(declared: KernelLaunch, values: Params, usual: Inferred | None) -> Launch | HostCall:
     if not declared.launcher:
         return _launch(declared, values, usual)
     known = {each.value: each for each in LauncherArgument} | dict(values)
@@ -88,7 +89,7 @@ def _step(declared: KernelLaunch, values: Params, usual: Inferred) -> Launch | H
 def _as_named_in(source: str, function: str, sizes: Mapping[str, int]) -> Mapping[str, int]:
     """The sizes in the order of the function's parameters, if each has one of its name. The
     compiler tells only their types, so this reads the function's definition."""
-    stem = re.escape(function.partition("<")[0].rpartition("::")[2])
+    stem = re.escape(plain_name(function))
     text = locate(source).read_text(encoding="latin-1")
     found = re.search(rf"\b{stem}\s*\(([^();]*)\)\s*{{", text)
     names = re.findall(r"(\w+)\s*(?:,|$)", found[1].lower()) if found else []
@@ -130,7 +131,8 @@ def _program(
 
     def step(launch: KernelLaunch) -> Launch | HostCall:
         buffers = [*operands.values(), *workspace]
-        return _step(launch, values, _usual(source, launch, operation, case, buffers))
+        usual = None if launch.arguments else _usual(source, launch, operation, case, buffers)
+        return _step(launch, values, usual)
 
     first = like.program(case, params, card) if like else Program((step(kernel),))
     name = with_template_values(kernel.kernel, values)

@@ -40,7 +40,8 @@ def _signature(function: Callable[..., Any]) -> inspect.Signature:
 
 
 def _results_in(returned: Any) -> list[Any]:
-    """What a function returned, as a flat list. A dict's values are in the order of their keys."""
+    """Flattens the tensors that a problem or a candidate returned. A dict is sorted by key, so that
+    the two need not build theirs in the same order."""
     if isinstance(returned, Mapping):
         returned = [returned[key] for key in sorted(returned, key=str)]
     if isinstance(returned, tuple | list):

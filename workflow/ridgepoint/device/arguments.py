@@ -112,7 +112,7 @@ class _Packing:
         hints = get_type_hints(kind, include_extras=True)
         self.layout = _layout(tuple((name, _c_type(hint)) for name, hint in hints.items()))
         self.members = [(attrgetter(name), c_type, at) for name, c_type, at in _leaves(self.layout)]
-        # The members that are no numbers.
+        # The pointers, arrays and tensor maps, which are written one by one after the numbers.
         self.places: list[tuple[Callable[[Any], Any], Any, int]] = []
         self._types: dict[str, Any] = {}
         codes = ""

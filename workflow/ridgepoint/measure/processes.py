@@ -29,9 +29,8 @@ def keep_freed_memory() -> None:
 
 @contextmanager
 def importing_for_good() -> Iterator[None]:
-    """For a block that makes little but objects that stay, as importing PyTorch does. Python's
-    collector would walk them again and again, for a third of the block's time. So it pauses, and
-    skips them afterwards."""
+    """Pauses Python's garbage collector during slow imports, such as PyTorch's, and then freezes
+    their objects. These live until the process ends, so scanning them is wasted time."""
     gc.disable()
     try:
         yield

@@ -15,6 +15,7 @@ from ridgepoint.catalog.loading import find_operation, load_operation
 from ridgepoint.catalog.torch_reference import BASELINE
 from ridgepoint.errors import UserError
 from ridgepoint.spec.operation import Operation
+from ridgepoint.spec.signature import plain_name
 
 BUDGET_S = 1
 Keys = dict[str, Any]
@@ -59,7 +60,7 @@ def _function(path: Path, name: str) -> Keys:
 
 def _kernel(path: Path, name: str, request: Request) -> Keys:
     keys = {"source": str(path), **request.launch}
-    stem = re.escape(name.partition("<")[0].rpartition("::")[2])
+    stem = re.escape(plain_name(name))
     is_kernel = re.search(rf"__global__[^;{{}}]*\b{stem}\s*\(".encode(), path.read_bytes())
     if is_kernel and not {"grid", "block"} <= keys.keys():
         raise UserError(

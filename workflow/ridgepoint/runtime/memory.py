@@ -25,7 +25,7 @@ FEWEST_COUNTER_BYTES, CHUNK_BYTES = 32 << 10, 2 << 20
 class Region(NamedTuple):
     address: int = 0
     nbytes: int = 0
-    array: Any = None  # The library's array that owns this memory.
+    array: Any = None  # The PyTorch or CuPy array that keeps this memory allocated.
 
 
 def offsets(buffers: Iterable[Buffer]) -> list[int]:

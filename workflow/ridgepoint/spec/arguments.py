@@ -59,7 +59,7 @@ class Inferred:
     arrays: tuple[str, ...]
     read_only: frozenset[str]
     sizes: tuple[tuple[str, int], ...]
-    optional_sizes: tuple[tuple[str, int], ...] = ()
+    optional_sizes: tuple[tuple[str, int], ...]
 
 
 @dataclass(frozen=True)

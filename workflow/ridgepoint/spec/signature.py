@@ -100,8 +100,9 @@ def _in_order_of_const(usual: Inferred, types: Sequence[str]) -> Sequence[str]:
 
 
 def inferred(name: str, usual: Inferred, types: Sequence[str]) -> dict[str, Argument]:
-    """The arguments by their names, in the order of the parameters. Arrays go to the pointers and
-    sizes to the others, wherever those stand."""
+    """Chooses the arguments of a kernel or launcher whose declaration lists none. Its pointer
+    parameters get the operands, and its integer parameters the dimensions. Returns them by name, in
+    the order of the call."""
     if sum("*" in each for each in types) == len(usual.arrays) + 1 and types[-1] == "void*":
         types = [*types[:-1], _STREAM]  # A C interface takes its stream so.
     others = [cxx_type for cxx_type in types if _bare(cxx_type) != _STREAM]
@@ -160,3 +161,8 @@ def doubtful_pointers(
         dtype, pointee = operands[argument.buffer].dtype, _bare(cxx_type)[:-1]
         if (element := (_NUMBERS | _PAIRS).get(pointee)) and not _may_stand_for(element, dtype):
             yield f"argument {number}, {argument.buffer}, is {dtype}, but {name} takes {cxx_type}"
+
+
+def plain_name(function: str) -> str:
+    """A C++ function's name without its namespaces and template arguments."""
+    return function.partition("<")[0].rpartition("::")[2].strip()

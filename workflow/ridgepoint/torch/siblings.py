@@ -109,8 +109,8 @@ def _stacked(calls: list[Any]) -> tuple[Callable[..., Tensor], tuple[Any, ...]]:
 
 
 def _siblings(node: Any) -> list[Any]:
-    """The calls that can run as one launch, in the order of the graph. The second and the third
-    have the same size."""
+    """The two or three GEMM nodes, this one among them, that read the same input and can be merged
+    into one launch, as Q, K and V can. The kernel needs the last two to be equally wide."""
     if node._erased or (kind := _kind(node)) is None:
         return []
     alike = (

@@ -178,7 +178,7 @@ class Judge:
         }
 
     def reference(self, draw: int = 0, rows: range | None = None) -> Reference:
-        """The reference of chunk_errors rows, or else of the first chunk."""
+        """The reference of these rows, or else of the first chunk."""
         rows = rows or next(self._chunks())
         if draw not in self._latest or self._latest[draw][0] != rows:
             self.take_the_bench()
@@ -289,13 +289,10 @@ class Judge:
                     chunk_errors = self._compared(*what, copy % 2, usual)
                     if program.tolerance is not None and output.buffer.dtype not in RANGES:
                         by_stated = self._compared(*what, copy % 2, program.tolerance)
-                        chunk_errors = (
-                            by_stated
-                            if by_stated.bad
-                            else chunk_errors.excused()
-                            if chunk_errors.bad
-                            else chunk_errors
-                        )
+                        if by_stated.bad:
+                            chunk_errors = by_stated
+                        elif chunk_errors.bad:
+                            chunk_errors = chunk_errors.excused()
                 errors[output.buffer.name] += chunk_errors
         # Only the first pass is counted.
         self.reference_seconds = seconds_so_far or self.reference_seconds
@@ -308,7 +305,7 @@ class Judge:
         copies: Sequence[int] = (0,),
         narrow: bool = False,
     ) -> Verdict:
-        """Judges the results of the calls on chunk_errors copies. An output whose fingerprint was
+        """Judges the results of the calls on these copies. An output whose fingerprint was
         judged before is not compared again. `narrow` says that the candidate is known to be less
         precise."""
         if damage := self.bench.damage(program, candidate.build):

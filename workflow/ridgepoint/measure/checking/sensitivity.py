@@ -53,7 +53,7 @@ def _finite(block: NDArray[Any]) -> NDArray[Any]:
 
 
 def _quantile(sizes: NDArray[Any], share: float) -> float:
-    """A quantile of the absolute values that are finite and not zero."""
+    """A typical magnitude of an array: a quantile of |x|, ignoring zeros, infinities and NaN."""
     sample = np.abs(sizes.reshape(-1)[:: sizes.size // SAMPLE | 1].astype(np.float64))
     sample = sample[np.isfinite(sample) & (sample > 0)]
     return float(np.quantile(sample, share)) if sample.size else 0.0

@@ -34,7 +34,8 @@ def _tensors(model: nn.Module) -> list[Tensor]:
 
 @contextmanager
 def _in_the_models_own_types() -> Iterator[None]:
-    """A caller's autocast would change the head and the prefill, and stay in a captured graph."""
+    """Turns off gradients and any autocast of the caller's, which would change the types of the
+    head and the prefill, and stay in a captured graph."""
     with (
         torch.no_grad(),
         torch.autocast("cuda", enabled=False),
