@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-N = 1 << 24
+N = 1 << 22
 
 
 def gated(x: Tensor, y: Tensor) -> Tensor:

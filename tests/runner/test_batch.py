@@ -1,5 +1,8 @@
 """The runner that a recording uses in place of Snakemake."""
 
+import subprocess
+import sys
+
 from ridgepoint.device.probe import FoundDevice
 from ridgepoint.files import read_json
 from ridgepoint.runner.batch import _measure_stage
@@ -20,3 +23,9 @@ def test_stations_share_the_jobs_and_go_on_past_one_that_fails(cpu, write, capfd
             assert "ok" in {row["status"] for row in read_json(result)["rows"]}
             result.unlink()
         assert "missing" in capfd.readouterr().err
+
+
+def test_all_that_a_server_prepares_for_its_workers_exists():
+    """A server ignores a preparation that fails, and each worker would then import it anew."""
+    code = "from ridgepoint.runner import server; [each() for each in server.for_measuring(())]"
+    subprocess.run([sys.executable, "-c", code], check=True)

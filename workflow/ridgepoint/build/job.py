@@ -8,6 +8,7 @@ from ridgepoint.build import host
 from ridgepoint.build.cubin import compile_cubin
 from ridgepoint.build.dependencies import dependencies
 from ridgepoint.build.library import compile_library
+from ridgepoint.build.signatures import parameter_names
 from ridgepoint.errors import UserError, as_sentences
 from ridgepoint.files import write_json
 from ridgepoint.store.jobs import Build
@@ -28,6 +29,10 @@ def compile_build(root: Path, name: str) -> None:
     result = compile_library(build, store) if build.launchers else compile_cubin(build, store)
     if result["status"] == "ok" and not read.is_complete:
         raise UserError(f"nvcc did not say which files {build.source} includes. Run it again.")
+    if result["status"] == "ok":
+        result["parameter_names"] = parameter_names(
+            build, [*result["names"].values(), *build.launchers]
+        )
     if build.executor and result["status"] == "ok":
         result["cpu_lacks"] = host.compile_for_cpu(build, read, result["names"], store)
     require_unedited(build.source, build.source_key, source_key(build.source))

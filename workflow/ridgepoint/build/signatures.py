@@ -13,6 +13,8 @@ from pathlib import Path
 from ridgepoint.build import toolchain
 from ridgepoint.build.source import compiler_environment, source_options, source_text
 from ridgepoint.build.symbols import demangled
+from ridgepoint.files import locate
+from ridgepoint.spec.signature import plain_name
 from ridgepoint.store.jobs import Build
 
 PROBE = "ridgepoint_signature"
@@ -71,3 +73,15 @@ def kernel_signatures(build: Build, names: Collection[str]) -> Signatures:
     found = {symbol: _parameters(text) for symbol, text in demangled(names).items()}
     plain = [symbol for symbol in names if symbol not in found]
     return found | (_c_kernel_signatures(build, plain) if plain else {})
+
+
+def parameter_names(build: Build, functions: Iterable[str]) -> dict[str, list[str]]:
+    """The names of each function's parameters, by its plain name, in a user's source. The compiler
+    tells only their types, so this reads the function's definition."""
+    if not build.source.startswith("./"):
+        return {}
+    text, found = locate(build.source).read_text(encoding="latin-1"), {}
+    for name in map(plain_name, functions):
+        definition = re.search(rf"\b{re.escape(name)}\s*\(([^();]*)\)\s*{{", text)
+        found[name] = re.findall(r"(\w+)\s*(?:,|$)", definition[1]) if definition else []
+    return found

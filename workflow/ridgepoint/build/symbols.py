@@ -102,7 +102,7 @@ def linked(
             return step
         given = step.arguments
         if given and isinstance(usual := given[0], Inferred):
-            named = inferred(name, usual, types)
+            named = inferred(name, usual, types, built["parameter_names"].get(plain_name(name), ()))
             doubts.append(f"with no `arguments`, {name} is given {', '.join(named)}")
             given = tuple(named.values())
         if isinstance(step, HostCall):

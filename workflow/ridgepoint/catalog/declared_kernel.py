@@ -33,7 +33,6 @@ from ridgepoint.spec.parameters import (
     with_template_values,
 )
 from ridgepoint.spec.reference import REFERENCE_PARTS, DeviceReference
-from ridgepoint.spec.signature import plain_name
 from ridgepoint.spec.variant import Variant
 
 
@@ -86,33 +85,16 @@ def _step(declared: KernelLaunch, values: Params, usual: Inferred | None) -> Lau
     return HostCall(name, _arguments(declared, known, usual))
 
 
-def _as_named_in(source: str, function: str, sizes: Mapping[str, int]) -> Mapping[str, int]:
-    """The sizes in the order of the function's parameters, if each has one of its name. The
-    compiler tells only their types, so this reads the function's definition."""
-    stem = re.escape(plain_name(function))
-    text = locate(source).read_text(encoding="latin-1")
-    found = re.search(rf"\b{stem}\s*\(([^();]*)\)\s*{{", text)
-    names = re.findall(r"(\w+)\s*(?:,|$)", found[1].lower()) if found else []
-    if not {name.lower() for name in sizes} <= set(names):
-        return sizes
-    return dict(sorted(sizes.items(), key=lambda pair: names.index(pair[0].lower())))
-
-
-def _usual(
-    source: str, launch: KernelLaunch, operation: Operation, case: Case, buffers: Sequence[Buffer]
-) -> Inferred:
+def _usual(operation: Operation, case: Case, buffers: Sequence[Buffer]) -> Inferred:
     """A dimension with a default is left out, unless all have one. That is so in a PyTorch problem,
     whose dimensions are in no meaningful order."""
     sizes = tuple(pair for pair in case.shape.items() if pair[0] not in operation.default_sizes)
-    optional: Mapping[str, int] = {}
-    if not sizes and NO_DIMENSION not in case.shape:
-        optional = _as_named_in(source, launch.launcher or launch.kernel, case.shape)
+    optional = () if sizes or NO_DIMENSION in case.shape else tuple(case.shape.items())
     read_only = frozenset(buffer.name for buffer in buffers if buffer.read_only)
-    return Inferred(tuple(b.name for b in buffers), read_only, sizes, tuple(optional.items()))
+    return Inferred(tuple(b.name for b in buffers), read_only, sizes, optional)
 
 
 def _program(
-    source: str,
     kernel: Kernel,
     like: Variant | None,
     operation: Operation,
@@ -131,7 +113,7 @@ def _program(
 
     def step(launch: KernelLaunch) -> Launch | HostCall:
         buffers = [*operands.values(), *workspace]
-        usual = None if launch.arguments else _usual(source, launch, operation, case, buffers)
+        usual = None if launch.arguments else _usual(operation, case, buffers)
         return _step(launch, values, usual)
 
     first = like.program(case, params, card) if like else Program((step(kernel),))
@@ -176,7 +158,7 @@ def kernel_variant(
     like = ours[kernel.like] if kernel.like else None
     with at("source"):
         source = _existing(kernel.source, folder, "file")
-    program = partial(_program, source, kernel, like, operation)
+    program = partial(_program, kernel, like, operation)
     base = like or Variant(name, None, program)
 
     with at("includes"):

@@ -60,7 +60,9 @@ def _for_outputs() -> list[Preparation]:
 
 def for_measuring(libraries: Iterable[str]) -> list[Preparation]:
     """None of these opens the card, after which a process could not fork."""
-    stages = (f"ridgepoint.measure.{stage}" for stage in ("check", "race", "roofs"))
+    stages = (
+        f"ridgepoint.measure.{stage}" for stage in ("checking.check", "timing.race", "timing.roofs")
+    )
     adapters = (partial(adapter_for, kind) for kind in (Build, *KINDS.values()))
     return [*_importing(*stages, *libraries), *adapters, distributions]
 

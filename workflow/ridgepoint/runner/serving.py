@@ -36,13 +36,16 @@ def libraries_of(run: Run) -> Iterator[str]:
     else:
         yield from (f"ridgepoint.device.{name}" for name in ("gpu", "cublas", "cublaslt"))
     for experiment in run.experiments:
+        # A problem in PyTorch is traced on the meta device, which imports dynamo. That imports
+        # Triton, which on the CPU must first be told to interpret.
+        if operation_of(experiment.edge_check).torch_reference and not run.setting.card.is_cpu:
+            yield "torch._dynamo"
         running = {
             c.variant for check in experiment.checks for c in check.candidates if not c.skipped
         }
         variants = (v for v in operation_of(experiment.edge_check).variants if v.name in running)
         if any(variant.package and variant.package.name in ON_TORCH for variant in variants):
             yield "torch"
-            return
 
 
 def _stop(server: subprocess.Popen[bytes]) -> None:
@@ -70,7 +73,9 @@ def start_server(address: str, run: Run, store: Store) -> None:
             listeners.append(listener.fileno())
         server = subprocess.Popen(
             module_command(
-                "runner.server", *map(str, (os.getpid(), *listeners)), *libraries_of(run)
+                "runner.server",
+                *map(str, (os.getpid(), *listeners)),
+                *dict.fromkeys(libraries_of(run)),
             ),
             env=os.environ | variables,
             stdin=subprocess.DEVNULL,

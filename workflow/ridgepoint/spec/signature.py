@@ -99,7 +99,17 @@ def _in_order_of_const(usual: Inferred, types: Sequence[str]) -> Sequence[str]:
     return [(read if is_const else written).pop(0) for is_const in are_const]
 
 
-def inferred(name: str, usual: Inferred, types: Sequence[str]) -> dict[str, Argument]:
+def _in_order_of_names(sizes: Mapping[str, int], parameters: Sequence[str]) -> Mapping[str, int]:
+    """The sizes in the order of the parameters, if each has one of its name in any letter case."""
+    names = [name.lower() for name in parameters]
+    if not {name.lower() for name in sizes} <= set(names):
+        return sizes
+    return dict(sorted(sizes.items(), key=lambda pair: names.index(pair[0].lower())))
+
+
+def inferred(
+    name: str, usual: Inferred, types: Sequence[str], parameters: Sequence[str]
+) -> dict[str, Argument]:
     """Chooses the arguments of a kernel or launcher whose declaration lists none. Its pointer
     parameters get the operands, and its integer parameters the dimensions. Returns them by name, in
     the order of the call."""
@@ -108,7 +118,7 @@ def inferred(name: str, usual: Inferred, types: Sequence[str]) -> dict[str, Argu
     others = [cxx_type for cxx_type in types if _bare(cxx_type) != _STREAM]
     sizes = dict(usual.sizes)
     if len(others) == len(usual.arrays) + len(sizes) + len(usual.optional_sizes):
-        sizes |= usual.optional_sizes
+        sizes |= _in_order_of_names(dict(usual.optional_sizes), parameters)
     names, pointers = [*usual.arrays, *sizes], [cxx_type for cxx_type in others if "*" in cxx_type]
     takes_a_factor = bool({"float", "double"} & set(map(_bare, others)))
     if len(others) != len(names) or takes_a_factor:
