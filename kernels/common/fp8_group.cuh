@@ -28,15 +28,20 @@ struct Fp8Group {
     return found < 0x1p-126f ? 1 : found;  // A smaller scale has no inverse.
   }
 
-  // Writes the quads that start before `columns`. `to` must be aligned to 4 bytes.
-  __device__ void store(e4m3* to, int columns, float scale) const {
-    const float inverse = 1 / scale;
+  // Four values, each times `inverse`, as the bytes of one word.
+  __device__ static uint32_t packed(float4 quad, float inverse) {
     const auto pair = [&](float low, float high) -> uint32_t {
       return __nv_cvt_float2_to_fp8x2({low * inverse, high * inverse}, __NV_SATFINITE, __NV_E4M3);
     };
+    return pair(quad.x, quad.y) | pair(quad.z, quad.w) << 16;
+  }
+
+  // Writes the quads that start before `columns`. `to` must be aligned to 4 bytes.
+  __device__ void store(e4m3* to, int columns, float scale) const {
+    const float inverse = 1 / scale;
 #pragma unroll
     for (int i = 0; i < kQuads; ++i) {
-      const uint32_t word = pair(quads[i].x, quads[i].y) | pair(quads[i].z, quads[i].w) << 16;
+      const uint32_t word = packed(quads[i], inverse);
       if (column_of(i) < columns) *reinterpret_cast<uint32_t*>(to + column_of(i)) = word;
     }
   }

@@ -6,7 +6,7 @@
 
 using Value = DTYPE;
 
-// small_kernels.py mirrors this. `columns` is a multiple of 8.
+// norm.py mirrors this. `columns` is a multiple of 8.
 struct Norm {
   const Value *x, *gain;
   Value* y;

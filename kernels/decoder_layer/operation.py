@@ -87,6 +87,7 @@ OPERATION = Operation(
         (1, 1, 16, 16, 1, 1, 64),
         (2, 3, 38, 54, 2, 1, 12),  # Nothing is aligned.
         (5, 65, 144, 272, 4, 2, 64),  # Just past a page, a stage and a group of scales.
+        (2, 33, 32, 48, 6, 2, 128),  # A new token starts a unit of attention.
         (17, 2, 48, 32, 1, 1, 256),  # Just past a tile of x.
     ],
     variants=(

@@ -5,6 +5,7 @@ Limit: memory bandwidth, as long as some kernel is loading weights or old tokens
 """
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 
 from ridgepoint.errors import require
@@ -14,14 +15,13 @@ from ridgepoint.spec.sequence import Part, Sequence
 
 from ..common.stack import SUFFIXES
 from ..gemm_fp8 import operation as gemm_fp8
+from ..gemm_pipeline.pipeline import RELEASE_STEPS
 from ..gemm_w4 import operation as gemm_w4
 from ..mlp_fp8.sequences import GEMM_PARAMETERS, block_scaled_case
-from ..paged_attention import single_launch
-from ..paged_attention.operation import OPERATION as ATTENTION
 from ..quantise_fp8.in_a_chain import VARIANT as IN_A_CHAIN
 from ..quantise_fp8.operation import OPERATION as QUANTISE
-from . import small_kernels
-from .problem import QKV, attention_case, scaling_of, sizes
+from . import attention, norm
+from .problem import QKV, scaling_of, sizes
 
 CACHE_OPERANDS = ("k_cache", "v_cache", "page_table", "seq_lens", "k_scale", "v_scale")
 Product = tuple[int, int, dict[str, Value]]  # N, K and the options of a GEMM.
@@ -67,10 +67,11 @@ def _fp8_gemm(
 
     buffers = {"x": x, "x_scale": f"{x}_scale", **_names(weights, "w_scale"), **others}
     variant = gemm_fp8.OPERATION.dispatchable["tma_wgmma"]
-    # Memory idles at the end of attention, and is busy before the other GEMMs.
-    parameters = GEMM_PARAMETERS | {
-        "prefetch_mb": Parameter(2 if product is _output else 0, minimum=0)
-    }
+    parameters = dict(GEMM_PARAMETERS)
+    if product is _qkv:  # Attention's loads would compete with this one's last.
+        parameters["release_steps"] = replace(parameters["release_steps"], default=RELEASE_STEPS)
+    # Memory idles while a quantiser follows attention, and is busy before the other GEMMs.
+    parameters["prefetch_mb"] = Parameter(2 if product is _output else 0, minimum=0)
     return Part(name, gemm_fp8.OPERATION, variant, part_case, buffers, parameters)
 
 
@@ -113,7 +114,7 @@ def _quantiser(name: str, product: Callable[[Case], Product], wide: str, gain: s
 
 
 def _norm(name: str, x: str, gain: str) -> Part:
-    operation, buffers = small_kernels.NORM, {"x": x, "gain": gain, "y": name}
+    operation, buffers = norm.OPERATION, {"x": x, "gain": gain, "y": name}
     return Part(
         name, operation, operation.variants[0], lambda case: case, buffers, releases_early=True
     )
@@ -123,29 +124,25 @@ def _takes(wanted: str, options: Params, params: Params) -> None:
     require(options["format"] == wanted, f"needs the format {wanted}")
 
 
-ROTATE = Part(
-    "rotate",
-    small_kernels.ROTATE,
-    small_kernels.ROTATE.variants[0],
-    lambda case: case,
-    {name: name for name in ("qkv", "rope", "q_gain", "k_gain", "q", *CACHE_OPERANDS)},
-)
 ATTEND = Part(
     "attention",
-    ATTENTION,
-    single_launch.VARIANT,
-    attention_case,
-    {name: name for name in ("q", *CACHE_OPERANDS)} | {"y": "heads"},
-    single_launch.VARIANT.parameters,
+    attention.OPERATION,
+    attention.OPERATION.variants[0],
+    lambda case: case,
+    {name: name for name in ("qkv", "rope", "q_gain", "k_gain", *CACHE_OPERANDS)}
+    | {"y": "heads", "values": "quantise_heads", "scales": "quantise_heads_scale"},
+    attention.OPERATION.variants[0].parameters,
     releases_early=True,
 )
 FP8_CHAIN = Sequence.of(
     "fp8_chain",
     _quantiser("attention_norm", _qkv, "x", "attention_gain"),
     _fp8_gemm("qkv", _qkv, QKV, "attention_norm", y="qkv"),
-    ROTATE,
     ATTEND,
-    _quantiser("quantise_heads", _output, "heads"),
+    replace(
+        _quantiser("quantise_heads", _output, "heads"),
+        is_needed=lambda case: not attention.quantises(case),
+    ),
     _fp8_gemm("output", _output, ("w_o",), "quantise_heads", residual="x", y="attended"),
     _quantiser("mlp_norm", _up, "attended", "mlp_gain"),
     _fp8_gemm("up", _up, ("w_gate_up",), "mlp_norm", y="inner"),
@@ -157,7 +154,6 @@ W4_CHAIN = Sequence.of(
     "w4_chain",
     _norm("attention_norm", "x", "attention_gain"),
     _w4_gemm("qkv", _qkv, QKV, x="attention_norm", y="qkv"),
-    ROTATE,
     ATTEND,
     _w4_gemm("output", _output, ("w_o",), x="heads", residual="x", y="attended"),
     _norm("mlp_norm", "attended", "mlp_gain"),

@@ -25,6 +25,13 @@ struct RowTile {
   __device__ int head(const Problem& p, int row) const {
     return (key_head - query(p, row)) * p.group.value + first_row + row;
   }
+
+  // Writes four columns of y.
+  __device__ void store(const Problem& p, int row, int column, float4 result) const {
+    Value* const to = p.y_of(sequence, query(p, row), head(p, row)) + column;
+    *reinterpret_cast<uint2*>(to) = {round_pair(to, result.x, result.y),
+                                     round_pair(to, result.z, result.w)};
+  }
 };
 
 // Four columns of a row's sums over some of its tokens. Scores are in powers of two.
@@ -46,13 +53,18 @@ struct Partial {
   }
 
   // Once it covers all tokens.
-  __device__ void store(const Problem& p, RowTile tile, int row, int column, float v_scale) const {
+  __device__ float4 result(float v_scale) const {
     const float factor = total == 0 ? 0 : __fdividef(v_scale, total);
-    Value* const to = p.y_of(tile.sequence, tile.query(p, row), tile.head(p, row)) + column;
-    *reinterpret_cast<uint2*>(to) = {round_pair(to, sums.x * factor, sums.y * factor),
-                                     round_pair(to, sums.z * factor, sums.w * factor)};
+    return {sums.x * factor, sums.y * factor, sums.z * factor, sums.w * factor};
   }
 };
+
+// The first of the two columns in this lane's word `i` of a row of q. They are those that ldmatrix
+// gives the lane of the keys.
+__device__ inline int column_of_q(int i) {
+  const int member = threadIdx.x % 4;
+  return i / 2 * 16 + 2 * (kIsFp8 ? 2 * member + i % 2 : member + i % 2 * 4);
+}
 
 // `Eights` is 1 for up to 8 rows, and else 2.
 template <int D, int Eights>
@@ -76,7 +88,9 @@ struct Softmax {
   __device__ static int member() { return threadIdx.x % 4; }
   __device__ static int row_of(int eight, int i) { return 8 * eight + 2 * member() + i; }
 
-  __device__ void start(const Problem& p, RowTile tile, int tokens) {
+  // prepare(words, position) may change each row of q once it is loaded.
+  template <typename Prepare>
+  __device__ void start(const Problem& p, RowTile tile, int tokens, Prepare prepare) {
     length = tokens;
 #pragma unroll
     for (int eight = 0; eight < Eights; ++eight) {
@@ -84,12 +98,9 @@ struct Softmax {
       const int last = tile.rows(p) - 1, row = min(8 * eight + quad(), last);
       const auto* words = reinterpret_cast<const uint32_t*>(
           p.q_of(tile.sequence, tile.query(p, row), tile.head(p, row)));
-      // A lane's columns of q are those that ldmatrix gives it of the keys.
 #pragma unroll
-      for (int i = 0; i < D / 8; ++i) {
-        q[eight][i / 2][i % 2] =
-            words[i / 2 * 8 + (kIsFp8 ? 2 * member() + i % 2 : member() + i % 2 * 4)];
-      }
+      for (int i = 0; i < D / 8; ++i) q[eight][i / 2][i % 2] = words[column_of_q(i) / 2];
+      prepare(q[eight], max(0, p.end_seen(length, tile.query(p, row)) - 1));
       float row_factor = p.scale * p.key_scale() * 1.4426950408889634f;
       if constexpr (!std::is_same_v<Operand, Value>) row_factor *= to_fp16(q[eight]);
 #pragma unroll

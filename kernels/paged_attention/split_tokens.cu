@@ -23,7 +23,7 @@ __device__ inline void add_a_split(const Problem& p, Records<D> records) {
     ptx::commit_copies();
   };
   Softmax<D, Eights> softmax;
-  softmax.start(p, tile, length);
+  softmax.start(p, tile, length, [](auto&, int) {});
   int token = (p.first_seen(p.end_seen(length, 0)) / U::kTokens + blockIdx.y) * U::kTokens;
   load(token, 0);
   for (int stage = 0; token < length; token += stride, stage ^= 1) {
@@ -51,8 +51,8 @@ __device__ inline void merge_splits(const Problem& p, Records<D> records, int sp
   const RowTile tile = tile_of_block(p);
   for (int i = 4 * threadIdx.x; i < tile.rows(p) * D; i += 4 * blockDim.x) {
     const int first = blockIdx.x * splits * kTileRows + i / D;
-    records.merged({splits, first, first + kTileRows, kTileRows}, i % D)
-        .store(p, tile, i / D, i % D, p.value_scale());
+    const Partial all = records.merged({splits, first, first + kTileRows, kTileRows}, i % D);
+    tile.store(p, i / D, i % D, all.result(p.value_scale()));
   }
 }
 

@@ -74,12 +74,12 @@ def test_the_reference_is_llama_s_layer():
     np.testing.assert_allclose(LAYER.reference(case, inputs)["y"][0], wanted[0].detach(), atol=1e-4)
 
 
-POSITION = "static_cast<int64_t>(token.position) *"
-BUGS = {  # An edit of rotate.cu, or the part that gets zeros for its residual.
+POSITION = "static_cast<int64_t>(position) *"
+BUGS = {  # An edit of attention.cu, or the part that gets zeros for its residual.
     "none": None,
-    "a wrong position": (POSITION, "max(0, token.position - 1) *"),
-    "a wrong position of q alone": (POSITION, "max(0, token.position - is_q) *"),
-    "a lost write of the values": ("token.slot.page >= 0) {", "token.slot.page >= 0 && !is_v) {"),
+    "a wrong position": (POSITION, "max(0, position - 1) *"),
+    "a wrong position of q alone": ("position, q_gain)", "max(0, position - 1), q_gain)"),
+    "a lost write of the values": ("tile.first_row == 0)", "tile.first_row == 0 && cache == p.k)"),
     "a write to another slot": ("offset_of(token.slot,", "offset_of({token.slot.page, 0},"),
     "no residual of attention": "output",
     "no residual of the MLP": "down",
@@ -97,7 +97,9 @@ def test_a_planted_bug_is_caught(cpu, format, bug):
     program = LAYER.dispatchable[candidate.variant].program(case, candidate.params, cpu.card)
     if isinstance(bug, tuple):
         defines = {"DTYPE": "bf16", "RIDGEPOINT_CACHE_DTYPE": "same"}
-        builds["rotate"] = cpu.build_text(mutant("decoder_layer/rotate.cu", bug), defines=defines)
+        builds["attention"] = cpu.build_text(
+            mutant("decoder_layer/attention.cu", bug), defines=defines
+        )
     elif bug:
         zeros = Buffer("zeros", (SMALL[0], SMALL[2]), "bf16", Role.STATE)
         without = renamed(program, {"attended" if bug == "down" else "x": "zeros"})

@@ -34,6 +34,8 @@ class Part:
     releases_early: bool = False
     """Whether this kernel triggers the next one's dependent launch long before it writes its
     output."""
+    is_needed: Callable[[Case], bool] = lambda case: True
+    """Whether the sequence's case runs this part. It is compiled either way."""
 
     def params(self, sequence_params: Params) -> Params:
         own = {name: sequence_params[f"{self.name}_{name}"] for name in self.parameters}
@@ -73,7 +75,7 @@ def _program(
 ) -> Program:
     programs: dict[str, Program] = {}
     operands: list[list[Buffer]] = []
-    prefetch = None
+    parts, prefetch = tuple(part for part in parts if part.is_needed(case)), None
     for before, part in reversed(list(zip((None, *parts), parts, strict=False))):
         if before:
             site = Site(starts_early=before.releases_early, prefetch=prefetch)
