@@ -311,7 +311,8 @@ class Tiling:
 
     def schedule(self, group_m: int) -> Schedule:
         rows, columns = self.grid
-        group = min(group_m, rows)
+        # Each group reads all the weights again, so the rows that are left over join the others.
+        group = ceil_div(rows, max(1, rows // group_m))
         last_group = (rows - 1) // group
         piece_steps, piece_share = self.piece_length
         runs = math.gcd(group, self.split_tiles, self.pieces) if self.streams else 1
