@@ -159,11 +159,10 @@ struct LayerEnds : NothingFused {
   }
 };
 
-#define DEFINE_KERNEL(D, EIGHTS)                                                   \
-  ATTENTION_KERNEL(D, EIGHTS)                                                      \
-  attention_##D##_##EIGHTS(                                                        \
-      const __grid_constant__ Problem p, const __grid_constant__ Config config,    \
-      const __grid_constant__ Maps maps, const __grid_constant__ LayerEnds ends) { \
-    Block<D, EIGHTS, LayerEnds>{p, config, maps, ends}.run();                      \
+#define DEFINE_KERNEL(D, EIGHTS)                                                       \
+  extern "C" __global__ void __launch_bounds__(kMostThreads) attention_##D##_##EIGHTS( \
+      const __grid_constant__ Problem p, const __grid_constant__ Config config,        \
+      const __grid_constant__ Maps maps, const __grid_constant__ LayerEnds ends) {     \
+    Block<D, EIGHTS, LayerEnds>{p, config, maps, ends}.run();                          \
   }
 FOR_EACH_FORM(DEFINE_KERNEL)

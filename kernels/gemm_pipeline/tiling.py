@@ -311,8 +311,10 @@ class Tiling:
 
     def schedule(self, group_m: int) -> Schedule:
         rows, columns = self.grid
-        # Each group reads all the weights again, so the rows that are left over join the others.
-        group = ceil_div(rows, max(1, rows // group_m))
+        # Each group reads all the weights again, so none is left small. Ping-pong slows down in
+        # larger groups than it was asked for, so there they get smaller.
+        groups = ceil_div(rows, group_m) if self.ping_pong else max(1, rows // group_m)
+        group = ceil_div(rows, groups)
         last_group = (rows - 1) // group
         piece_steps, piece_share = self.piece_length
         runs = math.gcd(group, self.split_tiles, self.pieces) if self.streams else 1

@@ -14,6 +14,8 @@
 #include "line.cuh"
 #include "workspace.cuh"
 
+constexpr int kMostThreads = 256;
+
 // single_launch.py mirrors these.
 struct Config {
   Line line;
@@ -293,11 +295,3 @@ struct Block {
     }
   }
 };
-
-// The compiler takes all the registers that these bounds allow. With a small form, room for 384
-// threads leaves a third of them to the kernels before and after.
-#ifndef X_LB
-#define X_LB 384
-#endif
-#define ATTENTION_KERNEL(D, EIGHTS) \
-  extern "C" __global__ void __launch_bounds__(D* EIGHTS <= 128 ? X_LB : 256)

@@ -159,7 +159,7 @@ def program(case: Case, params: Params, card: Card) -> Program:
         (32 * min(warps + 1, MOST_WARPS),),
         (p, config, Maps(k=k, v=v)),
         # Blocks that start early go wherever there is room, and two that meet take far longer.
-        max(shared, HALF_AN_SM_BYTES * params["alone"]),
+        max(shared, HALF_AN_SM_BYTES),
         chainable=True,
     )
     workspace = (
@@ -181,7 +181,6 @@ VARIANT = Variant(
         "task_tiles": auto(minimum=1),
         "team": auto(minimum=1),
         "blocks": auto(minimum=1),
-        "alone": Parameter(1, (0, 1)),
         "task_cost": Parameter(2, minimum=0),
         "prefetch_kib": Parameter(32, minimum=0),
         "release_steps": Parameter(2, minimum=0),

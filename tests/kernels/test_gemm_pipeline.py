@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from ridgepoint.catalog.loading import load_operation
+from ridgepoint_kernels.gemm_pipeline.tiling import Gemm, Tiling
 from support.lab import experiment
 from support.mutants import mutant
 from support.scale import outcomes
@@ -188,3 +189,13 @@ def test_wide_tiles_take_any_number_of_rows(lab, operation, options, params):
     ]
     found = lab.decisions(operation, shapes, sweep, options)
     assert all_say(found, "56x256", "120x256", "112x192, cluster 1x2", "168x128, cluster 2x1")
+
+
+@pytest.mark.parametrize(
+    ("rows", "ping_pong", "groups"),
+    [(8, False, [8]), (9, False, [9]), (18, False, [9, 9]), (9, True, [5, 4]), (18, True, [6] * 3)],
+)
+def test_no_small_group_of_rows_is_left_to_read_all_weights_again(rows, ping_pong, groups):
+    gemm = Gemm(128 * rows, 1024, 1024, "bf16", "accumulating", ())
+    found = Tiling(gemm, 132, 128, 128, ping_pong=ping_pong).schedule(group_m=8)
+    assert [found.group_rows.value] * found.last_group + [found.last_group_rows.value] == groups

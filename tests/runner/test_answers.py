@@ -58,6 +58,14 @@ def test_a_run_and_a_rerun_give_each_row_and_a_verdict(folder):
         assert again["verdict"] == name and again["rows"][0].keys() == row.keys()
 
 
+def test_a_package_that_does_not_import_says_nothing_of_a_function(folder):
+    (folder / "too_new.py").write_text("from json import newer\ndef run(x): return newer(x)\n")
+    content = config("right")
+    content["experiments"][0]["callables"]["right"]["function"] = "too_new.py:run"
+    found = answer(folder, content, "run", "check")
+    assert found["verdict"] == "could not tell" and "newer" in found["failed"][0]
+
+
 def test_strict_fails_on_a_flag(folder):
     content = config("rough", tolerance=0.01)
     found = answer(folder, content, "run", "check")

@@ -18,9 +18,10 @@ from ridgepoint.tables.schema import COLUMNS, FAILURES, read_table
 Verdict = Literal["right", "wrong", "could not tell"]
 EXIT_STATUS: dict[Verdict, int] = {"right": 0, "wrong": 1, "could not tell": 2}
 # A failure that says nothing of a candidate's results: it could not be called, this machine lacks a
-# header, or it waits or allocates, which a graph cannot capture.
+# header or has a package that does not import, or it waits or allocates, which a graph cannot
+# capture.
 _MAY_STILL_BE_RIGHT = re.compile(
-    f"^{CannotBeCalled.PREFIX}|fatal error: .*: No such file or directory"
+    f"^{CannotBeCalled.PREFIX}|fatal error: .*: No such file or directory|: ImportError: "
     "|when stream is capturing|error during capture|CUDA_ERROR_STREAM_CAPTURE_"
 )
 _TYPES = {pa.string(): "string", pa.int64(): "integer", pa.float64(): "number"}
