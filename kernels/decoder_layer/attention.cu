@@ -1,9 +1,9 @@
 // paged_attention's single launch, with all that lies between it and the GEMMs on either side: the
 // heads' norm, RoPE, the cache's write, and for an FP8 output projection the quantiser.
 //
-// It loads the cache without waiting for the GEMM of Q, K and V. Each warp whose unit has a new
-// token then works that token out, and puts it over what the load found in its slot. Limit: as in
-// single_launch.cu.
+// It loads the cache without waiting for the GEMM of Q, K and V. A warp whose unit holds a new
+// token's slot then computes that key and value, and writes them over the slot in shared memory.
+// Limit: memory bandwidth; for a small cache, the waits for q and for the merge.
 #include <common/fp8_group.cuh>
 #include <paged_attention/block.cuh>
 
@@ -24,8 +24,8 @@ struct KeyAndValue {
   __device__ static int column_of(int i) { return 2 * (i * kLanes + threadIdx.x % kLanes); }
 };
 
-// attention.py mirrors this. The rows of `Problem::q` go on with the new keys and values.
-struct LayerEnds : NothingFused {
+// attention.py mirrors this. `Problem::q` points at rows that hold Q, K and V side by side.
+struct FusedWork : NothingFused {
   static constexpr bool kAddsNewTokens = true;
   const Value *q_gain, *k_gain;  // Both may be null.
   const float* rope;
@@ -94,8 +94,9 @@ struct LayerEnds : NothingFused {
     return loaded;
   }
 
-  // `loaded` is the first new token. wait() returns once TMA has filled the unit. A head's first
-  // tile of rows writes the cache.
+  // Writes the new tokens that fall in this unit to it, and to the cache. `loaded` is that of the
+  // first query, and wait() returns once TMA has filled the unit. Where several tiles of query rows
+  // share a key head, only the first writes to the cache.
   template <int D, typename Wait>
   __device__ void add_new_tokens(const Problem& p, RowTile tile, KeyAndValue<D> loaded,
                                  uint8_t* unit, int first_token, Wait wait) const {
@@ -135,12 +136,12 @@ struct LayerEnds : NothingFused {
       write(keys, p.key_scale(), p.k, unit);
       write(values, p.value_scale(), p.v, unit + U::kValuesAt);
     }
-    if (p.queries > 1)
-      ptx::fence_before_stores();  // TMA may then fill this stage again before a merge.
+    // With one query this is a task's last unit, and the merge has the fence before TMA's refill.
+    if (p.queries > 1) ptx::fence_before_stores();
     __syncwarp();
   }
 
-  // A warp has one group of scales: a head, half of one, or two neighbours.
+  // A warp holds the 128 columns that share a scale: one head, half of one, or two neighbours.
   template <int D>
   __device__ void store(const Problem& p, RowTile tile, int row, int column, float4 result) const {
     if (!values) return tile.store(p, row, column, result);
@@ -162,7 +163,7 @@ struct LayerEnds : NothingFused {
 #define DEFINE_KERNEL(D, EIGHTS)                                                       \
   extern "C" __global__ void __launch_bounds__(kMostThreads) attention_##D##_##EIGHTS( \
       const __grid_constant__ Problem p, const __grid_constant__ Config config,        \
-      const __grid_constant__ Maps maps, const __grid_constant__ LayerEnds ends) {     \
-    Block<D, EIGHTS, LayerEnds>{p, config, maps, ends}.run();                          \
+      const __grid_constant__ Maps maps, const __grid_constant__ FusedWork fused) {    \
+    Block<D, EIGHTS, FusedWork>{p, config, maps, fused}.run();                         \
   }
 FOR_EACH_FORM(DEFINE_KERNEL)

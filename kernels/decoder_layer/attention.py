@@ -17,7 +17,7 @@ from ..paged_attention.operation import OPERATION as ATTENTION
 from .problem import attention_case, is_fp8, rotation_operands, sizes
 
 
-class LayerEnds(Struct):
+class FusedWork(Struct):
     q_gain: Pointer | None
     k_gain: Pointer | None
     rope: Pointer
@@ -52,7 +52,7 @@ def _program(case: Case, params: Params, card: Card) -> Program:
     attending = replace(attention_case(case), site=case.site)
     plain = single_launch.program(attending, params, card)
     has_norm, in_fp8 = case.options["head_norm"], quantises(case)
-    ends = LayerEnds(
+    fused = FusedWork(
         q_gain=Pointer("q_gain") if has_norm else None,
         k_gain=Pointer("k_gain") if has_norm else None,
         rope=Pointer("rope"),
@@ -73,7 +73,7 @@ def _program(case: Case, params: Params, card: Card) -> Program:
     kernel = f"attention_{attention.sizes(attending).form}"
     return replace(
         plain,
-        steps=(replace(launch, kernel=kernel, arguments=(problem, *launch.arguments[1:], ends)),),
+        steps=(replace(launch, kernel=kernel, arguments=(problem, *launch.arguments[1:], fused)),),
     )
 
 

@@ -1,5 +1,6 @@
 """The layer as a chain of other operations' kernels. Q, K and V are one launch, though each keeps
-its own array, and so are gate and up. SwiGLU and both residuals are in the GEMMs' epilogues.
+its own array, and so are gate and up. SwiGLU and both residuals are in the GEMMs' epilogues, and
+RoPE and the cache's write are in attention.
 
 Limit: memory bandwidth, as long as some kernel is loading weights or old tokens at every moment.
 """

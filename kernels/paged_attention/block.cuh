@@ -41,8 +41,8 @@ struct Maps {
   ptx::TensorMap k, v;
 };
 
-// What a block does to its inputs and its results. These defaults are for plain attention, and a
-// kernel that fuses other work into it hides some of them.
+// The hooks through which a kernel can fuse other work into attention. These do nothing more than
+// plain attention needs. decoder_layer/attention.cu derives from them.
 struct NothingFused {
   // Whether the kernel writes the new tokens to the cache. Otherwise the previous kernel may.
   static constexpr bool kAddsNewTokens = false;
@@ -50,7 +50,7 @@ struct NothingFused {
   // Runs before the wait for the previous kernel.
   template <int D>
   __device__ void prefetch(const Problem&, const Cursor&) const {}
-  // What a warp loads together with q, and later gives to add_new_tokens.
+  // What a warp loads together with q, for add_new_tokens(), which exists if kAddsNewTokens is set.
   template <int D>
   __device__ int load_new_token(const Problem&, RowTile, int query) const {
     return 0;
