@@ -234,3 +234,23 @@ def test_only_a_right_candidate_that_clearly_wins_counts_as_faster():
 def test_a_mistake_is_named(request_, message):
     with pytest.raises(UserError, match=message):
         config_of(request_)
+
+
+SLOW_AXPY = """
+import time
+def slow(x, y, alpha):
+    time.sleep(0.06 * (x.dtype == torch.float64))  # A quick reference is not kept.
+    return alpha * x + y
+"""
+
+
+@pytest.mark.slow
+def test_an_edit_to_a_cuda_file_keeps_the_references(root):
+    (root / "slow.py").write_text(FILES["problem.py"] + SLOW_AXPY)
+    kept = []
+    for edit in ("", "// An edit."):
+        (root / "edited.cu").write_text(FILES["mine.cu"] + edit)
+        assert ridgepoint.bench("edited.cu:run", against="slow.py:slow").verdict == "right"
+        entries = root.glob("results/cpu/cache/references/*/index.json")
+        kept.append({each: each.stat().st_mtime_ns for each in entries})
+    assert kept[0] and kept[1] == kept[0]
