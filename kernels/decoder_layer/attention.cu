@@ -34,8 +34,9 @@ struct FusedWork : NothingFused {
   int scales_pitch, key_heads;
   float epsilon;
 
-  // Applies the norm and RoPE to a head that `Lanes` neighbouring lanes hold. Pair i is at
-  // column_of(i), and its partner in the head's second half is Count / 2 pairs on.
+  // Applies RMSNorm, if there is a `gain`, and then RoPE to one head of q or k, which is spread
+  // over `Lanes` neighbouring lanes. pairs[i] holds the columns column_of(i) and the next. RoPE
+  // rotates column c with column c + D / 2, which the same lane must hold in pairs[i + Count / 2].
   template <int D, int Lanes, int Count, typename ColumnOf>
   __device__ void turn(float2 (&pairs)[Count], ColumnOf column_of, int position,
                        const Value* gain) const {

@@ -137,8 +137,9 @@ struct Block {
 #pragma unroll
     for (int i = 0; i < 2 * U::kParts; ++i) {
       const Slot slot = unit.parts[i % U::kParts];
+      // An invalid page gets rows outside the tensor map, which TMA fills with zeros.
       const int row = slot.page < 0
-                          ? -U::kPartTokens  // Outside the map, which gives zeros.
+                          ? -U::kPartTokens
                           : slot.page * c.page_rows + unit.key_head * c.head_rows + slot.token;
 #pragma unroll
       for (int left = 0; left < U::kRowBytes; left += U::kBoxBytes) {
@@ -243,6 +244,7 @@ struct Block {
     };
 #pragma unroll 1
     for (int stage = 0; stage < c.stages; ++stage) {
+      // Unless this kernel writes the new tokens, the previous one may still be writing them.
       if (!Fused::kAddsNewTokens && has_new_tokens(ahead)) ptx::wait_for_previous_kernel();
       fill(stage);
     }

@@ -59,8 +59,9 @@ struct Partial {
   }
 };
 
-// The first of the two columns in this lane's word `i` of a row of q. They are those that ldmatrix
-// gives the lane of the keys.
+// A lane holds its share of a row of q as words of two neighbouring columns. This is the first
+// column of word `i`. The order matches that in which ldmatrix delivers the keys' columns, so that
+// mma multiplies equal columns. It differs for FP8 keys, of which a word holds four.
 __device__ inline int column_of_q(int i) {
   const int member = threadIdx.x % 4;
   return i / 2 * 16 + 2 * (kIsFp8 ? 2 * member + i % 2 : member + i % 2 * 4);
@@ -70,7 +71,7 @@ __device__ inline int column_of_q(int i) {
 template <int D, int Eights>
 struct Softmax {
   using U = Unit<D>;
-  // The type that the tensor cores multiply.
+  // mma's input type. An FP8 cache is widened to fp16 first.
   using Operand = std::conditional_t<kIsFp8, fp16, Value>;
   using Scores = float[Eights][U::kParts][4];
   // A score of `largest` has the weight 2^kRaise, which keeps small weights out of fp16's

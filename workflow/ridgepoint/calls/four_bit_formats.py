@@ -150,8 +150,11 @@ def from_gptq(
     checkpoint_format: Literal["gptq", "gptq_v2"] | None = None,
     group_size: int | None = None,
 ) -> W4Weights:
-    """Reads one layer's tensors in GPTQ's layout. The format is `gptq` unless they look like
-    `gptq_v2`; it then asks, as it does for a group's size that they do not show."""
+    """Reads one layer's tensors in GPTQ's layout. `checkpoint_format` defaults to `gptq`.
+
+    It raises a ValueError that asks for `checkpoint_format` if the zero points look like
+    `gptq_v2`'s, and for `group_size` if the shapes do not determine it.
+    """
     arrays = np.asarray(qweight), np.asarray(qzeros), np.asarray(scales)
     g_idx = None if g_idx is None else np.asarray(g_idx)
     found, order = read_gptq(np, *arrays, g_idx, checkpoint_format, group_size)

@@ -5,8 +5,9 @@ from typing import Any
 
 
 def with_fixed_draws(drawn: dict[tuple[Any, ...], Any]) -> AbstractContextManager[Any]:
-    """Gives the n-th random tensor of a forward pass the same values every time, for both models,
-    on any device and in any type. `drawn` keeps them."""
+    """Gives the n-th random tensor of a forward pass the same values every time, so that a
+    reference and a candidate that draw random numbers can be compared. That holds on any device and
+    in any type. `drawn` keeps the values."""
     import torch
 
     laws = {torch.rand: "uniform_", torch.randn: "normal_"}

@@ -68,7 +68,7 @@ def for_measuring(libraries: Iterable[str]) -> list[Preparation]:
 
 
 def prepare(preparation: Preparation) -> None:
-    # The job that needs it meets the same error, and reports it.
+    # This only saves time. If it fails, the first job to need that import fails too, and says why.
     with suppress(Exception), importing_for_good():
         preparation()
 

@@ -48,7 +48,9 @@ from ridgepoint.spec.variant import Variant
 Formula = Callable[..., Any]
 
 NO_FILE_GIVES = "no file gives"
-USUAL_TOLERANCE = 1e-5  # The share of a magnitude that is allowed, where a reference gives one.
+# The default error allowed in an output element, as a share of the magnitude that its reference
+# reports for it, such as the sum of the absolute values of a dot product's terms.
+USUAL_TOLERANCE = 1e-5
 _ODD_SIZES = (3, 37, 53, 5, 7)
 
 

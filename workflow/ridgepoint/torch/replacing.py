@@ -162,8 +162,9 @@ def places(model: nn.Module, names: Iterable[str]) -> list[list[str]]:
 
 
 def one_at_a_time(items: Sequence[Item], description: str) -> Iterator[Item]:
-    """Yields the items with a progress bar. Freed memory goes back to the driver after each item,
-    or the next layer would lie in a freed block several times its size, and hold all of it."""
+    """Yields the items with a progress bar. After each, it empties PyTorch's CUDA cache. Otherwise
+    the next quantised layer would be allocated inside the larger block that the old weights have
+    freed, and would keep that whole block reserved."""
     console = Console(stderr=True)
     is_shown = console.is_terminal or console.is_jupyter
     for item in track(items, description, console=console, transient=True, disable=not is_shown):
