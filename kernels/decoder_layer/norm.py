@@ -1,4 +1,4 @@
-"""The launch of norm.cu. Its operation serves only as a part of a layer, and is checked with it."""
+"""The launch of norm.cu, for a layer, with which it is checked, and for a model's head."""
 
 from ridgepoint.api import Operation
 from ridgepoint.errors import require
@@ -10,9 +10,10 @@ from ridgepoint.spec.launch import Launch, Program
 from ridgepoint.spec.variant import Variant
 
 from ..paged_attention.operation import OPERATION as ATTENTION
-from .problem import sizes
+from ..quantise_fp8.in_a_chain import EPSILON
 
 THREADS, PIECES = 256, (1, 2, 4, 8)
+WIDEST = 8 * THREADS * PIECES[-1]
 
 
 class Norm(Struct):
@@ -26,7 +27,7 @@ class Norm(Struct):
 
 
 def _operands(case: Case) -> tuple[Buffer, ...]:
-    shape, dtype = (sizes(case).rows, case.shape["H"]), str(case.options["dtype"])
+    shape, dtype = (case.shape["M"], case.shape["H"]), str(case.options["dtype"])
     return (
         Buffer("x", shape, dtype, Role.INPUT),
         Buffer("gain", shape[1:], dtype, Role.CONSTANT),
@@ -35,27 +36,26 @@ def _operands(case: Case) -> tuple[Buffer, ...]:
 
 
 def _norm(case: Case, params: Params, card: Card) -> Program:
-    s, site, each_piece = sizes(case), case.site, 8 * THREADS
+    rows, columns, site = case.shape["M"], case.shape["H"], case.site
     case.require_multiple(8, "H")
-    widest = each_piece * PIECES[-1]
-    require(s.hidden <= widest, f"needs H to be at most {widest}")
+    require(columns <= WIDEST, f"needs H to be at most {WIDEST}")
     argument = Norm(
         x=Pointer("x"),
         gain=Pointer("gain"),
         y=Pointer("y"),
-        columns=s.hidden,
+        columns=columns,
         epsilon=float(case.options["epsilon"]),
         early_gain=not site.may_change("gain"),
         guards_next=site.guards_next,
     )
-    pieces = next(count for count in PIECES if count * each_piece >= s.hidden)
-    launch = Launch(f"norm_{pieces}", (s.rows,), (THREADS,), (argument,), chainable=True)
+    pieces = next(count for count in PIECES if 8 * THREADS * count >= columns)
+    launch = Launch(f"norm_{pieces}", (rows,), (THREADS,), (argument,), chainable=True)
     return Program((launch,), read_early=frozenset(["gain"] if argument.early_gain else []))
 
 
 OPERATION = Operation(
-    dimensions=["H"],
-    options={"dtype": ATTENTION.options["dtype"]},
+    dimensions=["M", "H"],
+    options={"dtype": ATTENTION.options["dtype"], "epsilon": EPSILON},
     operands=_operands,
     variants=(Variant("norm", "decoder_layer/norm.cu", _norm),),
 )

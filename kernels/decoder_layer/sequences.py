@@ -116,9 +116,12 @@ def _quantiser(name: str, product: Callable[[Case], Product], wide: str, gain: s
 
 def _norm(name: str, x: str, gain: str) -> Part:
     operation, buffers = norm.OPERATION, {"x": x, "gain": gain, "y": name}
-    return Part(
-        name, operation, operation.variants[0], lambda case: case, buffers, releases_early=True
-    )
+
+    def part_case(case: Case) -> Case:
+        options = {option: case.options[option] for option in operation.options}
+        return operation.case(sizes(case).rows, case.shape["H"], **options)
+
+    return Part(name, operation, operation.variants[0], part_case, buffers, releases_early=True)
 
 
 def _takes(wanted: str, options: Params, params: Params) -> None:

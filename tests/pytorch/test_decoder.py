@@ -121,18 +121,46 @@ def test_generate_follows_the_logits_and_stops(device):
     assert decoder.generate(prompts, 0) == [[], []]
 
 
-def test_sampling_has_the_asked_shares():
+def test_sampling_has_the_asked_shares(device):
     from ridgepoint.torch.decoder.sampling import Sampling
 
-    logits = torch.tensor([0.1, 0.4, 0.2, 0.3]).log().expand(20_000, 4)
+    logits = torch.tensor([0.1, 0.4, 0.2, 0.3], device=device).log().expand(20_000, 4)
     wanted = {
         (1, None, None): [1, 4, 2, 3],
         (0.5, 3, None): [0, 16, 4, 9],
         (1, None, 0.6): [0, 4, 0, 3],
     }
     for options, weights in wanted.items():
-        shares = Sampling(*options)(logits, torch.Generator().manual_seed(0)).bincount() / 20_000
+        generator, out = torch.Generator(device).manual_seed(0), logits.new_empty(20_000).long()
+        shares = Sampling(*options)(logits, generator, out).bincount() / 20_000
         assert shares.tolist() == pytest.approx([w / sum(weights) for w in weights], abs=0.015)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16, torch.float32])
+@pytest.mark.parametrize("columns", [1, 1025, 50_257])
+def test_the_argmax_kernel_takes_the_first_largest_and_no_nan(device, dtype, columns):
+    from ridgepoint.torch.contexts import context_of
+    from ridgepoint.torch.decoder.head import ARGMAX
+
+    values = torch.randn(6, columns, device=device).to(dtype)
+    values[1], values[2, -1], values[3] = values[1].round().clamp(max=2), 9, -torch.inf
+    values[4, ::3], values[5] = torch.nan, torch.nan
+    arrays = {"values": values, "places": torch.full([6], -1, device=device)}
+    context_of(values).calls.call(ARGMAX, arrays, {"chained": True})
+    assert torch.equal(arrays["places"], values.masked_fill(values.isnan(), -torch.inf).argmax(-1))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+def test_the_head_on_our_kernels_gives_the_model_s_logits(device, dtype):
+    from ridgepoint.torch.decoder.head import on_our_kernels
+
+    model = tiny(**SIZES, dtype=dtype, vocab_size=200, rms_norm_eps=0.5).to(device)
+    x = torch.randn(3, 128, device=device, dtype=dtype)
+    with torch.no_grad():
+        wanted = model.lm_head(model.model.norm(x))
+        assert distance(on_our_kernels(model.model.norm, model.lm_head, x), wanted) < 0.01
 
 
 @pytest.mark.slow

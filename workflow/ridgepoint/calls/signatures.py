@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from ridgepoint.catalog.loading import load_operation
 from ridgepoint.runtime import checking
 from ridgepoint.runtime.arrays import Described
 from ridgepoint.runtime.checking import DescribedArrays, matrix, rows_and_width
@@ -202,7 +201,7 @@ def on_packed_weights(
     """The caller holds what the variant would prepare, under the names of those buffers, and not
     the operands that they are made from."""
     case, first = signature.case(arrays, keywords), next(iter(arrays.values()))
-    operands = [each.as_stored for each in load_operation(signature.operation).buffers(case)]
+    operands = [each.as_stored for each in signature.loaded.buffers(case)]
     unpacked = {o.name: _unseen(first, o.shape, o.dtype) for o in operands if o.name not in arrays}
     given = {o.name: arrays[o.name] for o in operands if o.name in arrays} | unpacked
     found = signature(resolver, given, keywords, variant, packed=tuple(unpacked), **site)

@@ -152,7 +152,8 @@ class Signature:
     """How a call's arrays and keywords stand for an operation's operands, sizes and options. Any
     keyword that is no opt-in is an option."""
 
-    operation: str
+    operation: str | Operation
+    """Its name, or itself if it has no folder of its own."""
     sizes: Callable[[DescribedArrays, Params], Sequence[int]]
     """Gives the dimensions from the arrays and the options, or raises ValueError."""
     dtypes: Mapping[str, str] = field(default_factory=dict)
@@ -166,8 +167,12 @@ class Signature:
     has_range: Callable[[Case], bool] = lambda case: True
     """Whether M counts the rows of the first array, and a program may serve a range of it."""
 
+    @property
+    def loaded(self) -> Operation:
+        return load_operation(self.operation) if isinstance(self.operation, str) else self.operation
+
     def case(self, arrays: DescribedArrays, keywords: Params) -> Case:
-        operation = load_operation(self.operation)
+        operation = self.loaded
         options = {name: option.default for name, option in operation.options.items()}
         options |= {option: name in arrays for option, name in self.optional.items()}
         for option, name in self.dtypes.items():
@@ -189,7 +194,7 @@ class Signature:
         **site: Any,
     ) -> Resolved:
         """`site` has what a sequence knows of this part's, beyond the keywords."""
-        operation, case = load_operation(self.operation), self.case(arrays, keywords)
+        operation, case = self.loaded, self.case(arrays, keywords)
         operand_of = {argument: operand for operand, argument in self.names.items()}
         by_operand = {operand_of.get(name, name): array for name, array in arrays.items()}
         for name, array in arrays.items():

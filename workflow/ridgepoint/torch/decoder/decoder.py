@@ -123,7 +123,7 @@ class Decoder:
         def step() -> Tensor:
             logits = self._steps.step(tokens)
             if sampling:
-                tokens.copy_(sampling(logits, self._generator))
+                sampling(logits, self._generator, tokens)
             return logits
 
         if (key := (len(tokens), sampling)) in self._graphs:
@@ -201,7 +201,7 @@ class Decoder:
     def _continue(
         self, logits: Tensor, count: int, sampling: Sampling, stops: Tensor
     ) -> list[list[int]]:
-        tokens = self._tokens[: len(logits)].copy_(sampling(logits, self._generator))
+        tokens = sampling(logits, self._generator, self._tokens[: len(logits)])
         history = tokens.new_zeros(count, len(tokens))
         have_stopped: Callable[[], bool] | None = None
         history[:1] = tokens

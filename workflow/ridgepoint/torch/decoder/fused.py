@@ -1,4 +1,4 @@
-"""A model's layer as a call of decoder_layer, and its head, on the model's own buffers."""
+"""A model's layer as a call of decoder_layer, on the model's own buffers."""
 
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -6,7 +6,7 @@ from typing import Any, Self
 import torch
 from torch import Tensor, nn
 
-from ridgepoint.calls.signatures import GEMM, on_packed_weights
+from ridgepoint.calls.signatures import on_packed_weights
 from ridgepoint.errors import require
 from ridgepoint.runtime.checking import DescribedArrays
 from ridgepoint.runtime.signature import Resolved, Resolver, Signature
@@ -16,7 +16,6 @@ from ridgepoint.torch.decoder.families import window_of
 from ridgepoint.torch.four_bits import W4Linear
 from ridgepoint.torch.layers import Fp8Linear
 from ridgepoint.torch.mlp import PROJECTIONS, Fp8Mlp, is_swiglu
-from ridgepoint.torch.tensors import product_like
 from ridgepoint_kernels.paged_attention.problem import HEAD_SIZES
 
 _ATTENTION_PROJECTIONS = ("q_proj", "k_proj", "v_proj", "o_proj")
@@ -46,22 +45,6 @@ def _signature(resolver: Resolver, arrays: DescribedArrays, keywords: Params) ->
     options, variant = {**keywords, "page": page, "pages": pages}, f"{keywords['format']}_chain"
     found = on_packed_weights(signature, variant, resolver, arrays, options, changing=())
     return replace(found, is_settled=True)
-
-
-def _on_our_kernel(resolver: Resolver, arrays: DescribedArrays, keywords: Params) -> Resolved:
-    """Runs the head on our GEMM, which is faster than cuBLAS for a wide matrix and a few rows."""
-    return replace(GEMM(resolver, arrays, keywords, "tma_wgmma", changing=()), is_settled=True)
-
-
-def head(layer: nn.Module, x: Tensor) -> Tensor:
-    """The logits of a step."""
-    is_plain = type(layer) is nn.Linear and layer.bias is None and layer.weight.dtype == x.dtype
-    is_usual = is_plain and x.element_size() == 2 and layer.weight.data_ptr() % 16 == 0
-    if not (is_usual and x.is_cuda and len(x) <= 64 and context_of(x).card.arch == "sm_90a"):
-        return layer(x)
-    arrays = {"x": x, "w": layer.weight.detach(), "y": product_like(x, layer.weight)}
-    context_of(x).calls.call(_on_our_kernel, arrays, {"chained": True}, is_new=True)
-    return arrays["y"]
 
 
 def _the_one(values: Any, what: str) -> Any:

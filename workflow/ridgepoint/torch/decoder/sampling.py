@@ -7,18 +7,12 @@ from numbers import Integral, Real
 import torch
 from torch import Tensor
 
+from ridgepoint.torch.decoder.head import argmax
+
 
 def require_count(name: str, value: object, least: int = 1) -> None:
     if isinstance(value, bool) or not (isinstance(value, Integral) and int(value) >= least):
         raise ValueError(f"{name}: found {value!r}, which should be a whole number from {least} up")
-
-
-def _argmax(rows: Tensor) -> Tensor:
-    """An argmax in two stages. torch.argmax gives a whole row to one thread block, which is slow
-    for a large vocabulary."""
-    largest, places = rows.unflatten(-1, (math.gcd(rows.shape[-1], 256), -1)).max(-1)
-    piece = largest.argmax(-1, keepdim=True)
-    return places.gather(-1, piece).add_(piece, alpha=rows.shape[-1] // largest.shape[-1])[:, 0]
 
 
 @dataclass(frozen=True)
@@ -37,9 +31,10 @@ class Sampling:
         if self.top_p is not None and not (isinstance(self.top_p, Real) and 0 < self.top_p <= 1):
             raise ValueError(f"top_p: found {self.top_p!r}, which should be above 0, and up to 1")
 
-    def __call__(self, logits: Tensor, generator: torch.Generator) -> Tensor:
+    def __call__(self, logits: Tensor, generator: torch.Generator, out: Tensor) -> Tensor:
+        """Writes a token for each row of `logits` to `out`, and returns that."""
         if not self.temperature:
-            return _argmax(logits)
+            return argmax(logits, out)
         ids, size = None, logits.shape[-1]
         if self.top_k or (self.top_p or 1) < 1:
             logits, ids = logits.topk(min(self.top_k or size, size))
@@ -48,5 +43,5 @@ class Sampling:
         if (self.top_p or 1) < 1:
             shares = shares * (shares.cumsum(-1) - shares < self.top_p)
         # The first of a race of exponential clocks. torch.multinomial would end the process on NaN.
-        chosen = _argmax(shares / torch.empty_like(shares).exponential_(generator=generator))
-        return chosen if ids is None else ids.gather(-1, chosen[:, None])[:, 0]
+        argmax(shares / torch.empty_like(shares).exponential_(generator=generator), out)
+        return out if ids is None else out.copy_(ids.gather(-1, out[:, None])[:, 0])

@@ -13,7 +13,8 @@ from ridgepoint.torch import attention
 from ridgepoint.torch.decoder import plain
 from ridgepoint.torch.decoder.cache import PAGE, Cache
 from ridgepoint.torch.decoder.families import rope_table, window_of
-from ridgepoint.torch.decoder.fused import FusedLayer, head
+from ridgepoint.torch.decoder.fused import FusedLayer
+from ridgepoint.torch.decoder.head import logits_of
 
 PREFILL_TOKENS = 8192  # Prompts go through the model together up to this, which bounds the memory.
 
@@ -46,13 +47,9 @@ class Steps:
                 f"The decoder runs some layers unfused: {why}.", SlowCallWarning, stacklevel=2
             )
 
-    def _logits(self, x: Tensor) -> Tensor:
-        normal = plain.normalised(self._model.model.norm, x.to(self._model.dtype))
-        return head(self._model.lm_head, normal)
-
     def prefill(self, prompts: Sequence[Sequence[int]]) -> Tensor:
         last = [self._prefill(prompts, group) for group in _groups(self._cache.held)]
-        return self._logits(torch.cat(last))
+        return logits_of(self._model, torch.cat(last))
 
     def _prefill(self, prompts: Sequence[Sequence[int]], group: list[int]) -> Tensor:
         cache, lengths = self._cache, [len(prompts[index]) for index in group]
@@ -86,7 +83,7 @@ class Steps:
                 x = self._fused[index](x.to(self._dtype), operands)
             else:
                 x = self._plain_step(index, x.to(self._model.dtype))
-        return self._logits(x)
+        return logits_of(self._model, x)
 
     def _plain_step(self, index: int, x: Tensor) -> Tensor:
         cache, layer = self._cache, self._model.model.layers[index]
