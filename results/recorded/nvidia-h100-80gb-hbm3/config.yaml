@@ -2,7 +2,7 @@ device: auto
 seed: 0
 label: first
 timeout_s: 60.0
-budget_s: 10.0
+budget_s: 1.0
 experiments:
 - name: skinny_fp8
   operation: gemm_fp8
@@ -1001,11 +1001,10 @@ experiments:
   compare: []
   breakdown: true
   l2_multiple: 3
-  budget_s: 1.0
 - name: layer_w4
   operation: decoder_layer
   shapes:
-  - B: [1, 16]
+  - B: [1, 16, 64]
     S: [512]
     H: [4096]
     I: [14336]
@@ -1031,7 +1030,6 @@ experiments:
   compare: []
   breakdown: true
   l2_multiple: 3
-  budget_s: 1.0
 - name: attention_bf16
   operation: paged_attention
   shapes:
