@@ -75,7 +75,7 @@ def logits_of(model: nn.Module, x: Tensor) -> Tensor:
 
 
 def argmax(values: Tensor, out: Tensor) -> Tensor:
-    """Of each row. torch.argmax is several times slower for a large vocabulary."""
+    """Of each row. torch.argmax is slow for a large vocabulary."""
     if not (_is_on_hopper(values) and values.is_contiguous() and values.element_size() <= 4):
         return torch.argmax(values, -1, out=out)
     context_of(values).calls.call(ARGMAX, {"values": values, "places": out}, {"chained": True})

@@ -28,6 +28,12 @@ def _groups(lengths: Sequence[int]) -> list[list[int]]:
     return groups
 
 
+def _embedded(embedding: nn.Module, tokens: Tensor) -> Tensor:
+    """For a few tokens, nn.Embedding's kernel fetches one row after another."""
+    is_plain = type(embedding) is nn.Embedding and embedding.max_norm is None
+    return embedding.weight[tokens] if is_plain else embedding(tokens)
+
+
 class Steps:
     """`dtype` is that of the activations within a step."""
 
@@ -76,7 +82,7 @@ class Steps:
         cache = self._cache
         cache.lengths[: len(tokens)] += 1
         constants = {index: layer.constants(self._dtype) for index, layer in self._fused.items()}
-        x = self._model.model.embed_tokens(tokens)
+        x = _embedded(self._model.model.embed_tokens, tokens)
         for index in range(len(cache.values)):
             if index in self._fused:
                 operands = constants[index] | cache.operands(index) | {"rope": self._rope}
