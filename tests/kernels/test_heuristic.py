@@ -8,11 +8,13 @@ from dataclasses import replace
 import pytest
 
 from ridgepoint.catalog.loading import load_operation
-from ridgepoint.cli.fit import fit, fitting
+from ridgepoint.cli.fit import _cublas_races, fit, fitting
 from ridgepoint.errors import UserError
 from ridgepoint.files import project_root
 from ridgepoint.spec.card import Card
 from ridgepoint.spec.site import Site
+from ridgepoint.tables.rank import timed
+from ridgepoint.tables.schema import read_table
 from support.driver import run_with_driver
 from tools.figures import RECORDING
 
@@ -149,6 +151,14 @@ def test_gemm_takes_our_kernel_only_near_shapes_where_it_has_won(write):
         ("nt", (16, 256, 4096, 1)),
     ):
         assert not heuristic.beats_cublas(layout, shape, H100)
+
+
+def test_the_shipped_heuristic_expects_each_clear_loss_on_the_drawn_shapes():
+    model.heuristic_for.cache_clear()
+    rows = timed(read_table(project_root() / RECORDING / "timings.parquet")[0])
+    races = list(_cublas_races(rows[rows["experiment"].isin(["any_rows", "any_rows_fast"])]))
+    taken = [race for race in races if not heuristic.loses_in_fp8(race.fp8, race.shape[:3], H100)]
+    assert min(race.speedup for race in taken) > 0.97
 
 
 def test_gemm_fp8_takes_cublaslt_only_where_it_lost_at_the_accuracy_asked_for(write):
