@@ -2,7 +2,7 @@ device: auto
 seed: 0
 label: first
 timeout_s: 60.0
-budget_s: 1.0
+budget_s: 4.0
 experiments:
 - name: skinny_fp8
   operation: gemm_fp8
@@ -149,6 +149,7 @@ experiments:
   modes: [serial]
   cache: cold
   compare: []
+  breakdown: false
   l2_multiple: 3
   budget_s: 2.0
 - name: tensor_scaled
@@ -406,8 +407,9 @@ experiments:
   modes: [serial]
   cache: cold
   compare: []
+  breakdown: false
   l2_multiple: 3
-  budget_s: 4.0
+  budget_s: 2.5
 - name: old_ids
   operation: gemm
   shapes:
@@ -885,6 +887,7 @@ experiments:
   modes: [serial]
   cache: resident
   compare: [schedule]
+  breakdown: false
   l2_multiple: 3
   budget_s: 1.0
 - name: waves
@@ -923,6 +926,7 @@ experiments:
   modes: [serial]
   cache: cold
   compare: [schedule]
+  breakdown: false
   l2_multiple: 3
   budget_s: 0.6
 - name: no_residual
@@ -1001,6 +1005,7 @@ experiments:
   compare: []
   breakdown: true
   l2_multiple: 3
+  budget_s: 1.0
 - name: layer_w4
   operation: decoder_layer
   shapes:
@@ -1030,6 +1035,7 @@ experiments:
   compare: []
   breakdown: true
   l2_multiple: 3
+  budget_s: 1.0
 - name: attention_bf16
   operation: paged_attention
   shapes:
@@ -1142,3 +1148,253 @@ experiments:
   breakdown: false
   l2_multiple: 3
   budget_s: 2.0
+- name: any_rows
+  operation: gemm_fp8
+  shapes:
+  - M: [1525]
+    N: [6144]
+    K: [4096]
+  - M: [852]
+    N: [4096]
+    K: [14336]
+  - M: [2473]
+    N: [10240]
+    K: [8192]
+  - M: [1163]
+    N: [8192]
+    K: [8192]
+  - M: [720]
+    N: [18944]
+    K: [3584]
+  - M: [2359]
+    N: [3584]
+    K: [18944]
+  - M: [1616]
+    N: [5120]
+    K: [5120]
+  - M: [1683]
+    N: [7168]
+    K: [2048]
+  - M: [2859]
+    N: [3072]
+    K: [9216]
+  - M: [403]
+    N: [27648]
+    K: [5120]
+  - M: [1493]
+    N: [4096]
+    K: [4096]
+  - M: [1439]
+    N: [2112]
+    K: [7168]
+  - M: [1167]
+    N: [24576]
+    K: [1536]
+  - M: [1107]
+    N: [5120]
+    K: [13824]
+  - M: [2581]
+    N: [8192]
+    K: [3072]
+  - M: [207]
+    N: [14336]
+    K: [4096]
+  options: {}
+  variants:
+    tma_wgmma:
+    - accumulation: [fp32]
+    floor_bulk:
+    - stages: [3]
+    floor_vector:
+    - block_size: [1024]
+  kernels: {}
+  callables: {}
+  peers:
+    cublaslt:
+    - accumulation: [fp32]
+  modes: [serial]
+  cache: cold
+  compare: []
+  breakdown: false
+  l2_multiple: 3
+  budget_s: 0.8
+- name: any_rows_fast
+  operation: gemm_fp8
+  shapes:
+  - M: [1525]
+    N: [6144]
+    K: [4096]
+  - M: [852]
+    N: [4096]
+    K: [14336]
+  - M: [2473]
+    N: [10240]
+    K: [8192]
+  - M: [1163]
+    N: [8192]
+    K: [8192]
+  - M: [720]
+    N: [18944]
+    K: [3584]
+  - M: [2359]
+    N: [3584]
+    K: [18944]
+  - M: [1616]
+    N: [5120]
+    K: [5120]
+  - M: [1683]
+    N: [7168]
+    K: [2048]
+  - M: [2859]
+    N: [3072]
+    K: [9216]
+  - M: [403]
+    N: [27648]
+    K: [5120]
+  - M: [1493]
+    N: [4096]
+    K: [4096]
+  - M: [1439]
+    N: [2112]
+    K: [7168]
+  - M: [1167]
+    N: [24576]
+    K: [1536]
+  - M: [1107]
+    N: [5120]
+    K: [13824]
+  - M: [2581]
+    N: [8192]
+    K: [3072]
+  - M: [207]
+    N: [14336]
+    K: [4096]
+  options: {}
+  variants:
+    tma_wgmma:
+    - accumulation: [fast]
+    floor_bulk:
+    - stages: [3]
+    floor_vector:
+    - block_size: [1024]
+  kernels: {}
+  callables: {}
+  peers:
+    cublaslt:
+    - accumulation: [fast]
+  modes: [serial]
+  cache: cold
+  compare: []
+  breakdown: false
+  l2_multiple: 3
+  budget_s: 0.8
+- name: any_rows_block_scaled
+  operation: gemm_fp8
+  shapes:
+  - M: [1525]
+    N: [6144]
+    K: [4096]
+  - M: [852]
+    N: [4096]
+    K: [14336]
+  - M: [2473]
+    N: [10240]
+    K: [8192]
+  - M: [1163]
+    N: [8192]
+    K: [8192]
+  - M: [720]
+    N: [18944]
+    K: [3584]
+  - M: [2359]
+    N: [3584]
+    K: [18944]
+  - M: [1616]
+    N: [5120]
+    K: [5120]
+  - M: [1683]
+    N: [7168]
+    K: [2048]
+  - M: [2859]
+    N: [3072]
+    K: [9216]
+  - M: [403]
+    N: [27648]
+    K: [5120]
+  - M: [1493]
+    N: [4096]
+    K: [4096]
+  - M: [1439]
+    N: [2112]
+    K: [7168]
+  - M: [1167]
+    N: [24576]
+    K: [1536]
+  - M: [1107]
+    N: [5120]
+    K: [13824]
+  - M: [2581]
+    N: [8192]
+    K: [3072]
+  - M: [207]
+    N: [14336]
+    K: [4096]
+  options: {scaling: block}
+  variants:
+    tma_wgmma:
+    - accumulation: [fp32]
+    floor_bulk:
+    - stages: [3]
+    floor_vector:
+    - block_size: [1024]
+  kernels: {}
+  callables: {}
+  peers:
+    cublaslt:
+    - accumulation: [fp32]
+    deepgemm: [null]
+  modes: [serial]
+  cache: cold
+  compare: []
+  breakdown: false
+  l2_multiple: 3
+  budget_s: 0.8
+- name: waves_777
+  operation: gemm_fp8
+  shapes:
+  - M: [777]
+    N: [2304, 2560, 3072, 3840, 4736, 4992, 5632, 6400, 7168]
+    K: [8192]
+  options: {scaling: block}
+  variants:
+    floor_bulk:
+    - stages: [3]
+      cache_hint: [evict_first, none]
+    floor_vector:
+    - block_size: [1024]
+      cache_hint: [evict_first, none]
+    tma_wgmma:
+    - tile_m: [128]
+      tile_n: [128]
+      cluster: [1x1]
+      schedule: [data_parallel]
+    - tile_m: [128]
+      tile_n: [128]
+      cluster: [1x1]
+      schedule: [split_k]
+      splits: [2, 3, 4]
+    - tile_m: [128]
+      tile_n: [128]
+      cluster: [1x1]
+      schedule: [stream_k]
+      stream_waves: [0, 1]
+  kernels: {}
+  callables: {}
+  peers:
+    cublaslt: [null]
+  modes: [serial]
+  cache: cold
+  compare: [schedule]
+  breakdown: false
+  l2_multiple: 3
+  budget_s: 0.6
