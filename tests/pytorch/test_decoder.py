@@ -152,11 +152,11 @@ def test_the_argmax_kernel_takes_the_first_largest_and_no_nan(device, dtype, col
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
-def test_the_head_on_our_kernels_gives_the_model_s_logits(device, dtype):
+@pytest.mark.parametrize(("dtype", "words"), [(torch.bfloat16, 200), (torch.float16, 201)])
+def test_the_head_on_our_kernels_gives_the_model_s_logits(device, dtype, words):
     from ridgepoint.torch.decoder.head import on_our_kernels
 
-    model = tiny(**SIZES, dtype=dtype, vocab_size=200, rms_norm_eps=0.5).to(device)
+    model = tiny(**SIZES, dtype=dtype, vocab_size=words, rms_norm_eps=0.5).to(device)
     x = torch.randn(3, 128, device=device, dtype=dtype)
     with torch.no_grad():
         wanted = model.lm_head(model.model.norm(x))

@@ -30,6 +30,7 @@ _NORM = Signature(
 )
 
 
+# These two read their weights before the kernel ahead of them has ended: no step writes those.
 def _norm(resolver: Resolver, arrays: DescribedArrays, keywords: Params) -> Resolved:
     return replace(_NORM(resolver, arrays, keywords, changing=()), is_settled=True)
 
@@ -45,11 +46,8 @@ def _is_on_hopper(x: Tensor) -> bool:
 
 def on_our_kernels(norm: nn.Module, head: nn.Module, x: Tensor) -> Tensor:
     """The head's weights start to load while the last layer still runs."""
-    call, normal, logits = (
-        context_of(x).calls.call,
-        torch.empty_like(x),
-        product_like(x, head.weight),
-    )
+    call = context_of(x).calls.call
+    normal, logits = torch.empty_like(x), product_like(x, head.weight)
     keywords = {"chained": True, "epsilon": norm.variance_epsilon}
     call(_norm, {"x": x, "gain": norm.weight.detach(), "y": normal}, keywords, is_new=True)
     arrays = {"x": normal, "w": head.weight.detach(), "y": logits}
@@ -61,6 +59,7 @@ def logits_of(model: nn.Module, x: Tensor) -> Tensor:
     norm, head, x = model.model.norm, model.lm_head, x.to(model.dtype)
     if (
         _is_on_hopper(x)
+        and not isinstance(norm, nn.Identity)
         and type(head) is nn.Linear
         and head.bias is None
         and head.weight.dtype == norm.weight.dtype == x.dtype
