@@ -268,5 +268,5 @@ def test_the_launches_of_a_breakdown_add_up_to_the_call(recorded, drawn):
     query = "experiment == 'layer_fp8' and B == 64 and variant == 'fp8_chain'"
     (axes,) = drawn(plot_breakdown, query)["breakdown-layer_fp8"].panels
     (whole,) = recorded.timings.query(query)["time_us"]
-    assert len(axes.containers[0]) == 10
+    assert len(axes.containers[0]) == 8
     assert sum(bar.get_width() for bar in axes.containers[0]) == pytest.approx(whole, rel=0.02)
