@@ -1,5 +1,5 @@
-// The column of each row's largest value, which is the next token. Of equal values the first wins,
-// and a NaN never does. One block takes a row, which the head has just left in L2.
+// Row-wise argmax, which picks the next token from the logits. Ties go to the lowest index, and NaN
+// counts as -inf. One block reduces one row, which is usually still in L2 from the previous kernel.
 // Limit: the rate at which one multiprocessor reads L2.
 #include <formats.cuh>
 #include <ptx/dependent_launch.cuh>
@@ -12,7 +12,7 @@ struct Best {
   float value = -INFINITY;
   int column = 0;
 
-  // Leaves the warp's best in every lane.
+  // A butterfly reduction: afterwards every lane holds the warp's maximum and its column.
   __device__ void share_in_warp() {
     for (int by = 16; by > 0; by /= 2) {
       const Best other{__shfl_xor_sync(~0u, value, by), __shfl_xor_sync(~0u, column, by)};
@@ -29,7 +29,8 @@ extern "C" __global__ void __launch_bounds__(kThreads)
   ptx::wait_for_previous_kernel();
   Best best;
   for (int first = threadIdx.x; first < columns; first += kLoads * kThreads) {
-    // Past the end a thread reads the last column again, so that no branch parts the loads.
+    // Indices past the end are clamped to the last column. With no bounds check between the loads,
+    // all kLoads of them are in flight at once.
     const auto column_of = [&](int i) { return min(first + i * kThreads, columns - 1); };
     Value held[kLoads];
 #pragma unroll

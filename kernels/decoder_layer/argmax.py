@@ -1,4 +1,4 @@
-"""The launch of argmax.cu, with which rp.Decoder ends a step."""
+"""Launches argmax.cu, which rp.Decoder uses to pick the next token."""
 
 from ridgepoint.api import Operation
 from ridgepoint.spec.arguments import Pointer

@@ -1,4 +1,5 @@
-"""The launch of norm.cu, for a layer, with which it is checked, and for a model's head."""
+"""Launches norm.cu, an RMSNorm. It runs in the 4-bit layer, and in rp.Decoder before lm_head. It
+has no reference of its own: the layer's check covers it."""
 
 from ridgepoint.api import Operation
 from ridgepoint.errors import require

@@ -153,7 +153,7 @@ class Signature:
     keyword that is no opt-in is an option."""
 
     operation: str | Operation
-    """Its name, or itself if it has no folder of its own."""
+    """A name to load, or the Operation object for an internal kernel that has no operation.py."""
     sizes: Callable[[DescribedArrays, Params], Sequence[int]]
     """Gives the dimensions from the arrays and the options, or raises ValueError."""
     dtypes: Mapping[str, str] = field(default_factory=dict)

@@ -1,4 +1,4 @@
-"""A model's layer as a call of decoder_layer, on the model's own buffers."""
+"""Runs a transformer layer as one call of the decoder_layer operation, with no copy of weights."""
 
 from dataclasses import dataclass, replace
 from typing import Any, Self

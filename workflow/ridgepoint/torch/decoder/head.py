@@ -1,4 +1,4 @@
-"""The end of a step: the last norm, the head and the argmax, as a chain of our kernels."""
+"""Turns the last layer's output into the next token: the final RMSNorm, lm_head and argmax."""
 
 from dataclasses import replace
 
@@ -15,7 +15,7 @@ from ridgepoint.torch.tensors import product_like
 from ridgepoint_kernels.decoder_layer import argmax as argmax_kernel
 from ridgepoint_kernels.decoder_layer import norm as norm_kernel
 
-MOST_ROWS = 64  # Up to this, our GEMM is faster than cuBLAS for a matrix as wide as a head.
+MOST_ROWS = 64  # The largest batch for which lm_head runs on our GEMM. Larger ones use PyTorch's.
 ARGMAX = Signature(
     argmax_kernel.OPERATION,
     lambda arrays, _: arrays["values"].shape,
@@ -30,7 +30,8 @@ _NORM = Signature(
 )
 
 
-# These two read their weights before the kernel ahead of them has ended: no step writes those.
+# No kernel of a decode step writes the norm's gain or lm_head's weights. So _norm and _product
+# let their kernels load those while the previous kernel is still running.
 def _norm(resolver: Resolver, arrays: DescribedArrays, keywords: Params) -> Resolved:
     return replace(_NORM(resolver, arrays, keywords, changing=()), is_settled=True)
 
@@ -45,7 +46,8 @@ def _is_on_hopper(x: Tensor) -> bool:
 
 
 def on_our_kernels(norm: nn.Module, head: nn.Module, x: Tensor) -> Tensor:
-    """The head's weights start to load while the last layer still runs."""
+    """Returns head(norm(x)). Both kernels use programmatic dependent launch, so lm_head's weights
+    start to load before the last layer has finished."""
     call = context_of(x).calls.call
     normal, logits = torch.empty_like(x), product_like(x, head.weight)
     keywords = {"chained": True, "epsilon": norm.variance_epsilon}
@@ -74,7 +76,8 @@ def logits_of(model: nn.Module, x: Tensor) -> Tensor:
 
 
 def argmax(values: Tensor, out: Tensor) -> Tensor:
-    """Of each row. torch.argmax is slow for a large vocabulary."""
+    """Writes the index of each row's maximum to `out`. On Hopper our kernel does it, since
+    torch.argmax is slow on rows as long as a vocabulary."""
     if not (_is_on_hopper(values) and values.is_contiguous() and values.element_size() <= 4):
         return torch.argmax(values, -1, out=out)
     context_of(values).calls.call(ARGMAX, {"values": values, "places": out}, {"chained": True})

@@ -32,7 +32,7 @@ class Sampling:
             raise ValueError(f"top_p: found {self.top_p!r}, which should be above 0, and up to 1")
 
     def __call__(self, logits: Tensor, generator: torch.Generator, out: Tensor) -> Tensor:
-        """Writes a token for each row of `logits` to `out`, and returns that."""
+        """Picks one token id for each row of `logits`, writes the ids to `out`, and returns it."""
         if not self.temperature:
             return argmax(logits, out)
         ids, size = None, logits.shape[-1]

@@ -29,7 +29,8 @@ def _groups(lengths: Sequence[int]) -> list[list[int]]:
 
 
 def _embedded(embedding: nn.Module, tokens: Tensor) -> Tensor:
-    """For a few tokens, nn.Embedding's kernel fetches one row after another."""
+    """Looks up the tokens' embeddings. Indexing copies the rows in parallel, while nn.Embedding's
+    kernel for small batches loops over them."""
     is_plain = type(embedding) is nn.Embedding and embedding.max_norm is None
     return embedding.weight[tokens] if is_plain else embedding(tokens)
 
