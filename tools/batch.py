@@ -3,16 +3,15 @@
 `snakemake` then only makes the tables. Unlike in the pipeline, several checks share the card.
 """
 
-import multiprocessing
-from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import typer
 
 from ridgepoint.errors import UserError, as_sentences
-from ridgepoint.runner.batch import build_all, measure_all
-from ridgepoint.runner.server import for_measuring, prepare
-from ridgepoint.runner.serving import libraries_of
+from ridgepoint.runner.batch import compile_all, measure_all
+from ridgepoint.runner.forks import in_a_fork
+from ridgepoint.runner.preloading import for_measuring, libraries_of, prepare
 from ridgepoint.runner.study import Study, open_study
 
 CHECKS_AT_ONCE = 6
@@ -26,14 +25,12 @@ def _plan(config: Path) -> tuple[Study, list[str]]:
 
 def main(config: Path, stages: list[str]) -> None:
     # Planning imports the operations. A worker must import them itself, to note what they read.
-    with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as planner:
-        study, libraries = planner.submit(_plan, config).result()
+    study, libraries = in_a_fork(partial(_plan, config))()
     if study.run.setting.card.is_cpu:
         raise UserError("This needs a GPU. Without one, run `snakemake`.")
     if "build" in stages:
-        build_all(study.run, study.store)
-    for preparation in for_measuring(libraries):
-        prepare(preparation)
+        compile_all(study.run.builds, study.store)
+    prepare(*for_measuring(libraries))
     measured = [each for stage in stages for each in STAGES[stage]]
     measure_all(
         study.run, study.store, study.timeout_s, study.cards_argument, measured, CHECKS_AT_ONCE

@@ -1,5 +1,6 @@
-"""Times the pipeline itself, at `--cores 1` in a new folder: python examples/turnaround/measure.py
+"""Times the pipeline itself, in a new folder: python examples/turnaround/measure.py
 
+Sweeps run at `--cores 1`. `bench` needs PyTorch and Triton.
 With --default-sweep it also times the project's default config from nothing. --keep-in names a new
 folder for that run, whose results a recording can then start from.
 """
@@ -48,6 +49,15 @@ def report(what: str, folder: Path, *arguments: str) -> None:
     print(f"| {what} | {time.monotonic() - start:.1f} | {most:.1f} |", flush=True)
 
 
+def time_bench(folder: Path, file: str, language: str, edit: tuple[str, str]) -> None:
+    shutil.copytree(HERE, folder)
+    command = ("bench", f"one_file/{file}:run", "--against", "one_file/problem.py:rmsnorm")
+    report(f"`bench` on a file in {language}, from nothing", folder, *command)
+    source = folder / "one_file" / file
+    source.write_text(source.read_text().replace(*edit))
+    report("After an edit to that file", folder, *command)
+
+
 def main(default_sweep: bool = False, keep_in: Path | None = None) -> None:
     pycuda_setup.set_up()  # Once for an installation, so it is no part of a first run.
     print("| run | seconds | GB of host memory |\n| --- | --- | --- |")
@@ -64,6 +74,8 @@ def main(default_sweep: bool = False, keep_in: Path | None = None) -> None:
         rows = pd.read_parquet(table).query("kind == 'own' and not edge")
         kernel.write_text(kernel.read_text() + "\n")
         report("One row again, after an edit", folder, "rerun", rows["row_id"].iloc[0])
+        time_bench(Path(temporary, "cuda"), "in_cuda.cu", "CUDA", ("256", "512"))
+        time_bench(Path(temporary, "triton"), "in_triton.py", "Triton", ("warps=8", "warps=16"))
         if default_sweep:
             (folder := keep_in or Path(temporary, "default")).mkdir()
             report("The default sweep, from nothing", folder, "run")

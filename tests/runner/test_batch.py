@@ -27,5 +27,6 @@ def test_stations_share_the_jobs_and_go_on_past_one_that_fails(cpu, write, capfd
 
 def test_all_that_a_server_prepares_for_its_workers_exists():
     """A server ignores a preparation that fails, and each worker would then import it anew."""
-    code = "from ridgepoint.runner import server; [each() for each in server.for_measuring(())]"
+    lists = "*for_measuring(()), *for_compiling(), *for_tables(), *for_plots()"
+    code = f"from ridgepoint.runner.preloading import *; [each() for each in ({lists})]"
     subprocess.run([sys.executable, "-c", code], check=True)

@@ -16,6 +16,7 @@ from ridgepoint.report.answer import json_schema
 from ridgepoint.report.source import read_measurements
 from ridgepoint.report.suite import suite_of
 from ridgepoint.runner.bench import Request, config_of
+from ridgepoint.runner.resume import UNDER_WAY, without_live_runs
 from support.project import Project
 from tools.figures import RECORDING
 
@@ -254,3 +255,50 @@ def test_an_edit_to_a_cuda_file_keeps_the_references(root):
         entries = root.glob("results/cpu/cache/references/*/index.json")
         kept.append({each: each.stat().st_mtime_ns for each in entries})
     assert kept[0] and kept[1] == kept[0]
+
+
+@pytest.mark.slow
+def test_what_is_compiled_ahead_is_the_file_as_it_is_now(root):
+    (root / "ahead.cu").write_text('#include "factor.h"\n' + FILES["mine.cu"].replace("3 *", "F *"))
+    for factor, comment, verdict in ((3, "", "right"), (4, "//", "wrong"), (3, "", "right")):
+        (root / "factor.h").write_text(f"#define F {factor}")
+        with (root / "ahead.cu").open("a") as source:
+            source.write(comment)
+        found = answer("bench", "ahead.cu:run", "--against=problem.py:axpy")
+        assert found["verdict"] == verdict
+    assert len(list(root.glob("results/cpu/builds/ahead-*.json"))) == 3  # None was made in vain.
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("takes_several", ["1", ""], ids=["default mode", "exclusive mode"])
+def test_a_file_is_timed_whether_or_not_the_card_takes_several_contexts(
+    root, cpu, monkeypatch, takes_several
+):
+    tests = project_root() / "tests"
+    monkeypatch.setenv("PYTHONPATH", f"{tests}:{tests / 'support' / 'posing'}")
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0")
+    monkeypatch.setenv("STAND_IN_TAKES_SEVERAL", takes_several)
+    (folder := root / "on_a_card").mkdir(exist_ok=True)
+    monkeypatch.chdir(folder)
+    shape = f"--shape=n={64 + len(takes_several)}"
+    found = answer("bench", "../mine.cu:run", "--against=../problem.py:axpy", shape)
+    times = {row["variant"]: row["time_us"] for row in found["rows"]}
+    assert found["verdict"] == "right" and times["../mine.cu:run"] == 100
+
+
+@pytest.mark.slow
+def test_a_package_that_fails_to_load_does_not_make_a_candidate_wrong(root, tmp_path, monkeypatch):
+    (tmp_path / "broken-1.0.dist-info").mkdir()
+    (tmp_path / "broken-1.0.dist-info" / "METADATA").write_text("Name: broken\nVersion: 1.0\n")
+    (tmp_path / "broken.py").write_text("import numpy; numpy.no_longer_there")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    (root / "needy.py").write_text("import broken\n" + FILES["problem.py"])
+    found = answer("bench", "needy.py:renamed", "--against=problem.py:axpy")
+    assert found["verdict"] == "could not tell"
+    assert "needs the module broken, which fails to load" in found["unchecked"][0]
+
+
+def test_it_leaves_the_tables_of_a_run_that_is_under_way_alone():
+    with without_live_runs():
+        found = answer("bench", "mine.cu:run", "--against=problem.py:axpy")
+    assert found["error"] == UNDER_WAY

@@ -5,10 +5,12 @@ import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 PACKAGE = Path(__file__).resolve().parent
+RESULTS = Path("results")
 IS_INSTALLED = (PACKAGE / "project" / "Snakefile").exists()
 
 
@@ -20,6 +22,16 @@ def project_root() -> Path:
 def python_path() -> str:
     """The PYTHONPATH with which a child process imports this copy of the package."""
     return os.pathsep.join(filter(None, (str(PACKAGE.parent), os.environ.get("PYTHONPATH"))))
+
+
+@cache
+def _holds_packages(folder: str) -> bool:
+    return Path(folder).absolute() != Path.cwd() and any(Path(folder).glob("*.dist-info"))
+
+
+def package_folders() -> list[Path]:
+    """The folders on Python's path that hold installed packages."""
+    return [Path(folder).absolute() for folder in sys.path if _holds_packages(folder)]
 
 
 def module_command(module: str, *arguments: str | Path) -> list[str]:

@@ -7,6 +7,7 @@ from types import SimpleNamespace
 
 from ridgepoint.device import probe
 from ridgepoint.measure import task
+from ridgepoint.plan.builds import Builds
 from ridgepoint.spec.card import CPU
 
 CARD = replace(CPU, name="Stand-in GPU", driver="580.1")
@@ -27,26 +28,16 @@ def open_device(setting, store, index):
 
     assert index in [found.index for found in find_devices("auto") if found.uuid]
     alone = os.open(f"in-use-{index}", os.O_CREAT)
-    fcntl.flock(alone, fcntl.LOCK_EX | fcntl.LOCK_NB)  # A second job on this card fails.
+    # As in exclusive mode, a second context on this card fails, unless the test allows it.
+    kind = fcntl.LOCK_SH if os.environ.get("STAND_IN_TAKES_SEVERAL") else fcntl.LOCK_EX
+    fcntl.flock(alone, kind | fcntl.LOCK_NB)
     timing.SAMPLE_US, rotation.MOST_COPIES, roofs.BUDGET_S = 50, 2, 0
     roofs.ROOFS = {"launch": roofs.ROOFS["launch"]}
     lab = SimpleNamespace(card=CPU, store=store, setting=setting, cpu=lambda seed: None)
     return StandIn(lab)
 
 
-def plan_for_the_executor():
-    from ridgepoint.build import toolchain
-    from ridgepoint.plan.builds import Builds
-
-    name = Builds(CPU, toolchain.versions()).executor
-    Builds.executor = name
-    return "13.1.0"
-
-
-def planning_finds_devices(device):
-    plan_for_the_executor()
-    return find_devices(device)
-
-
-probe.find_devices, probe.cublas_version = planning_finds_devices, plan_for_the_executor
+executor_of = Builds.executor.func
+Builds.executor = property(lambda builds: executor_of(Builds(CPU, builds.versions)))
+probe.find_devices, probe.cublas_version = find_devices, lambda: "13.1.0"
 task.open_device = open_device

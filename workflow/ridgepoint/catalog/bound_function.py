@@ -1,6 +1,7 @@
 """Calls a user's Python function on one copy of the operands."""
 
 import inspect
+import traceback
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,10 +13,22 @@ from ridgepoint.catalog.arrays import address_of, on_stream, plain_array, torch_
 from ridgepoint.catalog.mounting import NEIGHBOURS
 from ridgepoint.catalog.tampering import untampered
 from ridgepoint.errors import CannotBeCalled, Unsupported, UserError
+from ridgepoint.files import package_folders
 from ridgepoint.spec.buffers import Buffer, Role
 from ridgepoint.spec.case import Params
 from ridgepoint.spec.launch import Binding
 from ridgepoint.spec.mistakes import in_one_line, unknown
+
+
+def _package_being_imported(error: BaseException) -> str:
+    """The installed package whose import raised this error, if any. That is no fault of a
+    candidate's."""
+    for frame, _ in traceback.walk_tb(error.__traceback__):
+        code = frame.f_code
+        is_installed = any(map(Path(code.co_filename).is_relative_to, package_folders()))
+        if code.co_name == "<module>" and is_installed:
+            return str(frame.f_globals.get("__name__", "")).partition(".")[0]
+    return ""
 
 
 @contextmanager
@@ -29,6 +42,11 @@ def their_code(file: Path) -> Iterator[None]:
         except Unsupported:
             raise
         except (Exception, SystemExit) as error:
+            if package := _package_being_imported(error):
+                said = in_one_line(error, file)
+                raise Unsupported(
+                    f"needs the module {package}, which fails to load: {said}"
+                ) from None
             if triton_interpreter.is_at_fault(error, file):
                 said = in_one_line(error, file)
                 raise Unsupported(f"Triton's interpreter cannot run it: {said}") from None

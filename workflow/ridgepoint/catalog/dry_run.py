@@ -14,10 +14,11 @@ _PLAIN_LAWS = (Law.NORMAL, Law.UNIFORM, Law.INDICES, Law.WHOLE_NUMBERS)
 
 def dry_run(operation: Operation, case: Case) -> None:
     """Raises OperationMistake. Of a larger case, only the input files are read."""
-    import ml_dtypes  # noqa: F401  It gives NumPy the narrow types.
     import numpy as np
 
     buffers = operation.buffers(case)
+    if not all(hasattr(np, TYPE_NAMES.get(buffer.dtype, "int32")) for buffer in buffers):
+        import ml_dtypes  # noqa: F401  It gives NumPy the narrow types, and is slow to import.
     is_small = sum(buffer.nbytes for buffer in buffers) <= MOST_BYTES
     with suppress(Unsupported), np.errstate(all="ignore"):
         for trial in operation.trials(case):

@@ -18,12 +18,12 @@ Strict = Annotated[bool, typer.Option("--strict", help="Fail on flags and unchec
 
 def answering(work: Callable[[], "Answer"], as_json: bool) -> NoReturn:
     """Exits with the answer's status. An error is one too, since it must not read as `wrong`."""
-    from ridgepoint.report.answer import Answer  # Here, so that a plain `run` needs no pandas.
-
     with redirect_stdout(sys.stderr) if as_json else nullcontext():
         try:
             answer = work()
         except Exception as error:
+            from ridgepoint.report.answer import Answer  # Here, so that no run waits for pandas.
+
             said = from_the_system(error) if isinstance(error, OSError) else error
             text = str(said) if isinstance(said, UserError) else repr(said)
             print(text, file=sys.stderr)

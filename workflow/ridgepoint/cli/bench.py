@@ -3,23 +3,27 @@
 import re
 import tempfile
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 from ruamel.yaml import YAML
 
 from ridgepoint.cli.answering import Json, Strict, answering
 from ridgepoint.errors import UserError
-from ridgepoint.report.answer import Answer
-from ridgepoint.report.suite import suite_of
 from ridgepoint.runner.bench import Request, config_of
-from ridgepoint.runner.starting import answer_of, snakemake_command
+from ridgepoint.runner.starting import answer_of, direct_answer, snakemake_command
 from ridgepoint.store.layout import Store
-from ridgepoint.tables.ratios import read_timings
-from ridgepoint.tables.schema import read_table
+
+if TYPE_CHECKING:
+    from ridgepoint.report.answer import Answer
 
 
-def _with_suite(answer: Answer, planned: int, left_out: list[str]) -> Answer:
+def _with_suite(answer: "Answer", planned: int, left_out: list[str]) -> "Answer":
+    # Imported here, so that the run starts without waiting for pandas.
+    from ridgepoint.report.suite import suite_of
+    from ridgepoint.tables.ratios import read_timings
+    from ridgepoint.tables.schema import read_table
+
     store = Store(Path(str(answer.results)))
     checks, timings = read_table(store.table("checks"))[0], read_timings(store.root)[0]
     suite = suite_of(checks, timings, planned + len(left_out))
@@ -29,15 +33,18 @@ def _with_suite(answer: Answer, planned: int, left_out: list[str]) -> Answer:
     return answer.model_copy(update={"suite": suite, "verdict": verdict, "unchecked": unchecked})
 
 
-def _answer(request: Request, plots: bool, strict: bool, kept: Path | None) -> Answer:
+def _answer(request: Request, plots: bool, strict: bool, kept: Path | None) -> "Answer":
     if kept and kept.exists():
         raise UserError(f"{kept} exists already, and nothing was written.")
     config, left_out = config_of(request)
     with tempfile.TemporaryDirectory() as folder:
         YAML().dump(config, file := kept or Path(folder, "bench.yaml"))
-        arguments = ["--cores", "all", "--quiet", "all", "--", "all" if plots else "tables"]
         try:
-            answer = answer_of(snakemake_command([file], arguments), strict)
+            if request.is_suite:  # It is long, and Snakemake spreads it over all cards.
+                words = ["--cores", "all", "--quiet", "all", "--", "all" if plots else "tables"]
+                answer = answer_of(snakemake_command([file], words), strict)
+            else:
+                answer = direct_answer(file, plots, strict)
         except UserError as error:
             place = rf"^{re.escape(folder)}\S+ (experiments\[\d+\]\.?)?"
             raise UserError(re.sub(place, "", str(error))) from None

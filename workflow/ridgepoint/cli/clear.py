@@ -8,11 +8,11 @@ from typing import Annotated, Any
 import typer
 
 from ridgepoint.errors import UserError
-from ridgepoint.files import read_json
+from ridgepoint.files import RESULTS, read_json
 from ridgepoint.runner.resume import remove, without_live_runs
 from ridgepoint.store.keys import key_of
 from ridgepoint.store.layout import Store
-from ridgepoint.tables.history import RESULTS, KeptRun, kept_runs
+from ridgepoint.tables.history import KeptRun, kept_runs
 
 _KEY = re.compile(r"(?<![0-9a-f])[0-9a-f]{16}(?![0-9a-f])")
 FOLDERS = ("runs", "measured/*", "builds", "jobs", "logs")

@@ -14,7 +14,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from ridgepoint.files import PACKAGE, kernels_root
+from ridgepoint.files import PACKAGE, kernels_root, package_folders
 from ridgepoint.measure import open_log
 from ridgepoint.spec.input_files import READ_EVENT
 from ridgepoint.store.reads import MODULE, VARIABLE, Reads, reads_of, text_state
@@ -32,11 +32,6 @@ _OUR_VARIABLES = (
     open_log.VARIABLE,
 )  # A run sets them for its jobs.
 _STANDARD_LIBRARY = sysconfig.get_path("stdlib")
-
-
-@cache
-def _holds_packages(folder: str) -> bool:
-    return Path(folder).absolute() != Path.cwd() and any(Path(folder).glob("*.dist-info"))
 
 
 def _asking_file() -> str:
@@ -109,7 +104,7 @@ class FileWatch:
     def _tracks(self, folder: Path) -> bool:
         if folder.is_relative_to(kernels_root()):
             return True
-        ignored = (*self._ignored, *(Path(f).absolute() for f in sys.path if _holds_packages(f)))
+        ignored = (*self._ignored, *package_folders())
         if any(folder.is_relative_to(f) and not self._cwd.is_relative_to(f) for f in ignored):
             return False
         names = folder.relative_to(os.path.commonpath([folder, self._cwd])).parts

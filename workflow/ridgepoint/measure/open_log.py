@@ -12,9 +12,8 @@ from functools import cache
 from pathlib import Path
 
 from ridgepoint.errors import UserError
-from ridgepoint.files import replacing
+from ridgepoint.files import RESULTS, replacing
 from ridgepoint.store.keys import code_key
-from ridgepoint.store.layout import Store
 
 VARIABLE = "RIDGEPOINT_OPEN_LOG"
 SOURCE = Path(__file__).with_suffix(".cpp")
@@ -36,9 +35,10 @@ def _opened_library(path: Path) -> int:
     return os.open(path, os.O_RDONLY)
 
 
-def preloading(store: Store) -> dict[str, str]:
-    """The variable that preloads the library into a new process."""
-    library = store.cache("open_log") / f"{code_key(f'measure/{SOURCE.name}')}.so"
+def preloading() -> dict[str, str]:
+    """The variable that preloads the library into a new process. The library is kept in results/,
+    and not in a device's folder, since `ridgepoint bench` needs it before it knows the device."""
+    library = RESULTS / f".open_log-{code_key(f'measure/{SOURCE.name}')}.so"
     ours = path_for_others(_opened_library(library.absolute()))
     return {"LD_PRELOAD": f"{os.environ.get('LD_PRELOAD', '')} {ours}".strip()}
 

@@ -42,26 +42,46 @@ def _require_planned_functions(check: Check) -> None:
             require_unedited(variant.name, planned.get(variant.name, now), now)
 
 
-def run_task(
-    job: Check | Race | Roofs, store: Store, index: int, log: str, progress: Progress
-) -> list[Row] | None:
+def _fresh_device(
+    setting: Setting, store: Store, index: int, log: str, progress: Progress
+) -> "Context":
     global _device
     if _device:
         _device.forget_all()
     else:
         (watch := FileWatch(progress.note_reads, store.root.parent, log)).start()
         progress.catch_up_on_reads = watch.catch_up
-        _device = open_device(job.setting, store, index)
+        _device = open_device(setting, store, index)
+    return _device
+
+
+def warm_up(
+    job: Check | Race | Roofs, store: Store, index: int, log: str, progress: Progress
+) -> None:
+    """Does the slow first steps of a job that need none of its builds: it opens the card, and
+    loads the operation."""
+    from ridgepoint.catalog.loading import load_operation
+
+    _fresh_device(job.setting, store, index, log, progress)
+    if not isinstance(job, Roofs):
+        check = job.check if isinstance(job, Race) else job
+        load_operation(check.operation).buffers(check.cases[0])
+
+
+def run_task(
+    job: Check | Race | Roofs, store: Store, index: int, log: str, progress: Progress
+) -> list[Row] | None:
+    device = _fresh_device(job.setting, store, index, log, progress)
     if isinstance(job, Roofs):
         from ridgepoint.measure.timing.roofs import run_roofs
 
-        run_roofs(job, cast("Gpu", _device), progress)
+        run_roofs(job, cast("Gpu", device), progress)
         return None
     from ridgepoint.measure.checking.check import run_check
     from ridgepoint.measure.timing.race import run_race
 
     _require_planned_functions(job.check if isinstance(job, Race) else job)
     if isinstance(job, Race):
-        return run_race(job, cast("Gpu", _device), store, progress)
-    run_check(job, _device, store, progress)
+        return run_race(job, cast("Gpu", device), store, progress)
+    run_check(job, device, store, progress)
     return None

@@ -129,16 +129,18 @@ class _Worker:
                 return False
         return True
 
-    def run(
-        self, task: Task, settled: dict[str, Row], timeout_s: float
-    ) -> tuple[str, Any, Row | None]:
-        """Follows a task to its end. Returns how it ended, its last message, and the row to blame.
-        The task prints where this process does."""
-        blamed = None
-        try:
+    def give(self, task: Task, settled: dict[str, Row]) -> None:
+        """The task prints where this process does now."""
+        with suppress(ConnectionError):  # `follow` then finds that the worker has died.
             for output in OUTPUTS:
                 send_handle(self._pipe, output, self._process.pid)
             self._pipe.send((task, settled))
+
+    def follow(self, settled: dict[str, Row], timeout_s: float) -> tuple[str, Any, Row | None]:
+        """Follows a task to its end. Returns how it ended, its last message, and the row to
+        blame."""
+        blamed = None
+        try:
             while self._has_news(limit := timeout_s if blamed else SETUP_TIMEOUT_S):
                 event, content = self._pipe.recv()
                 if event == "settle":
@@ -171,6 +173,13 @@ class Supervisor:
         self.start = start
         self._worker: _Worker | None = None
 
+    def start_early(self, task: Task) -> Callable[[], bool]:
+        """Starts a task that has no result. Before the next, call the returned function, which
+        waits for it and says whether it ended well."""
+        self._worker = worker = self._worker or _Worker(self.start)
+        worker.give(task, {})
+        return lambda: worker.follow({}, SETUP_TIMEOUT_S)[0] == "done"
+
     def run(self, task: Task, timeout_s: float) -> tuple[Any, list[Row], Reads]:
         """The task's result, all settled rows, and what its workers have read. `task` must be
         picklable."""
@@ -181,7 +190,8 @@ class Supervisor:
             self._worker = worker = self._worker or _Worker(self.start)
             ending = "interrupted"
             try:
-                ending, content, blamed = worker.run(task, settled, timeout_s)
+                worker.give(task, settled)
+                ending, content, blamed = worker.follow(settled, timeout_s)
             finally:
                 if ending != "done":
                     self.close()

@@ -1,91 +1,129 @@
-"""Does a run's builds, checks and races without Snakemake: for a round of a guided search, and to
-record a run in less card time. The jobs and their results are the pipeline's own."""
+"""Does a run's builds, checks and races without Snakemake: for `ridgepoint bench`, for a round of a
+guided search, and to record a run in less card time."""
 
-import multiprocessing
 import os
-import sys
-from collections.abc import Callable, Container, Iterable
-from contextlib import closing, suppress
+from collections.abc import Callable, Container, Iterable, Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import partial
-from multiprocessing.connection import wait
-from multiprocessing.process import BaseProcess
 from pathlib import Path
 
 from ridgepoint.build import job as build_job
 from ridgepoint.device.probe import FoundDevice
-from ridgepoint.errors import as_sentences
+from ridgepoint.errors import UserError, as_sentences
+from ridgepoint.measure.processes import flush_outputs
 from ridgepoint.runner.cards import claimed
-from ridgepoint.runner.station import Station
-from ridgepoint.store.jobs import Run
+from ridgepoint.runner.forks import FORK, run_all
+from ridgepoint.runner.station import KINDS, Station
+from ridgepoint.store.jobs import Build, Run
 from ridgepoint.store.layout import Store
 
-_FORK = multiprocessing.get_context("fork")
+STDOUT = 1
+MOST_READY = 3  # Workers that open the card ahead of their job. Each holds a context's memory.
 
 
-def _log_to(log: Path) -> None:
+@contextmanager
+def _logging_to(log: Path) -> Iterator[None]:
     log.parent.mkdir(exist_ok=True)
-    sys.stdout.flush()
-    with log.open("w") as file:
-        os.dup2(file.fileno(), sys.stdout.fileno())
+    flush_outputs()
+    with os.fdopen(os.dup(STDOUT)) as before, log.open("w") as file:
+        os.dup2(file.fileno(), STDOUT)
+        try:
+            yield
+        finally:
+            flush_outputs()
+            os.dup2(before.fileno(), STDOUT)
 
 
-def _compile(store: Store, build: str) -> None:
-    _log_to(store.log(build))
-    with as_sentences():
-        build_job.compile_build(store.root, build)
+def _compile(compile_one: Callable[[Path, str], None], store: Store, name: str) -> None:
+    with _logging_to(store.log(name)), as_sentences():
+        compile_one(store.root, name)
 
 
-def _run_all(jobs: Iterable[Callable[[], None]], at_once: int) -> None:
-    """Runs each job in a process of its own. A job that fails leaves no result, so the next run
-    repeats it."""
-    waiting, running = list(jobs), list[BaseProcess]()
-    while waiting or running:
-        while waiting and len(running) < at_once:
-            running.append(_FORK.Process(target=waiting.pop(0)))
-            running[-1].start()
-        wait([process.sentinel for process in running])
-        running = [process for process in running if process.is_alive()]
+def compile_all(builds: Iterable[Build], store: Store) -> None:
+    """A job that fails leaves no result, so the next run repeats it."""
+    slowest_first = sorted(builds, key=lambda build: not build.launchers)
+    jobs = {build.executor: build_job.compile_executor for build in slowest_first if build.executor}
+    jobs |= {build.name: build_job.compile_build for build in slowest_first}
+    todo = (name for name in jobs if not store.build(name).exists())
+    cores = len(os.sched_getaffinity(0))
+    run_all((partial(_compile, jobs[name], store, name) for name in todo), cores)
 
 
-def _measure_stage(
-    store: Store, timeout_s: float, card: FoundDevice, stage: str, keys: Iterable[str], at_once: int
-) -> None:
-    """Each of so many stations takes the next job that has no result, until none is left."""
-    taken = _FORK.Value("i", 0)
-    todo = [key for key in keys if not store.measured(stage, key).exists()]
-
-    def next_key() -> str | None:
-        with taken.get_lock():
-            taken.value += 1
-            return todo[taken.value - 1] if taken.value <= len(todo) else None
-
-    def work() -> None:
-        with closing(Station("fork", card)) as station:
-            for key in iter(next_key, None):
-                _log_to(store.log(key))
-                with suppress(SystemExit), as_sentences():
-                    station.measure(store, stage, key, timeout_s, "")
-
-    _run_all([work] * at_once, at_once)
+def _keys_to_measure(run: Run, store: Store) -> dict[str, list[str]]:
+    """The jobs that have no result, by stage. The stages are in the order in which they run."""
+    keys = {"checks": run.checks, "roofs": [run.roofs.key] if run.roofs else [], "races": run.races}
+    return {
+        stage: [key for key in keys[stage] if not store.measured(stage, key).exists()]
+        for stage in keys
+    }
 
 
-def build_all(run: Run, store: Store) -> None:
-    slowest_first = sorted(run.builds, key=lambda build: not build.launchers)
-    todo = (build.name for build in slowest_first if not store.result(build).exists())
-    _run_all((partial(_compile, store, name) for name in todo), len(os.sched_getaffinity(0)))
+def _measure(station: Station, store: Store, stage: str, key: str, timeout_s: float) -> None:
+    with _logging_to(store.log(f"{stage}-{key}")):
+        station.measure(store, stage, key, timeout_s, "")
 
 
-def measure_all(
+def run_in_turn(
     run: Run,
     store: Store,
     timeout_s: float,
     cards: str,
-    stages: Container[str],
-    checks_at_once: int = 1,
+    before_compiling: Callable[[], None] = lambda: None,
 ) -> None:
-    """`stages` are among checks, roofs and races. Only checks may share the card."""
-    keys = {"checks": run.checks, "roofs": [run.roofs.key] if run.roofs else [], "races": run.races}
+    """Compiles, and then measures one job at a time. The workers of the first jobs open the card
+    while the compiler runs. Of the jobs that take times only the first can, since another worker's
+    context would make its card a shared one."""
+    keys = _keys_to_measure(run, store)
+    todo = [(stage, key) for stage in keys for key in keys[stage]]
+    early = [] if run.setting.card.is_cpu else todo[: min(MOST_READY, len(keys["checks"]) + 1)]
+    with claimed(run.setting, cards) as card, ExitStack() as stack:
+        stations = [Station("fork", card) for _ in range(len(early) or 1)]
+        for station in stations:
+            stack.callback(station.close)
+        with _logging_to(store.log("getting-ready")):
+            jobs = (store.load(KINDS[stage], key) for stage, key in early)
+            waits = [s.get_ready(store, job, cards) for s, job in zip(stations, jobs, strict=False)]
+        before_compiling()
+        compile_all(run.builds, store)
+        if missing := [build.name for build in run.builds if not store.result(build).exists()]:
+            raise UserError(f"{missing[0]} left no result. See {store.log(missing[0])}.")
+        if not all(is_ready() for is_ready in waits):
+            # A card in exclusive mode takes one context. So each job opens it in its turn.
+            for station in stations:
+                station.close()
+        for stage, key in todo:
+            _measure(stations[0], store, stage, key, timeout_s)
+            if len(stations) > 1:  # The last station takes all the jobs that are left.
+                stations.pop(0).close()
+
+
+def _measure_stage(
+    store: Store, timeout_s: float, card: FoundDevice, stage: str, keys: list[str], at_once: int
+) -> None:
+    """Each of so many stations takes the next job, until none is left."""
+    taken = FORK.Value("i", 0)
+
+    def next_key() -> str | None:
+        with taken.get_lock():
+            taken.value += 1
+            return keys[taken.value - 1] if taken.value <= len(keys) else None
+
+    def work() -> None:
+        with closing(Station("fork", card)) as station:
+            for key in iter(next_key, None):
+                with suppress(SystemExit), as_sentences():
+                    _measure(station, store, stage, key, timeout_s)
+
+    run_all([work] * at_once, at_once)
+
+
+def measure_all(
+    run: Run, store: Store, timeout_s: float, cards: str, stages: Container[str], at_once: int
+) -> None:
+    """`stages` are among checks, roofs and races. Only checks share the card, so many `at_once`."""
     with claimed(run.setting, cards) as card:
-        for stage in (stage for stage in keys if stage in stages):
-            at_once = checks_at_once if stage == "checks" else 1
-            _measure_stage(store, timeout_s, card, stage, keys[stage], at_once)
+        for stage, keys in _keys_to_measure(run, store).items():
+            if stage in stages:
+                _measure_stage(
+                    store, timeout_s, card, stage, keys, at_once if stage == "checks" else 1
+                )

@@ -40,15 +40,14 @@ app.command()(building.compile_executor)
 
 
 @app.command()
-def try_out(root: Path, key: str, timeout_s: Seconds, cards: Cards) -> None:
-    """One round of a guided search."""
-    from ridgepoint.runner.batch import build_all, measure_all
+def try_out(root: Path, key: str, libraries: list[str], timeout_s: Seconds, cards: Cards) -> None:
+    """One round of a guided search. `libraries` are what its workers will import."""
+    from ridgepoint.runner.batch import run_in_turn
+    from ridgepoint.runner.preloading import for_compiling, for_measuring, prepare
 
+    prepare(*for_measuring(libraries), *for_compiling())
     store = Store(root)
-    build_all(run := store.load(Run, key), store)
-    measure_all(run, store, timeout_s, cards, ("checks", "races"))
-    if missing := [job for job in run.jobs if not store.result(job).exists()]:
-        raise UserError(f"{len(missing)} of its jobs left no result. See {store.log('*')}.")
+    run_in_turn(store.load(Run, key), store, timeout_s, cards)
 
 
 @app.command()

@@ -39,6 +39,8 @@ def without_live_runs() -> Iterator[None]:
             fcntl.flock(mark, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             raise UserError(UNDER_WAY) from None
+        except OSError:
+            pass  # This file system has no locks.
         yield
 
 

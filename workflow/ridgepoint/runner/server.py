@@ -6,71 +6,38 @@ on what else has run. One forks a helper for each compile, table and plot. The o
 helpers, each with a station, for the checks and races.
 """
 
-import importlib
 import marshal
-import multiprocessing
 import os
 import signal
 import socket
 import sys
 import traceback
 import warnings
-from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import partial
 from multiprocessing.connection import wait
 from multiprocessing.process import BaseProcess
 
-from ridgepoint.build import pycuda_setup, toolchain
 from ridgepoint.measure.processes import (
     OUTPUTS,
     die_with_parent,
     end_now,
     flush_outputs,
-    importing_for_good,
 )
 from ridgepoint.runner import job
 from ridgepoint.runner.client import LONGEST_REQUEST, is_ours
-from ridgepoint.runner.station import KINDS, Station
-from ridgepoint.store.jobs import Build, Run
-from ridgepoint.store.layout import adapter_for
-from ridgepoint.store.reads import distributions
+from ridgepoint.runner.forks import FORK
+from ridgepoint.runner.preloading import (
+    Preparation,
+    for_compiling,
+    for_measuring,
+    for_plots,
+    for_tables,
+    prepare,
+)
+from ridgepoint.runner.station import Station
 
 IDLE_S = 2  # After this long without a job, a station gives up its card.
-_FORK = multiprocessing.get_context("fork")
-
-Preparation = Callable[[], object]
-
-
-def _importing(*modules: str) -> list[Preparation]:
-    return [partial(importlib.import_module, name) for name in modules]
-
-
-def _for_outputs() -> list[Preparation]:
-    """What compiles, tables and plots need, in the order in which a run needs it."""
-    return [
-        *(toolchain.cuda_headers, partial(adapter_for, Build), pycuda_setup.is_set_up),
-        *_importing("pycuda.compiler", "pandas", "ridgepoint.tables.aggregate"),
-        partial(adapter_for, Run),
-        *_importing("ridgepoint.report.summary", "ridgepoint.report.render"),
-        *_importing("matplotlib.backends.backend_agg", "matplotlib.backends.backend_svg"),
-    ]
-
-
-def for_measuring(libraries: Iterable[str]) -> list[Preparation]:
-    """None of these opens the card, after which a process could not fork."""
-    stages = (
-        f"ridgepoint.measure.{stage}" for stage in ("checking.check", "timing.race", "timing.roofs")
-    )
-    adapters = (partial(adapter_for, kind) for kind in (Build, *KINDS.values()))
-    return [*_importing(*stages, *libraries), *adapters, distributions]
-
-
-def prepare(preparation: Preparation) -> None:
-    # This only saves time. If it fails, the first job to need that import fails too, and says why.
-    with suppress(Exception), importing_for_good():
-        preparation()
 
 
 def _status_of(arguments: list[str], station: Station | None) -> int:
@@ -135,7 +102,7 @@ class _Server:
                 os.close(output)
             _help(theirs, Station("fork") if self.has_stations else None)
 
-        (process := _FORK.Process(target=start)).start()
+        (process := FORK.Process(target=start)).start()
         theirs.close()
         return _Helper(process, ours)
 
@@ -190,7 +157,9 @@ def main(parent: str, for_outputs: str, for_stations: str, *libraries: str) -> N
     outputs, stations = (socket.socket(fileno=int(each)) for each in (for_outputs, for_stations))
     if os.fork():
         stations.close()
-        _Server(outputs, _for_outputs(), has_stations=False).serve()
+        _Server(
+            outputs, [*for_compiling(), *for_tables(), *for_plots()], has_stations=False
+        ).serve()
     else:
         outputs.close()
         _Server(stations, for_measuring(libraries), has_stations=True).serve()

@@ -32,7 +32,7 @@ def start(study: Study) -> None:
     try:
         pycuda_setup.set_up()
         if study.server:
-            start_server(study.server, study.run, study.store)
+            start_server(study.server, study.run)
     except UserError as error:
         raise WorkflowError(str(error)) from None
     except OSError as error:

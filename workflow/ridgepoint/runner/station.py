@@ -1,13 +1,14 @@
 """Runs checks, races and roofs, and holds a card and a worker from one to the next where it can."""
 
 import os
+from collections.abc import Callable
 from contextlib import ExitStack
 from functools import partial
 
 from ridgepoint.device.probe import FoundDevice
 from ridgepoint.files import read_json, write_json
 from ridgepoint.measure import open_log
-from ridgepoint.measure.task import run_task
+from ridgepoint.measure.task import run_task, warm_up
 from ridgepoint.measure.worker import Row, Start, Supervisor
 from ridgepoint.runner.cards import claimed
 from ridgepoint.store.jobs import Build, Check, Race, Roofs, plain
@@ -70,7 +71,7 @@ class Station:
         self._claim, self._card, self._purpose = ExitStack(), card, ""
         self._start, self._log = start, ""
 
-    def _start_an_open_log(self, store: Store) -> None:
+    def _start_an_open_log(self) -> None:
         """For a worker that runs a user's Python. One that is forked has only the libraries of this
         process."""
         descriptor = os.memfd_create("open log")
@@ -79,22 +80,33 @@ class Station:
         if not open_log.is_preloaded():
             self._supervisor.start = "spawn"
         before = os.environ.get("LD_PRELOAD", "")
-        os.environ.update(open_log.preloading(store))
+        os.environ.update(open_log.preloading())
         self._claim.callback(os.environ.update, LD_PRELOAD=before)
 
-    def measure(self, store: Store, stage: str, key: str, timeout_s: float, cards: str) -> None:
-        job = store.load(KINDS[stage], key)
+    def _fit_for(self, job: Job, cards: str) -> FoundDevice:
+        """Ends a worker that may not take this job, and returns the card."""
         check = _check_of(job)
         is_users = bool(check and check.runs_users_python)
         checked_operation = check and (check.operation, check.operation_key)
         purpose = key_of(plain(job.setting), checked_operation, is_users)
         if purpose != self._purpose:
             self.close()
-        self._purpose, may_stay = purpose, False
+        self._purpose = purpose
+        self._card = self._card or self._claim.enter_context(claimed(job.setting, cards))
+        if is_users and not self._log:
+            self._start_an_open_log()
+        return self._card
+
+    def get_ready(self, store: Store, job: Job, cards: str) -> Callable[[], bool]:
+        """Lets a worker open the card for this job, whose builds need not be there yet. Call the
+        returned function before `measure`: it waits, and says whether that went well."""
+        index = self._fit_for(job, cards).index
+        return self._supervisor.start_early(partial(warm_up, job, store, index, self._log))
+
+    def measure(self, store: Store, stage: str, key: str, timeout_s: float, cards: str) -> None:
+        job, may_stay = store.load(KINDS[stage], key), False
         try:
-            self._card = card = self._card or self._claim.enter_context(claimed(job.setting, cards))
-            if is_users and not self._log:
-                self._start_an_open_log(store)
+            card = self._fit_for(job, cards)
             task = partial(run_task, job, store, card.index, self._log)
             returned, settled, reads = self._supervisor.run(task, timeout_s)
             rows = (returned or []) + settled
@@ -102,7 +114,7 @@ class Station:
         finally:
             if not may_stay:
                 self.close()
-        if check:
+        if check := _check_of(job):
             require_unedited(check.operation, check.operation_key, operation_key(check.operation))
         result = {"rows": rows, "card": plain(card.card), "gpu": card.uuid}
         result |= {"reads": _all_reads(job, reads, store), "files": {}}

@@ -5,8 +5,9 @@ import shlex
 import subprocess
 import sys
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import Any
@@ -17,13 +18,19 @@ from ridgepoint.config.models import Config, validate
 from ridgepoint.device.probe import FoundDevice
 from ridgepoint.errors import UserError, from_the_system
 from ridgepoint.files import module_command, project_root, python_path
+from ridgepoint.measure import open_log
 from ridgepoint.plan.planner import plan_run
 from ridgepoint.runner.cards import as_argument, cards_for
+from ridgepoint.runner.preloading import libraries_of
 from ridgepoint.runner.resume import clear_after_dead_runs, forget_damaged_outputs
 from ridgepoint.runner.serving import client_command, new_address
 from ridgepoint.spec.mistakes import ConfigMistake
 from ridgepoint.store.jobs import Check, Run
-from ridgepoint.store.layout import Store
+from ridgepoint.store.layout import Store, store_for
+
+
+def _say(note: str) -> None:
+    print(note, file=sys.stderr)
 
 
 @dataclass(frozen=True)
@@ -46,6 +53,11 @@ class Study:
     store: Store
     cards: Sequence[FoundDevice] = ()
     server: str = ""
+
+    def describe(self) -> None:
+        """Makes this the store's current run."""
+        self.store.describe(self.run)
+        forget_damaged_outputs(self.store, self.run, _say)
 
     def command(self, verb: str, *arguments: str) -> Command:
         words = (
@@ -154,9 +166,36 @@ def _try_out(config: Config, cards: Sequence[FoundDevice], store: Store, run: Ru
     pycuda_setup.set_up()
     store.describe(run)
     options = (f"--timeout-s={config.timeout_s}", f"--cards={as_argument(cards, config.device)}")
-    command = module_command("runner.job", "try-out", *options, str(store.root), run.key)
-    if subprocess.run(command, env=os.environ | {"PYTHONPATH": python_path()}).returncode:
+    command = module_command("runner.job", "try-out", *options, store.root, run.key)
+    environment = os.environ | {"PYTHONPATH": python_path()} | open_log.preloading()
+    if subprocess.run([*command, *libraries_of(run)], env=environment).returncode:
         raise UserError("A round of the search did not end. The next run goes on from there.")
+
+
+@contextmanager
+def reading(
+    config_files: Iterable[Path], overrides: Mapping[str, Any], is_module: bool = False
+) -> Iterator[Config]:
+    """Gives the config, and names the file and line of a mistake that the block finds in it. It
+    reads the files itself, since Snakemake's reader is YAML 1.1 and keeps no line numbers."""
+    layers = _layers(config_files, overrides, is_module)
+    try:
+        yield validate(layers)
+    except ConfigMistake as mistake:
+        raise explain(mistake, layers) from None
+    except OSError as error:
+        raise from_the_system(error) from None
+
+
+def planned(config: Config, cards: Sequence[FoundDevice], searches: bool = False) -> Study:
+    """With `searches`, it first brings each guided search to its end."""
+    found, versions = cards[0], toolchain.versions()
+    if found.cublas:
+        versions["cublas"] = found.cublas
+    store = store_for(found.card)
+    say = cache(_say)  # Each note is said once.
+    try_out = partial(_try_out, config, cards, store) if searches else None
+    return Study(plan_run(config, found.card, versions, store, say, try_out), store, cards)
 
 
 def open_study(
@@ -165,24 +204,9 @@ def open_study(
     is_module: bool = False,
     searches: bool = False,
 ) -> Study:
-    """Plans a run. It reads the config files itself, since Snakemake's reader is YAML 1.1 and
-    keeps no line numbers. With `searches`, it first brings each guided search to its end."""
-    layers = _layers(config_files, overrides, is_module)
-    try:
-        config = validate(layers)
-        found = (cards := cards_for(config))[0]
-        versions = toolchain.versions()
-        if found.cublas:
-            versions["cublas"] = found.cublas
-        store = Store(Path("results", found.card.slug))
-        say = cache(partial(print, file=sys.stderr))  # Each note is said once.
-        try_out = partial(_try_out, config, cards, store) if searches else None
-        run = plan_run(config, found.card, versions, store, say, try_out)
-        clear_after_dead_runs(store)
-        store.describe(run)
-        forget_damaged_outputs(store, run, say)
-    except ConfigMistake as mistake:
-        raise explain(mistake, layers) from None
-    except OSError as error:
-        raise from_the_system(error) from None
-    return Study(run, store, cards, new_address())
+    """Plans a run for Snakemake, and marks it as alive."""
+    with reading(config_files, overrides, is_module) as config:
+        study = planned(config, cards_for(config), searches)
+        clear_after_dead_runs(study.store)
+        study.describe()
+    return replace(study, server=new_address())

@@ -13,7 +13,8 @@ from typing import Any, TypeVar
 
 from pydantic import TypeAdapter
 
-from ridgepoint.files import project_root, read_json, write_json, write_text
+from ridgepoint.files import RESULTS, project_root, read_json, write_json, write_text
+from ridgepoint.spec.card import Card
 from ridgepoint.store.jobs import Build, Check, Keyed, Race, Roofs, Run, plain
 from ridgepoint.store.reads import Reads, file_state
 
@@ -155,6 +156,10 @@ class Store:
     def load(self, kind: type[Job], name: str) -> Job:
         job: Job = adapter_for(kind).validate_json(self.job(name).read_bytes())
         return job
+
+
+def store_for(card: Card) -> Store:
+    return Store(RESULTS / card.slug)
 
 
 def recorded_runs() -> list[Path]:

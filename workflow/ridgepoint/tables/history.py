@@ -10,12 +10,10 @@ from pathlib import Path
 from typing import Any
 
 from ridgepoint.errors import UserError
-from ridgepoint.files import read_json, replacing, write_json
+from ridgepoint.files import RESULTS, read_json, replacing, write_json
 from ridgepoint.spec.card import CPU
 from ridgepoint.store.layout import Store, recorded_runs
 from ridgepoint.tables.schema import read_table
-
-RESULTS = Path("results")
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,79 @@
+"""The slow imports of a run's jobs. A process that forks the jobs does them once, beforehand."""
+
+import importlib
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from functools import partial
+
+from ridgepoint.build import pycuda_setup, toolchain
+from ridgepoint.catalog.loading import operation_of
+from ridgepoint.measure.processes import importing_for_good
+from ridgepoint.spec.card import Card
+from ridgepoint.spec.variant import LIBRARY_KINDS
+from ridgepoint.store.jobs import Build, Check, Race, Roofs, Run
+from ridgepoint.store.layout import adapter_for
+from ridgepoint.store.reads import distributions
+
+ON_TORCH = ("torch", "liger-kernel", "sgl-deep-gemm")  # Packages that import PyTorch.
+
+Preparation = Callable[[], object]
+
+
+def importing(*modules: str) -> list[Preparation]:
+    return [partial(importlib.import_module, name) for name in modules]
+
+
+def for_compiling() -> list[Preparation]:
+    answers = (toolchain.cuda_headers, partial(adapter_for, Build), pycuda_setup.is_set_up)
+    return [*answers, *importing("pycuda.compiler")]
+
+
+def for_tables() -> list[Preparation]:
+    modules = importing("pandas", "ridgepoint.tables.aggregate", "ridgepoint.report.summary")
+    return [*modules, partial(adapter_for, Run)]
+
+
+def for_plots() -> list[Preparation]:
+    backends = (f"matplotlib.backends.backend_{name}" for name in ("agg", "svg"))
+    return importing("ridgepoint.report.render", *backends)
+
+
+def for_measuring(libraries: Iterable[str]) -> list[Preparation]:
+    """None of these opens the card, after which a process could not fork."""
+    stages = (
+        f"ridgepoint.measure.{stage}" for stage in ("checking.check", "timing.race", "timing.roofs")
+    )
+    adapters = (partial(adapter_for, kind) for kind in (Build, Check, Race, Roofs))
+    return [*importing(*stages, *libraries), *adapters, distributions]
+
+
+def device_module(card: Card) -> str:
+    return "ridgepoint.device.cpu" if card.is_cpu else "ridgepoint.device.gpu"
+
+
+def torch_problem_modules(card: Card) -> list[str]:
+    """A problem in PyTorch is traced on the meta device, which imports dynamo. That imports Triton,
+    which on the CPU must first be told to interpret. So there it is left to the worker."""
+    return ["torch"] if card.is_cpu else ["torch._dynamo"]
+
+
+def libraries_of(run: Run) -> Iterator[str]:
+    """The slow imports of this run's workers."""
+    yield device_module(run.setting.card)
+    for experiment in run.experiments:
+        if (operation := operation_of(experiment.edge_check)).torch_reference:
+            yield from torch_problem_modules(run.setting.card)
+        running = [c for check in experiment.checks for c in check.candidates if not c.skipped]
+        if any(each.kind in LIBRARY_KINDS and not each.in_python for each in running):
+            yield from ("ridgepoint.device.cublas", "ridgepoint.device.cublaslt")
+        names = {candidate.variant for candidate in running}
+        variants = (variant for variant in operation.variants if variant.name in names)
+        if any(variant.package and variant.package.name in ON_TORCH for variant in variants):
+            yield "torch"
+
+
+def prepare(*preparations: Preparation) -> None:
+    """This only saves time. If an import fails, so does the first job to need it, and says why."""
+    for preparation in preparations:
+        with suppress(Exception), importing_for_good():
+            preparation()
