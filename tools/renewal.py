@@ -24,15 +24,26 @@ from tools.redraw import redraw
 Provenance = dict[str, Any]
 
 
-def _joined(new: Provenance, old: Provenance, origin_by_experiment: dict[str, str]) -> Provenance:
-    """Keeps only the commits and dates that the origin of some experiment names."""
+def _sources_of(rows: pd.DataFrame, store: Store) -> set[str]:
+    """The operations and the kernel sources that these timings rest on."""
+    builds = read_table(store.table("builds"))[0]
+    return {*rows["operation"], *builds.loc[builds["build"].isin(rows["build"]), "source"]}
+
+
+def _joined(
+    new: Provenance, old: Provenance, origin_by_experiment: dict[str, str], kept_sources: set[str]
+) -> Provenance:
+    """Keeps only the commits and dates that the origin of some experiment names. A source that an
+    older experiment rests on keeps its old key, so that the report still says if it has changed."""
     named = " ".join(origin_by_experiment.values())
     lists = {
         name: [each for each in dict.fromkeys(old[name] + new[name]) if each in named]
         for name in ("commits", "dates")
     }
-    names = ("versions", "packages", "sources")
-    maps = {name: old.get(name, {}) | new.get(name, {}) for name in names}
+    maps = {name: old.get(name, {}) | new.get(name, {}) for name in ("versions", "packages")}
+    maps["sources"] = new["sources"] | {
+        name: key for name, key in old["sources"].items() if name in kept_sources
+    }
     maps["origins"] = origin_by_experiment
     return new | lists | maps | {"gpus": sorted({*old.get("gpus", ()), *new["gpus"]})}
 
@@ -55,6 +66,7 @@ def join(run: Store, recording: Store, into: Store) -> None:
     require_whole(config)
     kept = before[~before["experiment"].isin(raced["experiment"])]
     origin_by_experiment = origins(kept, old) | origins(raced, new)
+    kept_sources = _sources_of(kept, recording)
     names = dict.fromkeys([*before["experiment"], *raced["experiment"]])
     place = {name: index for index, name in enumerate(names)}
     builds: set[str] = set()
@@ -69,7 +81,7 @@ def join(run: Store, recording: Store, into: Store) -> None:
             rows = rows.sort_values(
                 "experiment", key=lambda column: column.map(place), kind="stable"
             )
-        _write(into.table(name), rows, _joined(now, then, origin_by_experiment))
+        _write(into.table(name), rows, _joined(now, then, origin_by_experiment, kept_sources))
     shutil.copyfile(recording.table("roofs"), into.table("roofs"))
     write_dispatch_table(into)
 

@@ -22,7 +22,7 @@ def stored(root, commit, times, method=2, status="ok", dimensions=("N",)):
         "card": {"name": "a card", "driver": "1"},
         "versions": {"nvcc": "1", "cublas": "1"},
         "method": method,
-        "sources": {},
+        "sources": dict.fromkeys(["theirs", *(f"{name}.cu" for name in times)], commit),
         "gpus": [commit],
         "commits": [commit],
         "dates": ["2026-01-01"],
@@ -32,8 +32,9 @@ def stored(root, commit, times, method=2, status="ok", dimensions=("N",)):
     rows = [same | {"experiment": e, "time_us": t, "build": commit + e} for e, t in times.items()]
     for name in ("timings", "samples", "checks"):
         write_table(store.table(name), rows, provenance, dimensions)
+    built = [row | {"source": f"{row['experiment']}.cu"} for row in rows]
     for name in ("builds", "roofs"):
-        write_table(store.table(name), rows, provenance)
+        write_table(store.table(name), built, provenance)
     experiments = [{"name": name} for name in times]
     write_config(store, {"budget_s": len(commit), "experiments": experiments})
     return store
@@ -61,6 +62,13 @@ def test_a_run_replaces_its_experiments_and_the_others_keep_their_origin(tmp_pat
         ("b", 6),
         ("c", None),
     ]
+
+
+def test_a_source_that_an_older_experiment_rests_on_keeps_its_old_key(tmp_path):
+    first = stored(tmp_path / "1", "first", {"a": 1.0, "b": 2.0})
+    join(stored(tmp_path / "2", "second", {"b": 20.0}), first, joined := Store(tmp_path / "3"))
+    sources = read_table(joined.table("timings"))[1]["sources"]
+    assert sources == {"theirs": "first", "a.cu": "first", "b.cu": "second"}
 
 
 def test_a_commit_that_no_row_is_from_any_more_is_not_named(tmp_path):
