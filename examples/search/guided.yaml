@@ -29,7 +29,7 @@ experiments:
     operation: gemm
     shapes: 1536x2816x2048
     modes: serial
-    search: {strategy: guided, trials: 86}
+    search: {strategy: guided, trials: 61}
     variants: []
     peers: [cublas]
     callables:

@@ -1,7 +1,7 @@
 """Compares guided and random search with trying every point: python examples/search/replay.py
 
 It replays searches on recorded times of every point of guided.yaml's spaces, and needs no GPU.
-Take those times once with --measure, on a card.
+Take the times of a space once, on a card, with --measure and its name.
 """
 
 import json
@@ -30,15 +30,16 @@ VARIANT, NEAR = "tiled", 1.02
 TimeOf = Callable[[Point], float | None]
 
 
-def measure_every_point() -> None:
-    config = YAML(typ="safe").load(CONFIG)
+def measure_every_point(name: str) -> None:
+    config = YAML(typ="safe").load(CONFIG) | {"only": name}
     for experiment in config["experiments"]:
         del experiment["search"]
     with tempfile.NamedTemporaryFile(suffix=".yaml") as file:
         YAML().dump(config, Path(file.name))
         command = snakemake_command([Path(file.name)], ["--cores", "all", "--", "tables"])
         rows = pd.DataFrame(answer_of(command, strict=False).rows).query("variant == @VARIANT")
-    rows[["experiment", "params", "time_us"]].to_parquet(TIMES, index=False)
+    others = pd.read_parquet(TIMES).query("experiment != @name") if TIMES.exists() else None
+    pd.concat([others, rows[["experiment", "params", "time_us"]]]).to_parquet(TIMES, index=False)
 
 
 def spaces() -> dict[str, tuple[list[Product], Case, TimeOf]]:
@@ -85,11 +86,9 @@ def gaps(
     return len(every), found
 
 
-def main(measure: bool = False, seeds: int = 50) -> None:
+def main(measure: str = "", seeds: int = 50) -> None:
     if measure:
-        measure_every_point()
-    if not TIMES.exists():
-        raise SystemExit(f"There is no {TIMES}. Run this once with --measure, on a card.")
+        return measure_every_point(measure)
     print("| space | points | trials | strategy | seeds within 2% of the best | median | worst |")
     print("| --- | --- | --- | --- | --- | --- | --- |")
     for name, (space, case, time_of) in spaces().items():

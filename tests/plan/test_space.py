@@ -5,6 +5,7 @@ import time
 
 import pytest
 
+from ridgepoint.api import Function, Kernel
 from ridgepoint.errors import UserError
 from ridgepoint.spec.expression import evaluate
 from support.lab import experiment
@@ -24,6 +25,24 @@ def sweep(plan):
 
 def own(candidates, *names):
     return {tuple(c.params[name] for name in names) for c in candidates if c.kind == "own"}
+
+
+@pytest.mark.parametrize(
+    "conditions",
+    [["a > 1", "b < 4 || b > 4"], "a > 1, b != 4", ["max(a", "1) > 1", ["b != 4"]]],
+    ids=["a list", "commas", "split by YAML"],
+)
+def test_all_of_several_conditions_must_hold(conditions):
+    kernel = Kernel(source="a.cu", where=conditions, requires=conditions)
+    function = Function(function="a.py:f", where=conditions, requires=conditions)
+    for text in (kernel.where, kernel.requires, function.where, function.requires):
+        found = [evaluate(text, {"a": a, "b": b}) for a, b in ((2, 3), (1, 3), (2, 4))]
+        assert found == [True, False, False]
+
+
+def test_commas_in_a_sweeps_condition_mean_and(sweep):
+    (found,) = sweep({"stages": [2, 3, 4], "where": "stages > 2, stages < 4"})
+    assert own(found, "stages") == {(3,)}
 
 
 def test_a_condition_leaves_candidates_out(sweep):

@@ -127,7 +127,7 @@ def test_a_missing_module_a_new_version_and_a_declared_file_each_measure_again(
     }.items():
         write(f"site/{name}", text)
     monkeypatch.syspath_prepend(tmp_path / "site")
-    reads.distributions.cache_clear()
+    reads._distributions.clear()
     planned = scale(write, callables={"mine": FUNCTION | {"depends_on": "code/**/*.cuh"}})
     assert status(cpu, planned) == "skipped"
     write("code/assistant.py", "")

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from ridgepoint.spec.case import Case, Value
-from ridgepoint.spec.expression import evaluate, names_in, require_known
+from ridgepoint.spec.expression import as_condition, evaluate, names_in, require_known
 from ridgepoint.spec.fields import as_list
 from ridgepoint.spec.mistakes import Place, at, unknown
 from ridgepoint.spec.parameters import FLAGS, WHERE, checked_flags, checked_value
@@ -98,7 +98,7 @@ def products_of(
             for name in given:
                 with at(*place, index, name):
                     axes[name] = checked(name, given[name])
-            products.append(Product(axes, tuple(conditions)))
+            products.append(Product(axes, tuple((as_condition(c), p) for c, p in conditions)))
     return products
 
 

@@ -30,6 +30,7 @@ from ridgepoint.runner.study import Study, planned, reading
 from ridgepoint.store.jobs import Build, Run
 from ridgepoint.store.keys import source_key
 from ridgepoint.store.layout import Store, store_for
+from ridgepoint.store.reads import distributions
 from ridgepoint.store.revisions import Revisions
 
 
@@ -62,13 +63,14 @@ def _head_start(file: Path) -> tuple[list[FoundDevice], Callable[[], None]]:
     function waits for the builds that were started meanwhile."""
     with reading([file], {}) as config:
         pycuda_setup.set_up()
-        found = in_a_fork(partial(cards_for, config))
+        found, listed = in_a_fork(partial(cards_for, config)), in_a_fork(distributions)
         # A problem that is a .py file is nearly always in PyTorch. A wrong guess only costs time.
         is_in_torch = any(".py" in each.operation for each in config.experiments)
         prepare(*importing(*["torch"] * is_in_torch))
         cards = found()
     compiled = in_a_fork(partial(_compile_ahead, config, store_for(cards[0].card)))
     prepare(*importing(*preloading.torch_problem_modules(cards[0].card) * is_in_torch))
+    distributions(listed())
     return cards, compiled
 
 
@@ -81,7 +83,7 @@ def _run(file: Path) -> None:
     leave_note(store=str(study.store.root), run=study.run.key)
     print(study.outlook(), file=sys.stderr)
     set_aside_outdated(study.store, study.run.key)
-    prepare(*importing(*libraries))
+    prepare(*preloading.for_libraries(libraries))
     run_in_turn(
         study.run, study.store, study.timeout_s, study.cards_argument, wait_for_early_builds
     )

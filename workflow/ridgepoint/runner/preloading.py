@@ -1,12 +1,13 @@
 """The slow imports of a run's jobs. A process that forks the jobs does them once, beforehand."""
 
 import importlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
 from functools import partial
 
 from ridgepoint.build import pycuda_setup, toolchain
 from ridgepoint.catalog.loading import operation_of
+from ridgepoint.files import locate, users_file
 from ridgepoint.measure.processes import importing_for_good
 from ridgepoint.spec.card import Card
 from ridgepoint.spec.variant import LIBRARY_KINDS
@@ -38,13 +39,22 @@ def for_plots() -> list[Preparation]:
     return importing("ridgepoint.report.render", *backends)
 
 
-def for_measuring(libraries: Iterable[str]) -> list[Preparation]:
+def _hash_triton() -> None:
+    """Before its first launch in a process, Triton takes half a second to hash its own files."""
+    importlib.import_module("triton.runtime.cache").triton_key()
+
+
+def for_libraries(names: Collection[str]) -> list[Preparation]:
+    return [*importing(*names), *[_hash_triton] * ("triton" in names)]
+
+
+def for_measuring(libraries: Collection[str]) -> list[Preparation]:
     """None of these opens the card, after which a process could not fork."""
     stages = (
         f"ridgepoint.measure.{stage}" for stage in ("checking.check", "timing.race", "timing.roofs")
     )
     adapters = (partial(adapter_for, kind) for kind in (Build, Check, Race, Roofs))
-    return [*importing(*stages, *libraries), *adapters, distributions]
+    return [*importing(*stages), *for_libraries(libraries), *adapters, distributions]
 
 
 def device_module(card: Card) -> str:
@@ -57,12 +67,19 @@ def torch_problem_modules(card: Card) -> list[str]:
     return ["torch"] if card.is_cpu else ["torch._dynamo"]
 
 
+def _names_triton(check: Check) -> bool:
+    files = (users_file(keys["function"].rpartition(":")[0]) for keys in check.callables.values())
+    return any(b"triton" in locate(file).read_bytes() for file in files)
+
+
 def libraries_of(run: Run) -> Iterator[str]:
     """The slow imports of this run's workers."""
     yield device_module(run.setting.card)
     for experiment in run.experiments:
         if (operation := operation_of(experiment.edge_check)).torch_reference:
             yield from torch_problem_modules(run.setting.card)
+        if not run.setting.card.is_cpu and _names_triton(experiment.edge_check):
+            yield "triton"
         running = [c for check in experiment.checks for c in check.candidates if not c.skipped]
         if any(each.kind in LIBRARY_KINDS and not each.in_python for each in running):
             yield from ("ridgepoint.device.cublas", "ridgepoint.device.cublaslt")

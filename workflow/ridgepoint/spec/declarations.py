@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator
 
-from ridgepoint.spec.expression import parse
+from ridgepoint.spec.expression import as_condition, parse
 from ridgepoint.spec.fields import Model, Names, Text, Tolerance, Values, as_list, one_or_many
 
 
@@ -29,6 +29,7 @@ def _parsed(text: str) -> str:
 Expression = Annotated[
     str, AfterValidator(_parsed), BeforeValidator(_joined, str | float | list[Any])
 ]
+Condition = Annotated[Expression, AfterValidator(as_condition)]
 Dtype = Literal[
     "e4m3", "e5m2", "bf16", "fp16", "fp32", "fp64", "bool", "u8", "i8", "i16", "u32", "i32", "i64"
 ]
@@ -74,9 +75,9 @@ class Kernel(KernelLaunch):
     """What is swept, for use in expressions and template arguments."""
     macros: dict[str, Values] = {}
     """Parameters that the source also gets as macros."""
-    where: Expression | None = None
+    where: Condition | None = None
     """Parameters that do not meet this are left out."""
-    requires: Expression | None = None
+    requires: Condition | None = None
     """Shapes that do not meet this are skipped."""
     workspace: dict[str, Workspace] = {}
     zero: Names = []
@@ -99,8 +100,8 @@ class Function(Model):
     arguments."""
     arrays: Literal["torch", "plain"] = "torch"
     parameters: dict[str, Values] = {}
-    where: Expression | None = None
-    requires: Expression | None = None
+    where: Condition | None = None
+    requires: Condition | None = None
     depends_on: Names = []
     """Further files, folders or patterns whose change measures it again."""
     on_cpu: bool = False

@@ -157,6 +157,14 @@ def evaluate_sizes(text: str, values: Mapping[str, Any]) -> tuple[int, ...]:
     return tuple(map(whole, evaluate_all(text, values)))
 
 
+def as_condition(text: str) -> str:
+    """Joins a list of conditions with `and`. Left as a tuple, it would always be true."""
+    if not isinstance(tree := parse(text), ast.Tuple | ast.List):
+        return text
+    terms = [parse(as_condition(ast.unparse(term))) for term in tree.elts]
+    return ast.unparse(ast.BoolOp(ast.And(), terms)) if terms else "true"
+
+
 def require_met(condition: str | None, values: Mapping[str, Any]) -> None:
     if condition:
         require(bool(evaluate(condition, values)), f"needs {condition}")

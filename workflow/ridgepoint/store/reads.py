@@ -13,7 +13,6 @@ import hashlib
 import os
 import sys
 from collections.abc import Mapping
-from functools import cache
 from importlib import metadata
 from itertools import islice
 from pathlib import Path
@@ -21,10 +20,12 @@ from pathlib import Path
 from ridgepoint.files import kernels_root
 
 Reads = dict[str, str | None]
+Distributions = Mapping[str, list[str]]
 
 MODULE, FOLDER, VARIABLE = "module:", "folder:", "variable:"
 _LEFT_BY_RUNS = ("results", ".snakemake", "__pycache__")
 LARGEST_HASHED = 64 << 20  # A larger file is known by its size and its time.
+_distributions: dict[str, list[str]] = {}
 
 
 def file_state(path: Path) -> str | None:
@@ -51,9 +52,12 @@ def _folder_state(path: Path) -> str | None:
         return None
 
 
-@cache
-def distributions() -> Mapping[str, list[str]]:
-    return metadata.packages_distributions()
+def distributions(found_elsewhere: Distributions | None = None) -> Distributions:
+    """The packages that provide each module. Listing them can take a second, so it is done once,
+    here or by another process."""
+    if not _distributions:
+        _distributions.update(found_elsewhere or metadata.packages_distributions())
+    return _distributions
 
 
 def state_of(name: str) -> str | None:
