@@ -2,9 +2,14 @@
 
 import math
 import random
+import runpy
 
+import pytest
+
+from ridgepoint.files import project_root
 from ridgepoint.plan.proposals import Proposals
 from ridgepoint.plan.space import Product, canonical, choose_points
+from ridgepoint.plan.surrogate import most_promising_first
 from ridgepoint.spec.case import Case
 from ridgepoint.store.jobs import SearchTrial
 
@@ -37,7 +42,7 @@ def test_a_tenth_of_the_points_comes_within_two_per_cent_more_often_than_at_rand
     assert guided >= 4 > at_random
 
 
-def test_half_of_a_round_are_the_nearest_neighbours_of_the_fastest_point():
+def test_a_round_starts_with_neighbours_of_the_fastest_point():
     fastest = {"a": 64, "b": 128, "c": 1, "d": 1, "e": "rows"}
     tried = [
         SearchTrial({"a": 16, "b": 16, "c": 5, "d": 4, "e": "spiral"}, 9.0),
@@ -45,6 +50,37 @@ def test_half_of_a_round_are_the_nearest_neighbours_of_the_fastest_point():
         SearchTrial(fastest, 2.0),
     ]
     points = Proposals(SPACE, CASE, "0", 192).after(tried)
-    changes = [{"a": 32}, {"b": 64}, {"c": 2}, {"d": 2}, {"e": "spiral"}, {"e": "columns"}]
-    assert len(points) == 12
-    assert sorted(map(canonical, points[:6])) == sorted(canonical(fastest | c) for c in changes)
+    assert len(set(map(canonical, points)) - {canonical(trial.params) for trial in tried}) == 12
+    assert [len(point.items() - fastest.items()) for point in points[:3]] == [1, 1, 1]
+
+
+def test_the_model_learns_that_only_a_product_matters():
+    axes = {
+        "a": [1, 2, 4, 8, 16, 32],
+        "b": [1, 2, 4, 8, 16, 32],
+        "c": [0, 1, 2],
+        "d": [False, True],
+    }
+    every = list(Product(axes).points())
+    tried, others = ([p for p in every if (p["a"] in (1, 4, 32)) == kept] for kept in (True, False))
+    trials = [SearchTrial(point, 1 + (point["a"] * point["b"] != 32)) for point in tried]
+    first = most_promising_first(axes, trials, others)[:18]
+    assert {point["a"] * point["b"] for point in first} == {32}
+
+
+@pytest.mark.parametrize("times", [[3.0], [3.0, 3.0], [None, 3.0], [None, 3.0] * 150])
+def test_any_trials_lead_to_new_points(times):
+    space = [Product({"a": list(range(-5, 400)), "b": ["only"]})]
+    tried = [SearchTrial({"a": a, "b": "only"}, time) for a, time in enumerate(times)]
+    points = Proposals(space, CASE, "0", len(times) + 4).after(tried)
+    assert len({point["a"] for point in points} - set(range(len(times)))) == 4
+
+
+@pytest.mark.slow
+def test_it_beats_a_random_search_on_the_recorded_spaces(monkeypatch):
+    monkeypatch.chdir(project_root())
+    replay = runpy.run_path("examples/search/replay.py")
+    for space in replay["spaces"]().values():
+        size, gaps = replay["gaps"](*space, seeds=10)
+        guided, at_random = (sum(gap <= 1.02 for gap in gaps[name]) for name in gaps)
+        assert size >= 500 and guided >= 7 and guided > at_random

@@ -1,7 +1,8 @@
 """Chooses the next points of a guided search from the times of those tried so far.
 
-Half of a round is Optuna's choice, which finds the good regions of a space. Times within a region
-are too rough for its model, so the other half are neighbours of the fastest points.
+Candidates come from three places: Optuna, which finds the good regions of a large space; the
+neighbours of the fastest points, since times within a region are rough; and random draws. The model
+in surrogate.py ranks them all.
 """
 
 import math
@@ -17,8 +18,12 @@ from ridgepoint.spec.case import Case, Value
 from ridgepoint.store.jobs import SearchTrial
 
 FEWEST_IN_A_ROUND, MOST_ROUNDS = 4, 16  # A round is a race, and its points compile side by side.
-RANDOM_SHARE = 0.2  # The share of the trials that the first, random round takes.
-ASKS = 20  # Optuna often repeats a point, so it is asked up to this often for each new one.
+RANDOM_SHARE = 0.27  # The share of the trials that the first, random round takes.
+ASKS = 10  # How many points Optuna is asked for, for each of a round. It often repeats one.
+REACH = 4  # How far along one axis a neighbour may be.
+DRAWN = 1000  # The random points among a round's candidates.
+# This share of a round goes to the best ranked neighbours of this many fastest points.
+NEIGHBOURS_SHARE, CENTRES = 0.25, 3
 
 
 def fastest_first(trials: Iterable[SearchTrial]) -> list[Point]:
@@ -58,15 +63,16 @@ class Proposals:
         pairs = drawn(self.products, self.seed, MOST_DRAWS)
         return (point for product, point in pairs if product.admitting(point, [self.case]))
 
+    @cached_property
+    def _drawn(self) -> list[Point]:
+        return list(islice(self._at_random(), DRAWN))
+
     def _neighbours(self, point: Point) -> Iterator[Point]:
-        """The points that differ from this one in one parameter, the smallest steps first."""
-        steps = [
-            (abs(place - values.index(point[name])), point | {name: value})
-            for name, values in self._axes.items()
-            for place, value in enumerate(values)
-        ]
-        random.Random(f"{self.seed}/{canonical(point)}").shuffle(steps)
-        return (other for _, other in sorted(steps, key=lambda step: step[0]) if self.admits(other))
+        """The points that differ from this one in one parameter, by up to REACH places."""
+        for name, values in self._axes.items():
+            place = values.index(point[name])
+            near = values[max(0, place - REACH) : place + REACH + 1]
+            yield from filter(self.admits, (point | {name: value} for value in near))
 
     def _from_optuna(self, tried: Sequence[SearchTrial], count: int) -> Iterator[Point]:
         """Optuna sees the place of a value on its axis, so that 32 is as near to 64 as to 16. A
@@ -94,6 +100,20 @@ class Proposals:
             if self.admits(point):
                 yield point
 
+    def _guided(self, tried: Sequence[SearchTrial], count: int) -> Iterator[Point]:
+        """Untried points in the order in which a round of `count` takes them, with repeats."""
+        from ridgepoint.plan.surrogate import most_promising_first  # Only a search needs NumPy.
+
+        neighbours = [list(self._neighbours(point)) for point in fastest_first(tried)[:CENTRES]]
+        offered = chain(*neighbours, self._from_optuna(tried, count), self._drawn)
+        pool = {canonical(point): point for point in offered}
+        for trial in tried:
+            pool.pop(canonical(trial.params), None)
+        ranked = most_promising_first(self._axes, tried, list(pool.values()))
+        near = (point for group in neighbours for point in ranked if point in group)
+        yield from islice(near, round(NEIGHBOURS_SHARE * count))
+        yield from ranked
+
     def after(self, tried: Sequence[SearchTrial], first: Point | None = None) -> list[Point]:
         """The next round, which is empty once the trials or the points are used up. It starts
         with `first`, unless that was tried or is no longer in the space."""
@@ -103,7 +123,7 @@ class Proposals:
         count = min(count, self.trials - len(tried))
         if count <= 0:
             return []
-        seen, ranked = {canonical(trial.params) for trial in tried}, fastest_first(tried)
+        seen = {canonical(trial.params) for trial in tried}
 
         def untried(points: Iterable[Point]) -> Iterator[Point]:
             for point in points:
@@ -113,8 +133,7 @@ class Proposals:
 
         offered = chain(
             untried([first] if first and self.admits(first) else []),
-            islice(untried(chain.from_iterable(map(self._neighbours, ranked))), count // 2),
-            untried(self._from_optuna(tried, count) if ranked else []),
+            untried(self._guided(tried, count) if fastest_first(tried) else []),
             untried(self._at_random()),
         )
         return list(islice(offered, count))
