@@ -8,6 +8,7 @@ from support.lab import GEMM, gemm_case
     ("shape", "cache", "multiple", "expected"),
     [
         ((16, 14336, 4096), "cold", 3, (3, 58, ())),
+        ((2, 14336, 4096), "cold", 3, (27, 82, ())),
         ((16, 14336, 4096), "cold", 64, (57, 112, ())),
         ((16, 14336, 4096), "resident", 3, (3, 58, ())),
         ((1, 16, 16), "cold", 3, (512, 1024, ("too_few_copies",))),
@@ -31,7 +32,7 @@ def test_a_sample_starts_dirty_where_a_long_run_would_end_so(m, cache, is_dirty)
     assert rotation.starts_dirty == is_dirty
 
 
-@pytest.mark.parametrize(("m", "settling"), [(1, 0), (2, 912), (3, 607), (12, 150), (16, 0)])
+@pytest.mark.parametrize(("m", "settling"), [(1, 0), (2, 888), (3, 583), (12, 126), (16, 0)])
 def test_small_outputs_get_further_calls_to_settle_on_copies_of_their_own(m, settling):
     case = gemm_case(m, 14336, 4096)
     rotation = rotation_for(GEMM.work(case), GEMM.buffers(case), "cold", 50 << 20, 3)

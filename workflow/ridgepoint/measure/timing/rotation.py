@@ -36,7 +36,9 @@ class Rotation:
     that streams with evict-first. Until L2's size has been written, the time swings with the
     number of calls so far. So a sample that `starts_dirty` has L2 overwritten before its lap.
     Where that is not enough, `settling` further untimed calls come first. They go round the lap's
-    copies, but each has a spare copy of the `small` operands, and so of the outputs.
+    copies, but each has a spare copy of the `small` operands, and so of the outputs. Such a lap is
+    at least half as long as the timed calls: after hundreds of calls on only three copies of its
+    weights, a kernel with evict-first is 1% slower than in a long run on new ones.
     """
 
     lap: int
@@ -97,4 +99,5 @@ def rotation_for(
         return found
     calls = min(MOST_SETTLING, ceil_div(l2_bytes, written))
     small = frozenset(o.name for o in operands if o.nbytes <= SMALL_SHARE * moved) - single
-    return replace(found, settling=max(0, calls - lap), small=small)
+    lap = max(lap, timed // 2)
+    return replace(found, lap=lap, copies=lap + timed, settling=max(0, calls - lap), small=small)
