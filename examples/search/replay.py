@@ -20,7 +20,8 @@ from ridgepoint.config.models import validate
 from ridgepoint.plan.proposals import Proposals
 from ridgepoint.plan.space import Point, Product, canonical, choose_points
 from ridgepoint.plan.sweep import read_sweeps
-from ridgepoint.runner.starting import answer_of, snakemake_command
+from ridgepoint.runner.answers import answer_of
+from ridgepoint.runner.starting import snakemake_command
 from ridgepoint.spec.case import Case
 from ridgepoint.store.jobs import SearchTrial
 
@@ -86,7 +87,7 @@ def gaps(
     return len(every), found
 
 
-def main(measure: str = "", seeds: int = 50) -> None:
+def main(measure: str = "", seeds: int = 100) -> None:
     if measure:
         return measure_every_point(measure)
     print("| space | points | trials | strategy | seeds within 2% of the best | median | worst |")

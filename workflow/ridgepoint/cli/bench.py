@@ -10,8 +10,9 @@ from ruamel.yaml import YAML
 
 from ridgepoint.cli.answering import Json, Strict, answering
 from ridgepoint.errors import UserError
+from ridgepoint.runner.answers import answer_of, direct_answer
 from ridgepoint.runner.bench import Request, config_of
-from ridgepoint.runner.starting import answer_of, direct_answer, snakemake_command
+from ridgepoint.runner.starting import snakemake_command
 from ridgepoint.store.layout import Store
 
 if TYPE_CHECKING:

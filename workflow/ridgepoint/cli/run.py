@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from ridgepoint.cli.answering import Json, Strict, answering
-from ridgepoint.runner.starting import answer_of, snakemake_command
+from ridgepoint.runner.starting import snakemake_command
 
 
 def run(
@@ -24,5 +24,9 @@ def run(
     if "--" in sys.argv:  # Typer drops it, and `--config` would then take the targets for its own.
         given.insert(len(given) - len(sys.argv[sys.argv.index("--") + 1 :]), "--")
     if as_json or strict:
+        from ridgepoint.runner.answers import (
+            answer_of,  # A plain run need not wait for its imports.
+        )
+
         answering(lambda: answer_of(snakemake_command(configfile or (), given), strict), as_json)
     os.execv(sys.executable, snakemake_command(configfile or (), given))

@@ -42,6 +42,7 @@ def plot_search(trials: pd.DataFrame, style: Style, folder: Path) -> None:
         plot.legend.setdefault("the best so far", axes.lines[-1])
         log_axis(axes, "y", 0.9 * times.min(), 1.1 * times.max())
         axes.set(title=wrapped(str(title), 40), xlabel="trials", ylabel="µs a call")
-    name, note = trials["experiment"].iloc[0], f"{len(plot.panels)} of {len(searches)} searches."
+    name, shown = trials["experiment"].iloc[0], len(plot.panels)
+    note = f"Only {shown} of {len(searches)} searches are shown." if shown < len(searches) else ""
     title = f"{name}: how soon did the search find its winner?"
     plot.save(folder / file_stem("search", name), title, [note, style.footnote], name)

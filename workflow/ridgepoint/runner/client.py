@@ -11,6 +11,7 @@ import struct
 import sys
 
 LONGEST_REQUEST = 1 << 16
+SERVERS = ("stations", "compilers", "outputs")
 
 
 def new_socket() -> socket.socket:

@@ -1,9 +1,10 @@
 """Runs the jobs of one run in forks of a process that has imported their libraries already.
 
 Snakemake still decides what runs when: each rule's command is a client, which waits for its job
-and exits with the job's status. There are two servers, so that a worker's modules never depend
-on what else has run. One forks a helper for each compile, table and plot. The other keeps its
-helpers, each with a station, for the checks and races.
+and exits with the job's status. There are three servers, so that a worker's modules never depend
+on what else has run, and no compile waits for seaborn's import. One forks a helper for each
+compile, and one for each table and plot. The third keeps its helpers, each with a station, for the
+checks and races.
 """
 
 import marshal
@@ -25,7 +26,7 @@ from ridgepoint.measure.processes import (
     flush_outputs,
 )
 from ridgepoint.runner import job
-from ridgepoint.runner.client import LONGEST_REQUEST, is_ours
+from ridgepoint.runner.client import LONGEST_REQUEST, SERVERS, is_ours
 from ridgepoint.runner.forks import FORK
 from ridgepoint.runner.preloading import (
     Preparation,
@@ -146,23 +147,26 @@ class _Server:
                 self._accept()
 
 
-def main(parent: str, for_outputs: str, for_stations: str, *libraries: str) -> None:
-    """Takes Snakemake's process id, the file descriptors of two listening sockets, and what the
-    workers will import."""
+def main(parent: str, descriptors: str, *libraries: str) -> None:
+    """Takes Snakemake's process id, the file descriptors of a listening socket for each of
+    `SERVERS` with commas between them, and what the workers will import."""
     die_with_parent()
     if os.getppid() != int(parent):  # Snakemake died while this process was starting.
         return
     signal.signal(signal.SIGINT, lambda *_: None)  # Ctrl-C ends the clients, and so the jobs.
     warnings.filterwarnings("ignore", ".*use of fork", DeprecationWarning)  # BLAS's idle threads.
-    outputs, stations = (socket.socket(fileno=int(each)) for each in (for_outputs, for_stations))
-    if os.fork():
-        stations.close()
-        _Server(
-            outputs, [*for_compiling(), *for_tables(), *for_plots()], has_stations=False
-        ).serve()
-    else:
-        outputs.close()
-        _Server(stations, for_measuring(libraries), has_stations=True).serve()
+    listeners = [socket.socket(fileno=int(each)) for each in descriptors.split(",")]
+    preparations = {
+        "compilers": for_compiling(),
+        "outputs": [*for_tables(), *for_plots()],
+        "stations": for_measuring(libraries),
+    }
+    # This process is the last server, and forks the others.
+    name = next((name for name in SERVERS[:-1] if not os.fork()), SERVERS[-1])
+    listener = listeners.pop(SERVERS.index(name))
+    for other in listeners:
+        other.close()
+    _Server(listener, preparations[name], has_stations=name == "stations").serve()
 
 
 if __name__ == "__main__":

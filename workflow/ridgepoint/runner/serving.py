@@ -21,7 +21,8 @@ def new_address() -> str:
 
 
 def client_command(address: str, verb: str) -> list[str]:
-    listener = f"{address}-{'stations' if verb == 'measure' else 'outputs'}"
+    servers = {"measure": "stations", "compile": "compilers", "compile-executor": "compilers"}
+    listener = f"{address}-{servers.get(verb, 'outputs')}"
     return [sys.executable, "-I", "-S", client.__file__, listener, verb]
 
 
@@ -43,7 +44,7 @@ def start_server(address: str, run: Run) -> None:
         variables |= open_log.preloading()
     with ExitStack() as stack:
         listeners = []
-        for name in ("outputs", "stations"):
+        for name in client.SERVERS:
             listener = stack.enter_context(client.new_socket())
             listener.bind(f"\0{address}-{name}")
             listener.listen(1024)
@@ -51,7 +52,8 @@ def start_server(address: str, run: Run) -> None:
         server = subprocess.Popen(
             module_command(
                 "runner.server",
-                *map(str, (os.getpid(), *listeners)),
+                str(os.getpid()),
+                ",".join(map(str, listeners)),
                 *dict.fromkeys(libraries_of(run)),
             ),
             env=os.environ | variables,
