@@ -44,9 +44,10 @@ docs: $(READY)
 PRINTED := results/recorded/printed
 printed: $(READY)
 	mkdir -p $(PRINTED)
-	$(BIN)/python examples/turnaround/measure.py --default-sweep > $(PRINTED)/turnaround.md
+	$(BIN)/python examples/turnaround/measure.py > $(PRINTED)/turnaround.md
 	for name in checkpoints decoder_speed generate host_time loss_memory; do \
 		$(BIN)/python examples/$$name.py > $(PRINTED)/$$name.md || exit; done
+	$(BIN)/python examples/search/replay.py > $(PRINTED)/search.md
 
 $(READY): requirements.txt pyproject.toml
 	@$(PYTHON) -c 'import sys; sys.version_info < (3, 11) and sys.exit("ridgepoint needs Python 3.11 or newer. Name one: make PYTHON=python3.12")'

@@ -2,7 +2,7 @@
 
 A block between `<!-- figures: NAME -->` and `<!-- end -->` is replaced. NAME is a key of BLOCKS,
 followed by the experiments that the block shows, with commas between them. `printed`
-takes the name of a file of `make printed`.
+takes the name of a file of `make printed`, and after a comma perhaps how many rows to show.
 """
 
 import json
@@ -95,7 +95,13 @@ def _origins(run: Measurements, _: str) -> str:
     experiments: dict[str, list[str]] = {}
     for name, origin in run.origins.items():
         experiments.setdefault(origin, []).append(f"`{name}`")
-    return "".join(f"- {', '.join(names)}: {origin}\n" for origin, names in experiments.items())
+    lines = [f"- {', '.join(names)}: {origin}\n" for origin, names in experiments.items()]
+    # What all origins say alike, the card and the versions, is said once.
+    alike = {re.sub(r", commit [^(]*", " ", origin) for origin in experiments}
+    if len(alike) > 1:
+        return "".join(lines)
+    commits = (re.sub(r"Measured on .*, (commit [^(]*) \(.*", r"\1", line) for line in lines)
+    return f"{alike.pop()}\n\n{''.join(commits)}"
 
 
 def _speedups(found: Iterable[Standing]) -> dict[str, str]:
@@ -183,8 +189,12 @@ def _floors(run: Measurements, experiment: str) -> str:
     return _markdown(list(rows.values()))
 
 
-def _printed(_: Measurements, name: str) -> str:
-    return (project_root() / PRINTED / f"{name}.md").read_text(encoding="utf-8")
+def _printed(_: Measurements, given: str) -> str:
+    name, _comma, most_rows = given.partition(",")
+    text = (project_root() / PRINTED / f"{name}.md").read_text(encoding="utf-8")
+    table, gap, rest = text.partition("\n\n")
+    lines = table.split("\n")[: 2 + int(most_rows) if most_rows else None]
+    return "\n".join(lines) + gap + rest
 
 
 def _candidates(run: Measurements, experiment: str) -> str:
