@@ -25,7 +25,7 @@ def _plan(config: Path) -> tuple[Study, list[str]]:
 
 def main(config: Path, stages: list[str]) -> None:
     # Planning imports the operations. A worker must import them itself, to note what they read.
-    study, libraries = in_a_fork(partial(_plan, config))()
+    study, libraries = in_a_fork("plans the run", partial(_plan, config))()
     if study.run.setting.card.is_cpu:
         raise UserError("This needs a GPU. Without one, run `snakemake`.")
     if "build" in stages:

@@ -298,6 +298,13 @@ def test_a_package_that_fails_to_load_does_not_make_a_candidate_wrong(root, tmp_
     assert "needs the module broken, which fails to load" in found["unchecked"][0]
 
 
+@pytest.mark.slow
+def test_a_problem_that_kills_its_process_still_gets_an_answer(root):
+    (root / "fatal.py").write_text(FILES["problem.py"] + "import os\nget_inputs = os.abort")
+    found = answer("bench", "mine.cu:run", "--against=fatal.py:axpy")
+    assert found["error"] == "The process that loads the problem died: Aborted."
+
+
 def test_it_leaves_the_tables_of_a_run_that_is_under_way_alone():
     with without_live_runs():
         found = answer("bench", "mine.cu:run", "--against=problem.py:axpy")

@@ -63,12 +63,14 @@ def _head_start(file: Path) -> tuple[list[FoundDevice], Callable[[], None]]:
     function waits for the builds that were started meanwhile."""
     with reading([file], {}) as config:
         pycuda_setup.set_up()
-        found, listed = in_a_fork(partial(cards_for, config)), in_a_fork(distributions)
+        found = in_a_fork("looks for GPUs", partial(cards_for, config))
+        listed = in_a_fork("lists the installed packages", distributions)
         # A problem that is a .py file is nearly always in PyTorch. A wrong guess only costs time.
         is_in_torch = any(".py" in each.operation for each in config.experiments)
         prepare(*importing(*["torch"] * is_in_torch))
         cards = found()
-    compiled = in_a_fork(partial(_compile_ahead, config, store_for(cards[0].card)))
+    store = store_for(cards[0].card)
+    compiled = in_a_fork("compiles", partial(_compile_ahead, config, store))
     prepare(*importing(*preloading.torch_problem_modules(cards[0].card) * is_in_torch))
     distributions(listed())
     return cards, compiled
@@ -77,7 +79,7 @@ def _head_start(file: Path) -> tuple[list[FoundDevice], Callable[[], None]]:
 def _run(file: Path) -> None:
     cards, wait_for_early_builds = _head_start(file)
     # In a fork, since a worker must import the operation itself to note what it reads.
-    plan = in_a_fork(partial(_plan, file, cards))
+    plan = in_a_fork("loads the problem", partial(_plan, file, cards))
     prepare(*for_measuring([preloading.device_module(cards[0].card)]), *for_compiling())
     study, libraries = plan()
     leave_note(store=str(study.store.root), run=study.run.key)

@@ -33,9 +33,9 @@ def run_all(functions: Iterable[Callable[[], None]], at_once: int) -> None:
         running = [process for process in running if process.is_alive()]
 
 
-def in_a_fork(function: Callable[[], Result]) -> Callable[[], Result]:
+def in_a_fork(does: str, function: Callable[[], Result]) -> Callable[[], Result]:
     """Starts the function. The returned one waits for its result, or raises its UserError or
-    OSError."""
+    OSError. `does` says what the process does, for the message if it dies."""
     ours, theirs = FORK.Pipe(duplex=False)
 
     def work() -> None:
@@ -53,7 +53,7 @@ def in_a_fork(function: Callable[[], Result]) -> Callable[[], Result]:
             value, error = ours.recv()
         except EOFError:
             process.join()
-            raise UserError(f"A process of the run died: {how_it_ended(process)}.") from None
+            raise UserError(f"The process that {does} died: {how_it_ended(process)}.") from None
         if error:
             raise error
         return value
