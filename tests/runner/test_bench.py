@@ -1,8 +1,10 @@
 """`ridgepoint bench`, and the configs that it stands for."""
 
+import errno
 import json
 import subprocess
 import sys
+from unittest.mock import Mock
 
 import jsonschema
 import pandas as pd
@@ -303,6 +305,13 @@ def test_a_problem_that_kills_its_process_still_gets_an_answer(root):
     (root / "fatal.py").write_text(FILES["problem.py"] + "import os\nget_inputs = os.abort")
     found = answer("bench", "mine.cu:run", "--against=fatal.py:axpy")
     assert found["error"] == "The process that loads the problem died: Aborted."
+
+
+def test_only_bench_goes_on_where_the_file_system_has_no_locks(monkeypatch):
+    """`clear` deletes results, so it must know that no run is using them."""
+    monkeypatch.setattr("fcntl.flock", Mock(side_effect=OSError(errno.ENOLCK, "No locks")))
+    with without_live_runs(needs_locks=False), pytest.raises(OSError, match="No locks"):
+        without_live_runs().__enter__()
 
 
 def test_it_leaves_the_tables_of_a_run_that_is_under_way_alone():

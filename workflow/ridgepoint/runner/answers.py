@@ -49,7 +49,7 @@ def direct_answer(configfile: Path, plots: bool, strict: bool) -> "Answer":
     the tables."""
     command = module_command("runner.direct", configfile)
     imports = [*for_tables(), *importing("ridgepoint.runner.job"), *for_plots() * plots]
-    with without_live_runs():
+    with without_live_runs(needs_locks=False):
         variables = {"PYTHONPATH": python_path()} | open_log.preloading()
         note, has_finished = planned_by(command, variables, partial(prepare, *imports))
         if not has_finished:

@@ -33,14 +33,17 @@ def _open_alive_file() -> int:
 
 
 @contextmanager
-def without_live_runs() -> Iterator[None]:
+def without_live_runs(needs_locks: bool = True) -> Iterator[None]:
+    """Raises if a run is under way in this folder, and keeps others out meanwhile. A file system
+    without locks cannot tell, which is an error if the caller `needs_locks`."""
     with os.fdopen(_open_alive_file()) as mark:
         try:
             fcntl.flock(mark, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             raise UserError(UNDER_WAY) from None
         except OSError:
-            pass  # This file system has no locks.
+            if needs_locks:
+                raise
         yield
 
 
