@@ -23,9 +23,10 @@ from ridgepoint.spec.mistakes import in_one_line, unknown
 def _package_being_imported(error: BaseException) -> str:
     """The installed package whose import raised this error, if any. That is no fault of a
     candidate's."""
+    folders = package_folders()
     for frame, _ in traceback.walk_tb(error.__traceback__):
         code = frame.f_code
-        is_installed = any(map(Path(code.co_filename).is_relative_to, package_folders()))
+        is_installed = any(map(Path(code.co_filename).is_relative_to, folders))
         if code.co_name == "<module>" and is_installed:
             return str(frame.f_globals.get("__name__", "")).partition(".")[0]
     return ""

@@ -19,12 +19,16 @@ def turn_on() -> None:
     os.environ["TRITON_INTERPRET"] = "1"
 
 
+def names_triton(file: Path) -> bool:
+    return b"triton" in file.read_bytes()
+
+
 def prepare_for(file: Path, operands: Iterable[Buffer]) -> None:
     """Call this once the function's file is loaded."""
     if not (triton := sys.modules.get("triton")):
         return
     narrow = _UNFAITHFUL_TYPES & {operand.dtype for operand in operands}
-    if narrow and b"triton" in file.read_bytes():
+    if narrow and names_triton(file):
         raise Unsupported(f"needs a GPU: Triton's interpreter cannot compute in {min(narrow)}")
     # The interpreter has no clock, so all configs tie, and the first is taken.
     triton.runtime.Autotuner.do_bench = staticmethod(lambda *_, **__: [0.0] * 3)

@@ -19,6 +19,10 @@ if TYPE_CHECKING:
 _device: "Context | None" = None  # All jobs of one worker have the same setting and card.
 
 
+def check_of(job: Check | Race | Roofs) -> Check | None:
+    return job.check if isinstance(job, Race) else job if isinstance(job, Check) else None
+
+
 def open_device(setting: Setting, store: Store, index: int) -> "Context":
     if setting.card.is_cpu:
         from ridgepoint.catalog import triton_interpreter
@@ -63,8 +67,7 @@ def warm_up(
     from ridgepoint.catalog.loading import load_operation
 
     _fresh_device(job.setting, store, index, log, progress)
-    if not isinstance(job, Roofs):
-        check = job.check if isinstance(job, Race) else job
+    if check := check_of(job):
         load_operation(check.operation).buffers(check.cases[0])
 
 

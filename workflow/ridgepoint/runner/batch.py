@@ -50,11 +50,10 @@ def compile_all(builds: Iterable[Build], store: Store) -> None:
 
 
 def _keys_to_measure(run: Run, store: Store) -> dict[str, list[str]]:
-    """The jobs that have no result, by stage. The stages are in the order in which they run."""
-    keys = {"checks": run.checks, "roofs": [run.roofs.key] if run.roofs else [], "races": run.races}
+    """The keys of the jobs that have no result yet, by stage."""
     return {
-        stage: [key for key in keys[stage] if not store.measured(stage, key).exists()]
-        for stage in keys
+        stage: [key for key in keys if not store.measured(stage, key).exists()]
+        for stage, keys in run.keys_by_stage.items()
     }
 
 

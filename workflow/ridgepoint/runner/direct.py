@@ -67,11 +67,13 @@ def _head_start(file: Path) -> tuple[list[FoundDevice], Callable[[], None]]:
         listed = in_a_fork("lists the installed packages", distributions)
         # A problem that is a .py file is nearly always in PyTorch. A wrong guess only costs time.
         is_in_torch = any(".py" in each.operation for each in config.experiments)
-        prepare(*importing(*["torch"] * is_in_torch))
+        if is_in_torch:
+            prepare(*importing("torch"))
         cards = found()
     store = store_for(cards[0].card)
     compiled = in_a_fork("compiles", partial(_compile_ahead, config, store))
-    prepare(*importing(*preloading.torch_problem_modules(cards[0].card) * is_in_torch))
+    if is_in_torch:
+        prepare(*importing(*preloading.torch_problem_modules(cards[0].card)))
     distributions(listed())
     return cards, compiled
 

@@ -4,7 +4,7 @@ Each verb imports its stage when it is called, so that a check does not wait for
 """
 
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from contextlib import closing, nullcontext
 from pathlib import Path
 from typing import Annotated, Any, NoReturn
@@ -127,11 +127,7 @@ def retry(root: Path, key: str) -> None:
     """Forgets the jobs in which the machine, and not a kernel, may have been at fault."""
     store = Store(root)
     run = store.load(Run, key)
-    stages: dict[str, Iterable[str]] = {
-        "checks": run.checks,
-        "races": run.races,
-        "roofs": [run.roofs.key] if run.roofs else [],
-    }
+    stages = run.keys_by_stage
     paths = (store.measured(stage, key) for stage, keys in stages.items() for key in keys)
     forgotten = 0
     for path in filter(Path.exists, paths):

@@ -7,6 +7,7 @@ from functools import partial
 
 from ridgepoint.build import pycuda_setup, toolchain
 from ridgepoint.catalog.loading import operation_of
+from ridgepoint.catalog.triton_interpreter import names_triton
 from ridgepoint.files import locate, users_file
 from ridgepoint.measure.processes import importing_for_good
 from ridgepoint.spec.card import Card
@@ -67,9 +68,9 @@ def torch_problem_modules(card: Card) -> list[str]:
     return ["torch"] if card.is_cpu else ["torch._dynamo"]
 
 
-def _names_triton(check: Check) -> bool:
+def _has_a_triton_candidate(check: Check) -> bool:
     files = (users_file(keys["function"].rpartition(":")[0]) for keys in check.callables.values())
-    return any(b"triton" in locate(file).read_bytes() for file in files)
+    return any(names_triton(locate(file)) for file in files)
 
 
 def libraries_of(run: Run) -> Iterator[str]:
@@ -78,7 +79,7 @@ def libraries_of(run: Run) -> Iterator[str]:
     for experiment in run.experiments:
         if (operation := operation_of(experiment.edge_check)).torch_reference:
             yield from torch_problem_modules(run.setting.card)
-        if not run.setting.card.is_cpu and _names_triton(experiment.edge_check):
+        if not run.setting.card.is_cpu and _has_a_triton_candidate(experiment.edge_check):
             yield "triton"
         running = [c for check in experiment.checks for c in check.candidates if not c.skipped]
         if any(each.kind in LIBRARY_KINDS and not each.in_python for each in running):

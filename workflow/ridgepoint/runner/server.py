@@ -161,8 +161,10 @@ def main(parent: str, descriptors: str, *libraries: str) -> None:
         "outputs": [*for_tables(), *for_plots()],
         "stations": for_measuring(libraries),
     }
-    # This process is the last server, and forks the others.
-    name = next((name for name in SERVERS[:-1] if not os.fork()), SERVERS[-1])
+    for name in SERVERS:
+        # A child process leaves the loop as that server. The parent itself becomes the last one.
+        if name == SERVERS[-1] or os.fork() == 0:
+            break
     listener = listeners.pop(SERVERS.index(name))
     for other in listeners:
         other.close()

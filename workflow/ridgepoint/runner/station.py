@@ -8,7 +8,7 @@ from functools import partial
 from ridgepoint.device.probe import FoundDevice
 from ridgepoint.files import read_json, write_json
 from ridgepoint.measure import open_log
-from ridgepoint.measure.task import run_task, warm_up
+from ridgepoint.measure.task import check_of, run_task, warm_up
 from ridgepoint.measure.worker import Row, Start, Supervisor
 from ridgepoint.runner.cards import claimed
 from ridgepoint.store.jobs import Build, Check, Race, Roofs, plain
@@ -19,10 +19,6 @@ from ridgepoint.store.reads import MODULE, Reads, state_of
 
 Job = Check | Race | Roofs
 KINDS: dict[str, type[Job]] = {"checks": Check, "races": Race, "roofs": Roofs}
-
-
-def _check_of(job: Job) -> Check | None:
-    return job.check if isinstance(job, Race) else job if isinstance(job, Check) else None
 
 
 def _builds_of(job: Job) -> list[str]:
@@ -41,7 +37,7 @@ def _all_reads(job: Job, workers_reads: Reads, store: Store) -> Reads:
         for name, state in files.items()
         if name.endswith(".py") or (state is None) == (state_of(name) is None)
     }
-    if (check := _check_of(job)) and check.functions:
+    if (check := check_of(job)) and check.functions:
         reads |= {name: state_of(name) for name in workers_reads if name.startswith(MODULE)}
     for build in _builds_of(job):
         reads |= read_json(store.build(build))["reads"]
@@ -52,7 +48,7 @@ def _leaves_no_trace(job: Job, rows: list[Row], store: Store) -> bool:
     """Whether the worker is as good as new. A user's Python functions and host launchers keep
     state that cannot be reset, and a kernel that failed may have written anywhere. The CPU
     executor has no context to save, and cannot unload its kernels."""
-    check, builds = _check_of(job), (store.load(Build, name) for name in _builds_of(job))
+    check, builds = check_of(job), (store.load(Build, name) for name in _builds_of(job))
     return not (
         job.setting.card.is_cpu
         or (check and any(function.declared for function in check.functions))
@@ -85,7 +81,7 @@ class Station:
 
     def _fit_for(self, job: Job, cards: str) -> FoundDevice:
         """Ends a worker that may not take this job, and returns the card."""
-        check = _check_of(job)
+        check = check_of(job)
         is_users = bool(check and check.runs_users_python)
         checked_operation = check and (check.operation, check.operation_key)
         purpose = key_of(plain(job.setting), checked_operation, is_users)
@@ -114,7 +110,7 @@ class Station:
         finally:
             if not may_stay:
                 self.close()
-        if check := _check_of(job):
+        if check := check_of(job):
             require_unedited(check.operation, check.operation_key, operation_key(check.operation))
         result = {"rows": rows, "card": plain(card.card), "gpu": card.uuid}
         result |= {"reads": _all_reads(job, reads, store), "files": {}}

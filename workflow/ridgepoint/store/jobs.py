@@ -282,6 +282,12 @@ class Run(Keyed):
         return {race.key: race for experiment in self.experiments for race in experiment.races}
 
     @property
+    def keys_by_stage(self) -> dict[str, list[str]]:
+        """The keys of the jobs that need the device. The stages are in the order of a run."""
+        roofs = [self.roofs.key] if self.roofs else []
+        return {"checks": list(self.checks), "roofs": roofs, "races": list(self.races)}
+
+    @property
     def jobs(self) -> list[Build | Check | Race | Roofs]:
         roofs = [self.roofs] if self.roofs else []
         return [*self.builds, *self.checks.values(), *self.races.values(), *roofs]
