@@ -41,7 +41,8 @@ def _answer(request: Request, plots: bool, strict: bool, kept: Path | None) -> "
     with tempfile.TemporaryDirectory() as folder:
         YAML().dump(config, file := kept or Path(folder, "bench.yaml"))
         try:
-            if request.is_suite:  # It is long, and Snakemake spreads it over all cards.
+            # A suite has many problems, so it runs through Snakemake, which uses every GPU.
+            if request.is_suite:
                 words = ["--cores", "all", "--quiet", "all", "--", "all" if plots else "tables"]
                 answer = answer_of(snakemake_command([file], words), strict)
             else:

@@ -24,9 +24,8 @@ def run(
     if "--" in sys.argv:  # Typer drops it, and `--config` would then take the targets for its own.
         given.insert(len(given) - len(sys.argv[sys.argv.index("--") + 1 :]), "--")
     if as_json or strict:
-        from ridgepoint.runner.answers import (
-            answer_of,  # A plain run need not wait for its imports.
-        )
+        # Imported here, so that a run without these options starts sooner.
+        from ridgepoint.runner.answers import answer_of
 
         answering(lambda: answer_of(snakemake_command(configfile or (), given), strict), as_json)
     os.execv(sys.executable, snakemake_command(configfile or (), given))

@@ -19,10 +19,13 @@ from ridgepoint.store.jobs import SearchTrial
 
 FEWEST_IN_A_ROUND, MOST_ROUNDS = 4, 16  # A round is a race, and its points compile side by side.
 RANDOM_SHARE = 0.27  # The share of the trials that the first, random round takes.
-ASKS = 10  # How many points Optuna is asked for, for each of a round. It often repeats one.
-REACH = 4  # How far along one axis a neighbour may be.
-DRAWN = 1000  # The random points among a round's candidates.
-# This share of a round goes to the best ranked neighbours of this many fastest points.
+# Optuna often proposes a point twice, so it is asked ASKS times for each point that a round needs.
+ASKS = 10
+# A point's neighbours differ from it in one parameter, by up to REACH places in that parameter's
+# sorted values.
+REACH = 4
+DRAWN = 1000  # How many random points the model ranks in each round, beside the proposed ones.
+# NEIGHBOURS_SHARE of each round is kept for neighbours of the CENTRES fastest points so far.
 NEIGHBOURS_SHARE, CENTRES = 0.25, 3
 
 
@@ -101,7 +104,8 @@ class Proposals:
                 yield point
 
     def _guided(self, tried: Sequence[SearchTrial], count: int) -> Iterator[Point]:
-        """Untried points in the order in which a round of `count` takes them, with repeats."""
+        """Untried points for a round of `count`: first some neighbours of the fastest points, then
+        all candidates as the model ranks them. A point can come twice, and the caller skips it."""
         from ridgepoint.plan.surrogate import most_promising_first  # Only a search needs NumPy.
 
         neighbours = [list(self._neighbours(point)) for point in fastest_first(tried)[:CENTRES]]

@@ -18,13 +18,14 @@ from ridgepoint.store.jobs import SearchTrial
 
 Array = NDArray[np.float64]
 
-MOST_TRIALS = 128  # The fit takes time with the cube of their number.
-NOISE = 0.01  # A share of the speeds' variance.
+MOST_TRIALS = 128  # The most trials that the model is fitted to. Its cost grows with their cube.
+NOISE = 0.01  # The variance of a measured speed, as a share of the variance of all speeds.
 OPTIMISM = 2  # A point is ranked by its expected speed plus this many standard deviations.
-# Before the fit, the features' weights add up to PRIOR_SUM. Their logarithms may stray by about
-# PRIOR_SPREAD.
+# Each feature has a weight, which says how much speed depends on it. The fit starts from equal
+# weights that add up to PRIOR_SUM, and lets their logarithms move by about PRIOR_SPREAD.
 PRIOR_SUM, PRIOR_SPREAD = 6.0, 3.0
-STEPS, STEP = 30, 0.4  # Of the fit. A step changes the logarithm of a weight by up to STEP.
+# The fit takes STEPS gradient steps. Each changes the logarithm of a weight by up to STEP.
+STEPS, STEP = 30, 0.4
 
 
 def _columns(axes: Mapping[str, Sequence[Value]], points: Sequence[Point]) -> Iterator[Array]:
@@ -42,7 +43,8 @@ def _columns(axes: Mapping[str, Sequence[Value]], points: Sequence[Point]) -> It
 
 
 def _features(axes: Mapping[str, Sequence[Value]], points: Sequence[Point]) -> Array:
-    """A row for each point. Each column spans 1."""
+    """The model's inputs: a row for each point, and a column for each parameter and each product
+    of two. Every column is scaled to a range of 1, so that their distances compare."""
     return np.array([c / np.ptp(c) for c in _columns(axes, points) if np.ptp(c) > 1e-9]).T
 
 

@@ -1,5 +1,8 @@
-"""Does a run's builds, checks and races without Snakemake: for `ridgepoint bench`, for a round of a
-guided search, and to record a run in less card time."""
+"""Compiles, checks and times a planned run's kernels without Snakemake, which saves its start-up.
+
+`ridgepoint bench` and each round of a guided search use `run_in_turn`. tools/batch.py uses
+`measure_all`, which can run several checks on the GPU at once.
+"""
 
 import os
 from collections.abc import Callable, Container, Iterable, Iterator
@@ -18,7 +21,9 @@ from ridgepoint.store.jobs import Build, Run
 from ridgepoint.store.layout import Store
 
 STDOUT = 1
-MOST_READY = 3  # Workers that open the card ahead of their job. Each holds a context's memory.
+# The most worker processes that create their CUDA context before their job's turn. That hides half
+# a second for each, but every waiting context takes GPU memory.
+MOST_READY = 3
 
 
 @contextmanager
@@ -69,9 +74,9 @@ def run_in_turn(
     cards: str,
     before_compiling: Callable[[], None] = lambda: None,
 ) -> None:
-    """Compiles, and then measures one job at a time. The workers of the first jobs open the card
-    while the compiler runs. Of the jobs that take times only the first can, since another worker's
-    context would make its card a shared one."""
+    """Compiles, and then runs one check or race at a time. The workers of the first jobs create
+    their CUDA contexts while the compiler runs. No job after the first timed one does, since a
+    second context on the GPU would flag that job's times as `shared_card`."""
     keys = _keys_to_measure(run, store)
     todo = [(stage, key) for stage in keys for key in keys[stage]]
     early = [] if run.setting.card.is_cpu else todo[: min(MOST_READY, len(keys["checks"]) + 1)]
@@ -87,7 +92,7 @@ def run_in_turn(
         if missing := [build.name for build in run.builds if not store.result(build).exists()]:
             raise UserError(f"{missing[0]} left no result. See {store.log(missing[0])}.")
         if not all(is_ready() for is_ready in waits):
-            # A card in exclusive mode takes one context. So each job opens it in its turn.
+            # A GPU in exclusive-process mode allows one context. So each job makes its own later.
             for station in stations:
                 station.close()
         for stage, key in todo:
@@ -99,7 +104,7 @@ def run_in_turn(
 def _measure_stage(
     store: Store, timeout_s: float, card: FoundDevice, stage: str, keys: list[str], at_once: int
 ) -> None:
-    """Each of so many stations takes the next job, until none is left."""
+    """Runs one stage's jobs in `at_once` processes, each of which takes the next that is left."""
     taken = FORK.Value("i", 0)
 
     def next_key() -> str | None:
@@ -119,7 +124,8 @@ def _measure_stage(
 def measure_all(
     run: Run, store: Store, timeout_s: float, cards: str, stages: Container[str], at_once: int
 ) -> None:
-    """`stages` are among checks, roofs and races. Only checks share the card, so many `at_once`."""
+    """Runs the jobs of `stages`, which are among checks, roofs and races. Up to `at_once` checks
+    share the GPU. A job that takes times has it alone."""
     with claimed(run.setting, cards) as card:
         for stage, keys in _keys_to_measure(run, store).items():
             if stage in stages:

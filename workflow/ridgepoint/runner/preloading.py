@@ -41,7 +41,8 @@ def for_plots() -> list[Preparation]:
 
 
 def _hash_triton() -> None:
-    """Before its first launch in a process, Triton takes half a second to hash its own files."""
+    """Computes the key of Triton's kernel cache, which is a hash of Triton's own files. That takes
+    half a second, which each forked worker would otherwise spend at its first launch."""
     importlib.import_module("triton.runtime.cache").triton_key()
 
 
@@ -50,7 +51,8 @@ def for_libraries(names: Collection[str]) -> list[Preparation]:
 
 
 def for_measuring(libraries: Collection[str]) -> list[Preparation]:
-    """None of these opens the card, after which a process could not fork."""
+    """What the workers of checks and races need. Nothing here may initialise CUDA, since a process
+    that has done so cannot use the GPU in its forks."""
     stages = (
         f"ridgepoint.measure.{stage}" for stage in ("checking.check", "timing.race", "timing.roofs")
     )
@@ -91,7 +93,8 @@ def libraries_of(run: Run) -> Iterator[str]:
 
 
 def prepare(*preparations: Preparation) -> None:
-    """This only saves time. If an import fails, so does the first job to need it, and says why."""
+    """Runs these imports and set-up steps now. Errors are ignored: the first job that needs the
+    same step fails too, and reports why."""
     for preparation in preparations:
         with suppress(Exception), importing_for_good():
             preparation()

@@ -153,7 +153,8 @@ class Signature:
     keyword that is no opt-in is an option."""
 
     operation: str | Operation
-    """A name to load, or the Operation object for an internal kernel that has no operation.py."""
+    """What the call computes: the name of an operation's folder, such as `gemm_fp8`. A helper
+    kernel such as the decoder's argmax has no folder, so its Operation is given directly."""
     sizes: Callable[[DescribedArrays, Params], Sequence[int]]
     """Gives the dimensions from the arrays and the options, or raises ValueError."""
     dtypes: Mapping[str, str] = field(default_factory=dict)

@@ -15,7 +15,9 @@ from ridgepoint.torch.tensors import product_like
 from ridgepoint_kernels.decoder_layer import argmax as argmax_kernel
 from ridgepoint_kernels.decoder_layer import norm as norm_kernel
 
-MOST_ROWS = 64  # The largest batch for which lm_head runs on our GEMM. Larger ones use PyTorch's.
+# lm_head is the model's last GEMM, which gives a logit for each token of the vocabulary. It runs on
+# our kernel for up to MOST_ROWS sequences, and on PyTorch's matmul for more.
+MOST_ROWS = 64
 ARGMAX = Signature(
     argmax_kernel.OPERATION,
     lambda arrays, _: arrays["values"].shape,
