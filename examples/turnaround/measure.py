@@ -11,7 +11,6 @@ import subprocess
 import sys
 import tempfile
 import time
-from contextlib import suppress
 from pathlib import Path
 
 import pandas as pd
@@ -24,29 +23,21 @@ HERE = Path(__file__).parent
 RIDGEPOINT = (sys.executable, "-m", "ridgepoint.cli")
 
 
-def gigabytes(process: psutil.Popen) -> float:
-    """The memory of the process and its descendants, with shared pages counted once."""
-    total = 0
-    with suppress(psutil.Error):
-        for each in (process, *process.children(recursive=True)):
-            with suppress(psutil.Error):
-                total += each.memory_full_info().pss
-    return total / 1e9
-
-
 def report(what: str, folder: Path, *arguments: str) -> None:
+    """Memory is the most by which the machine's available memory falls, so run nothing beside it.
+    Reading each process's own memory map would slow the run."""
     for cache in ("TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR"):  # They start empty too.
         os.environ[cache] = str(folder.absolute() / f".{cache.lower()}")
-    start, most = time.monotonic(), 0.0
+    available, start = [psutil.virtual_memory().available], time.monotonic()
     with (folder / "said.log").open("w") as log:
-        process = psutil.Popen([*RIDGEPOINT, *arguments], cwd=folder, stdout=log, stderr=log)
+        process = subprocess.Popen([*RIDGEPOINT, *arguments], cwd=folder, stdout=log, stderr=log)
         while process.poll() is None:
-            most = max(most, gigabytes(process))
-            with suppress(psutil.TimeoutExpired, subprocess.TimeoutExpired):
-                process.wait(0.5)
-    if process.wait():
+            available.append(psutil.virtual_memory().available)
+            time.sleep(0.05)
+    if process.returncode:
         sys.exit(f"{what} failed:\n{(folder / 'said.log').read_text()}")
-    print(f"| {what} | {time.monotonic() - start:.1f} | {most:.1f} |", flush=True)
+    seconds, gigabytes = time.monotonic() - start, (available[0] - min(available)) / 1e9
+    print(f"| {what} | {seconds:.1f} | {gigabytes:.1f} |", flush=True)
 
 
 def time_bench(folder: Path, file: str, language: str, edit: tuple[str, str]) -> None:

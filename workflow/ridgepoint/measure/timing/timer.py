@@ -136,7 +136,7 @@ class Timer:
             rotation = Rotation(0, 1, 1) if is_one_call else Rotation(1, math.inf, 1)
         rotation = rotation or Rotation(bench.copies, math.inf, bench.copies)
         lap, most, copies = rotation.lap, rotation.timed, rotation.copies
-        sweep, settling = self.sweep(rotation.starts_dirty), rotation.settling
+        sweep = self.sweep(rotation.starts_dirty)
         chained = mode in ("chained", "activated")
 
         bound: list[Call] = []
@@ -156,35 +156,41 @@ class Timer:
             # The first call follows none of this program, so it has nothing to overlap.
             return [call((first + i) % copies, chained and i > 0) for i in range(count)]
 
+        def graph_of(count: int, settling: int) -> "TimedGraph":
+            restore = [bench.restore(min(lap + count, copies))] if in_place else []
+            if mode == "flushed":
+                untimed = [*restore, self._flush]
+            elif mode == "warm" and in_place:  # Restoring the operands is what warms them.
+                untimed = restore
+            elif mode == "sustained":  # No other candidate runs between its samples.
+                untimed = [*restore, *calls(0, lap)]
+            else:
+                settle = (call(i % lap, chained and i > 0, i) for i in range(settling))
+                untimed = [*restore, *sweep, *settle, *calls(0, lap)]
+            if rotation.warms_in_place:
+                untimed += restore
+            return self._gpu.timed_graph(untimed, calls(lap, count), chained)
+
         count = 1
         with self._progress.blaming(row):
             bench.reset(program, build)
             call(0, False)()  # A library loads its kernels now, which it may not do in a capture.
             while True:
-                used = min(lap + count, copies)
-                restore = [bench.restore(used)] if in_place else []
-                if mode == "flushed":
-                    untimed = [*restore, self._flush]
-                elif mode == "warm" and in_place:  # Restoring the operands is what warms them.
-                    untimed = restore
-                elif mode == "sustained":  # No other candidate runs between its samples.
-                    untimed = [*restore, *calls(0, lap)]
-                else:
-                    settle = (call(i % lap, chained and i > 0, i) for i in range(settling))
-                    untimed = [*restore, *sweep, *settle, *calls(0, lap)]
-                if rotation.warms_in_place:
-                    untimed += restore
-                graph = self._gpu.timed_graph(untimed, calls(lap, count), chained)
+                # The settling calls take long to capture, and barely change how many calls fit.
+                graph = graph_of(count, 0)
                 call_us = max(graph.run(), 0.1)
                 if count == most or call_us * count >= 1.05 * SAMPLE_US:
-                    checkable = rotation.checkable(lap + count)
-                    made = Timing(row, mode, graph, used, call_us, bound, lap, checkable)
-                    made.made_again = partial(
-                        self.timing, row, mode, bench, program, build, rotation
-                    )
-                    return made
+                    break
                 graph.close()
                 count = int(min(most, math.ceil(1.2 * SAMPLE_US / call_us)))
+            if rotation.settling and mode != "sustained":
+                graph.close()
+                graph = graph_of(count, rotation.settling)
+                call_us = max(graph.run(), 0.1)
+        used, checkable = min(lap + count, copies), rotation.checkable(lap + count)
+        made = Timing(row, mode, graph, used, call_us, bound, lap, checkable)
+        made.made_again = partial(self.timing, row, mode, bench, program, build, rotation)
+        return made
 
     def sample(
         self,
