@@ -121,10 +121,13 @@ def timing_columns(timing: Timing, shortfalls: Sequence[str] = ()) -> Row:
     }
 
 
-def _check_again(runnable: Runnable, timing: Timing, judge: Judge, progress: Progress) -> Verdict:
-    # What this graph prepared was made from the earlier weights.
+def _check_again(
+    runnable: Runnable, timing: Timing, rotation: Rotation, judge: Judge, progress: Progress
+) -> Verdict:
+    """Runs the timed graph on new operands. What a Python function prepared for that graph was made
+    from the earlier weights, so such a function gets a new graph, with `rotation`."""
     if runnable.program.prepares_in_python:
-        timing = timing.made_again()
+        timing = timing.made_again(rotation)
     with progress.blaming(runnable.row):
         judge.bench.device.synchronize()  # Work on another stream must not land after the reset.
         judge.bench.reset(runnable.program, runnable.candidate.build)
@@ -148,15 +151,16 @@ def _is_function(runnable: Runnable) -> bool:
     return any(isinstance(step, ExternalCall | HostCall) for step in runnable.program.steps)
 
 
-def _without_escapes(field: Field, judge: Judge, progress: Progress) -> Field:
+def _without_escapes(field: Field, rotation: Rotation, judge: Judge, progress: Progress) -> Field:
     """Drops the functions that do their work on another stream. A graph does not capture that work,
     so they would lead the race.
 
     `judge` has drawn operands that no function has seen.
     """
     hint = "wrong in the timed graph, which holds only the work on the stream that it is given"
+    two_calls = replace(rotation, lap=1, timed=1, settling=0)
     for runnable, (timing, *_) in (pair for pair in field if _is_function(pair[0])):
-        if (verdict := _check_again(runnable, timing, judge, progress)).reason:
+        if (verdict := _check_again(runnable, timing, two_calls, judge, progress)).reason:
             progress.settle(runnable.row | verdict.row() | {"reason": f"{hint}: {verdict.reason}"})
     return [pair for pair in field if pair[0].row["id"] not in progress.settled]
 
@@ -285,7 +289,7 @@ def _race(job: Race, gpu: "Gpu", store: Store, progress: Progress) -> list[Row]:
         except Unsupported as objection:
             progress.settle(skipped(runnable.row, objection))
     if any(_is_function(runnable) for runnable, _ in field):
-        field = _without_escapes(field, judge_for("functions"), progress)
+        field = _without_escapes(field, rotation, judge_for("functions"), progress)
         bench.draw(*timed_inputs)  # The useful work is that of these inputs.
         for runnable, _ in field:  # Drawing has overwritten their prepared weights and state.
             with progress.blaming(runnable.row):
@@ -302,9 +306,11 @@ def _race(job: Race, gpu: "Gpu", store: Store, progress: Progress) -> list[Row]:
 
     judge = judge_for("after timing")
     rows, by_id = [], {row["id"]: row for row in checked}
+    without_settling = replace(rotation, settling=0)  # No settling call's result is ever judged.
     for runnable, mode_timings in field:
         verdicts = [
-            (timing, _check_again(runnable, timing, judge, progress)) for timing in mode_timings
+            (timing, _check_again(runnable, timing, without_settling, judge, progress))
+            for timing in mode_timings
         ]
         if wrong := next(((e, verdict) for e, verdict in verdicts if verdict.reason), None):
             reason_text = f"after timing ({wrong[0].mode}): {wrong[1].reason}"

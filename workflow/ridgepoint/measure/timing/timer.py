@@ -75,7 +75,7 @@ class Timing:
     levelled: Estimate | None = None  # Its time at the clock of the final rounds.
     joules: list[float] = field(default_factory=list)
     samples: dict[str, list[Row]] = field(default_factory=dict)
-    made_again: Callable[[], "Timing"] = field(init=False, compare=False, repr=False)
+    made_again: Callable[[Rotation], "Timing"] = field(init=False, compare=False, repr=False)
 
     def estimate(self, stage: str) -> Estimate:
         return estimate([sample["time_us"] for sample in self.samples[stage]])
@@ -189,7 +189,7 @@ class Timer:
                 call_us = max(graph.run(), 0.1)
         used, checkable = min(lap + count, copies), rotation.checkable(lap + count)
         made = Timing(row, mode, graph, used, call_us, bound, lap, checkable)
-        made.made_again = partial(self.timing, row, mode, bench, program, build, rotation)
+        made.made_again = partial(self.timing, row, mode, bench, program, build)
         return made
 
     def sample(
