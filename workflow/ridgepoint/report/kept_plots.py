@@ -1,6 +1,7 @@
 """Keeps plots by the content that they show, so that a run draws only those whose data changed."""
 
 import hashlib
+import os
 import tempfile
 import zipfile
 import zlib
@@ -18,7 +19,7 @@ from ridgepoint.measure.processes import die_with_parent
 from ridgepoint.report.source import Measurements
 from ridgepoint.store.keys import key_of
 
-AT_ONCE = 2  # As many as `--cores 1` runs before the plots: a compiler and a job on the card.
+AT_ONCE = 4  # Whatever `--cores` says: the plots come last, and the user is waiting for them.
 
 Drawing = tuple[Callable[..., None], tuple[Any, ...]]  # A function, and its data.
 
@@ -65,7 +66,8 @@ class KeptPlots:
         """Does what each `plot(*data, folder)` does, and forgets all other plots."""
         wanted = {self._entry_of(drawing): drawing for drawing in drawings}
         new = {entry: each for entry, each in wanted.items() if not self._extracted(entry)}
-        with ProcessPoolExecutor(AT_ONCE, get_context("fork"), die_with_parent) as pool:
+        processes = min(AT_ONCE, len(os.sched_getaffinity(0)))
+        with ProcessPoolExecutor(processes, get_context("fork"), die_with_parent) as pool:
             list(pool.map(self._draw_anew, new, new.values()))
         for entry in set(self._cache.glob("*.zip")) - set(wanted):
             entry.unlink()

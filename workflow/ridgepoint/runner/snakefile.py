@@ -2,9 +2,11 @@
 
 import atexit
 import gc
+import importlib
 import os
 import sys
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -51,7 +53,9 @@ def tidy_console(workflow: Any, study: Study) -> None:
 def _planned(workflow: Any, config: Mapping[str, Any]) -> Study:
     runs, given = not workflow.output_settings.dryrun, workflow.config_settings
     if workflow.modifier.is_main_snakefile():
-        return open_study(given.configfiles, given.config, searches=runs)
+        # Snakemake imports pandas to compare the rules' parameters, before it starts any job.
+        import_pandas = partial(importlib.import_module, "pandas")
+        return open_study(given.configfiles, given.config, searches=runs, meanwhile=import_pandas)
     keys = dict(config)
     files = map(Path, as_list(keys.pop("configfile", [])))
     study = open_study(files, keys, is_module=True, searches=runs)

@@ -5,7 +5,8 @@ import shlex
 import subprocess
 import sys
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cache, cached_property, partial
@@ -203,10 +204,15 @@ def open_study(
     overrides: Mapping[str, Any],
     is_module: bool = False,
     searches: bool = False,
+    meanwhile: Callable[[], object] = lambda: None,
 ) -> Study:
-    """Plans a run for Snakemake, and marks it as alive."""
+    """Plans a run for Snakemake, and marks it as alive. `meanwhile` is called while another process
+    looks for the GPUs."""
     with reading(config_files, overrides, is_module) as config:
-        study = planned(config, cards_for(config), searches)
+        with ThreadPoolExecutor(1) as beside:
+            cards = beside.submit(cards_for, config)
+            meanwhile()
+        study = planned(config, cards.result(), searches)
         clear_after_dead_runs(study.store)
         study.describe()
     return replace(study, server=new_address())
