@@ -33,6 +33,12 @@ def test_a_run_repairs_its_files_and_names_what_it_never_checked(project, cpu):
     )
     assert project.table("checks").drop(columns="reference_seconds").equals(before)
 
+    (sass,) = folder.glob("builds/mine-*.sass")
+    whole = sass.read_text()
+    sass.write_text(whole[:10])
+    assert f"{sass.name} is damaged" in project.snakemake("check")
+    assert "EXIT" in whole and sass.read_text() == whole
+
 
 @pytest.mark.slow
 def test_a_users_files_among_the_plots_outlast_runs_in_an_ascii_locale(project, cpu):

@@ -12,6 +12,7 @@ from filelock import FileLock
 from hypothesis import strategies as st
 
 from ridgepoint.build import cubin, job, toolchain
+from ridgepoint.build.sass import disassemble
 from ridgepoint.catalog.floors import all_variants
 from ridgepoint.catalog.loading import load_operation, operation_of
 from ridgepoint.config.layers import Layer
@@ -88,10 +89,7 @@ class Lab:
     def compiled(self, name):
         with FileLock(self.store.root / f"{name}.lock"):  # The test processes share their builds.
             if not self.store.build(name).exists():
-                with (
-                    patch.object(cubin, "disassemble", lambda path: ""),  # A second each.
-                    patch.object(job, "compile_cubin", self._compile_cubin),
-                ):
+                with patch.object(job, "compile_cubin", self._compile_cubin):
                     job.compile_build(self.store.root, name)
         return name
 
@@ -102,7 +100,7 @@ class Lab:
         return cubin.compile_cubin(build, store)
 
     def sass(self, build):
-        return cubin.disassemble(self.store.build(build, "cubin"))
+        return disassemble(self.store.build(build, "cubin"))
 
     def build(self, source, **keys):
         """`source` is a path within kernels/, or an absolute one."""

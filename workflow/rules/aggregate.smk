@@ -7,12 +7,19 @@ rule aggregate_builds:
     log:
         STORE.log("aggregate-builds"),
     localrule: True
+    threads: cores
+    resources:
+        compilers=lambda w: 1 - cores(w),
     params:
+        # Every compile has ended by now, so this takes all their cores.
+        disassemble=STUDY.command(
+            "disassemble", RUN.key, str(workflow.resource_settings.cores or 1)
+        ),
         command=STUDY.command("aggregate", "builds", RUN.key),
     message:
-        "Writing {output[0]}"
+        "Writing the SASS and {output[0]}"
     shell:
-        "{params.command} > {log:q}"
+        "{params.disassemble} && {params.command} > {log:q}"
 
 
 rule aggregate_checks:

@@ -1,22 +1,19 @@
-"""Compiles one build with PyCUDA, and keeps its cubin, its SASS and the compiler's report."""
+"""Compiles one build with PyCUDA, and keeps its cubin and the compiler's report."""
 
 import os
 import re
-import subprocess
 import tempfile
 import time
 import warnings
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any
 
 from ridgepoint.build import pycuda_setup, toolchain
 from ridgepoint.build.signatures import kernel_signatures
 from ridgepoint.build.source import compiler_environment, first_error, source_options, source_text
 from ridgepoint.build.symbols import cxx_names
-from ridgepoint.files import replacing, write_text
+from ridgepoint.files import replacing
 from ridgepoint.store.jobs import Build
 from ridgepoint.store.layout import Store
 
@@ -62,10 +59,6 @@ def _compile_environment(build: Build) -> Iterator[None]:
             os.environ.update(environment)
 
 
-def disassemble(cubin: Path) -> str:
-    return subprocess.check_output([toolchain.nvdisasm(), "--print-code", cubin], text=True)
-
-
 def compile_cubin(build: Build, store: Store) -> dict[str, Any]:
     pycuda_setup.set_up()
     from pycuda import compiler, driver
@@ -90,18 +83,14 @@ def compile_cubin(build: Build, store: Store) -> dict[str, Any]:
     report = "\n".join(str(warning.message) for warning in said)
     print(report)
 
-    path = store.build(build.name, "cubin")
-    with replacing(path) as partial:
+    with replacing(store.build(build.name, "cubin")) as partial:
         partial.write_bytes(cubin)
     names = cxx_names(kernels := parse_resources(report))
-    with ThreadPoolExecutor(1) as beside:
-        sass, signatures = beside.submit(disassemble, path), kernel_signatures(build, names)
-        write_text(store.build(build.name, "sass"), sass.result())
     return {
         "status": "ok",
         "reason": "",
         "kernels": kernels,
         "names": names,
-        "signatures": signatures,
+        "signatures": kernel_signatures(build, names),
         "compile_seconds": time.monotonic() - start,
     }

@@ -72,7 +72,6 @@ def compile_library(build: Build, store: Store) -> dict[str, Any]:
         for suffix, file in made.items():
             with replacing(store.build(build.name, suffix)) as partial:
                 shutil.copy(file, partial)
-    write_text(store.build(build.name, "sass"), cubin.disassemble(store.build(build.name, "cubin")))
     compiled = cubin.parse_resources(done.stdout)
     kernels = {symbol: used for symbol, used in compiled.items() if PROBE not in symbol}
     return {

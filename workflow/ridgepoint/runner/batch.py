@@ -5,12 +5,13 @@
 """
 
 import os
-from collections.abc import Callable, Container, Iterable, Iterator
+from collections.abc import Callable, Collection, Container, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import partial
 from pathlib import Path
 
 from ridgepoint.build import job as build_job
+from ridgepoint.build.sass import write_sass
 from ridgepoint.device.probe import FoundDevice
 from ridgepoint.errors import UserError, as_sentences
 from ridgepoint.measure.processes import flush_outputs
@@ -44,7 +45,7 @@ def _compile(compile_one: Callable[[Path, str], None], store: Store, name: str) 
         compile_one(store.root, name)
 
 
-def compile_all(builds: Iterable[Build], store: Store) -> None:
+def compile_all(builds: Collection[Build], store: Store) -> None:
     """A job that fails leaves no result, so the next run repeats it."""
     slowest_first = sorted(builds, key=lambda build: not build.launchers)
     jobs = {build.executor: build_job.compile_executor for build in slowest_first if build.executor}
@@ -52,6 +53,7 @@ def compile_all(builds: Iterable[Build], store: Store) -> None:
     todo = (name for name in jobs if not store.build(name).exists())
     cores = len(os.sched_getaffinity(0))
     run_all((partial(_compile, jobs[name], store, name) for name in todo), cores)
+    write_sass(builds, store, cores)
 
 
 def _keys_to_measure(run: Run, store: Store) -> dict[str, list[str]]:

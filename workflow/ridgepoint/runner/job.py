@@ -12,6 +12,7 @@ from typing import Annotated, Any, NoReturn
 import typer
 
 from ridgepoint.build import job as building
+from ridgepoint.build.sass import write_sass
 from ridgepoint.errors import UserError, as_sentences
 from ridgepoint.files import read_json, write_text
 from ridgepoint.runner.cards import claimed
@@ -37,6 +38,12 @@ def measure(
 
 app.command("compile")(building.compile_build)
 app.command()(building.compile_executor)
+
+
+@app.command()
+def disassemble(root: Path, key: str, cores: int) -> None:
+    store = Store(root)
+    write_sass(store.load(Run, key).builds, store, cores)
 
 
 @app.command()

@@ -105,6 +105,8 @@ def forget_damaged_outputs(store: Store, run: Run, say: Callable[[str], None]) -
             continue
         for path in (damaged := store.damaged_outputs(stage, run.key)):
             say(f"{path} is damaged or missing. It is made again.")
+            if path.suffix == ".sass":  # Only one that is missing is written.
+                path.unlink(missing_ok=True)
         if damaged or stage in lacking:
             store.clear_stamps(stage, "passed", *(["profiles"] if stage == "timings" else []))
 

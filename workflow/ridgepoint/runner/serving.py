@@ -21,7 +21,8 @@ def new_address() -> str:
 
 
 def client_command(address: str, verb: str) -> list[str]:
-    servers = {"measure": "stations", "compile": "compilers", "compile-executor": "compilers"}
+    servers = dict.fromkeys(("compile", "compile-executor", "disassemble"), "compilers")
+    servers["measure"] = "stations"
     listener = f"{address}-{servers.get(verb, 'outputs')}"
     return [sys.executable, "-I", "-S", client.__file__, listener, verb]
 

@@ -51,8 +51,8 @@ class Store:
         return self.measured({Check: "checks", Race: "races", Roofs: "roofs"}[type(job)], job.key)
 
     def files_of_build(self, name: str) -> Reads:
-        """The state of each file that a build has beside its result."""
-        paths = (self.build(name, suffix) for suffix in ("cubin", "sass", "so", "cpu.so"))
+        """The state of each file that a compile writes beside its result."""
+        paths = (self.build(name, suffix) for suffix in ("cubin", "so", "cpu.so"))
         return {path.name: state for path in paths if (state := file_state(path))}
 
     def manifest(self, run: str) -> Path:

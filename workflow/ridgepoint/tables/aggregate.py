@@ -67,7 +67,8 @@ def flat_row(row: Row, experiment: ExperimentJobs, check: Check) -> Row:
     }
 
 
-def write_builds(run: Run, store: Store) -> None:
+def write_builds(run: Run, store: Store) -> list[Path]:
+    """Returns the SASS files that the table names."""
     results = [read_json(store.build(build.name)) for build in run.builds]
     rows = []
     for build, result in zip(run.builds, results, strict=True):
@@ -82,6 +83,7 @@ def write_builds(run: Run, store: Store) -> None:
         }
         rows += [row | {"kernel": k, **used} for k, used in result["kernels"].items()] or [row]
     write_table(store.table("builds"), rows, _provenance(run, store, results))
+    return [store.root / name for name in {row["sass"] for row in rows} if name]
 
 
 def _with_twins_excused(rows: list[Row]) -> Iterator[Row]:
