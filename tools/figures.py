@@ -95,13 +95,9 @@ def _origins(run: Measurements, _: str) -> str:
     experiments: dict[str, list[str]] = {}
     for name, origin in run.origins.items():
         experiments.setdefault(origin, []).append(f"`{name}`")
-    lines = [f"- {', '.join(names)}: {origin}\n" for origin, names in experiments.items()]
-    # What all origins say alike, the card and the versions, is said once.
-    alike = {re.sub(r", commit [^(]*", " ", origin) for origin in experiments}
-    if len(alike) > 1:
-        return "".join(lines)
-    commits = (re.sub(r"Measured on .*, (commit [^(]*) \(.*", r"\1", line) for line in lines)
-    return f"{alike.pop()}\n\n{''.join(commits)}"
+    if len(experiments) == 1:
+        return f"{next(iter(experiments))}\n"
+    return "".join(f"- {', '.join(names)}: {origin}\n" for origin, names in experiments.items())
 
 
 def _speedups(found: Iterable[Standing]) -> dict[str, str]:

@@ -19,6 +19,7 @@ experiments:
   modes: [serial, chained, activated]
   cache: resident
   compare: []
+  breakdown: false
   l2_multiple: 3
   budget_s: 4.0
 - name: skinny_fp8_cold
@@ -38,6 +39,7 @@ experiments:
   modes: [serial, chained]
   cache: cold
   compare: []
+  breakdown: false
   l2_multiple: 3
   budget_s: 2.0
 - name: block_scaled
@@ -99,6 +101,7 @@ experiments:
   modes: [serial, chained]
   cache: resident
   compare: []
+  breakdown: false
   l2_multiple: 3
   budget_s: 1.2
 - name: block_scaled_tall
@@ -208,6 +211,7 @@ experiments:
   modes: [serial, chained]
   cache: resident
   compare: []
+  breakdown: false
   l2_multiple: 3
   budget_s: 1.2
 - name: tensor_scaled_tall
@@ -258,6 +262,7 @@ experiments:
   modes: [serial]
   cache: cold
   compare: []
+  breakdown: false
   l2_multiple: 3
   budget_s: 2.5
 - name: fast_accumulation
@@ -286,6 +291,7 @@ experiments:
   modes: [serial]
   cache: cold
   compare: []
+  breakdown: false
   l2_multiple: 3
   budget_s: 3.0
 - name: many_rows
@@ -312,6 +318,7 @@ experiments:
   modes: [serial]
   cache: cold
   compare: []
+  breakdown: false
   l2_multiple: 3
   budget_s: 2.5
 - name: many_rows_block_scaled
@@ -339,6 +346,7 @@ experiments:
   modes: [serial]
   cache: cold
   compare: []
+  breakdown: false
   l2_multiple: 3
   budget_s: 2.5
 - name: any_width
@@ -366,6 +374,7 @@ experiments:
   modes: [serial]
   cache: resident
   compare: []
+  breakdown: false
   l2_multiple: 3
   budget_s: 0.4
 - name: skinny_bf16
@@ -393,6 +402,7 @@ experiments:
   modes: [serial]
   cache: resident
   compare: []
+  breakdown: false
   l2_multiple: 3
   budget_s: 1.2
 - name: transformer
@@ -428,6 +438,7 @@ experiments:
   modes: [serial]
   cache: cold
   compare: [id]
+  breakdown: false
   l2_multiple: 3
   budget_s: 2.0
 - name: searched
@@ -449,6 +460,7 @@ experiments:
   modes: [serial]
   cache: cold
   compare: []
+  breakdown: false
   l2_multiple: 3
   budget_s: 2.0
 - name: sustained
@@ -476,6 +488,7 @@ experiments:
   modes: [sustained]
   cache: cold
   compare: []
+  breakdown: false
   l2_multiple: 3
   budget_s: 3.0
 - name: cross_entropy_backward
@@ -490,6 +503,7 @@ experiments:
   modes: [serial]
   cache: cold
   compare: []
+  breakdown: false
   l2_multiple: 3
   budget_s: 4.0
 - name: cross_entropy
@@ -504,6 +518,7 @@ experiments:
   modes: [serial]
   cache: cold
   compare: []
+  breakdown: false
   l2_multiple: 3
   budget_s: 4.0
 - name: lora_fp32
@@ -519,6 +534,7 @@ experiments:
   modes: [serial]
   cache: cold
   compare: []
+  breakdown: false
   l2_multiple: 3
   budget_s: 4.0
 - name: lora_decode
@@ -546,6 +562,7 @@ experiments:
   modes: [serial]
   cache: resident
   compare: []
+  breakdown: false
   l2_multiple: 3
   budget_s: 4.0
 - name: lora_rank_64
@@ -563,6 +580,7 @@ experiments:
   modes: [serial]
   cache: resident
   compare: []
+  breakdown: false
   l2_multiple: 3
   budget_s: 4.0
 - name: lora_large
@@ -585,6 +603,7 @@ experiments:
   modes: [serial]
   cache: cold
   compare: []
+  breakdown: false
   l2_multiple: 3
   budget_s: 4.0
 - name: memset
@@ -607,6 +626,7 @@ experiments:
   modes: [serial, chained]
   cache: resident
   compare: [counters]
+  breakdown: false
   l2_multiple: 3
   budget_s: 1.2
 - name: split_factor
@@ -632,6 +652,7 @@ experiments:
   modes: [serial]
   cache: resident
   compare: [exchange, reduction]
+  breakdown: false
   l2_multiple: 3
   budget_s: 1.2
 - name: fp8_output
@@ -653,6 +674,7 @@ experiments:
   modes: [serial, chained]
   cache: resident
   compare: []
+  breakdown: false
   l2_multiple: 3
   budget_s: 1.2
 - name: llama_3_8b
@@ -676,6 +698,7 @@ experiments:
   modes: [serial, chained]
   cache: resident
   compare: []
+  breakdown: false
   l2_multiple: 3
   budget_s: 4.0
 - name: untuned
@@ -699,6 +722,7 @@ experiments:
   modes: [serial, chained]
   cache: resident
   compare: []
+  breakdown: false
   l2_multiple: 3
   budget_s: 4.0
 - name: skinny_w4
@@ -741,6 +765,7 @@ experiments:
   modes: [serial, chained]
   cache: resident
   compare: []
+  breakdown: false
   l2_multiple: 3
   budget_s: 0.5
 - name: untuned_w4
@@ -779,6 +804,7 @@ experiments:
   modes: [serial, chained]
   cache: resident
   compare: []
+  breakdown: false
   l2_multiple: 3
   budget_s: 1.0
 - name: quantise
@@ -803,6 +829,7 @@ experiments:
   modes: [serial]
   cache: cold
   compare: []
+  breakdown: false
   l2_multiple: 3
   budget_s: 0.8
 - name: linear_cross_entropy
@@ -824,6 +851,7 @@ experiments:
   modes: [serial]
   cache: cold
   compare: []
+  breakdown: false
   l2_multiple: 3
   budget_s: 8.0
 - name: model_layers
@@ -949,6 +977,7 @@ experiments:
   modes: [serial, chained]
   cache: resident
   compare: []
+  breakdown: false
   l2_multiple: 3
   budget_s: 4.0
 - name: row_scales
@@ -973,6 +1002,7 @@ experiments:
   modes: [serial, chained]
   cache: resident
   compare: []
+  breakdown: false
   l2_multiple: 3
   budget_s: 1.5
 - name: layer_fp8
