@@ -7,6 +7,7 @@ rule aggregate_builds:
     log:
         STORE.log("aggregate-builds"),
     localrule: True
+    # Counted as a compile is, so that checks and races can start while it disassembles.
     threads: cores
     resources:
         compilers=lambda w: 1 - cores(w),

@@ -105,7 +105,7 @@ def forget_damaged_outputs(store: Store, run: Run, say: Callable[[str], None]) -
             continue
         for path in (damaged := store.damaged_outputs(stage, run.key)):
             say(f"{path} is damaged or missing. It is made again.")
-            if path.suffix == ".sass":  # Only one that is missing is written.
+            if path.suffix == ".sass":  # `write_sass` keeps any file that it finds.
                 path.unlink(missing_ok=True)
         if damaged or stage in lacking:
             store.clear_stamps(stage, "passed", *(["profiles"] if stage == "timings" else []))
