@@ -5,7 +5,6 @@ import runpy
 import shutil
 import subprocess
 import sys
-import tarfile
 from pathlib import Path
 
 import pyarrow.parquet as pq
@@ -37,8 +36,7 @@ DEVICE = Path("results", H100.slug)
 def stored(tmp_path, monkeypatch):
     """`results/` with two kept runs and an unfinished one, and `tables/` of the second."""
     monkeypatch.chdir(tmp_path)
-    with tarfile.open(DATA / "results.tar.gz") as archive:
-        archive.extractall(filter="data")
+    subprocess.run(["tar", "--no-same-owner", "-xzf", DATA / "results.tar.gz"], check=True)
 
 
 @pytest.fixture
