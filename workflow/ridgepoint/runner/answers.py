@@ -48,7 +48,9 @@ def direct_answer(configfile: Path, plots: bool, strict: bool) -> "Answer":
     """Runs a config with runner/direct.py. This process imports pandas meanwhile, and then writes
     the tables."""
     command = module_command("runner.direct", configfile)
-    imports = [*for_tables(), *importing("ridgepoint.runner.job"), *for_plots() * plots]
+    imports = [*for_tables(), *importing("ridgepoint.runner.job")]
+    if plots:
+        imports += for_plots()
     with without_live_runs(needs_locks=False):
         variables = {"PYTHONPATH": python_path()} | open_log.preloading()
         note, has_finished = planned_by(command, variables, partial(prepare, *imports))

@@ -18,6 +18,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from multiprocessing.connection import wait
 from multiprocessing.process import BaseProcess
+from typing import NoReturn
 
 from ridgepoint.measure.processes import (
     OUTPUTS,
@@ -132,7 +133,7 @@ class _Server:
         else:
             helper.end()
 
-    def serve(self) -> None:
+    def serve(self) -> NoReturn:
         die_with_parent()
         while True:
             helpers = self.busy.values()
@@ -155,20 +156,24 @@ def main(parent: str, descriptors: str, *libraries: str) -> None:
         return
     signal.signal(signal.SIGINT, lambda *_: None)  # Ctrl-C ends the clients, and so the jobs.
     warnings.filterwarnings("ignore", ".*use of fork", DeprecationWarning)  # BLAS's idle threads.
-    listeners = [socket.socket(fileno=int(each)) for each in descriptors.split(",")]
+    sockets = (socket.socket(fileno=int(each)) for each in descriptors.split(","))
+    listeners = dict(zip(SERVERS, sockets, strict=True))
     preparations = {
         "compilers": for_compiling(),
         "outputs": [*for_tables(), *for_plots()],
         "stations": for_measuring(libraries),
     }
-    for name in SERVERS:
-        # A child process leaves the loop as that server. The parent itself becomes the last one.
-        if name == SERVERS[-1] or os.fork() == 0:
-            break
-    listener = listeners.pop(SERVERS.index(name))
-    for other in listeners:
-        other.close()
-    _Server(listener, preparations[name], has_stations=name == "stations").serve()
+
+    def serve(name: str) -> NoReturn:
+        listener = listeners.pop(name)
+        for other in listeners.values():
+            other.close()
+        _Server(listener, preparations[name], has_stations=name == "stations").serve()
+
+    for name in SERVERS[:-1]:
+        if os.fork() == 0:
+            serve(name)
+    serve(SERVERS[-1])
 
 
 if __name__ == "__main__":

@@ -15,15 +15,20 @@ from ridgepoint.runner import client
 from ridgepoint.runner.preloading import libraries_of
 from ridgepoint.store.jobs import Run
 
+_SERVER_OF_VERB = {
+    "compile": "compilers",
+    "compile-executor": "compilers",
+    "disassemble": "compilers",
+    "measure": "stations",
+}
+
 
 def new_address() -> str:
     return f"ridgepoint-{secrets.token_hex(8)}"
 
 
 def client_command(address: str, verb: str) -> list[str]:
-    servers = dict.fromkeys(("compile", "compile-executor", "disassemble"), "compilers")
-    servers["measure"] = "stations"
-    listener = f"{address}-{servers.get(verb, 'outputs')}"
+    listener = f"{address}-{_SERVER_OF_VERB.get(verb, 'outputs')}"
     return [sys.executable, "-I", "-S", client.__file__, listener, verb]
 
 
