@@ -24,7 +24,7 @@ app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
 def compile_build(root: Path, name: str) -> None:
     store = Store(root)
     build = store.load(Build, name)
-    store.build(name, "sass").unlink(missing_ok=True)  # It would be that of an earlier cubin.
+    store.build(name, "sass").unlink(missing_ok=True)  # It is stale once the cubin is replaced.
     read = dependencies(build)
     texts_key = key_of(sorted(filter(None, map(file_state, read.sources))))
     result = compile_library(build, store) if build.launchers else compile_cubin(build, store)

@@ -1,7 +1,7 @@
 """Writes the builds' SASS for users to read.
 
-It is no part of a compile, since nvdisasm takes half a second or more for each build. Checks, races
-and a model's first call would wait for a file that none of them reads.
+It is no part of a compile, since nvdisasm takes half a second or more for each build. Otherwise the
+pipeline's checks and a model's first call would wait for a file that neither reads.
 """
 
 import os

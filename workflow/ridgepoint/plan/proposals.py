@@ -19,7 +19,8 @@ from ridgepoint.store.jobs import SearchTrial
 
 FEWEST_IN_A_ROUND, MOST_ROUNDS = 4, 16  # A round is a race, and its points compile side by side.
 RANDOM_SHARE = 0.27  # The share of the trials that the first, random round takes.
-# Optuna often proposes a point twice, so it is asked ASKS times for each point that a round needs.
+# A point is one value for each of the kernel's parameters. Optuna, the tuning library, often
+# suggests points again, so a round of n points asks it for ASKS * n suggestions.
 ASKS = 10
 # A point's neighbours differ from it in one parameter, by up to REACH places in that parameter's
 # sorted values.

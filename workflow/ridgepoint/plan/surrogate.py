@@ -24,7 +24,7 @@ OPTIMISM = 2  # A point is ranked by its expected speed plus this many standard 
 # Each feature has a weight, which says how much speed depends on it. The fit starts from equal
 # weights that add up to PRIOR_SUM, and lets their logarithms move by about PRIOR_SPREAD.
 PRIOR_SUM, PRIOR_SPREAD = 6.0, 3.0
-# The fit takes STEPS gradient steps. Each changes the logarithm of a weight by up to STEP.
+# Those weights are fitted in STEPS steps. Each changes a weight by a factor of up to exp(STEP).
 STEPS, STEP = 30, 0.4
 
 
@@ -35,7 +35,8 @@ def _columns(axes: Mapping[str, Sequence[Value]], points: Sequence[Point]) -> It
         if any(isinstance(value, str) for value in values):
             yield from (1.0 * (places == place) for place in range(len(values)))
         elif len(values) > 1:
-            # Where a value has no logarithm, each step along the axis counts as a doubling.
+            # Sizes are compared by their log2, so 32 is as near to 64 as to 16. A parameter that
+            # can be 0 or less has no log2, so its place among the sorted values stands in.
             has_logs = float(values[0]) > 0
             numbers.append(np.log2(np.array(values, float))[places] if has_logs else 1.0 * places)
     yield from numbers
@@ -49,7 +50,9 @@ def _features(axes: Mapping[str, Sequence[Value]], points: Sequence[Point]) -> A
 
 
 def _weights(distances: Array, speeds: Array) -> Array:
-    """How much each feature's distance counts: gradient ascent on the likelihood of the speeds."""
+    """Finds how much the kernel's speed depends on each feature, by gradient ascent on the
+    likelihood of the measured speeds. `distances[i, j, f]` is how far trials i and j are apart in
+    feature f."""
     count, _, features = distances.shape
     prior = np.log(PRIOR_SUM / features)
     logs = np.full(features, prior)

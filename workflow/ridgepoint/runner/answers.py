@@ -32,7 +32,8 @@ def answer_of(command: Sequence[str], strict: bool) -> "Answer":
 
 
 def _write_outputs(run: Run, store: Store, target: str) -> None:
-    """Does the last rules of the Snakefile's target of this name."""
+    """Writes the tables and prints the summary, as `snakemake tables` would after the last race.
+    If `target` is "all", it draws the plots too."""
     from ridgepoint.runner import job
 
     for table in ("builds", "checks", "timings"):
@@ -45,8 +46,8 @@ def _write_outputs(run: Run, store: Store, target: str) -> None:
 
 
 def direct_answer(configfile: Path, plots: bool, strict: bool) -> "Answer":
-    """Runs a config with runner/direct.py. This process imports pandas meanwhile, and then writes
-    the tables."""
+    """Compiles, checks and times a config's kernels without Snakemake, in a child process. While it
+    waits, this process imports what it needs to write the tables, which it then does."""
     command = module_command("runner.direct", configfile)
     imports = [*for_tables(), *importing("ridgepoint.runner.job")]
     if plots:

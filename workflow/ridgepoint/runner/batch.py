@@ -22,8 +22,8 @@ from ridgepoint.store.jobs import Build, Run
 from ridgepoint.store.layout import Store
 
 STDOUT = 1
-# The most worker processes that create their CUDA context before their job's turn. That hides half
-# a second for each, but every waiting context takes GPU memory.
+# Creating a CUDA context takes half a second. So while nvcc runs, up to MOST_READY workers create
+# theirs ahead of their jobs. More would save more time, but each idle context takes GPU memory.
 MOST_READY = 3
 
 
@@ -76,9 +76,9 @@ def run_in_turn(
     cards: str,
     before_compiling: Callable[[], None] = lambda: None,
 ) -> None:
-    """Compiles, and then runs one check or race at a time. The workers of the first jobs create
-    their CUDA contexts while the compiler runs. No job after the first timed one does, since a
-    second context on the GPU would flag that job's times as `shared_card`."""
+    """Compiles, and then runs one check or race at a time. The first few jobs get their
+    CUDA contexts early: see MOST_READY. That stops at the first job that takes times, which must
+    have the only context on the GPU, or its times are flagged `shared_card`."""
     keys = _keys_to_measure(run, store)
     todo = [(stage, key) for stage in keys for key in keys[stage]]
     early = [] if run.setting.card.is_cpu else todo[: min(MOST_READY, len(keys["checks"]) + 1)]

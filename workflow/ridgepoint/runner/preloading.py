@@ -41,8 +41,8 @@ def for_plots() -> list[Preparation]:
 
 
 def _hash_triton() -> None:
-    """Computes the key of Triton's kernel cache, which is a hash of Triton's own files. That takes
-    half a second, which each forked worker would otherwise spend at its first launch."""
+    """At a process's first launch, Triton hashes its own installation to look up compiled kernels,
+    which takes half a second. Done here once, every forked worker inherits the result."""
     importlib.import_module("triton.runtime.cache").triton_key()
 
 

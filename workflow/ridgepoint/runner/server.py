@@ -2,9 +2,9 @@
 
 Snakemake still decides what runs when: each rule's command is a client, which waits for its job
 and exits with the job's status. There are three servers, so that a worker's modules never depend
-on what else has run, and no compile waits for seaborn's import. One forks a helper for each
-compile, and one for each table and plot. The third keeps its helpers, each with a station, for the
-checks and races.
+on what else has run, and no compile waits for seaborn's import. `compilers` forks a helper
+process for each compile, and `outputs` one for each table and for the plots. `stations` runs the
+checks and races. It keeps its helpers, so that a CUDA context can serve one job after another.
 """
 
 import marshal

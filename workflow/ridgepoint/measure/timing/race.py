@@ -124,8 +124,11 @@ def timing_columns(timing: Timing, shortfalls: Sequence[str] = ()) -> Row:
 def _check_again(
     runnable: Runnable, timing: Timing, rotation: Rotation, judge: Judge, progress: Progress
 ) -> Verdict:
-    """Runs the timed graph on new operands. What a Python function prepared for that graph was made
-    from the earlier weights, so such a function gets a new graph, with `rotation`."""
+    """Replays a candidate's CUDA graph on newly drawn operands, and judges its outputs.
+
+    A Python function that repacks the weights beforehand has the old ones captured in its graph.
+    So it is captured again, with the calls that `rotation` asks for.
+    """
     if runnable.program.prepares_in_python:
         timing = timing.made_again(rotation)
     with progress.blaming(runnable.row):
@@ -306,7 +309,9 @@ def _race(job: Race, gpu: "Gpu", store: Store, progress: Progress) -> list[Row]:
 
     judge = judge_for("after timing")
     rows, by_id = [], {row["id"]: row for row in checked}
-    without_settling = replace(rotation, settling=0)  # No settling call's result is ever judged.
+    # Settling calls only bring L2 to a steady state for timing. A graph that is captured just to
+    # check its outputs needs none.
+    without_settling = replace(rotation, settling=0)
     for runnable, mode_timings in field:
         verdicts = [
             (timing, _check_again(runnable, timing, without_settling, judge, progress))

@@ -176,7 +176,8 @@ class Timer:
             bench.reset(program, build)
             call(0, False)()  # A library loads its kernels now, which it may not do in a capture.
             while True:
-                # The settling calls take long to capture, and barely change how many calls fit.
+                # These trial graphs only find how many calls fill SAMPLE_US. They leave out the
+                # untimed calls that settle L2, since up to a thousand take long to capture.
                 graph = graph_of(count, 0)
                 call_us = max(graph.run(), 0.1)
                 if count == most or call_us * count >= 1.05 * SAMPLE_US:
